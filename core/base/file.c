@@ -1,0 +1,192 @@
+#include "core/base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fts.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/base/memory.h"
+
+const char *qd_path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool qd_path_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+bool qd_mapping_open(qd_mapping *mapping, const char *path, qd_error *err) {
+    *mapping = (qd_mapping){.bytes = (const uint8_t *)""};
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return qd_fail_errno(err, "Cannot open %s", qd_path_name(path));
+    struct stat status;
+    bool ok = fstat(file, &status) == 0;
+    if (ok && status.st_size > 0) {
+        void *bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED, file, 0);
+        ok = bytes != MAP_FAILED;
+        if (ok)
+            *mapping = (qd_mapping){bytes, (size_t)status.st_size};
+    }
+    if (!ok)
+        qd_error_set_errno(err, "Cannot read %s", qd_path_name(path));
+    close(file);
+    return ok;
+}
+
+void qd_mapping_close(qd_mapping *mapping) {
+    if (mapping->size)
+        munmap((void *)mapping->bytes, mapping->size);
+    *mapping = (qd_mapping){0};
+}
+
+void qd_mapping_evict(const void *bytes, size_t size) {
+    size_t lead = (uintptr_t)bytes % (size_t)sysconf(_SC_PAGESIZE);
+    if (size)
+        madvise((char *)bytes - lead, size + lead, MADV_DONTNEED);
+}
+
+struct qd_writer {
+    char *path, *temporary;
+    FILE *file;
+    qd_hasher *hasher;
+    int failure; /* the first errno */
+};
+
+qd_writer *qd_writer_open(const char *path, qd_error *err) {
+    char *temporary = qd_format("%s.partial-XXXXXX", path);
+    int descriptor = mkostemp(temporary, O_CLOEXEC);
+    FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
+    if (!file) {
+        qd_error_set_errno(err, "Cannot create %s", qd_path_name(path));
+        free(temporary);
+        return NULL;
+    }
+    qd_writer *writer = QD_NEW(qd_writer, 1);
+    *writer = (qd_writer){qd_format("%s", path), temporary, file, qd_hasher_new(), 0};
+    return writer;
+}
+
+void qd_writer_add(qd_writer *writer, const void *bytes, size_t size) {
+    if (writer->failure || !size)
+        return;
+    qd_hasher_add(writer->hasher, bytes, size);
+    if (fwrite(bytes, 1, size, writer->file) != size)
+        writer->failure = errno;
+}
+
+static qd_digest close_writer(qd_writer *writer) {
+    qd_digest digest = qd_hasher_finish(writer->hasher);
+    fclose(writer->file);
+    unlink(writer->temporary);
+    free(writer->temporary);
+    free(writer->path);
+    free(writer);
+    return digest;
+}
+
+bool qd_writer_commit(qd_writer *writer, qd_digest *digest, qd_error *err) {
+    errno = writer->failure;
+    bool ok = !writer->failure && fflush(writer->file) == 0 && fsync(fileno(writer->file)) == 0 &&
+              rename(writer->temporary, writer->path) == 0;
+    if (!ok)
+        qd_error_set_errno(err, "Cannot write %s", qd_path_name(writer->path));
+    ok = ok && qd_folder_sync_for(writer->path, err);
+    qd_digest written = close_writer(writer);
+    if (digest)
+        *digest = written;
+    return ok;
+}
+
+void qd_writer_discard(qd_writer *writer) {
+    if (writer)
+        close_writer(writer);
+}
+
+bool qd_file_write(const char *path, const void *bytes, size_t size, qd_error *err) {
+    qd_writer *writer = qd_writer_open(path, err);
+    if (!writer)
+        return false;
+    qd_writer_add(writer, bytes, size);
+    return qd_writer_commit(writer, NULL, err);
+}
+
+bool qd_file_hash(const char *path, qd_digest *digest, int64_t *size, qd_error *err) {
+    enum { PIECE = 4 << 20 };
+    qd_mapping file;
+    if (!qd_mapping_open(&file, path, err))
+        return false;
+    qd_hasher *hasher = qd_hasher_new();
+    for (size_t at = 0; at < file.size; at += PIECE) {
+        size_t piece = file.size - at < PIECE ? file.size - at : PIECE;
+        qd_hasher_add(hasher, file.bytes + at, piece);
+        qd_mapping_evict(file.bytes + at, piece);
+    }
+    *digest = qd_hasher_finish(hasher);
+    *size = (int64_t)file.size;
+    qd_mapping_close(&file);
+    return true;
+}
+
+bool qd_folder_make(const char *path, qd_error *err) {
+    if (qd_path_exists(path))
+        return true;
+    if (!qd_folder_make_for(path, err))
+        return false;
+    if (mkdir(path, 0700) != 0 && errno != EEXIST)
+        return qd_fail_errno(err, "Cannot make the folder %s", qd_path_name(path));
+    return qd_folder_sync_for(path, err);
+}
+
+bool qd_folder_make_for(const char *path, qd_error *err) {
+    QD_AUTOFREE char *copy = qd_format("%s", path);
+    return qd_folder_make(dirname(copy), err);
+}
+
+bool qd_folder_sync_for(const char *path, qd_error *err) {
+    QD_AUTOFREE char *copy = qd_format("%s", path);
+    int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool ok = folder >= 0 && fsync(folder) == 0;
+    if (!ok)
+        qd_error_set_errno(err, "Cannot sync the folder of %s", qd_path_name(path));
+    if (folder >= 0)
+        close(folder);
+    return ok;
+}
+
+void qd_path_remove(const char *path) {
+    FTS *tree = fts_open((char *[]){(char *)path, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+    if (!tree)
+        return;
+    for (FTSENT *entry; (entry = fts_read(tree));)
+        if (entry->fts_info != FTS_D)
+            remove(entry->fts_path);
+    fts_close(tree);
+}
+
+static int by_name(const FTSENT **a, const FTSENT **b) {
+    return strcmp((*a)->fts_name, (*b)->fts_name);
+}
+
+bool qd_folder_walk(const char *folder, qd_file_visitor *visit, void *context, qd_error *err) {
+    QD_AUTOFREE char *root = qd_format("%s/.", folder);
+    FTS *tree = fts_open((char *[]){root, NULL}, FTS_LOGICAL, by_name);
+    if (!tree)
+        return qd_fail_errno(err, "Cannot list %s", qd_path_name(folder));
+    bool ok = true;
+    for (FTSENT *entry; ok && (entry = fts_read(tree));) {
+        errno = entry->fts_errno;
+        if (entry->fts_info == FTS_F)
+            ok = visit(context, entry->fts_path + strlen(root) + 1, err);
+        else if (entry->fts_errno)
+            ok = qd_fail_errno(err, "Cannot list %s", entry->fts_name);
+    }
+    fts_close(tree);
+    return ok;
+}

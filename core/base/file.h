@@ -1,0 +1,50 @@
+/* Files: mapping, durable writing and walking. Errors name a file by its last component only,
+ * since they reach clients, who should not learn the server's paths. */
+#pragma once
+
+#include <stdint.h>
+
+#include "core/base/error.h"
+#include "core/base/hash.h"
+
+const char *qd_path_name(const char *path);
+bool qd_path_exists(const char *path);
+
+/* A whole file, read-only. An empty file has size 0 and readable `bytes`. */
+typedef struct {
+    const uint8_t *bytes;
+    size_t size;
+} qd_mapping;
+
+bool qd_mapping_open(qd_mapping *mapping, const char *path, qd_error *err);
+/* Accepts a zeroed mapping. */
+void qd_mapping_close(qd_mapping *mapping);
+/* Drops a range's pages from this process, so that one pass over a big file needs no memory. */
+void qd_mapping_evict(const void *bytes, size_t size);
+
+/* A file that appears whole or not at all, hashed as it is written. */
+typedef struct qd_writer qd_writer;
+
+/* Starts a temporary file beside `path`. */
+qd_writer *qd_writer_open(const char *path, qd_error *err);
+/* A failure is kept, and reported by qd_writer_commit. */
+void qd_writer_add(qd_writer *writer, const void *bytes, size_t size);
+/* Syncs, renames and syncs the folder. Frees the writer either way. `digest` may be NULL. */
+bool qd_writer_commit(qd_writer *writer, qd_digest *digest, qd_error *err);
+/* Removes the temporary file and frees the writer. Accepts NULL. */
+void qd_writer_discard(qd_writer *writer);
+
+bool qd_file_write(const char *path, const void *bytes, size_t size, qd_error *err);
+bool qd_file_hash(const char *path, qd_digest *digest, int64_t *size, qd_error *err);
+
+/* Makes a folder and its parents; qd_folder_make_for makes the folder that will hold `path`. */
+bool qd_folder_make(const char *path, qd_error *err);
+bool qd_folder_make_for(const char *path, qd_error *err);
+/* Makes the name `path` durable by syncing the folder that holds it. */
+bool qd_folder_sync_for(const char *path, qd_error *err);
+/* Removes a file or a tree, if it is there. Never follows links. */
+void qd_path_remove(const char *path);
+
+/* Visits each file under `folder` in name order, by its relative path. Follows links. */
+typedef bool qd_file_visitor(void *context, const char *relative, qd_error *err);
+bool qd_folder_walk(const char *folder, qd_file_visitor *visit, void *context, qd_error *err);

@@ -1,0 +1,29 @@
+/* What quantd adds to jansson. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/base/error.h"
+
+/* Parses a JSON object, skipping a byte-order mark. `name` is what errors call the text. `flags`
+ * are jansson's: files from the Hub need JSON_DECODE_INT_AS_REAL for their huge integers. */
+json_t *qd_json_parse(const void *bytes, size_t size, size_t flags, const char *name,
+                      qd_error *err);
+json_t *qd_json_load(const char *path, size_t flags, qd_error *err);
+
+/* Indented text that ends in a newline. The caller frees it. */
+char *qd_json_text(const json_t *value);
+/* Writes that text durably. */
+bool qd_json_save(const char *path, const json_t *value, qd_error *err);
+
+/* null where the value is not finite. */
+json_t *qd_json_number(double value);
+json_t *qd_json_numbers(const double *values, size_t count);
+
+/* An object's member, or NULL, 0 or false where it is absent or of another type. */
+const char *qd_json_string(const json_t *object, const char *key);
+double qd_json_real(const json_t *object, const char *key);
+json_int_t qd_json_integer(const json_t *object, const char *key);
+bool qd_json_flag(const json_t *object, const char *key);
+/* Whether that member is the string `value`. */
+bool qd_json_is(const json_t *object, const char *key, const char *value);

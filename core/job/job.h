@@ -1,0 +1,66 @@
+/* Everything that the daemon knows of quantization: checking a checkpoint, planning a job and
+ * running it.
+ *
+ * The daemon and a worker share one job folder, and nothing else:
+ *
+ *   job.json          daemon: the plan from qd_job_plan
+ *   inputs/ROLE       daemon: for each of the plan's inputs, a file or a folder of files
+ *   cache             daemon, optional: a link to a folder that jobs share, safe to empty
+ *   events.jsonl      worker: appends one object per line, by "type":
+ *                       "progress" {stage, done, total, seconds_left}; seconds_left may be null
+ *                       "warning"  {message}; a resumed job repeats its warnings
+ *                       "artifact" {}: artifact/ and artifact.json are final, and can be published
+ *   artifact/         worker: the files that users download, which it goes on reading
+ *   artifact.json     worker: the manifest, with "files": [{path, bytes, sha256}] for all of them
+ *   diagnostics.json  worker: one member per part; replaced as parts are added
+ *   work/             worker: its own
+ *   result.json       worker, last: {"result": {...}} or {"error": {code, detail}}. This file is
+ *                     the truth, not the exit status
+ *
+ * A worker started again on the same folder skips what is already written. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/base/error.h"
+
+/* Checks a whole Hugging Face folder: config, shards, every tensor's shape and values, and the
+ * tokenizer. Returns {"family", "parameters", "dtype", "layers", "context"}. It can take seconds
+ * and hundreds of megabytes. */
+json_t *qd_job_check_checkpoint(const char *folder, qd_error *err);
+
+/* How planning looks up what a request names. Both return a new reference. */
+typedef struct {
+    /* `kind` is "checkpoint", "artifact", "model" (either of those), "corpus" or "job". Returns the
+     * record that the API shows for it, or fails with QD_NOT_FOUND. Planning reads "kind" and
+     * "sha256"; a corpus's "format" and "rows"; an artifact's manifest; a job's "state". */
+    json_t *(*find)(void *context, const char *kind, const char *name, qd_error *err);
+    /* The JSON file `path` of a checkpoint or an artifact, or of a job's folder. */
+    json_t *(*read)(void *context, const char *kind, const char *name, const char *path,
+                    qd_error *err);
+    void *context;
+} qd_catalog;
+
+/* Validates a request and returns its plan:
+ *
+ *   {"request": the request with every default filled in, "type" among them,
+ *    "inputs": {ROLE: {"kind", "name", ...}}, "warnings": [text]}
+ *
+ * An input of kind "job" is that job's diagnostics.json. A `quantize` job's artifact is called
+ * request.name, which is left absent when the user gave none. Loads no back end, and is quick. */
+json_t *qd_job_plan(const json_t *request, const qd_catalog *catalog, qd_error *err);
+
+/* The JSON Schema of requests, for OpenAPI. */
+json_t *qd_job_schema(void);
+/* {"methods": [...], "schemes": [...], "families": [...], "formats": [...]} */
+json_t *qd_job_capabilities(void);
+
+/* The next three load back ends, so the daemon runs them in another process. `device` is "auto",
+ * "cpu", "cuda" or "cuda:N". */
+
+/* [{"id": "cpu" or "cuda:N", "name", "memory_bytes"}] */
+json_t *qd_job_devices(void);
+/* Runs the job in `folder` and writes its result.json. False if the job failed. */
+bool qd_job_run(const char *folder, const char *device);
+/* Checks every operation and a whole training step against the CPU, printing a line for each. */
+bool qd_job_selftest(const char *device);

@@ -1,0 +1,11 @@
+core_sources = kernels_sources
+core_dependencies = [libm, dependency('dl'), dependency('threads')]
+
+subdir('base')
+subdir('text')
+subdir('store')
+
+core = declare_dependency(
+  link_with: static_library('core', core_sources, include_directories: root,
+                            dependencies: core_dependencies),
+  include_directories: root, dependencies: core_dependencies)

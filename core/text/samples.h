@@ -1,0 +1,47 @@
+/* Turns a corpus's rows into what jobs run on: packed samples and prompts. Only the rows that are
+ * taken are tokenized. A corpus that is too small gives fewer than were asked for, even none. */
+#pragma once
+
+#include "core/text/corpus.h"
+#include "core/text/tokenizer.h"
+
+/* About a tenth of the rows are held out, chosen by a hash of their content alone. */
+typedef enum { QD_ALL_ROWS, QD_CALIBRATION_ROWS, QD_HELD_OUT_ROWS } qd_part;
+
+typedef struct {
+    const qd_corpus *corpus;
+    qd_tokenizer *tokenizer;
+    qd_part part;
+    bool shuffle; /* by `seed`; else rows come in the file's order */
+    uint64_t seed;
+    int32_t vocabulary; /* a row of token ids must stay below it */
+    int32_t end_token;  /* closes each packed row that is a document of its own; -1: none */
+} qd_selection;
+
+typedef struct {
+    int32_t *ids; /* count x length, with no padding */
+    int32_t count, length;
+    int64_t rows_used, rows_split; /* rows_split: those that did not fit one sample whole */
+} qd_samples;
+
+/* Packs short rows and splits long ones, using no token twice. Where all the rows together fill
+ * less than one sample, gives one shorter sample. The caller frees `ids`. */
+bool qd_samples_pack(qd_samples *samples, qd_selection from, int32_t count, int32_t length,
+                     qd_error *err);
+
+typedef struct {
+    qd_tokens tokens; /* never empty */
+    char *answer;     /* the row's `answer`, or NULL */
+} qd_prompt;
+
+typedef struct {
+    qd_prompt *items;
+    int32_t count;
+    int32_t cut; /* rows whose own prompt was over `limit`, and lost its start */
+} qd_prompts;
+
+/* One prompt per row: the row's own, of at most `limit` tokens, or else the first `text_length`
+ * tokens of its text. */
+bool qd_prompts_take(qd_prompts *prompts, qd_selection from, int32_t count, int32_t text_length,
+                     int32_t limit, qd_error *err);
+void qd_prompts_free(qd_prompts *prompts);

@@ -1,0 +1,210 @@
+/* The table of tensor operations that every method is written against. Each back end is a module
+ * that exports one symbol, `qd_backend`, and drives one device for the life of the process.
+ *
+ * - Outputs come first. Pointers to data are device pointers unless they are called `host`.
+ *   Structs are passed by value and hold device pointers.
+ * - "work" marks a matrix of the back end's `work_type`, the type that products take: fp32 on the
+ *   CPU and bf16 on a GPU. "real" marks one that is either fp32 or work. All else is fp32.
+ * - Any matrix may be a view, with a stride above its width, and may have no rows.
+ * - Operations run in order. Only `download` and `wait` wait for the device. A back end keeps its
+ *   own workspace, which grows on first use, so that a repeated step allocates nothing.
+ * - Sums have a fixed order: the same call gives the same bits, with any number of threads.
+ * - Nothing returns an error. A fault goes to the handler given to `open`. */
+#pragma once
+
+#include "kernels/math/grid.h"
+#include "kernels/math/network.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    QD_BACKEND_VERSION = 1,
+    QD_MAX_FACTOR = 256,   /* of a transform's two Kronecker factors */
+    QD_MAX_HEAD_DIM = 256, /* and it is even */
+};
+
+/* Row-major. Absent where `data` is NULL. */
+typedef struct {
+    void *data;
+    qd_type type;
+    int64_t rows, cols, stride; /* stride: elements from one row to the next */
+} qd_mat;
+
+QD_INLINE qd_mat qd_mat_of(void *data, qd_type type, int64_t rows, int64_t cols) {
+    qd_mat m = {data, type, rows, cols, cols};
+    return m;
+}
+
+QD_INLINE void *qd_mat_at(qd_mat m, int64_t row, int64_t col) {
+    return (char *)m.data + (row * m.stride + col) * qd_type_size(m.type);
+}
+
+/* Views. A view of an absent matrix is absent. */
+QD_INLINE qd_mat qd_mat_rows(qd_mat m, int64_t first, int64_t count) {
+    m.data = m.data ? qd_mat_at(m, first, 0) : m.data;
+    m.rows = count;
+    return m;
+}
+
+QD_INLINE qd_mat qd_mat_cols(qd_mat m, int64_t first, int64_t count) {
+    m.data = m.data ? qd_mat_at(m, 0, first) : m.data;
+    m.cols = count;
+    return m;
+}
+
+enum { QD_TRANSPOSE_A = 1, QD_TRANSPOSE_B = 2, QD_ACCUMULATE = 4 };
+
+/* One sequence of a batch. Its queries are the last `queries` positions of its `keys`. */
+typedef struct {
+    int32_t first_query, queries; /* rows of q */
+    int32_t first_key, keys;      /* rows of k and v */
+} qd_span;
+
+typedef struct {
+    qd_mat q;    /* work, rows x (heads * head_dim) */
+    qd_mat k, v; /* work, rows x (kv_heads * head_dim); head h reads h / (heads / kv_heads) */
+    const qd_span *spans;
+    int32_t span_count, most_queries, most_keys, head_dim;
+    qd_mask mask;
+} qd_attention;
+
+/* x -> L^T X R, where X is x * scale seen as a row-major a x c matrix: diag(scale) (L kron R).
+ * `scale` (a * c) may be NULL. `left` (a x a) and `right` (c x c) are both given or both NULL.
+ * The same struct points at a transform's gradient. */
+typedef struct {
+    float *scale, *left, *right;
+    int32_t a, c;
+} qd_transform;
+
+/* Transform, clip and round, row by row: see qd_group_fit. Every stage is optional. */
+typedef struct {
+    qd_transform transform;
+    qd_grid grid;
+    float *clips; /* NULL, or the logits {low, high} */
+    bool per_row; /* weights: a pair for each row, which also clamps it; else one pair for all */
+} qd_quantizer;
+
+/* Any part may be absent. */
+typedef struct {
+    qd_mat values;        /* real, rows x cols */
+    qd_mat codes;         /* u8, rows x cols */
+    qd_mat scales, zeros; /* rows x groups */
+} qd_quantized;
+
+/* A weight as artifacts store it: see math/pack.h. */
+typedef struct {
+    qd_mat words;         /* i32, rows x qd_packed_words(cols, bits) */
+    qd_mat scales, zeros; /* rows x groups; zeros is absent for a symmetric grid */
+    qd_grid grid;
+    int64_t cols;
+} qd_packed;
+
+/* What a row of logits asks of `choose`. */
+typedef struct {
+    uint64_t key;   /* token t draws qd_gumbel(qd_key(key, t)) */
+    int32_t target; /* a token whose probability is wanted */
+} qd_draw;
+
+/* All under the softmax of the row as given. Ties go to the lower token. */
+typedef struct {
+    int32_t token;  /* the argmax of logits + temperature * noise */
+    float log_prob; /* of `token`; exact near certainty, where it orders commits */
+    float margin;   /* the best probability less the second best */
+    float entropy;
+    float target_log_prob;
+} qd_choice;
+
+/* Must not return. */
+typedef void qd_fault_handler(bool out_of_memory, const char *message);
+
+typedef struct {
+    int32_t version;
+    qd_type work_type;
+
+    /* The number of devices. With none, *why says what is missing. */
+    int (*count)(const char **why);
+    /* Writes a device's model name and returns its memory in bytes, without opening it. */
+    int64_t (*describe)(int index, char *name, size_t size);
+    void (*open)(int index, qd_fault_handler *fault);
+    /* Bytes that may be spent on keeping weights resident, with room left to work in. */
+    int64_t (*spare_bytes)(void);
+
+    void *(*alloc)(int64_t bytes); /* aligned to 256 bytes, not zeroed */
+    void (*free)(void *data);      /* after the operations already issued */
+    /* Between dense host rows, which need not be aligned, and `m`. Float types are converted;
+     * i32 and u8 must match. `upload` has read the host's bytes when it returns. */
+    void (*upload)(qd_mat m, const void *host, qd_type host_type);
+    void (*download)(void *host, qd_type host_type, qd_mat m);
+    void (*wait)(void);
+
+    void (*zero)(qd_mat m);
+    void (*copy)(qd_mat out, qd_mat in);                        /* both real */
+    void (*gather)(qd_mat out, qd_mat in, const int32_t *rows); /* real; out[i] = in[rows[i]] */
+    void (*add_bias)(qd_mat m, const float *bias);              /* m is real */
+    /* most[j] = max(most[j], |m[i][j]|); m is real. */
+    void (*column_absmax)(float *most, qd_mat m);
+
+    /* c (real) = a b, or += with QD_ACCUMULATE; a and b are work. Sums are fp32. */
+    void (*matmul)(qd_mat c, qd_mat a, qd_mat b, int flags);
+
+    /* RMS norm over each run of `width` columns. All matrices are real; out may be in. */
+    void (*norm)(qd_mat out, qd_mat in, const float *gain, int64_t width, float epsilon);
+    /* d_in may be d_out where it does not accumulate. */
+    void (*norm_backward)(qd_mat d_in, qd_mat d_out, qd_mat in, const float *gain, int64_t width,
+                          float epsilon, bool accumulate);
+    /* Turns dimension i of each head of m (work) with i + head_dim / 2, in place. A row of `table`
+     * is one position's head_dim / 2 cosines, then its sines. `backward` negates the sines. */
+    void (*rope)(qd_mat m, qd_mat table, const int32_t *positions, bool backward);
+    /* out (work, as q) = softmax(q k^T / sqrt(head_dim)) v. `log_sums` (rows of q x heads) may be
+     * absent; it gets each softmax's log-sum-exp, for the backward pass. */
+    void (*attend)(qd_mat out, qd_mat log_sums, qd_attention attention);
+    /* All work but log_sums. Each span has queries == keys and first_query == first_key. */
+    void (*attend_backward)(qd_mat d_q, qd_mat d_k, qd_mat d_v, qd_mat d_out, qd_mat out,
+                            qd_mat log_sums, qd_attention attention);
+    /* All work. A row of gate_up is the gate, then up; d_gate_up may be gate_up. */
+    void (*swiglu)(qd_mat out, qd_mat gate_up);
+    void (*swiglu_backward)(qd_mat d_gate_up, qd_mat d_out, qd_mat gate_up);
+
+    /* `in` is real. */
+    void (*quantize)(qd_quantized out, qd_mat in, qd_quantizer quantizer);
+    /* Writes d_in (real; may be absent, or be d_values) and adds to each part of d_transform and
+     * d_clips that the quantizer has. d_values is real. The forward pass is recomputed. */
+    void (*quantize_backward)(qd_mat d_in, qd_transform d_transform, float *d_clips,
+                              qd_mat d_values, qd_mat in, qd_quantizer quantizer);
+    /* What weights take so that products are unchanged: 1 / scale, L^-T and R^-T, in double
+     * precision. The arrays of structs are on the host. A singular factor gives non-finite ones. */
+    void (*invert)(const qd_transform *inverses, const qd_transform *transforms, int count);
+    /* Adds to d_transforms: -B G^T B for a factor's inverse B with gradient G. */
+    void (*invert_backward)(const qd_transform *d_transforms, const qd_transform *d_inverses,
+                            const qd_transform *inverses, int count);
+
+    void (*pack)(qd_mat words, qd_mat codes, int bits);
+    void (*unpack)(qd_mat out, qd_packed weight); /* out is real */
+    /* out (real) = x weight^T, or += with `accumulate`, summed in integers. x is `codes` and one
+     * of `scales` per row, symmetric at `bits`. The weight is symmetric with one scale per row. */
+    void (*matmul_integer)(qd_mat out, qd_mat codes, const float *scales, int bits,
+                           qd_packed weight, bool accumulate);
+
+    /* *loss = sum_i weights[i] |out_i - target_i|^2, with weights of 1 where NULL. d_out may be
+     * absent or be out; it gets the gradient divided by *loss, and 0 where *loss is 0. */
+    void (*loss)(float *loss, qd_mat d_out, qd_mat out, qd_mat target, const float *weights);
+    /* One qd_adamw_update of `count` parameters; none at all if any gradient is not finite. */
+    void (*adamw)(float *values, float *means, float *squares, const float *grads,
+                  const float *rates, int64_t count, qd_adamw settings);
+
+    /* In place: divides by the temperature, then sets to -infinity all but the smallest set of
+     * best tokens whose probability exceeds top_p, and all but the best top_k (0: no limit).
+     * Tokens that tie with the last one kept are kept. */
+    void (*filter)(qd_mat logits, float temperature, float top_p, int32_t top_k);
+    void (*choose)(qd_choice *choices, qd_mat logits, const qd_draw *draws, float temperature);
+    /* Row i of `out`: KL(p, q) and |p - q|^2, for the softmaxes of row i of the two. */
+    void (*compare)(qd_mat out, qd_mat p_logits, qd_mat q_logits);
+} qd_ops;
+
+extern __attribute__((visibility("default"))) const qd_ops qd_backend;
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,8 @@
+cpu_sources = files('backend.c')
+cpu_dependencies = [dependency('openblas'), dependency('openmp'), libm]
+
+# The same sources are built once per instruction set, and module.c picks one at run time.
+cpu_variants = {'cpu': []}
+if host_machine.cpu_family() == 'x86_64'
+  cpu_variants += {'cpu-avx2': ['-mavx2', '-mfma', '-ffp-contract=fast']}
+endif

@@ -1,0 +1,3 @@
+kernels_sources = files('module.c')
+
+subdir('cpu')

@@ -1,0 +1,22 @@
+project('quantd', 'c', version: '0.1.0', meson_version: '>=1.0',
+        default_options: ['c_std=c11', 'buildtype=debugoptimized', 'optimization=3',
+                          'warning_level=2', 'werror=true'])
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_GNU_SOURCE', '-DQD_VERSION="@0@"'.format(meson.project_version()),
+                      '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
+                      '-Wno-missing-field-initializers', '-fno-math-errno', '-fno-trapping-math',
+                      language: 'c')
+root = include_directories('.')
+libm = cc.find_library('m')
+
+# Each folder lists its own sources. What is loaded or run by path is declared here, so that it
+# lands beside the program.
+subdir('kernels')
+subdir('core')
+
+foreach name, flags : cpu_variants
+  shared_module('quantd-' + name, cpu_sources, name_prefix: '', c_args: flags,
+                include_directories: root, dependencies: cpu_dependencies,
+                gnu_symbol_visibility: 'hidden')
+endforeach
