@@ -1,3 +1,84 @@
-#include "kernels/backend.h"
+/* The CPU back end's table, and its device: the host. */
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
-const qd_ops qd_backend = {.version = QD_BACKEND_VERSION, .work_type = QD_F32};
+#include "kernels/cpu/blas.h"
+#include "kernels/cpu/cpu.h"
+
+static qd_fault_handler *on_fault;
+
+static int64_t host_bytes(void) {
+    return (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+}
+
+int qd_cpu_count(const char **why) {
+    *why = NULL;
+    return 1;
+}
+
+int64_t qd_cpu_describe(int index, char *name, size_t size) {
+    (void)index;
+#ifdef __AVX2__
+    snprintf(name, size, "CPU (AVX2)");
+#else
+    snprintf(name, size, "CPU");
+#endif
+    return host_bytes();
+}
+
+void qd_cpu_open(int index, qd_fault_handler *fault) {
+    (void)index;
+    on_fault = fault;
+    /* Threads are ours to hand out, a tile each. OpenBLAS's OpenMP build passes its setting on to
+     * OpenMP, so that is put back. */
+    int threads = omp_get_max_threads();
+    openblas_set_num_threads(1);
+    omp_set_num_threads(threads);
+}
+
+/* The page cache holds mapped weights anyway, and widening them again is cheap beside a product. */
+int64_t qd_cpu_spare_bytes(void) {
+    return QD_MIN(host_bytes() / 8, (int64_t)2 << 30);
+}
+
+void *qd_cpu_alloc(int64_t bytes) {
+    void *data = aligned_alloc(256, (size_t)(bytes / 256 + 1) * 256);
+    if (!data)
+        on_fault(true, "the host has no more memory");
+    return data;
+}
+
+void qd_cpu_free(void *data) {
+    free(data);
+}
+
+void qd_cpu_wait(void) {}
+
+typedef struct {
+    float *data;
+    int64_t count;
+} workspace;
+
+static float *reserve(workspace *space, int64_t count) {
+    if (count > space->count) {
+        free(space->data);
+        *space = (workspace){qd_cpu_alloc(count * 4), count};
+    }
+    return space->data;
+}
+
+float *qd_cpu_scratch(int64_t count) {
+    static _Thread_local workspace own;
+    return reserve(&own, count);
+}
+
+float *qd_cpu_shared_scratch(int64_t count) {
+    static workspace shared;
+    return reserve(&shared, count);
+}
+
+#define ENTRY(name) .name = qd_cpu_##name,
+const qd_ops qd_backend = {
+    .version = QD_BACKEND_VERSION, .work_type = QD_F32, QD_CPU_OPERATIONS(ENTRY)};

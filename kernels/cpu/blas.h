@@ -1,0 +1,11 @@
+/* All that the CPU back end takes from OpenBLAS. Matrices are column-major, and the trailing sizes
+ * are Fortran's hidden string lengths. */
+#pragma once
+
+#include <stddef.h>
+
+void openblas_set_num_threads(int count);
+
+void sgemm_(const char *transpose_a, const char *transpose_b, const int *m, const int *n,
+            const int *k, const float *alpha, const float *a, const int *lda, const float *b,
+            const int *ldb, const float *beta, float *c, const int *ldc, size_t, size_t);

@@ -1,0 +1,58 @@
+/* What the CPU back end's files share. backend.h describes the operations. Every float matrix is
+ * fp32 here. Work is cut into tasks by shape alone, so the number of threads changes no sum. */
+#pragma once
+
+#include "kernels/backend.h"
+
+/* For a loop over `rows` of a matrix; small ones are not worth waking a thread for. */
+#define QD_PRAGMA(text) _Pragma(#text)
+#define QD_PARALLEL_ROWS(m) QD_PRAGMA(omp parallel for if ((m).rows * (m).cols > 16384))
+
+static inline float *qd_row(qd_mat m, int64_t row) {
+    return (float *)m.data + row * m.stride;
+}
+
+/* Workspace of at least so many floats, valid until the next call. The first belongs to the
+ * calling thread; the second is for one operation's threads to share. */
+float *qd_cpu_scratch(int64_t count);
+float *qd_cpu_shared_scratch(int64_t count);
+
+/* Takes `count` floats off the front of a workspace. */
+static inline float *qd_take(float **space, int64_t count) {
+    float *taken = *space;
+    *space += count;
+    return taken;
+}
+
+/* The product of blocks that sit in the cache, where packing them for BLAS would cost more than it
+ * saves: c (m x n) = a b, or +=. a(i, p) is a[i * a_row + p * a_col]. n is a multiple of QD_LANES.
+ */
+typedef struct {
+    float *c;
+    int64_t c_row;
+    const float *a;
+    int64_t a_row, a_col;
+    const float *b;
+    int64_t b_row;
+    int64_t m, n, k;
+    bool accumulate;
+} qd_product;
+
+void qd_cpu_small_product(qd_product product);
+/* c (m x m) += a b^T, for dense m x k matrices; k is a multiple of QD_LANES. */
+void qd_cpu_small_gram(float *c, const float *a, const float *b, int64_t m, int64_t k);
+
+/* One row of a packed weight, as a byte per code. */
+void qd_cpu_unpack_row(uint8_t *codes, qd_packed weight, int64_t row);
+
+/* Declares qd_cpu_NAME with the type of the table's entry. */
+// clang-format off
+#define QD_CPU_OPERATIONS(X)                                                                       \
+    X(count) X(describe) X(open) X(spare_bytes) X(alloc) X(free) X(upload) X(download) X(wait)     \
+    X(zero) X(copy) X(gather) X(add_bias) X(column_absmax) X(matmul) X(norm) X(norm_backward)      \
+    X(rope) X(attend) X(attend_backward) X(swiglu) X(swiglu_backward) X(quantize)                  \
+    X(quantize_backward) X(invert) X(invert_backward) X(pack) X(unpack) X(matmul_integer) X(loss)  \
+    X(adamw) X(filter) X(choose) X(compare)
+// clang-format on
+#define QD_CPU_DECLARE(name) __typeof__(*qd_backend.name) qd_cpu_##name;
+QD_CPU_OPERATIONS(QD_CPU_DECLARE)

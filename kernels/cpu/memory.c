@@ -1,0 +1,57 @@
+/* Moving and converting rows. */
+#include "kernels/cpu/cpu.h"
+
+static size_t row_bytes(qd_mat m) {
+    return (size_t)(m.cols * qd_type_size(m.type));
+}
+
+typedef uint16_t unaligned_half __attribute__((aligned(1)));
+
+void qd_cpu_upload(qd_mat m, const void *host, qd_type host_type) {
+    QD_PARALLEL_ROWS(m)
+    for (int64_t i = 0; i < m.rows; i++) {
+        const void *from = (const char *)host + i * m.cols * qd_type_size(host_type);
+        const unaligned_half *halves = from;
+        float *to = qd_mat_at(m, i, 0);
+        if (host_type == m.type)
+            memcpy(to, from, row_bytes(m));
+        else if (host_type == QD_BF16)
+            for (int64_t j = 0; j < m.cols; j++)
+                to[j] = qd_bf16_widen(halves[j]);
+        else
+            for (int64_t j = 0; j < m.cols; j++)
+                to[j] = qd_f16_widen(halves[j]);
+    }
+}
+
+void qd_cpu_download(void *host, qd_type host_type, qd_mat m) {
+    QD_PARALLEL_ROWS(m)
+    for (int64_t i = 0; i < m.rows; i++) {
+        void *to = (char *)host + i * m.cols * qd_type_size(host_type);
+        unaligned_half *halves = to;
+        const float *from = qd_mat_at(m, i, 0);
+        if (host_type == m.type)
+            memcpy(to, from, row_bytes(m));
+        else
+            for (int64_t j = 0; j < m.cols; j++)
+                halves[j] = host_type == QD_BF16 ? qd_bf16_narrow(from[j]) : qd_f16_narrow(from[j]);
+    }
+}
+
+void qd_cpu_zero(qd_mat m) {
+    QD_PARALLEL_ROWS(m)
+    for (int64_t i = 0; i < m.rows; i++)
+        memset(qd_mat_at(m, i, 0), 0, row_bytes(m));
+}
+
+void qd_cpu_copy(qd_mat out, qd_mat in) {
+    QD_PARALLEL_ROWS(out)
+    for (int64_t i = 0; i < out.rows; i++)
+        memcpy(qd_row(out, i), qd_row(in, i), row_bytes(out));
+}
+
+void qd_cpu_gather(qd_mat out, qd_mat in, const int32_t *rows) {
+    QD_PARALLEL_ROWS(out)
+    for (int64_t i = 0; i < out.rows; i++)
+        memcpy(qd_row(out, i), qd_row(in, rows[i]), row_bytes(out));
+}

@@ -1,0 +1,55 @@
+/* Statistics, the loss and the optimizer. */
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/vector.h"
+
+void qd_cpu_column_absmax(float *most, qd_mat m) {
+    enum { STRIP = 64 };
+    QD_PARALLEL_ROWS(m)
+    for (int64_t first = 0; first < m.cols; first += STRIP)
+        for (int64_t i = 0; i < m.rows; i++) {
+            const float *row = qd_row(m, i);
+            for (int64_t j = first; j < QD_MIN(first + STRIP, m.cols); j++)
+                most[j] = QD_MAX(most[j], fabsf(row[j]));
+        }
+}
+
+void qd_cpu_loss(float *loss, qd_mat d_out, qd_mat out, qd_mat target, const float *weights) {
+    float *errors = qd_cpu_shared_scratch(out.rows + 1);
+    QD_PARALLEL_ROWS(out)
+    for (int64_t i = 0; i < out.rows; i++) {
+        const float *y = qd_row(out, i), *wanted = qd_row(target, i);
+        float *difference = d_out.data ? qd_row(d_out, i) : qd_cpu_scratch(out.cols);
+#pragma omp simd
+        for (int64_t j = 0; j < out.cols; j++)
+            difference[j] = y[j] - wanted[j];
+        errors[i] = qd_dot(difference, difference, out.cols);
+    }
+    double total = 0;
+    for (int64_t i = 0; i < out.rows; i++)
+        total += (weights ? weights[i] : 1) * errors[i];
+    *loss = (float)total;
+    if (!d_out.data)
+        return;
+    QD_PARALLEL_ROWS(out)
+    for (int64_t i = 0; i < out.rows; i++) {
+        float factor = *loss == 0 ? 0 : 2 * (weights ? weights[i] : 1) / *loss;
+        float *gradient = qd_row(d_out, i);
+        for (int64_t j = 0; j < out.cols; j++)
+            gradient[j] *= factor;
+    }
+}
+
+void qd_cpu_adamw(float *values, float *means, float *squares, const float *grads,
+                  const float *rates, int64_t count, qd_adamw settings) {
+    int broken = 0;
+    for (int64_t i = 0; i < count; i++)
+        broken |= !isfinite(grads[i]);
+    if (broken)
+        return;
+    float first, second;
+    qd_adamw_corrections(settings, &first, &second);
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        values[i] = qd_adamw_update(settings, first, second, values[i], grads[i], rates[i],
+                                    &means[i], &squares[i]);
+}
