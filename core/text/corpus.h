@@ -1,9 +1,7 @@
 /* Reads a corpus file as rows. */
 #pragma once
 
-#include <jansson.h>
-
-#include "core/base/error.h"
+#include "core/text/row.h"
 
 typedef struct qd_corpus qd_corpus;
 
@@ -14,3 +12,11 @@ json_t *qd_corpus_describe(const char *path, const char *format, qd_error *err);
 /* `format` is the one that qd_corpus_describe gave. */
 qd_corpus *qd_corpus_open(const char *path, const char *format, qd_error *err);
 void qd_corpus_free(qd_corpus *corpus);
+
+/* Whether rows are lines of one running text, and not documents of their own. */
+bool qd_corpus_is_text(const qd_corpus *corpus);
+/* The lines that are not blank. */
+int32_t qd_corpus_size(const qd_corpus *corpus);
+bool qd_corpus_read(const qd_corpus *corpus, int32_t index, qd_row *row, qd_error *err);
+/* Puts the row's line in front of the error's message. Gives false. */
+bool qd_corpus_blame(const qd_corpus *corpus, int32_t index, qd_error *err);

@@ -1,18 +1,10 @@
 /* A checkpoint's BPE tokenizer. One tokenizer serves one thread at a time. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
-
 #include "core/base/error.h"
+#include "core/text/tokens.h"
 
 typedef struct qd_tokenizer qd_tokenizer;
-
-/* A growing list. Start it zeroed, and free `ids`. */
-typedef struct {
-    int32_t *ids;
-    size_t count, capacity;
-} qd_tokens;
 
 /* Reads tokenizer.json, or else vocab.json with merges.txt, from a Hugging Face folder. A setting
  * that would change the ids and is not implemented is refused by name. */
@@ -22,8 +14,11 @@ void qd_tokenizer_free(qd_tokenizer *tokenizer);
 /* One more than the highest id. */
 int32_t qd_tokenizer_size(const qd_tokenizer *tokenizer);
 
-/* Appends the ids of UTF-8 text. `starts_sequence` also adds what the tokenizer puts in front of a
- * sequence, such as Llama's BOS, unless the text already begins with it. */
+/* The token that goes in front of a sequence, such as Llama's BOS; -1: none. */
+int32_t qd_tokenizer_first_token(const qd_tokenizer *tokenizer);
+
+/* Appends the ids of UTF-8 text. `starts_sequence` also adds that first token, unless the text
+ * already begins with it. */
 bool qd_tokenizer_encode(qd_tokenizer *tokenizer, const char *text, size_t size,
                          bool starts_sequence, qd_tokens *tokens, qd_error *err);
 

@@ -1,0 +1,82 @@
+#include "core/text/samples.h"
+
+#include "core/base/memory.h"
+#include "core/text/row_order.h"
+
+/* How many short rows are passed over for each prompt, before short ones will do. */
+enum { PATIENCE = 1000 };
+
+static void free_prompt(qd_prompt *prompt) {
+    free(prompt->tokens.ids);
+    free(prompt->answer);
+}
+
+/* Keeps the last `limit` tokens, where the question is, behind the tokenizer's first token. */
+static void cut_start(qd_tokens *tokens, size_t limit, int32_t first_token) {
+    size_t lead = limit > 1 && tokens->ids[0] == first_token;
+    memmove(tokens->ids + lead, tokens->ids + tokens->count - (limit - lead),
+            (limit - lead) * sizeof *tokens->ids);
+    tokens->count = limit;
+}
+
+/* Makes the current row's prompt, and sets *cut if the row's own was too long. */
+static bool read_prompt(qd_prompt *prompt, const qd_row_order *rows, size_t text_length,
+                        size_t limit, bool *cut, qd_error *err) {
+    const qd_row *row = &rows->row;
+    qd_tokens all = {0};
+    bool ok = qd_row_order_encode(rows, rows->index, row->prompt.size ? &row->prompt : &row->text,
+                                  true, &all, err);
+    *cut = row->prompt.size && all.count > limit;
+    if (*cut)
+        cut_start(&all, limit, qd_tokenizer_first_token(rows->from.tokenizer));
+    *prompt = (qd_prompt){0};
+    qd_tokens_add(&prompt->tokens, all.ids,
+                  row->prompt.size || all.count < text_length ? all.count : text_length);
+    if (row->answer.size)
+        prompt->answer = qd_format("%.*s", (int)row->answer.size, row->answer.bytes);
+    free(all.ids);
+    return ok;
+}
+
+bool qd_prompts_take(qd_prompts *prompts, qd_selection from, int32_t count, int32_t text_length,
+                     int32_t limit, qd_error *err) {
+    size_t wanted = (size_t)(text_length < limit ? text_length : limit);
+    if (count > qd_corpus_size(from.corpus))
+        count = qd_corpus_size(from.corpus);
+    *prompts = (qd_prompts){.items = QD_NEW(qd_prompt, count)};
+    qd_prompts spare = {.items = QD_NEW(qd_prompt, count)}; /* from rows of too little text */
+    qd_row_order rows;
+    bool ok = qd_row_order_open(&rows, from, err);
+    for (int64_t passed = 0; ok && prompts->count < count && passed < (int64_t)PATIENCE * count;) {
+        ok = qd_row_order_next(&rows, err);
+        if (!ok || rows.index < 0)
+            break;
+        qd_prompt prompt;
+        bool cut;
+        ok = read_prompt(&prompt, &rows, wanted, (size_t)limit, &cut, err);
+        prompts->cut += cut;
+        bool is_short = !rows.row.prompt.size && prompt.tokens.count < wanted;
+        passed += is_short;
+        qd_prompts *list = is_short ? &spare : prompts;
+        if (prompt.tokens.count && list->count < count)
+            list->items[list->count++] = prompt;
+        else
+            free_prompt(&prompt);
+    }
+    for (int32_t i = 0; i < spare.count && prompts->count < count; i++) {
+        prompts->items[prompts->count++] = spare.items[i];
+        spare.items[i] = (qd_prompt){0};
+    }
+    qd_prompts_free(&spare);
+    qd_row_order_close(&rows);
+    if (!ok)
+        qd_prompts_free(prompts);
+    return ok;
+}
+
+void qd_prompts_free(qd_prompts *prompts) {
+    for (int32_t i = 0; i < prompts->count; i++)
+        free_prompt(&prompts->items[i]);
+    free(prompts->items);
+    *prompts = (qd_prompts){0};
+}

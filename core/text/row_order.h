@@ -1,0 +1,29 @@
+/* Hands out the rows of a selection, each at most once. Rows are read only as they are needed. */
+#pragma once
+
+#include "core/text/samples.h"
+
+typedef struct {
+    qd_selection from;
+    qd_row row;    /* the one that was handed out last */
+    int32_t index; /* its place in the corpus; -1 when there was none to hand out */
+
+    int32_t *order; /* NULL: the file's */
+    int32_t position;
+    bool *taken;
+    uint64_t held_out_below; /* the hash that parts the rows */
+} qd_row_order;
+
+/* Close it whether or not this succeeds. */
+bool qd_row_order_open(qd_row_order *rows, qd_selection from, qd_error *err);
+void qd_row_order_close(qd_row_order *rows);
+
+/* Moves to the next row in the selection's order. */
+bool qd_row_order_next(qd_row_order *rows, qd_error *err);
+/* Moves to the row that follows this one in the file, unless that was handed out before. */
+bool qd_row_order_follow(qd_row_order *rows, qd_error *err);
+
+/* Appends the ids of `text`, which came from row `index`, or else this row's own ids if `text` is
+ * empty. Refuses an id that the model lacks. */
+bool qd_row_order_encode(const qd_row_order *rows, int32_t index, const qd_text *text,
+                         bool starts_sequence, qd_tokens *tokens, qd_error *err);

@@ -1,0 +1,21 @@
+/* Reads a folder's tokenizer files, of either generation, into the form of tokenizer.json. */
+#pragma once
+
+#include <stdint.h>
+
+#include "core/base/json.h"
+
+/* Numbers in the result may be reals; read ids with qd_token_id. */
+json_t *qd_tokenizer_files_load(const char *folder, qd_error *err);
+
+/* -1 unless `number` is a whole number that a vocabulary can reach. */
+int32_t qd_token_id(const json_t *number);
+
+/* A stage's steps as a new array, with each "Sequence" opened through its member `list`. */
+json_t *qd_tokenizer_steps(json_t *stage, const char *list);
+
+/* Refuses the `kind` of setting, such as "normalizer", called `name`. Gives false. */
+bool qd_tokenizer_refuse(qd_error *err, const char *kind, const char *name);
+
+/* What stands for a space in a vocabulary that is not byte-level. */
+#define QD_METASPACE "\u2581"
