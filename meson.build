@@ -20,3 +20,5 @@ foreach name, flags : cpu_variants
                 include_directories: root, dependencies: cpu_dependencies,
                 gnu_symbol_visibility: 'hidden')
 endforeach
+
+subdir('tests')

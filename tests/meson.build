@@ -1,0 +1,18 @@
+executable('tokenize', 'tools/tokenize.c', dependencies: core)
+
+cmocka = dependency('cmocka', required: false, disabler: true)
+support = declare_dependency(
+  link_with: static_library('support', 'unit/support.c', dependencies: [core, cmocka]),
+  dependencies: [core, cmocka])
+
+# Each is unit/test_NAME.c. They run in tests/data and speak TAP, so that every case is counted.
+unit_tests = [
+  'corpus',
+  'samples',
+  'tokenizer',
+]
+foreach name : unit_tests
+  test(name, executable('test_' + name, 'unit/test_@0@.c'.format(name), dependencies: support),
+       workdir: meson.current_source_dir() / 'data', protocol: 'tap', timeout: 120,
+       env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'})
+endforeach

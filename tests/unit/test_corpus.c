@@ -1,0 +1,128 @@
+#include "tests/unit/support.h"
+
+#include "core/base/json.h"
+#include "core/text/corpus.h"
+
+static qd_error err;
+
+static void assert_text(const qd_text *text, const char *expected) {
+    QD_AUTOFREE char *actual = qd_format("%.*s", (int)text->size, qd_text_span(text).bytes);
+    assert_string_equal(actual, expected);
+}
+
+/* Checks the description, and gives the last row. */
+static qd_row last_row(void **state, const char *content, const char *format, int rows) {
+    const char *path = scratch_write(state, "corpus", (qd_span){content, strlen(content)});
+    json_auto_t *about = qd_corpus_describe(path, NULL, &err);
+    assert_ok(about, &err);
+    assert_string_equal(qd_json_string(about, "format"), format);
+    assert_int_equal(qd_json_integer(about, "rows"), rows);
+    qd_corpus *corpus = qd_corpus_open(path, format, &err);
+    qd_row row = {0};
+    assert_ok(corpus && qd_corpus_read(corpus, qd_corpus_size(corpus) - 1, &row, &err), &err);
+    qd_corpus_free(corpus);
+    return row;
+}
+
+static void how_a_file_was_saved_changes_nothing(void **state) {
+    const char *cases[][2] = {
+        {"one\ntwo\n", "text"},
+        {"one\ntwo", "text"},
+        {"\uFEFFone\r\n\r\ntwo \r\n \t\r\n", "text"},
+        {"one\rtwo\r", "text"},
+        {"[Emma, 1816]\ntwo\n", "text"},
+        {"{\\bf Note:} one\ntwo\n", "text"},
+        {"{\"text\":\"one\"}\n{\"text\":\"two\"}", "jsonl"},
+        {"\uFEFF\r\n {\"text\":\"one\"}\r\n{\"text\":\"\"}\r\n\uFEFF{\"text\":\"two\"}\r\n\r\n",
+         "jsonl"},
+    };
+    for (size_t i = 0; i < QD_COUNT(cases); i++) {
+        qd_row row = last_row(state, cases[i][0], cases[i][1], 2);
+        assert_text(&row.text, "two");
+        qd_row_free(&row);
+    }
+}
+
+static void each_kind_of_row_gives_text_prompt_and_answer(void **state) {
+    const char *cases[][4] = {
+        {"{\"text\":\"t\",\"id\":100000000000000000000,\"prompt\":null}", "t", "", ""},
+        {"{\"prompt\":\"p\"}", "p", "p", ""},
+        {"{\"prompt\":\"p\",\"completion\":\" c\",\"answer\":42}", "p c", "p", "42"},
+        {"{\"prompt\":\"p\",\"text\":\"t\",\"answer\":0.1}", "t", "p", "0.1"},
+        {"{\"question\":\"q\",\"answer\":\"so\\n#### 7 \"}", "q\nso\n#### 7 ", "q", "7"},
+    };
+    for (size_t i = 0; i < QD_COUNT(cases); i++) {
+        qd_row row = last_row(state, cases[i][0], "jsonl", 1);
+        assert_text(&row.text, cases[i][1]);
+        assert_text(&row.prompt, cases[i][2]);
+        assert_text(&row.answer, cases[i][3]);
+        qd_row_free(&row);
+    }
+    qd_row row = last_row(state, "{\"input_ids\":[0,5,9],\"text\":\"t\"}", "jsonl", 1);
+    assert_ids(row.ids.ids, row.ids.count, IDS(0, 5, 9));
+    qd_row_free(&row);
+}
+
+static void bad_files_are_refused_with_their_cause(void **state) {
+    const struct {
+        qd_span content;
+        const char *cause;
+    } cases[] = {
+        {QD_SPAN(""), "empty"},
+        {QD_SPAN("\uFEFF \n\n"), "empty"},
+        {QD_SPAN("{\"text\":\"a\"}\r\n\r\n{\"text\":\"b"), "Line 3"},
+        {QD_SPAN("{\"text\":\"a\"}\nprose\n"), "Line 2"},
+        {QD_SPAN("{'text': 'a'}\n"), "not a JSON object"},
+        {QD_SPAN("{text: \"a\"}\n"), "not a JSON object"},
+        {QD_SPAN("{\n  \"text\": \"a\"\n}\n"), "jq -c"},
+        {QD_SPAN("[\n{\"text\":\"a\"}]"), "JSON array"},
+        {QD_SPAN("[[1, 2], [3]]"), "JSON array"},
+        {QD_SPAN("# rows\n{\"text\":\"a\"}\n"), "Line 2 of the corpus looks like JSONL"},
+        {QD_SPAN("{\"content\":\"a\"}"), "\"content\""},
+        {QD_SPAN("{\"messages\":[]}"), "chat template"},
+        {QD_SPAN("{\"text\":7}"), "\"text\" must be a string"},
+        {QD_SPAN("{\"text\":\"a\",\"answer\":[]}"), "\"answer\""},
+        {QD_SPAN("{\"input_ids\":[1,-100]}"), "input_ids"},
+        {QD_SPAN("{\"input_ids\":[1.5]}"), "input_ids"},
+        {QD_SPAN("fine\ncaf\xE9\n"), "Line 2 of the corpus: Its byte 4 (0xE9)"},
+        {QD_SPAN("\xFF\xFEh\0i\0"), "UTF-16"},
+        {QD_SPAN("h\0i\0"), "NUL"},
+        {QD_SPAN("\x1F\x8B\x08"), "gzip"},
+        {QD_SPAN("version https://git-lfs.github.com/spec/v1\n"), "Git LFS"},
+    };
+    for (size_t i = 0; i < QD_COUNT(cases); i++) {
+        assert_null(
+            qd_corpus_describe(scratch_write(state, "corpus", cases[i].content), NULL, &err));
+        assert_mentions(&err, cases[i].cause);
+    }
+}
+
+static void a_given_format_overrides_the_content(void **state) {
+    const char *path = scratch_write(state, "corpus", QD_SPAN("{'not': json}\n"));
+    json_auto_t *about = qd_corpus_describe(path, "text", &err);
+    assert_true(qd_json_is(about, "format", "text"));
+    assert_null(qd_corpus_describe(path, "csv", &err));
+    assert_mentions(&err, "Use text or jsonl");
+}
+
+static void a_row_may_reach_the_limit_but_not_pass_it(void **state) {
+    QD_AUTOFREE char *line = memset(QD_NEW(char, QD_MAX_LINE_BYTES + 2), 'a', QD_MAX_LINE_BYTES);
+    qd_row row = last_row(state, line, "text", 1);
+    assert_int_equal(row.text.size, QD_MAX_LINE_BYTES);
+    qd_row_free(&row);
+    line[QD_MAX_LINE_BYTES] = 'a';
+    const char *path = scratch_write(state, "corpus", (qd_span){line, QD_MAX_LINE_BYTES + 1});
+    assert_null(qd_corpus_describe(path, NULL, &err));
+    assert_int_equal(err.code, QD_TOO_LARGE);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        scratch_test(how_a_file_was_saved_changes_nothing),
+        scratch_test(each_kind_of_row_gives_text_prompt_and_answer),
+        scratch_test(bad_files_are_refused_with_their_cause),
+        scratch_test(a_given_format_overrides_the_content),
+        scratch_test(a_row_may_reach_the_limit_but_not_pass_it),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
