@@ -45,7 +45,9 @@ QD_INLINE void small_tile(const qd_product *p, int64_t i, int64_t j, int rows, i
     for (int64_t r = 0; r < rows; r++)
         for (int64_t v = 0; v < vectors; v++) {
             float *c = p->c + (i + r) * p->c_row + j + v * QD_LANES;
-            QD_VEC(c) = p->accumulate ? QD_VEC(c) + sums[r][v] : sums[r][v];
+            if (p->accumulate)
+                sums[r][v] += QD_VEC(c);
+            QD_VEC(c) = sums[r][v];
         }
 }
 
