@@ -3,6 +3,7 @@ core_dependencies = [libm, dependency('dl'), dependency('threads')]
 
 subdir('base')
 subdir('text')
+subdir('model')
 subdir('store')
 
 core = declare_dependency(

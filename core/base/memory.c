@@ -35,3 +35,9 @@ char *qd_format(const char *format, ...) {
 void qd_free_pointee(void *pointer) {
     free(*(void **)pointer);
 }
+
+void qd_list_add(char **list, const char *item) {
+    char *longer = *list ? qd_format("%s, %s", *list, item) : qd_format("%s", item);
+    free(*list);
+    *list = longer;
+}

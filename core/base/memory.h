@@ -22,3 +22,6 @@ char *qd_format(const char *format, ...) QD_PRINTF(1, 2) __attribute__((returns_
 /* Marks a pointer that is freed when it leaves its scope. */
 void qd_free_pointee(void *pointer);
 #define QD_AUTOFREE __attribute__((cleanup(qd_free_pointee)))
+
+/* Adds an item to a comma-separated list for a message. The list starts as NULL. */
+void qd_list_add(char **list, const char *item);

@@ -1,0 +1,75 @@
+#include "core/model/batch.h"
+
+#include "core/base/memory.h"
+
+int32_t *qd_sequences_add(qd_sequences *s, int32_t length) {
+    int32_t start = qd_sequences_rows(s);
+    s->tokens = qd_grow(s->tokens, &s->token_capacity, (size_t)start + (size_t)length, 4);
+    s->starts = qd_grow(s->starts, &s->start_capacity, (size_t)s->count + 2, 4);
+    s->starts[s->count] = start;
+    s->starts[++s->count] = start + length;
+    return s->tokens + start;
+}
+
+void qd_sequences_free(qd_sequences *sequences) {
+    free(sequences->tokens);
+    free(sequences->starts);
+    *sequences = (qd_sequences){0};
+}
+
+int32_t qd_pass_rows(const qd_arch *arch) {
+    return QD_MIN(QD_MAX(8 * arch->width, 1024), 8192);
+}
+
+qd_sequences qd_sequences_pass(const qd_sequences *sequences, int32_t first, const qd_arch *arch) {
+    qd_sequences view = {sequences->tokens, sequences->starts + first, 1};
+    while (first + view.count < sequences->count &&
+           view.starts[view.count + 1] - view.starts[0] <= qd_pass_rows(arch))
+        view.count++;
+    return view;
+}
+
+/* Frequencies and angles are rounded to fp32, as in the code that the models were trained with. */
+static void grow_table(qd_rope *rope, int64_t positions) {
+    int64_t dim = rope->arch->head_dim, half = dim / 2;
+    QD_AUTOFREE float *table = QD_NEW(float, positions *dim);
+    for (int64_t j = 0; j < half; j++) {
+        float frequency = (float)pow(rope->arch->rope_theta, -(double)j / (double)half);
+        for (int64_t position = 0; position < positions; position++) {
+            float angle = (float)position * frequency;
+            table[position * dim + j] = cosf(angle);
+            table[position * dim + half + j] = sinf(angle);
+        }
+    }
+    qd_arena_free(&rope->arena);
+    rope->table = qd_arena_mat(&rope->arena, QD_F32, positions, dim);
+    rope->arena.device->ops->upload(rope->table, table, QD_F32);
+}
+
+qd_batch qd_batch_of_spans(qd_rope *rope, const qd_span *spans, int32_t count) {
+    qd_device *device = rope->arena.device;
+    qd_attention attention = {.span_count = count, .head_dim = rope->arch->head_dim};
+    size_t rows = (size_t)spans[count - 1].first_query + (size_t)spans[count - 1].queries;
+    QD_AUTOFREE int32_t *positions = QD_NEW(int32_t, rows);
+    for (const qd_span *span = spans; span < spans + count; span++) {
+        attention.most_queries = QD_MAX(attention.most_queries, span->queries);
+        attention.most_keys = QD_MAX(attention.most_keys, span->keys);
+        for (int32_t i = 0; i < span->queries; i++)
+            positions[span->first_query + i] = span->keys - span->queries + i;
+    }
+    if (attention.most_keys > rope->table.rows)
+        grow_table(rope, 2 * (int64_t)attention.most_keys);
+    attention.spans = qd_arena_copy(&device->scratch, spans, (size_t)count * sizeof *spans);
+    return (qd_batch){device, rope->arch, rope->table,
+                      qd_arena_copy(&device->scratch, positions, rows * 4), attention};
+}
+
+qd_batch qd_batch_of(qd_rope *rope, const qd_sequences *sequences) {
+    QD_AUTOFREE qd_span *spans = QD_NEW(qd_span, sequences->count);
+    for (int32_t i = 0; i < sequences->count; i++) {
+        int32_t first = sequences->starts[i] - sequences->starts[0];
+        int32_t length = qd_sequence_length(sequences, i);
+        spans[i] = (qd_span){first, length, first, length};
+    }
+    return qd_batch_of_spans(rope, spans, sequences->count);
+}

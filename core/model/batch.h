@@ -1,0 +1,51 @@
+/* Sequences of unequal length, laid end to end with no padding. */
+#pragma once
+
+#include "core/model/arch.h"
+#include "core/model/device.h"
+
+/* On the host. Start it zeroed. */
+typedef struct {
+    int32_t *tokens;
+    int32_t *starts; /* count + 1 of them, once there is a sequence */
+    int32_t count;
+    size_t token_capacity, start_capacity;
+} qd_sequences;
+
+/* Appends a sequence and returns its tokens, for the caller to fill. */
+int32_t *qd_sequences_add(qd_sequences *sequences, int32_t length);
+void qd_sequences_free(qd_sequences *sequences);
+
+static inline int32_t qd_sequence_length(const qd_sequences *sequences, int32_t index) {
+    return sequences->starts[index + 1] - sequences->starts[index];
+}
+
+/* A view of the sequences from `first` on that one pass should take: enough rows for efficient
+ * products, and few enough for the cache. Its `starts` are still those of the whole. */
+qd_sequences qd_sequences_pass(const qd_sequences *sequences, int32_t first, const qd_arch *arch);
+int32_t qd_pass_rows(const qd_arch *arch);
+
+static inline int32_t qd_sequences_rows(const qd_sequences *sequences) {
+    return sequences->count ? sequences->starts[sequences->count] - sequences->starts[0] : 0;
+}
+
+/* RoPE's table on a device, which grows as positions need it. Start it as {arch, {device}}. */
+typedef struct {
+    const qd_arch *arch;
+    qd_arena arena;
+    qd_mat table;
+} qd_rope;
+
+/* What a layer needs to know of its rows, in the device's scratch. */
+typedef struct {
+    qd_device *device;
+    const qd_arch *arch;
+    qd_mat rope;
+    const int32_t *positions;
+    qd_attention attention; /* the spans; the layer adds the rest */
+} qd_batch;
+
+/* `spans` is on the host. */
+qd_batch qd_batch_of_spans(qd_rope *rope, const qd_span *spans, int32_t count);
+/* Reads only the sequences' lengths. */
+qd_batch qd_batch_of(qd_rope *rope, const qd_sequences *sequences);

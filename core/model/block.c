@@ -1,0 +1,80 @@
+#include "core/model/block.h"
+
+#include "core/base/memory.h"
+
+int32_t qd_block_count(const qd_arch *arch) {
+    return arch->layers;
+}
+
+qd_layer_range qd_block_layers(const qd_arch *arch, int32_t index) {
+    (void)arch;
+    return (qd_layer_range){index, 1};
+}
+
+float *qd_weights_vector(const qd_weights *weights, qd_arena *arena, const char *module,
+                         const char *suffix, int64_t size) {
+    qd_mat vector = qd_arena_mat(arena, QD_F32, 1, size);
+    weights->read(weights, arena->device, vector, qd_tensor_name(module, suffix).text,
+                  (qd_rows){0});
+    return vector.data;
+}
+
+static void load_linear(qd_linear *linear, qd_arena *arena, const qd_weights *weights) {
+    qd_device *device = arena->device;
+    qd_shape shape = linear->shape;
+    if (!weights->read_packed || !weights->read_packed(weights, arena, linear))
+        linear->weight = qd_arena_mat(arena, device->work, shape.rows, shape.cols);
+    qd_slice slice;
+    for (int i = 0; qd_arch_slice(&slice, &weights->arch, shape, i); i++) {
+        if (linear->weight.data)
+            weights->read(weights, device, qd_mat_rows(linear->weight, slice.first, slice.rows),
+                          qd_tensor_name(slice.module.text, "weight").text, (qd_rows){0});
+        qd_name bias = qd_tensor_name(slice.module.text, "bias");
+        if (!weights->has(weights, bias.text))
+            continue;
+        if (!linear->bias)
+            linear->bias = qd_arena_floats(arena, shape.rows);
+        weights->read(weights, device, qd_vector(linear->bias + slice.first, slice.rows), bias.text,
+                      (qd_rows){0});
+    }
+}
+
+static float *load_norm(qd_block *block, const qd_weights *weights, int32_t layer,
+                        const char *module, int64_t size) {
+    return qd_weights_vector(weights, &block->arena,
+                             qd_layer_module(block->arch, layer, module).text, "weight", size);
+}
+
+qd_block *qd_block_load(qd_device *device, const qd_weights *weights, int32_t index) {
+    const qd_arch *arch = &weights->arch;
+    const qd_module_names *names = arch->family->modules;
+    qd_layer_range range = qd_block_layers(arch, index);
+    qd_block *block = QD_NEW(qd_block, 1);
+    *block = (qd_block){arch,
+                        {device},
+                        QD_NEW(qd_layer, range.count),
+                        range.count,
+                        QD_NEW(qd_linear, range.count * QD_SITES)};
+    for (int32_t i = 0; i < range.count; i++) {
+        qd_layer *layer = &block->layers[i];
+        layer->index = range.first + i;
+        layer->attention_norm =
+            load_norm(block, weights, layer->index, names->attention_norm, arch->width);
+        layer->mlp_norm = load_norm(block, weights, layer->index, names->mlp_norm, arch->width);
+        for (qd_site site = 0; site < QD_SITES; site++) {
+            qd_linear *linear = layer->linears[site] = &block->linears[block->linear_count++];
+            linear->shape = qd_arch_shape(arch, layer->index, site);
+            load_linear(linear, &block->arena, weights);
+        }
+    }
+    return block;
+}
+
+void qd_block_free(qd_block *block) {
+    if (!block)
+        return;
+    qd_arena_free(&block->arena);
+    free(block->layers);
+    free(block->linears);
+    free(block);
+}

@@ -1,0 +1,33 @@
+/* A block: the layers that are loaded, calibrated and written together. */
+#pragma once
+
+#include "core/model/weights.h"
+
+typedef struct {
+    int32_t index;
+    float *attention_norm, *mlp_norm;
+    qd_linear *linears[QD_SITES];
+} qd_layer;
+
+typedef struct {
+    const qd_arch *arch;
+    qd_arena arena; /* holds every tensor */
+    qd_layer *layers;
+    int32_t layer_count;
+    qd_linear *linears; /* each one once */
+    int32_t linear_count;
+} qd_block;
+
+typedef struct {
+    int32_t first, count;
+} qd_layer_range;
+
+int32_t qd_block_count(const qd_arch *arch);
+qd_layer_range qd_block_layers(const qd_arch *arch, int32_t index);
+
+qd_block *qd_block_load(qd_device *device, const qd_weights *weights, int32_t index);
+void qd_block_free(qd_block *block);
+
+/* A module's one-dimensional tensor, such as a norm's "weight". */
+float *qd_weights_vector(const qd_weights *weights, qd_arena *arena, const char *module,
+                         const char *suffix, int64_t size);

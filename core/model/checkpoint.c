@@ -1,0 +1,183 @@
+#include "core/model/checkpoint.h"
+
+#include "core/base/json.h"
+#include "core/base/memory.h"
+
+const char *qd_type_name(qd_type type) {
+    static const char *const names[] = {
+        [QD_F32] = "F32", [QD_BF16] = "BF16", [QD_F16] = "F16", [QD_I32] = "I32", [QD_U8] = "U8"};
+    return names[type];
+}
+
+bool qd_tensor_type(const qd_tensor *tensor, qd_type *type) {
+    for (*type = QD_F32; *type < QD_U8; ++*type)
+        if (strcmp(tensor->dtype, qd_type_name(*type)) == 0)
+            break;
+    return *type <= QD_F16;
+}
+
+void qd_tensors_read(const qd_tensors *tensors, qd_device *device, qd_mat into, const char *name,
+                     qd_rows rows) {
+    const qd_tensor *tensor = qd_tensors_find(tensors, name);
+    qd_type type = into.type;
+    bool fits = tensor && (qd_tensor_type(tensor, &type) ? into.type <= QD_F16 : type == into.type);
+    size_t row_size = (size_t)(into.cols * qd_type_size(type)), size = row_size * (size_t)into.rows;
+    int64_t end = rows.list ? 0 : rows.first + into.rows;
+    for (int64_t i = 0; rows.list && i < into.rows; i++)
+        end = QD_MAX(end, rows.list[i] + 1);
+    if (!fits || (size_t)end * row_size > tensor->size) {
+        device->fault(false, qd_format("the tensor %s is missing or has the wrong shape", name));
+        return;
+    }
+    const char *bytes = (const char *)tensor->bytes + (size_t)rows.first * row_size;
+    QD_AUTOFREE char *picked = rows.list ? QD_NEW(char, size) : NULL;
+    for (int64_t i = 0; picked && i < into.rows; i++)
+        memcpy(picked + (size_t)i * row_size, bytes + (size_t)rows.list[i] * row_size, row_size);
+    device->ops->upload(into, picked ? picked : bytes, type);
+    if (!picked)
+        qd_mapping_evict(bytes, size);
+}
+
+static bool has(const qd_weights *self, const char *name) {
+    return qd_tensors_find(&((const qd_checkpoint *)self)->tensors, name);
+}
+
+static void read_rows(const qd_weights *self, qd_device *device, qd_mat into, const char *name,
+                      qd_rows rows) {
+    qd_tensors_read(&((const qd_checkpoint *)self)->tensors, device, into, name, rows);
+}
+
+static void close_checkpoint(qd_weights *self) {
+    qd_checkpoint *checkpoint = (qd_checkpoint *)self;
+    qd_tensors_close(&checkpoint->tensors);
+    json_decref(checkpoint->config);
+    free(checkpoint);
+}
+
+static qd_type commonest_type(const qd_tensors *tensors) {
+    size_t counts[QD_F16 + 1] = {0};
+    qd_type commonest = QD_F32, type;
+    for (size_t i = 0; i < tensors->count; i++)
+        if (qd_tensor_type(&tensors->items[i], &type)) {
+            counts[type] += tensors->items[i].size / (size_t)qd_type_size(type);
+            commonest = counts[type] > counts[commonest] ? type : commonest;
+        }
+    return commonest;
+}
+
+/* The tensors decide, whatever the config says: a head of its own is used, as transformers does. */
+static bool head_is_tied(const qd_checkpoint *checkpoint) {
+    const qd_arch *arch = &checkpoint->weights.arch;
+    const qd_module_names *names = arch->family->modules;
+    const qd_tensor *head =
+        qd_tensors_find(&checkpoint->tensors, qd_tensor_name(names->head, "weight").text);
+    const qd_tensor *embedding =
+        qd_tensors_find(&checkpoint->tensors, qd_tensor_name(names->embedding, "weight").text);
+    return arch->tied && (!head || (embedding && head->size == embedding->size &&
+                                    memcmp(head->bytes, embedding->bytes, head->size) == 0));
+}
+
+qd_checkpoint *qd_checkpoint_open(const char *folder, qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("%s/config.json", folder);
+    if (!qd_path_exists(path)) {
+        qd_error_set(err, QD_INVALID,
+                     "There is no config.json. Upload the whole folder of a Hugging Face model.");
+        return NULL;
+    }
+    qd_checkpoint *checkpoint = QD_NEW(qd_checkpoint, 1);
+    checkpoint->weights = (qd_weights){.has = has, .read = read_rows, .close = close_checkpoint};
+    checkpoint->config = qd_json_load(path, 0, err);
+    if (!checkpoint->config || !qd_arch_parse(&checkpoint->weights.arch, checkpoint->config, err) ||
+        !qd_tensors_add_folder(&checkpoint->tensors, folder, err)) {
+        close_checkpoint(&checkpoint->weights);
+        return NULL;
+    }
+    checkpoint->type = commonest_type(&checkpoint->tensors);
+    checkpoint->weights.arch.tied = head_is_tied(checkpoint);
+    return checkpoint;
+}
+
+/* A float is not finite when all its exponent bits are set. Adding one to the exponent then
+ * carries into the sign's place. Two 16-bit values share each 32-bit word. */
+static bool is_finite(const qd_tensor *tensor, qd_type type) {
+    enum { PIECE = 8 << 20 };
+    uint32_t exponents = type == QD_F32 ? 0x7F800000 : type == QD_BF16 ? 0x7F807F80 : 0x7C007C00;
+    uint32_t ones = exponents & ~(exponents << 1), carries = 0;
+    for (size_t at = 0; at < tensor->size; at += PIECE) {
+        const char *bytes = (const char *)tensor->bytes + at;
+        size_t size = QD_MIN(tensor->size - at, (size_t)PIECE);
+        for (size_t i = 0; i < size / 4; i++) {
+            uint32_t word;
+            memcpy(&word, bytes + 4 * i, 4);
+            carries |= (word & exponents) + ones;
+        }
+        uint32_t last = 0;
+        memcpy(&last, bytes + size / 4 * 4, size % 4);
+        carries |= (last & exponents) + ones;
+        qd_mapping_evict(bytes, size);
+    }
+    return !(carries & (type == QD_F32 ? 0x80000000 : 0x80008000));
+}
+
+static bool check_tensor(const qd_tensor *tensor, const json_t *expected, qd_error *err) {
+    qd_type type;
+    if (!expected)
+        return qd_fail(err, QD_INVALID,
+                       "The tensor %s has no place in the model that config.json describes. Check "
+                       "that the config and the weights belong together.",
+                       tensor->name);
+    if (!qd_tensor_type(tensor, &type))
+        return qd_fail(err, QD_INVALID, "%s is %s. Upload weights in bf16, fp16 or fp32.",
+                       tensor->name, tensor->dtype);
+    json_auto_t *shape = json_array();
+    for (int i = 0; i < tensor->rank; i++)
+        json_array_append_new(shape, json_integer(tensor->shape[i]));
+    if (!json_equal(shape, json_object_get(expected, "shape"))) {
+        QD_AUTOFREE char *is = json_dumps(shape, 0);
+        QD_AUTOFREE char *wanted = json_dumps(json_object_get(expected, "shape"), 0);
+        return qd_fail(err, QD_INVALID,
+                       "%s has the shape %s, but config.json describes %s. Check that the config "
+                       "and the weights belong together.",
+                       tensor->name, is, wanted);
+    }
+    return is_finite(tensor, type) ||
+           qd_fail(err, QD_INVALID,
+                   "%s holds non-finite values (NaN or infinity). Download or export it again.",
+                   tensor->name);
+}
+
+/* Older versions of transformers saved RoPE's frequencies, which the config also gives. */
+static bool is_derived(const qd_tensor *tensor) {
+    return strstr(tensor->name, "rotary_emb.inv_freq");
+}
+
+bool qd_checkpoint_check(const qd_checkpoint *checkpoint, qd_error *err) {
+    if (json_object_size(json_object_get(checkpoint->config, "quantization_config")))
+        return qd_fail(err, QD_INVALID,
+                       "config.json has a quantization_config, so this model is already quantized. "
+                       "Upload the original.");
+    json_auto_t *expected = qd_arch_tensors(&checkpoint->weights.arch);
+    const qd_tensors *tensors = &checkpoint->tensors;
+    const char *name;
+    json_t *entry;
+    json_object_foreach (expected, name, entry)
+        if (!qd_json_flag(entry, "optional") && !qd_tensors_find(tensors, name))
+            return qd_fail(err, QD_INVALID,
+                           "The tensor %s is missing. Check that the config and the weights belong "
+                           "together, and that every shard was saved.",
+                           name);
+    for (const qd_tensor *t = tensors->items; t < tensors->items + tensors->count; t++)
+        if (!is_derived(t) && !check_tensor(t, json_object_get(expected, t->name), err))
+            return false;
+    return true;
+}
+
+int64_t qd_checkpoint_parameters(const qd_checkpoint *checkpoint) {
+    const qd_tensors *tensors = &checkpoint->tensors;
+    int64_t count = 0;
+    qd_type type;
+    for (const qd_tensor *t = tensors->items; t < tensors->items + tensors->count; t++)
+        if (!is_derived(t) && qd_tensor_type(t, &type))
+            count += (int64_t)t->size / qd_type_size(type);
+    return count;
+}

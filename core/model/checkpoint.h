@@ -1,0 +1,27 @@
+/* A Hugging Face folder of safetensors. */
+#pragma once
+
+#include "core/model/safetensors.h"
+#include "core/model/weights.h"
+
+typedef struct {
+    qd_weights weights;
+    json_t *config;
+    qd_tensors tensors;
+    qd_type type; /* of most of its weights */
+} qd_checkpoint;
+
+/* Reads the config and maps the shards. Close it through `weights`. */
+qd_checkpoint *qd_checkpoint_open(const char *folder, qd_error *err);
+
+/* Checks that it holds just the tensors that its config describes, all of them finite. */
+bool qd_checkpoint_check(const qd_checkpoint *checkpoint, qd_error *err);
+int64_t qd_checkpoint_parameters(const qd_checkpoint *checkpoint);
+
+/* Safetensors' name of a type, and the type of a tensor; false unless it is a float type. */
+const char *qd_type_name(qd_type type);
+bool qd_tensor_type(const qd_tensor *tensor, qd_type *type);
+
+/* qd_weights' `read`, on any set of tensors. It also takes i32 and u8. */
+void qd_tensors_read(const qd_tensors *tensors, qd_device *device, qd_mat into, const char *name,
+                     qd_rows rows);

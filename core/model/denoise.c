@@ -1,0 +1,160 @@
+#include "core/model/denoise.h"
+
+#include "core/base/memory.h"
+#include "kernels/math/random.h"
+
+qd_denoiser *qd_denoiser_new(const qd_arch *arch, qd_decoding settings, const qd_sequences *prompts,
+                             int32_t first) {
+    qd_denoiser *denoiser = QD_NEW(qd_denoiser, 1);
+    *denoiser = (qd_denoiser){arch, settings, first};
+    for (int32_t i = first; i < prompts->count; i++) {
+        int32_t length = qd_sequence_length(prompts, i), whole = length + settings.window;
+        if (i > first && qd_sequences_rows(&denoiser->canvas) + whole > qd_pass_rows(arch))
+            break;
+        int32_t *tokens = qd_sequences_add(&denoiser->canvas, whole);
+        for (int32_t j = 0; j < whole; j++)
+            tokens[j] = j < length ? prompts->tokens[prompts->starts[i] + j] : arch->mask_token;
+    }
+    int32_t slots = qd_denoiser_slots(denoiser);
+    denoiser->choices = QD_NEW(qd_choice, slots);
+    denoiser->commit_steps = QD_NEW(int32_t, slots);
+    for (int32_t slot = 0; slot < slots; slot++)
+        denoiser->commit_steps[slot] = QD_MASKED;
+    return denoiser;
+}
+
+void qd_denoiser_free(qd_denoiser *denoiser) {
+    if (!denoiser)
+        return;
+    qd_sequences_free(&denoiser->canvas);
+    free(denoiser->commit_steps);
+    free(denoiser->choices);
+    free(denoiser);
+}
+
+int32_t qd_denoiser_place(const qd_denoiser *denoiser, int32_t slot) {
+    int32_t window = denoiser->settings.window;
+    return denoiser->canvas.starts[slot / window + 1] - window + slot % window;
+}
+
+int32_t qd_denoiser_row(const qd_denoiser *denoiser, int32_t slot) {
+    int32_t place = qd_denoiser_place(denoiser, slot);
+    bool opens_sequence = place == denoiser->canvas.starts[slot / denoiser->settings.window];
+    return denoiser->arch->family->shift && !opens_sequence ? place - 1 : place;
+}
+
+qd_mat qd_denoiser_hidden(const qd_denoiser *denoiser, qd_model *model, const int32_t *slots,
+                          int32_t count) {
+    QD_AUTOFREE int32_t *rows = QD_NEW(int32_t, count);
+    for (int32_t i = 0; i < count; i++)
+        rows[i] = qd_denoiser_row(denoiser, slots ? slots[i] : i);
+    return qd_model_hidden(model, &denoiser->canvas, rows, count);
+}
+
+enum { TOKEN_DRAW, ORDER_DRAW };
+
+static uint64_t slot_key(const qd_denoiser *denoiser, int32_t slot, uint64_t draw) {
+    int32_t window = denoiser->settings.window, prompt = denoiser->first + slot / window;
+    uint64_t key = qd_key(qd_key(denoiser->settings.key, draw), (uint64_t)prompt);
+    return qd_key(qd_key(key, (uint64_t)denoiser->step), (uint64_t)(slot % window));
+}
+
+static bool follows_time_grid(qd_policy policy) {
+    return policy >= QD_ORIGIN;
+}
+
+void qd_denoiser_predict(qd_denoiser *denoiser, qd_model *model) {
+    const qd_decoding *settings = &denoiser->settings;
+    int32_t total = qd_denoiser_slots(denoiser), count = 0;
+    QD_AUTOFREE int32_t *slots = QD_NEW(int32_t, total);
+    QD_AUTOFREE qd_draw *draws = QD_NEW(qd_draw, total);
+    QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, total);
+    for (int32_t slot = 0; slot < total; slot++)
+        if (denoiser->commit_steps[slot] == QD_MASKED) {
+            draws[count].key = slot_key(denoiser, slot, TOKEN_DRAW);
+            slots[count++] = slot;
+        }
+    qd_mark mark = qd_scratch_mark(model->device);
+    qd_predict((qd_prediction){model, qd_denoiser_hidden(denoiser, model, slots, count), choices},
+               draws,
+               (qd_sampling){settings->temperature, follows_time_grid(settings->policy),
+                             settings->top_p, settings->top_k});
+    qd_scratch_rewind(model->device, mark);
+    for (int32_t i = 0; i < count; i++)
+        denoiser->choices[slots[i]] = choices[i];
+}
+
+/* Point k of Dream's grid from 1 to 0.001, in fp32 and counted from the nearer end, as PyTorch's
+ * linspace does: a share is truncated, so its last bit can move a commit. */
+static float grid_time(int32_t k, int32_t steps) {
+    float step = (1e-3F - 1.0F) / (float)steps;
+    return k < (steps + 1) / 2 ? fmaf(step, (float)k, 1.0F)
+                               : fmaf(-step, (float)(steps - k), 1e-3F);
+}
+
+static float grid_share(int32_t step, int32_t steps) {
+    return step == steps - 1 ? 1 : 1 - grid_time(step + 1, steps) / grid_time(step, steps);
+}
+
+/* Higher commits sooner. */
+static double score_of(const qd_denoiser *denoiser, int32_t slot) {
+    const qd_decoding *settings = &denoiser->settings;
+    qd_choice choice = denoiser->choices[slot];
+    uint64_t key = slot_key(denoiser, slot, ORDER_DRAW);
+    if (settings->policy == QD_RANDOM || settings->policy == QD_ORIGIN)
+        return -qd_uniform(key);
+    double score = settings->policy == QD_TOPK_MARGIN ? choice.margin
+                   : settings->policy == QD_ENTROPY   ? -choice.entropy
+                                                      : exp((double)choice.log_prob);
+    return isnan(score) ? -INFINITY : score + settings->order_temperature * qd_gumbel(key);
+}
+
+typedef struct {
+    double score;
+    int32_t slot;
+} candidate;
+
+static int by_score(const void *left, const void *right) {
+    const candidate *a = left, *b = right;
+    return a->score != b->score ? (a->score > b->score ? -1 : 1) : a->slot - b->slot;
+}
+
+/* How many of one sequence's ranked candidates commit at this step. */
+static int32_t quota(const qd_denoiser *denoiser, const candidate *ranked, int32_t count) {
+    const qd_decoding *s = &denoiser->settings;
+    if (!follows_time_grid(s->policy)) {
+        int32_t steps = s->steps / (s->window / s->block_length);
+        return s->block_length / steps + (denoiser->step % steps < s->block_length % steps);
+    }
+    float share = grid_share(denoiser->step, s->steps);
+    if (s->policy != QD_ORIGIN)
+        return (int32_t)((float)count * share);
+    int32_t lucky = 0;
+    while (lucky < count && -ranked[lucky].score < share)
+        lucky++;
+    return lucky;
+}
+
+void qd_denoiser_pick(qd_denoiser *denoiser) {
+    const qd_decoding *s = &denoiser->settings;
+    int32_t steps_per_block = s->steps / (s->window / s->block_length);
+    int32_t open = (denoiser->step / steps_per_block + 1) * s->block_length;
+    QD_AUTOFREE candidate *ranked = QD_NEW(candidate, s->window);
+    for (int32_t first = 0; first < qd_denoiser_slots(denoiser); first += s->window) {
+        int32_t count = 0;
+        for (int32_t slot = first; slot < first + open; slot++)
+            if (denoiser->commit_steps[slot] == QD_MASKED)
+                ranked[count++] = (candidate){score_of(denoiser, slot), slot};
+        qsort(ranked, (size_t)count, sizeof *ranked, by_score);
+        for (int32_t i = quota(denoiser, ranked, count) - 1; i >= 0; i--)
+            denoiser->commit_steps[ranked[i].slot] = denoiser->step;
+    }
+}
+
+void qd_denoiser_write(qd_denoiser *denoiser) {
+    for (int32_t slot = 0; slot < qd_denoiser_slots(denoiser); slot++)
+        if (denoiser->commit_steps[slot] == denoiser->step)
+            denoiser->canvas.tokens[qd_denoiser_place(denoiser, slot)] =
+                denoiser->choices[slot].token;
+    denoiser->step++;
+}

@@ -1,0 +1,61 @@
+/* Decoding for diffusion models. Each prompt gets a window of masks, and each step commits some of
+ * them for good. A slot is one window position of one sequence: sequence * window + position. */
+#pragma once
+
+#include "core/model/predict.h"
+
+typedef enum {
+    /* LLaDA's: equal shares per step, block by block. */
+    QD_LOW_CONFIDENCE,
+    QD_RANDOM,
+    /* Dream's: shares follow a linear time grid, and there are no blocks. */
+    QD_ORIGIN,
+    QD_MASKGIT_PLUS,
+    QD_TOPK_MARGIN,
+    QD_ENTROPY,
+} qd_policy;
+
+typedef struct {
+    qd_policy policy;
+    int32_t window, steps, block_length;
+    float temperature;
+    float top_p; /* these three are Dream's policies' only */
+    int32_t top_k;
+    float order_temperature; /* above 0, commits are drawn from the softmax of their scores */
+    uint64_t key;
+} qd_decoding;
+
+enum { QD_MASKED = -1 };
+
+typedef struct {
+    const qd_arch *arch;
+    qd_decoding settings;
+    int32_t first; /* the number of its first prompt, which keys the random draws */
+    qd_sequences canvas;
+    int32_t step;          /* steps taken */
+    int32_t *commit_steps; /* per slot, or QD_MASKED */
+    qd_choice *choices;    /* per slot: the latest prediction there */
+} qd_denoiser;
+
+/* Takes as many prompts, from `first` on, as one pass should hold. */
+qd_denoiser *qd_denoiser_new(const qd_arch *arch, qd_decoding settings, const qd_sequences *prompts,
+                             int32_t first);
+void qd_denoiser_free(qd_denoiser *denoiser);
+
+static inline int32_t qd_denoiser_slots(const qd_denoiser *denoiser) {
+    return denoiser->canvas.count * denoiser->settings.window;
+}
+
+/* A slot's place in canvas.tokens, and the row whose output predicts it. */
+int32_t qd_denoiser_place(const qd_denoiser *denoiser, int32_t slot);
+int32_t qd_denoiser_row(const qd_denoiser *denoiser, int32_t slot);
+
+/* qd_model_hidden for rising `slots`, or for all of them if NULL. */
+qd_mat qd_denoiser_hidden(const qd_denoiser *denoiser, qd_model *model, const int32_t *slots,
+                          int32_t count);
+
+/* A step has three parts. The first fills `choices` at the masked slots; the second picks this
+ * step's commits from them, in `commit_steps`; the third writes their tokens and ends the step. */
+void qd_denoiser_predict(qd_denoiser *denoiser, qd_model *model);
+void qd_denoiser_pick(qd_denoiser *denoiser);
+void qd_denoiser_write(qd_denoiser *denoiser);

@@ -1,0 +1,110 @@
+#include "core/model/device.h"
+
+#include <stdio.h>
+
+#include "core/base/memory.h"
+#include "kernels/module.h"
+
+/* Returns NULL and sets *why where there is no such device. */
+static const qd_ops *find(const char *kind, long index, const char **why) {
+    const qd_ops *ops = qd_backend_load(kind, why);
+    int count = ops ? ops->count(why) : 0;
+    if (count && index >= count)
+        *why = "there are not that many";
+    return index < count ? ops : NULL;
+}
+
+qd_device *qd_device_open(const char *id, qd_fault_handler *fault, qd_error *err) {
+    const char *why = "choose auto, cpu, cuda or cuda:N";
+    const qd_ops *ops = NULL;
+    bool automatic = strcmp(id, "auto") == 0;
+    char *rest = "";
+    long index = strncmp(id, "cuda:", 5) == 0 && id[5] ? strtol(id + 5, &rest, 10) : -1;
+    if (automatic || strcmp(id, "cuda") == 0)
+        index = 0;
+    if (index >= 0 && !*rest)
+        ops = find("cuda", index, &why);
+    bool gpu = ops;
+    if (!gpu && (automatic || strcmp(id, "cpu") == 0))
+        ops = find("cpu", index = 0, &why);
+    if (!ops) {
+        qd_error_set(err, QD_DEVICE, "The device \"%s\" cannot be used: %s.", id, why);
+        return NULL;
+    }
+    qd_device *device = QD_NEW(qd_device, 1);
+    *device = (qd_device){ops, ops->work_type, "cpu", .scratch = {device}, .fault = fault};
+    if (gpu)
+        snprintf(device->id, sizeof device->id, "cuda:%d", (uint16_t)index);
+    ops->describe((int)index, device->name, sizeof device->name);
+    ops->open((int)index, fault);
+    return device;
+}
+
+void qd_device_close(qd_device *device) {
+    if (device)
+        qd_arena_free(&device->scratch);
+    free(device);
+}
+
+struct qd_chunk {
+    char *data;
+    int64_t size;
+};
+
+static void *arena_take(qd_arena *arena, int64_t size) {
+    enum { ALIGNMENT = 256, LEAST_CHUNK = 256 << 10 };
+    size = (size / ALIGNMENT + 1) * ALIGNMENT;
+    qd_mark *top = &arena->top;
+    if (top->used && top->used + size > arena->chunks[top->chunk].size)
+        *top = (qd_mark){top->chunk + 1, 0};
+    if (top->chunk == arena->count) {
+        arena->chunks =
+            qd_grow(arena->chunks, &arena->capacity, ++arena->count, sizeof *arena->chunks);
+        arena->chunks[top->chunk] = (struct qd_chunk){0};
+    }
+    struct qd_chunk *chunk = &arena->chunks[top->chunk];
+    if (chunk->size < size) { /* it is above the top, so nothing lives in it */
+        if (chunk->data)
+            arena->device->ops->free(chunk->data);
+        chunk->size = QD_MAX(size, LEAST_CHUNK);
+        chunk->data = arena->device->ops->alloc(chunk->size);
+    }
+    top->used += size;
+    return chunk->data + top->used - size;
+}
+
+qd_mat qd_arena_mat(qd_arena *arena, qd_type type, int64_t rows, int64_t cols) {
+    return qd_mat_of(arena_take(arena, rows * cols * qd_type_size(type)), type, rows, cols);
+}
+
+float *qd_arena_floats(qd_arena *arena, int64_t count) {
+    qd_mat m = qd_arena_mat(arena, QD_F32, 1, count);
+    arena->device->ops->zero(m);
+    return m.data;
+}
+
+void *qd_arena_copy(qd_arena *arena, const void *host, size_t size) {
+    qd_mat m = qd_arena_mat(arena, QD_I32, 1, (int64_t)size / 4);
+    if (size)
+        arena->device->ops->upload(m, host, QD_I32);
+    return m.data;
+}
+
+int64_t qd_arena_bytes(const qd_arena *arena) {
+    int64_t bytes = 0;
+    for (size_t i = 0; i < arena->count; i++)
+        bytes += arena->chunks[i].size;
+    return bytes;
+}
+
+void qd_arena_free(qd_arena *arena) {
+    for (size_t i = 0; i < arena->count; i++)
+        arena->device->ops->free(arena->chunks[i].data);
+    free(arena->chunks);
+    *arena = (qd_arena){arena->device};
+}
+
+void qd_device_read(const qd_device *device, void *host, const void *data, size_t size) {
+    if (size)
+        device->ops->download(host, QD_I32, qd_mat_of((void *)data, QD_I32, 1, (int64_t)size / 4));
+}

@@ -1,0 +1,61 @@
+/* A back end in use, and its memory. Nothing here fails: a fault ends the job through the handler
+ * given to qd_device_open, which keeps error paths out of every numerical routine. */
+#pragma once
+
+#include "core/base/error.h"
+#include "kernels/backend.h"
+
+typedef struct qd_device qd_device;
+
+/* A stack of device memory. Rewinding keeps the memory, so a repeated step allocates only once. */
+typedef struct {
+    size_t chunk;
+    int64_t used;
+} qd_mark;
+
+typedef struct {
+    qd_device *device;
+    struct qd_chunk *chunks;
+    size_t count, capacity;
+    qd_mark top;
+} qd_arena;
+
+struct qd_device {
+    const qd_ops *ops;
+    qd_type work; /* ops->work_type */
+    char id[16];  /* "cpu" or "cuda:N" */
+    char name[128];
+    qd_arena scratch;
+    qd_fault_handler *fault;
+};
+
+/* `id` is "auto", "cpu", "cuda" or "cuda:N". */
+qd_device *qd_device_open(const char *id, qd_fault_handler *fault, qd_error *err);
+void qd_device_close(qd_device *device);
+
+qd_mat qd_arena_mat(qd_arena *arena, qd_type type, int64_t rows, int64_t cols);
+/* Zeroed. */
+float *qd_arena_floats(qd_arena *arena, int64_t count);
+/* A device copy of host memory, whose size is a multiple of 4. */
+void *qd_arena_copy(qd_arena *arena, const void *host, size_t size);
+int64_t qd_arena_bytes(const qd_arena *arena);
+void qd_arena_free(qd_arena *arena);
+
+static inline qd_mat qd_scratch(qd_device *device, qd_type type, int64_t rows, int64_t cols) {
+    return qd_arena_mat(&device->scratch, type, rows, cols);
+}
+
+static inline qd_mark qd_scratch_mark(const qd_device *device) {
+    return device->scratch.top;
+}
+
+static inline void qd_scratch_rewind(qd_device *device, qd_mark mark) {
+    device->scratch.top = mark;
+}
+
+static inline qd_mat qd_vector(const float *data, int64_t count) {
+    return qd_mat_of((float *)data, QD_F32, 1, count);
+}
+
+/* Copies device memory, whose size is a multiple of 4, to the host. */
+void qd_device_read(const qd_device *device, void *host, const void *data, size_t size);

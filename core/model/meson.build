@@ -1,0 +1,2 @@
+core_sources += files('arch.c', 'batch.c', 'block.c', 'checkpoint.c', 'denoise.c', 'device.c',
+                      'family.c', 'layer.c', 'linear.c', 'model.c', 'predict.c', 'safetensors.c')

@@ -1,0 +1,108 @@
+#include "core/model/model.h"
+
+#include "core/base/memory.h"
+
+static void read_head(const qd_model *model, qd_mat into, int64_t first) {
+    const qd_module_names *names = model->arch->family->modules;
+    qd_name name = qd_tensor_name(model->arch->tied ? names->embedding : names->head, "weight");
+    model->weights->read(model->weights, model->device, into, name.text, (qd_rows){first});
+}
+
+qd_model *qd_model_new(qd_device *device, const qd_weights *weights, int64_t budget) {
+    const qd_arch *arch = &weights->arch;
+    qd_model *model = QD_NEW(qd_model, 1);
+    *model =
+        (qd_model){device,           weights,  arch,
+                   {arch, {device}}, {device}, .blocks = QD_NEW(qd_block *, qd_block_count(arch))};
+    model->final_norm = qd_weights_vector(weights, &model->arena, arch->family->modules->final_norm,
+                                          "weight", arch->width);
+    if ((int64_t)arch->vocabulary * arch->width * qd_type_size(device->work) <= budget) {
+        model->head = qd_arena_mat(&model->arena, device->work, arch->vocabulary, arch->width);
+        read_head(model, model->head, 0);
+    }
+    model->budget = budget - qd_arena_bytes(&model->arena);
+    return model;
+}
+
+void qd_model_free(qd_model *model) {
+    if (!model)
+        return;
+    for (int32_t i = 0; i < qd_block_count(model->arch); i++)
+        qd_block_free(model->blocks[i]);
+    qd_arena_free(&model->rope.arena);
+    qd_arena_free(&model->arena);
+    free(model->blocks);
+    free(model);
+}
+
+void qd_embed(qd_device *device, const qd_weights *weights, qd_mat state, const int32_t *tokens) {
+    qd_name name = qd_tensor_name(weights->arch.family->modules->embedding, "weight");
+    weights->read(weights, device, state, name.text, (qd_rows){.list = tokens});
+}
+
+void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_mat state) {
+    qd_block *block = model->blocks[index];
+    if (!block) {
+        block = qd_block_load(model->device, model->weights, index);
+        if (qd_arena_bytes(&block->arena) <= model->budget) {
+            model->budget -= qd_arena_bytes(&block->arena);
+            model->blocks[index] = block;
+        }
+    }
+    qd_block_forward(block, batch, state, NULL, QD_FOR_OUTPUT);
+    if (!model->blocks[index])
+        qd_block_free(block);
+}
+
+static void run_pass(qd_model *model, qd_mat hidden, const qd_sequences *pass,
+                     const int32_t *rows) {
+    qd_device *device = model->device;
+    qd_mark mark = qd_scratch_mark(device);
+    qd_batch batch = qd_batch_of(&model->rope, pass);
+    qd_mat state = qd_scratch(device, QD_F32, qd_sequences_rows(pass), hidden.cols);
+    qd_embed(device, model->weights, state, pass->tokens + pass->starts[0]);
+    for (int32_t i = 0; i < qd_block_count(model->arch); i++)
+        qd_model_run_block(model, i, &batch, state);
+    QD_AUTOFREE int32_t *local = QD_NEW(int32_t, hidden.rows);
+    for (int64_t i = 0; i < hidden.rows; i++)
+        local[i] = rows[i] - pass->starts[0];
+    qd_mat picked = qd_scratch(device, QD_F32, hidden.rows, hidden.cols);
+    device->ops->gather(picked, state,
+                        qd_arena_copy(&device->scratch, local, (size_t)hidden.rows * 4));
+    device->ops->norm(hidden, picked, model->final_norm, hidden.cols, model->arch->epsilon);
+    qd_scratch_rewind(device, mark);
+}
+
+qd_mat qd_model_hidden(qd_model *model, const qd_sequences *sequences, const int32_t *rows,
+                       int64_t count) {
+    qd_mat hidden = qd_scratch(model->device, model->device->work, count, model->arch->width);
+    int64_t done = 0;
+    for (int32_t first = 0; done < count;) {
+        qd_sequences pass = qd_sequences_pass(sequences, first, model->arch);
+        int64_t end = done;
+        while (end < count && rows[end] < pass.starts[pass.count])
+            end++;
+        if (end > done)
+            run_pass(model, qd_mat_rows(hidden, done, end - done), &pass, rows + done);
+        done = end;
+        first += pass.count;
+    }
+    return hidden;
+}
+
+qd_mat qd_model_logits(qd_model *model, qd_mat hidden) {
+    enum { STREAMED_ROWS = 8192 };
+    qd_device *device = model->device;
+    qd_mat logits = qd_scratch(device, QD_F32, hidden.rows, model->arch->vocabulary);
+    if (model->head.data) {
+        device->ops->matmul(logits, hidden, model->head, QD_TRANSPOSE_B);
+        return logits;
+    }
+    qd_mat buffer = qd_scratch(device, device->work, STREAMED_ROWS, hidden.cols);
+    for (int64_t first = 0; first < logits.cols; first += STREAMED_ROWS) {
+        qd_mat piece = qd_mat_rows(buffer, 0, QD_MIN(STREAMED_ROWS, logits.cols - first));
+        read_head(model, piece, first);
+        device->ops->matmul(qd_mat_cols(logits, first, piece.rows), hidden, piece, QD_TRANSPOSE_B);
+    }
+    return logits;
+}

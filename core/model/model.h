@@ -1,0 +1,32 @@
+/* A whole model on a device. What fits its budget stays there; the rest is read for each pass. */
+#pragma once
+
+#include "core/model/layer.h"
+
+typedef struct {
+    qd_device *device;
+    const qd_weights *weights;
+    const qd_arch *arch;
+    qd_rope rope;
+    qd_arena arena;
+    float *final_norm;
+    qd_mat head;       /* absent when it is streamed */
+    qd_block **blocks; /* NULL where not resident */
+    int64_t budget;    /* bytes not yet spent */
+} qd_model;
+
+/* Borrows `weights`. */
+qd_model *qd_model_new(qd_device *device, const qd_weights *weights, int64_t budget);
+void qd_model_free(qd_model *model);
+
+/* Writes the state that tokens (on the host) enter the first block with. */
+void qd_embed(qd_device *device, const qd_weights *weights, qd_mat state, const int32_t *tokens);
+
+void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_mat state);
+
+/* Runs the model and returns, in scratch, the final norm's output at `rows` of the sequences.
+ * `rows` is on the host and rises. */
+qd_mat qd_model_hidden(qd_model *model, const qd_sequences *sequences, const int32_t *rows,
+                       int64_t count);
+/* In scratch. */
+qd_mat qd_model_logits(qd_model *model, qd_mat hidden);

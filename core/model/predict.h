@@ -1,0 +1,28 @@
+/* From hidden states to choices of tokens, a few rows of logits at a time. */
+#pragma once
+
+#include "core/model/model.h"
+
+typedef struct {
+    float temperature; /* 0: the top token */
+    bool filtered;     /* Dream's way: scores also come from the tempered, filtered distribution */
+    float top_p;
+    int32_t top_k;
+} qd_sampling;
+
+typedef struct {
+    qd_model *model;
+    qd_mat hidden;
+    qd_choice *choices; /* on the host, one per row */
+} qd_prediction;
+
+typedef struct {
+    float kl, squared;
+} qd_distance;
+
+/* `draws` is on the host, one per row, or NULL where nothing is sampled and no target is wanted. */
+void qd_predict(qd_prediction prediction, const qd_draw *draws, qd_sampling sampling);
+
+/* Two models' top tokens for the same rows, and how far the second is from the first. */
+void qd_predict_pair(qd_distance *distances, qd_prediction first, qd_prediction second,
+                     const qd_draw *draws);

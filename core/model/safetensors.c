@@ -1,0 +1,222 @@
+#include "core/model/safetensors.h"
+
+#include <string.h>
+
+#include "core/base/json.h"
+#include "core/base/memory.h"
+
+enum { MAX_HEADER_BYTES = 100000000 }; /* the format's own limit */
+
+/* 0 if it is not known. */
+static size_t element_size(const char *dtype) {
+    static const struct {
+        const char *name;
+        size_t size;
+    } types[] = {{"F32", 4}, {"BF16", 2}, {"F16", 2}, {"F64", 8},  {"I64", 8},    {"I32", 4},
+                 {"I16", 2}, {"I8", 1},   {"U8", 1},  {"BOOL", 1}, {"F8_E4M3", 1}};
+    for (size_t i = 0; dtype && i < QD_COUNT(types); i++)
+        if (strcmp(dtype, types[i].name) == 0)
+            return types[i].size;
+    return 0;
+}
+
+/* SIZE_MAX if it overflows. */
+static size_t size_of(const qd_tensor *tensor) {
+    size_t size = element_size(tensor->dtype);
+    for (int i = 0; i < tensor->rank; i++)
+        if (tensor->shape[i] < 0 || __builtin_mul_overflow(size, tensor->shape[i], &size))
+            return SIZE_MAX;
+    return size;
+}
+
+static bool parse_entry(qd_tensor *tensor, json_t *entry, qd_mapping data, qd_error *err) {
+    json_t *shape;
+    json_int_t begin, end;
+    if (json_unpack(entry, "{s:s, s:o, s:[II]}", "dtype", &tensor->dtype, "shape", &shape,
+                    "data_offsets", &begin, &end) != 0 ||
+        !json_is_array(shape) || json_array_size(shape) > QD_MAX_RANK)
+        return qd_fail(err, QD_INVALID, "the entry for %s is malformed. Save the model again.",
+                       tensor->name);
+    if (!element_size(tensor->dtype))
+        return qd_fail(err, QD_INVALID, "%s has the dtype %s. Save it as bf16, fp16 or fp32.",
+                       tensor->name, tensor->dtype);
+    tensor->rank = (int)json_array_size(shape);
+    for (int i = 0; i < tensor->rank; i++)
+        tensor->shape[i] = json_integer_value(json_array_get(shape, (size_t)i));
+    tensor->size = size_of(tensor);
+    if (begin < 0 || end < begin || (size_t)(end - begin) != tensor->size)
+        return qd_fail(err, QD_INVALID,
+                       "the bytes of %s do not match its shape. Save the model again.",
+                       tensor->name);
+    if ((size_t)end > data.size)
+        return qd_fail(err, QD_INVALID,
+                       "the file is truncated, %zu bytes short of the end of %s. Download or "
+                       "upload it again.",
+                       (size_t)end - data.size, tensor->name);
+    tensor->bytes = data.bytes + begin;
+    return true;
+}
+
+static json_t *parse_header(qd_mapping file, qd_mapping *data, qd_error *err) {
+    static const char pointer[] = "version https://git-lfs";
+    uint64_t size = 0;
+    if (file.size >= 8)
+        memcpy(&size, file.bytes, 8);
+    if (file.size >= sizeof pointer && memcmp(file.bytes, pointer, sizeof pointer - 1) == 0)
+        qd_error_set(err, QD_INVALID,
+                     "this is a Git LFS pointer, not the weights. Run `git lfs pull`, or use "
+                     "`hf download`, and upload again.");
+    else if (size > MAX_HEADER_BYTES)
+        qd_error_set(err, QD_INVALID, "this is not a safetensors file. Download it again.");
+    else if (file.size < 8 + size)
+        qd_error_set(err, QD_INVALID, "the file is truncated. Download or upload it again.");
+    else {
+        *data = (qd_mapping){file.bytes + 8 + size, file.size - 8 - size};
+        return qd_json_parse(file.bytes + 8, size, JSON_REJECT_DUPLICATES, "its header", err);
+    }
+    return NULL;
+}
+
+static bool add_entries(qd_tensors *tensors, json_t *header, qd_mapping data, qd_error *err) {
+    const char *name;
+    json_t *entry;
+    size_t covered = 0;
+    json_object_foreach (header, name, entry) {
+        qd_tensor tensor = {name};
+        if (strcmp(name, "__metadata__") == 0)
+            continue;
+        if (!parse_entry(&tensor, entry, data, err))
+            return false;
+        if (qd_tensors_find(tensors, name))
+            return qd_fail(err, QD_INVALID, "%s is in another shard too. Save the model again.",
+                           name);
+        covered += tensor.size;
+        if (covered > data.size)
+            return qd_fail(err, QD_INVALID, "its tensors overlap. Save the model again.");
+        json_object_set_new(tensors->index, name, json_integer((json_int_t)tensors->count));
+        tensors->items =
+            qd_grow(tensors->items, &tensors->capacity, tensors->count + 1, sizeof tensor);
+        tensors->items[tensors->count++] = tensor;
+    }
+    return covered == data.size ||
+           qd_fail(err, QD_INVALID, "%zu bytes belong to no tensor. Download or upload it again.",
+                   data.size - covered);
+}
+
+bool qd_tensors_add_file(qd_tensors *tensors, const char *path, qd_error *err) {
+    qd_mapping file, data;
+    if (!qd_mapping_open(&file, path, err))
+        return false;
+    json_t *header = parse_header(file, &data, err);
+    if (!header) {
+        qd_mapping_close(&file);
+        return qd_fail_within(err, "%s", qd_path_name(path));
+    }
+    if (!tensors->index) {
+        tensors->index = json_object();
+        tensors->headers = json_array();
+    }
+    size_t count = json_array_size(tensors->headers);
+    tensors->files = qd_grow(tensors->files, &tensors->file_capacity, count + 1, sizeof file);
+    tensors->files[count] = file;
+    json_array_append_new(tensors->headers, header);
+    return add_entries(tensors, header, data, err) || qd_fail_within(err, "%s", qd_path_name(path));
+}
+
+static bool add_shards(qd_tensors *tensors, const char *folder, json_t *map, qd_error *err) {
+    json_auto_t *added = json_object();
+    const char *name;
+    json_t *file;
+    json_object_foreach (map, name, file) {
+        const char *shard = json_string_value(file);
+        if (!shard || strchr(shard, '/'))
+            return qd_fail(err, QD_INVALID,
+                           "model.safetensors.index.json must give a plain file name for %s.",
+                           name);
+        if (!json_object_get(added, shard)) {
+            QD_AUTOFREE char *path = qd_format("%s/%s", folder, shard);
+            if (!qd_path_exists(path))
+                return qd_fail(err, QD_INVALID,
+                               "The shard %s is missing. Upload every file that "
+                               "model.safetensors.index.json names.",
+                               shard);
+            if (!qd_tensors_add_file(tensors, path, err))
+                return false;
+            json_object_set_new(added, shard, json_true());
+        }
+    }
+    return true;
+}
+
+bool qd_tensors_add_folder(qd_tensors *tensors, const char *folder, qd_error *err) {
+    QD_AUTOFREE char *single = qd_format("%s/model.safetensors", folder);
+    QD_AUTOFREE char *listing = qd_format("%s.index.json", single);
+    if (qd_path_exists(single))
+        return qd_tensors_add_file(tensors, single, err);
+    if (!qd_path_exists(listing))
+        return qd_fail(err, QD_INVALID,
+                       "There is no model.safetensors and no model.safetensors.index.json. "
+                       "Pickles (.bin, .pt) are never opened: save the model as safetensors.");
+    json_auto_t *index = qd_json_load(listing, 0, err);
+    if (!index)
+        return false;
+    json_t *map = json_object_get(index, "weight_map");
+    if (!json_object_size(map))
+        return qd_fail(err, QD_INVALID,
+                       "model.safetensors.index.json has no weight_map. Save the model again.");
+    return add_shards(tensors, folder, map, err);
+}
+
+const qd_tensor *qd_tensors_find(const qd_tensors *tensors, const char *name) {
+    json_t *place = json_object_get(tensors->index, name);
+    return place ? &tensors->items[json_integer_value(place)] : NULL;
+}
+
+void qd_tensors_close(qd_tensors *tensors) {
+    for (size_t i = 0; i < json_array_size(tensors->headers); i++)
+        qd_mapping_close(&tensors->files[i]);
+    json_decref(tensors->index);
+    json_decref(tensors->headers);
+    free(tensors->files);
+    free(tensors->items);
+    *tensors = (qd_tensors){0};
+}
+
+/* Wider elements go first, which aligns every tensor. */
+static int by_place(const void *left, const void *right) {
+    const qd_tensor *a = left, *b = right;
+    int wider = (int)element_size(b->dtype) - (int)element_size(a->dtype);
+    return wider ? wider : strcmp(a->name, b->name);
+}
+
+bool qd_safetensors_write(const char *path, const qd_tensor *tensors, size_t count,
+                          json_t *metadata, qd_error *err) {
+    QD_AUTOFREE qd_tensor *sorted = QD_NEW(qd_tensor, count);
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = tensors[i];
+    qsort(sorted, count, sizeof *sorted, by_place);
+    json_auto_t *header = json_pack("{s:O}", "__metadata__", metadata);
+    json_int_t offset = 0;
+    for (qd_tensor *tensor = sorted; tensor < sorted + count; tensor++) {
+        json_t *shape = json_array();
+        for (int i = 0; i < tensor->rank; i++)
+            json_array_append_new(shape, json_integer(tensor->shape[i]));
+        tensor->size = size_of(tensor);
+        json_int_t end = offset + (json_int_t)tensor->size;
+        json_object_set_new(header, tensor->name,
+                            json_pack("{s:s, s:o, s:[II]}", "dtype", tensor->dtype, "shape", shape,
+                                      "data_offsets", offset, end));
+        offset = end;
+    }
+    qd_writer *writer = qd_writer_open(path, err);
+    if (!writer)
+        return false;
+    QD_AUTOFREE char *text = json_dumps(header, JSON_COMPACT);
+    uint64_t length = strlen(text), padded = (length + 7) / 8 * 8;
+    qd_writer_add(writer, &padded, sizeof padded);
+    qd_writer_add(writer, text, length);
+    qd_writer_add(writer, "       ", padded - length);
+    for (size_t i = 0; i < count; i++)
+        qd_writer_add(writer, sorted[i].bytes, sorted[i].size);
+    return qd_writer_commit(writer, NULL, err);
+}

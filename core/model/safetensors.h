@@ -1,0 +1,37 @@
+/* Safetensors files: a little-endian u64, that many bytes of JSON giving each tensor's dtype,
+ * shape and byte range, then the tensors' bytes with no gaps. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/base/file.h"
+
+enum { QD_MAX_RANK = 4 };
+
+typedef struct {
+    const char *name, *dtype; /* dtype as the file spells it, such as "BF16" */
+    int rank;
+    int64_t shape[QD_MAX_RANK];
+    const void *bytes;
+    size_t size;
+} qd_tensor;
+
+/* The tensors of any number of files, mapped. Start it zeroed. */
+typedef struct {
+    qd_tensor *items;
+    size_t count, capacity;
+    json_t *index;   /* name -> place in `items` */
+    json_t *headers; /* each file's, with its "__metadata__" */
+    qd_mapping *files;
+    size_t file_capacity;
+} qd_tensors;
+
+bool qd_tensors_add_file(qd_tensors *tensors, const char *path, qd_error *err);
+/* Adds model.safetensors, or else the shards that model.safetensors.index.json names. */
+bool qd_tensors_add_folder(qd_tensors *tensors, const char *folder, qd_error *err);
+const qd_tensor *qd_tensors_find(const qd_tensors *tensors, const char *name);
+void qd_tensors_close(qd_tensors *tensors);
+
+/* Takes `size` from the dtype and shape. `metadata` is an object of strings. */
+bool qd_safetensors_write(const char *path, const qd_tensor *tensors, size_t count,
+                          json_t *metadata, qd_error *err);

@@ -1,0 +1,44 @@
+/* Where a model's tensors come from: a checkpoint, an artifact of any format, or something made
+ * up. Tensors go by their names in the checkpoint. Reading one that is not there is a fault. */
+#pragma once
+
+#include "core/model/arch.h"
+#include "core/model/device.h"
+
+/* y = quantize(x, input) weight^T + bias */
+typedef struct {
+    qd_shape shape;
+    qd_mat weight; /* work; absent when it is packed */
+    qd_packed packed;
+    qd_quantizer input;
+    float *bias; /* may be NULL */
+    struct {     /* where the backward pass adds its gradients */
+        qd_mat weight;
+        qd_transform transform;
+        float *clips;
+    } grad;
+} qd_linear;
+
+/* `list`, on the host, or else the run from `first` on. */
+typedef struct {
+    int64_t first;
+    const int32_t *list;
+} qd_rows;
+
+typedef struct qd_weights qd_weights;
+struct qd_weights {
+    qd_arch arch;
+    bool (*has)(const qd_weights *self, const char *name);
+    /* Fills `into`, which is real. A vector is one row. */
+    void (*read)(const qd_weights *self, qd_device *device, qd_mat into, const char *name,
+                 qd_rows rows);
+    /* Given `shape`, fills `packed` and `input`, or returns false for a linear that is not
+     * quantized. NULL when none is. */
+    bool (*read_packed)(const qd_weights *self, qd_arena *arena, qd_linear *linear);
+    void (*close)(qd_weights *self);
+};
+
+static inline void qd_weights_close(qd_weights *weights) {
+    if (weights)
+        weights->close(weights);
+}
