@@ -1,1 +1,3 @@
-core_sources += files()
+core_sources += files('blobs.c', 'database.c', 'jobs.c', 'names.c', 'objects.c', 'stage.c',
+                      'store.c', 'unpack.c')
+core_dependencies += [dependency('sqlite3', version: '>=3.37'), dependency('libarchive')]

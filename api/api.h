@@ -1,0 +1,21 @@
+/* The HTTP server. It reads and writes the store, and knows nothing of workers. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/store/store.h"
+
+typedef struct {
+    qd_store *store;
+    const char *token;
+    json_t *devices;
+    /* Does what qd_job_check_checkpoint does, without putting this process at risk. */
+    json_t *(*inspect_checkpoint)(const char *folder, qd_error *err);
+} qd_api_config;
+
+typedef struct MHD_Daemon qd_api;
+
+/* Serves on a listening socket, which it takes over. `config` must outlive the server. */
+qd_api *qd_api_start(const qd_api_config *config, int listener, qd_error *err);
+/* Interrupt the store first, so that no request is waiting on it. Accepts NULL. */
+void qd_api_stop(qd_api *api);

@@ -1,0 +1,173 @@
+#include "api/routes.h"
+
+#include <openssl/crypto.h>
+#include <string.h>
+#include <strings.h>
+
+#include "core/base/hash.h"
+#include "core/base/memory.h"
+#include "core/store/names.h"
+
+/* A test compares this with openapi.json. Every GET also answers HEAD. */
+static const qd_route routes[] = {
+    {"GET", "/healthz", qd_get_health, .is_public = true},
+    {"GET", "/openapi.json", qd_get_openapi},
+    {"GET", "/v1/system", qd_get_system},
+
+    {"GET", "/v1/checkpoints", qd_list_objects, "checkpoint", .query = "limit, after"},
+    {"PUT", "/v1/checkpoints/{name}", qd_put_checkpoint, "checkpoint", .upload = qd_open_archive},
+    {"GET", "/v1/checkpoints/{name}", qd_get_object, "checkpoint"},
+    {"DELETE", "/v1/checkpoints/{name}", qd_delete_object, "checkpoint"},
+    {"GET", "/v1/checkpoints/{name}/files", qd_list_files, "checkpoint"},
+    {"PUT", "/v1/checkpoints/{name}/files/{path}", qd_put_file, "checkpoint",
+     .upload = qd_open_file},
+    {"GET", "/v1/checkpoints/{name}/files/{path}", qd_get_file, "checkpoint"},
+    {"DELETE", "/v1/checkpoints/{name}/files/{path}", qd_delete_file, "checkpoint"},
+    {"POST", "/v1/checkpoints/{name}/seal", qd_seal_checkpoint, "checkpoint"},
+
+    {"GET", "/v1/corpora", qd_list_objects, "corpus", .query = "limit, after"},
+    {"PUT", "/v1/corpora/{name}", qd_put_corpus, "corpus", .query = "format",
+     .upload = qd_open_file},
+    {"GET", "/v1/corpora/{name}", qd_get_object, "corpus"},
+    {"DELETE", "/v1/corpora/{name}", qd_delete_object, "corpus"},
+
+    {"GET", "/v1/jobs", qd_list_jobs, .query = "limit, after"},
+    {"POST", "/v1/jobs", qd_post_job, .query = "dry_run", .takes_json = true},
+    {"GET", "/v1/jobs/{id}", qd_get_job, .query = "wait"},
+    {"DELETE", "/v1/jobs/{id}", qd_delete_job},
+    {"POST", "/v1/jobs/{id}/cancel", qd_cancel_job},
+    {"POST", "/v1/jobs/{id}/retry", qd_retry_job},
+    {"GET", "/v1/jobs/{id}/diagnostics", qd_get_diagnostics},
+    {"GET", "/v1/jobs/{id}/diagnostics/{part}", qd_get_diagnostics},
+
+    {"GET", "/v1/artifacts", qd_list_objects, "artifact", .query = "limit, after"},
+    {"GET", "/v1/artifacts/{name}", qd_get_object, "artifact"},
+    {"DELETE", "/v1/artifacts/{name}", qd_delete_object, "artifact"},
+    {"GET", "/v1/artifacts/{name}/files/{path}", qd_get_file, "artifact"},
+    {"GET", "/v1/artifacts/{name}/archive", qd_get_archive, "artifact"},
+};
+
+typedef struct {
+    const char *start;
+    size_t length;
+} span;
+
+/* The URL is still encoded here, so that %2F cannot end a segment. */
+static bool matches(const char *pattern, const char *url, span parameters[2]) {
+    parameters[0] = parameters[1] = (span){0};
+    while (*pattern) {
+        if (*pattern != '{') {
+            if (*pattern++ != *url++)
+                return false;
+            continue;
+        }
+        *parameters = (span){url, strcspn(url, strcmp(pattern, "{path}") == 0 ? "" : "/")};
+        if (!parameters->length)
+            return false;
+        url += parameters++->length;
+        pattern = strchr(pattern, '}') + 1;
+    }
+    return !*url;
+}
+
+static bool decode(span encoded, char **text, qd_error *err) {
+    if (!encoded.start)
+        return true;
+    *text = qd_format("%.*s", (int)encoded.length, encoded.start);
+    size_t length = MHD_http_unescape(*text);
+    return (length == strlen(*text) && qd_is_utf8(*text)) ||
+           qd_fail(err, QD_MALFORMED, "The URL is not percent-encoded UTF-8 text.");
+}
+
+/* Compares hashes, so that the time taken tells nothing of the token, not even its length. */
+static bool authenticate(const qd_request *request, qd_error *err) {
+    static const char scheme[] = "Bearer ";
+    const char *header = qd_request_header(request, "Authorization");
+    if (!header || strncasecmp(header, scheme, sizeof scheme - 1) != 0)
+        return qd_fail(err, QD_UNAUTHORIZED,
+                       "This request needs a token. Send the header 'Authorization: Bearer TOKEN'.");
+    const char *token = header + sizeof scheme - 1;
+    token += strspn(token, " ");
+    qd_digest given = qd_hash(token, strlen(token));
+    qd_digest wanted = qd_hash(request->config->token, strlen(request->config->token));
+    return CRYPTO_memcmp(&given, &wanted, sizeof given) == 0 ||
+           qd_fail(err, QD_UNAUTHORIZED,
+                   "The token is wrong. Use the one that the server was started with, or else the "
+                   "one in the file 'token' in its data folder.");
+}
+
+static bool lists(const char *list, const char *word) {
+    QD_AUTOFREE char *haystack = qd_format(", %s,", list);
+    QD_AUTOFREE char *needle = qd_format(", %s,", word);
+    return !strchr(word, ',') && strstr(haystack, needle);
+}
+
+static bool add_parameter(qd_request *request, const char *key, const char *value, qd_error *err) {
+    QD_AUTOFREE char *name = NULL;
+    QD_AUTOFREE char *text = NULL;
+    if (!decode((span){key, strlen(key)}, &name, err) ||
+        !decode((span){value, strlen(value)}, &text, err))
+        return false;
+    const char *known = request->route->query;
+    if (!known || !lists(known, name))
+        return qd_fail(err, QD_INVALID, "Unknown query parameter '%.100s'. This request takes %s.",
+                       name, known ? known : "none");
+    if (json_object_get(request->query, name))
+        return qd_fail(err, QD_INVALID, "The query gives '%s' twice. Give it once.", name);
+    return json_object_set_new(request->query, name, json_string(text)) == 0;
+}
+
+typedef struct {
+    qd_request *request;
+    qd_error *err;
+    bool ok;
+} query_reader;
+
+static enum MHD_Result read_parameter(void *context, enum MHD_ValueKind kind, const char *key,
+                                      const char *value) {
+    (void)kind;
+    query_reader *reader = context;
+    reader->ok = add_parameter(reader->request, key, value ? value : "", reader->err);
+    return reader->ok ? MHD_YES : MHD_NO;
+}
+
+static bool refuse_unrouted(qd_request *request, const char *url, qd_error *err) {
+    QD_AUTOFREE char *allowed = qd_format("%s", "");
+    for (size_t i = 0; i < QD_COUNT(routes); i++) {
+        if (!matches(routes[i].pattern, url, (span[2]){0}))
+            continue;
+        char *longer = qd_format("%s%s%s%s", allowed, *allowed ? ", " : "", routes[i].method,
+                                 strcmp(routes[i].method, "GET") == 0 ? ", HEAD" : "");
+        free(allowed);
+        allowed = longer;
+    }
+    if (!*allowed)
+        return qd_fail(err, QD_NOT_FOUND, "There is nothing at %.300s. /openapi.json lists what is.",
+                       url);
+    qd_error_set(err, QD_MALFORMED, "%.300s takes only %s.", url, allowed);
+    qd_reply_problem(request, qd_problem_new(MHD_HTTP_METHOD_NOT_ALLOWED, "method-not-allowed",
+                                             err->message));
+    qd_reply_header(request, "Allow", "%s", allowed);
+    return false;
+}
+
+bool qd_route_request(qd_request *request, const char *method, const char *url, qd_error *err) {
+    const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method;
+    const qd_route *route = NULL;
+    span parameters[2];
+    for (size_t i = 0; i < QD_COUNT(routes) && !route; i++)
+        if (strcmp(routes[i].method, wanted) == 0 && matches(routes[i].pattern, url, parameters))
+            route = &routes[i];
+    if (!(route && route->is_public) && !authenticate(request, err))
+        return false;
+    if (!route)
+        return refuse_unrouted(request, url, err);
+
+    request->route = route;
+    request->kind = route->kind;
+    request->query = json_object();
+    query_reader reader = {request, err, true};
+    MHD_get_connection_values(request->connection, MHD_GET_ARGUMENT_KIND, read_parameter, &reader);
+    return reader.ok && decode(parameters[0], &request->name, err) &&
+           decode(parameters[1], &request->path, err);
+}

@@ -1,0 +1,38 @@
+/* The route table, and the handlers that it names. */
+#pragma once
+
+#include "api/request.h"
+
+/* Makes a reply and returns true, or fills `err`. */
+typedef bool qd_handler(qd_request *request, qd_error *err);
+
+struct qd_route {
+    const char *method;
+    const char *pattern; /* {path} takes the rest of the URL, and any other {name} one segment */
+    qd_handler *handle;  /* called when the body is in */
+    const char *kind;
+    const char *query;  /* the parameters that it takes, as "a, b" */
+    qd_handler *upload; /* called before the body, to open request->upload; it makes no reply */
+    bool takes_json;
+    bool is_public;
+};
+
+/* Checks the token, finds the route and fills in the request's parameters. On failure it may have
+ * made the reply itself. */
+bool qd_route_request(qd_request *request, const char *method, const char *url, qd_error *err);
+
+/* system.c */
+qd_handler qd_get_health, qd_get_openapi, qd_get_system;
+/* objects.c */
+qd_handler qd_list_objects, qd_get_object, qd_delete_object, qd_list_files, qd_delete_file;
+/* downloads.c */
+qd_handler qd_get_file, qd_get_archive;
+/* jobs.c */
+qd_handler qd_post_job, qd_list_jobs, qd_get_job, qd_delete_job, qd_cancel_job, qd_retry_job,
+    qd_get_diagnostics;
+/* uploads.c */
+qd_handler qd_open_archive, qd_open_file, qd_put_checkpoint, qd_put_file, qd_put_corpus,
+    qd_seal_checkpoint;
+bool qd_upload_add(qd_upload *upload, const void *bytes, size_t size, qd_error *err);
+/* Removes whatever was not published. Accepts NULL. */
+void qd_upload_free(qd_upload *upload);

@@ -1,0 +1,40 @@
+/* The store's insides, for this folder only. */
+#pragma once
+
+#include <jansson.h>
+#include <pthread.h>
+#include <sqlite3.h>
+
+#include "core/store/store.h"
+
+struct qd_store {
+    char *folder;
+    int folder_lock; /* a descriptor, whose flock keeps other daemons out */
+    sqlite3 *database;
+    pthread_mutex_t mutex; /* guards the database, files/ and `interrupted` */
+    pthread_cond_t jobs_changed;
+    bool interrupted;
+};
+
+/* Opens quantd.db and brings its schema up to date. */
+bool qd_db_open(qd_store *store, qd_error *err);
+
+/* Runs one statement and returns its rows as objects. `format` and what follows are json_pack's,
+ * and make the array that is bound to ?1, ?2... Objects and arrays are stored as text, and come
+ * back parsed from columns whose type starts with JSON. */
+json_t *qd_db_query(qd_store *store, qd_error *err, const char *sql, const char *format, ...);
+#define qd_db_run(...) qd_db_succeeded(qd_db_query(__VA_ARGS__))
+bool qd_db_succeeded(json_t *rows);
+
+/* With the lock held. qd_db_end commits if `ok`, and otherwise rolls back. */
+bool qd_db_begin(qd_store *store, qd_error *err);
+bool qd_db_end(qd_store *store, bool ok, qd_error *err);
+
+/* Holds the store's lock until the end of the scope. */
+#define QD_LOCKED(store)                                                                           \
+    __attribute__((cleanup(qd_db_unlock), unused)) qd_store *locked = qd_db_lock(store)
+qd_store *qd_db_lock(qd_store *store);
+void qd_db_unlock(qd_store **store);
+
+/* Removes each entry of a subfolder for which `sql`, given its name, finds no row. */
+bool qd_db_sweep(qd_store *store, const char *subfolder, const char *sql, qd_error *err);

@@ -1,0 +1,333 @@
+#include "core/store/jobs.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <time.h>
+
+#include "core/base/file.h"
+#include "core/base/json.h"
+#include "core/base/log.h"
+#include "core/base/memory.h"
+#include "core/store/database.h"
+#include "core/store/names.h"
+#include "core/store/objects.h"
+
+#define FINISHED "finished_at = strftime('%s')"
+
+static const struct {
+    const char *participle, *from, *to;
+    const char *changes; /* SQL; ?3 is the event's detail */
+} transitions[] = {
+    [QD_JOB_START] = {"started", "queued", "running",
+                      "held = 1, device = ?3, started_at = coalesce(started_at, strftime('%s'))"},
+    [QD_JOB_SUCCEED] = {"finished", "running", "succeeded", FINISHED ", result = ?3"},
+    [QD_JOB_FAIL] = {"failed", "running", "failed", FINISHED ", error = ?3"},
+    [QD_JOB_CRASH] = {"restarted", "running", "queued", "crashes = crashes + 1"},
+    [QD_JOB_SUSPEND] = {"suspended", "running", "queued", "device = NULL"},
+    [QD_JOB_CANCEL] = {"cancelled", "queued or running", "cancelled", FINISHED},
+    [QD_JOB_RETRY] = {"retried", "failed or cancelled", "queued",
+                      "finished_at = NULL, error = NULL, crashes = 0"},
+};
+
+/* What show() takes. */
+#define SELECT_SHOWN                                                                               \
+    "SELECT id, state, plan, inputs, device, created_at, started_at, finished_at, progress,"       \
+    "  warnings, error, result, (SELECT name FROM objects WHERE space = 'model' AND"               \
+    "  name = jobs.name AND json_extract(record, '$.job') = jobs.id) AS artifact FROM jobs "
+
+/* Puts the request's fields, and anything else that was planned, beside a row's own. */
+static json_t *show(json_t *row) {
+    json_t *plan = json_object_get(row, "plan");
+    json_t *job = json_pack("{sO* sO*}", "id", json_object_get(row, "id"), "state",
+                            json_object_get(row, "state"));
+    json_object_update_missing(job, json_object_get(plan, "request"));
+    json_object_update_missing(job, row);
+    json_object_update_missing(job, plan);
+    json_object_del(job, "plan");
+    json_object_del(job, "request");
+    return job;
+}
+
+/* The row that `select` gives for this job. */
+static json_t *fetch(qd_store *store, const char *select, const char *id, qd_error *err) {
+    QD_AUTOFREE char *sql = qd_format("%s WHERE id = ?1", select);
+    json_auto_t *rows = qd_db_query(store, err, sql, "[s]", id);
+    if (rows && !json_array_size(rows))
+        qd_error_set(err, QD_NOT_FOUND, "There is no job '%.200s'. GET /v1/jobs lists them.", id);
+    return json_incref(json_array_get(rows, 0));
+}
+
+static json_t *fetch_status(qd_store *store, const char *id, qd_error *err) {
+    return fetch(store, "SELECT state, active, held, name, inputs FROM jobs", id, err);
+}
+
+char *qd_jobs_path(const qd_store *store, const char *id, const char *relative) {
+    return qd_format("%s/jobs/%s/%s", store->folder, id, relative);
+}
+
+bool qd_jobs_check_unreserved(qd_store *store, const char *name, const char *owner, qd_error *err) {
+    json_auto_t *rows =
+        qd_db_query(store, err, "SELECT id FROM jobs WHERE active = 1 AND name = ?1 AND id IS NOT ?2",
+                    "[ss?]", name, owner);
+    if (json_array_size(rows))
+        return qd_fail(err, QD_CONFLICT,
+                       "The name '%s' is reserved for the artifact of job %s. Choose another, or "
+                       "cancel that job.",
+                       name, qd_json_string(json_array_get(rows, 0), "id"));
+    return rows != NULL;
+}
+
+bool qd_jobs_check_unneeded(qd_store *store, const char *kind, const char *name, qd_error *err) {
+    json_auto_t *rows = qd_db_query(
+        store, err,
+        "SELECT id FROM jobs WHERE active = 1 AND (?1 = 'artifact' AND name = ?2 OR EXISTS ("
+        "  SELECT 1 FROM json_each(inputs) WHERE json_extract(value, '$.kind') = ?1 AND"
+        "  json_extract(value, '$.name') = ?2)) LIMIT 1",
+        "[ss]", kind, name);
+    if (json_array_size(rows))
+        return qd_fail(err, QD_CONFLICT,
+                       "Job %s still needs the %s '%s'. Wait for that job, or cancel it.",
+                       qd_json_string(json_array_get(rows, 0), "id"), kind, name);
+    return rows != NULL;
+}
+
+/* Whether the job `id` may publish an artifact as `name`, which is NULL if it makes none. */
+static bool check_artifact_name(qd_store *store, const char *name, const char *id, qd_error *err) {
+    if (!name)
+        return true;
+    if (!qd_name_check(name, err))
+        return false;
+    json_auto_t *owner = qd_object_find(store, "model", name, err);
+    if (!owner)
+        return err->code == QD_NOT_FOUND && qd_jobs_check_unreserved(store, name, id, err);
+    return qd_json_is(owner, "job", id) ||
+           qd_fail(err, QD_CONFLICT,
+                   "The %s '%s' already exists. Give the job another name, or delete that first.",
+                   qd_json_string(owner, "kind"), name);
+}
+
+/* What an input is now: {kind, name, sha256}, with no hash for a job. */
+static json_t *identify(qd_store *store, const json_t *input, qd_error *err) {
+    const char *kind = qd_json_string(input, "kind"), *name = qd_json_string(input, "name");
+    bool is_job = strcmp(kind, "job") == 0;
+    json_auto_t *found =
+        is_job ? fetch_status(store, name, err) : qd_object_find(store, kind, name, err);
+    if (!found)
+        return NULL;
+    return json_pack("{ss ss ss*}", "kind", is_job ? kind : qd_json_string(found, "kind"), "name",
+                     name, "sha256", qd_json_string(found, "sha256"));
+}
+
+static json_t *identify_all(qd_store *store, json_t *inputs, qd_error *err) {
+    json_auto_t *identities = json_object();
+    const char *role;
+    const json_t *input;
+    json_object_foreach (inputs, role, input)
+        if (json_object_set_new(identities, role, identify(store, input, err)) != 0)
+            return NULL;
+    return json_incref(identities);
+}
+
+static bool check_inputs_unchanged(qd_store *store, json_t *inputs, qd_error *err) {
+    const char *role;
+    const json_t *input;
+    json_object_foreach (inputs, role, input) {
+        json_auto_t *now = identify(store, input, err);
+        if (!now && err->code != QD_NOT_FOUND)
+            return false;
+        if (!json_equal(now, input))
+            return qd_fail(err, QD_CONFLICT,
+                           "The %s '%s' has been deleted or replaced since this job was submitted. "
+                           "Restore the same content, or submit a new job.",
+                           qd_json_string(input, "kind"), qd_json_string(input, "name"));
+    }
+    return true;
+}
+
+/* Ids are the time in microseconds, in hex, and only ever rise. So they order the queue, and one
+ * still marks a place in the list after its job is deleted. */
+static char *next_id(qd_store *store, qd_error *err) {
+    json_auto_t *rows = qd_db_query(store, err,
+                                    "SELECT (SELECT coalesce(max(id), '0') FROM jobs) AS last,"
+                                    "  (SELECT count(*) FROM jobs WHERE active = 1) AS active",
+                                    "[]");
+    const json_t *row = json_array_get(rows, 0);
+    if (!row)
+        return NULL;
+    if (qd_json_integer(row, "active") >= QD_MAX_ACTIVE_JOBS) {
+        qd_error_set(err, QD_CONFLICT,
+                     "The queue has reached its limit of %d jobs. Wait for some, or cancel them.",
+                     QD_MAX_ACTIVE_JOBS);
+        return NULL;
+    }
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t id = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+    uint64_t last = strtoull(qd_json_string(row, "last"), NULL, 16);
+    return qd_format("%013" PRIx64, id > last ? id : last + 1);
+}
+
+json_t *qd_jobs_submit(qd_store *store, json_t *plan, bool dry_run, qd_error *err) {
+    QD_LOCKED(store);
+    QD_AUTOFREE char *id = next_id(store, err);
+    json_auto_t *inputs = id ? identify_all(store, json_object_get(plan, "inputs"), err) : NULL;
+    if (!inputs)
+        return NULL;
+    json_t *request = json_object_get(plan, "request");
+    bool makes_artifact = qd_json_is(request, "type", "quantize");
+    if (makes_artifact && !dry_run && !qd_json_string(request, "name"))
+        json_object_set_new(request, "name",
+                            json_sprintf("%.64s-%s-%s", qd_json_string(request, "checkpoint"),
+                                         qd_json_string(request, "scheme"), id));
+    const char *name = makes_artifact ? qd_json_string(request, "name") : NULL;
+    if (!check_artifact_name(store, name, id, err))
+        return NULL;
+    if (dry_run) {
+        json_auto_t *row = json_pack("{sO sO}", "plan", plan, "inputs", inputs);
+        return show(row);
+    }
+    if (!qd_db_run(store, err,
+                   "INSERT INTO jobs (id, name, inputs, plan, warnings) VALUES (?1, ?2, ?3, ?4, ?5)",
+                   "[ss?OOO]", id, name, inputs, plan, json_object_get(plan, "warnings")))
+        return NULL;
+    qd_log("job %s: queued", id);
+    pthread_cond_broadcast(&store->jobs_changed);
+    return qd_jobs_find(store, id, 0, err);
+}
+
+static void await_end(qd_store *store, const char *id, double seconds) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    int64_t nanoseconds = deadline.tv_nsec + (int64_t)(seconds * 1e9);
+    deadline.tv_sec += nanoseconds / 1000000000;
+    deadline.tv_nsec = nanoseconds % 1000000000;
+    while (!store->interrupted) {
+        json_auto_t *status = fetch_status(store, id, &(qd_error){0});
+        if (!qd_json_integer(status, "active") ||
+            pthread_cond_clockwait(&store->jobs_changed, &store->mutex, CLOCK_MONOTONIC, &deadline))
+            return;
+    }
+}
+
+json_t *qd_jobs_find(qd_store *store, const char *id, double seconds, qd_error *err) {
+    QD_LOCKED(store);
+    if (seconds > 0)
+        await_end(store, id, seconds);
+    json_auto_t *row = fetch(store, SELECT_SHOWN, id, err);
+    return row ? show(row) : NULL;
+}
+
+json_t *qd_jobs_list(qd_store *store, const char *after, int limit, qd_error *err) {
+    json_t *rows = qd_db_query(store, err, SELECT_SHOWN "WHERE id < ?1 ORDER BY id DESC LIMIT ?2",
+                               "[si]", after ? after : "z", limit);
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        json_array_set_new(rows, i, show(json_array_get(rows, i)));
+    return rows;
+}
+
+static bool delete_row(qd_store *store, const char *id, qd_error *err) {
+    enum { RELEASE_SECONDS = 30 };
+    QD_LOCKED(store);
+    json_auto_t *before = fetch(store, "SELECT finished_at FROM jobs", id, err);
+    if (qd_json_integer(before, "finished_at"))
+        await_end(store, id, RELEASE_SECONDS);
+    json_auto_t *status = fetch_status(store, id, err);
+    if (qd_json_integer(status, "active"))
+        return qd_fail(err, QD_CONFLICT, "Job %s has not ended. Cancel it first.", id);
+    return status && qd_jobs_check_unneeded(store, "job", id, err) &&
+           qd_db_run(store, err, "DELETE FROM jobs WHERE id = ?1", "[s]", id);
+}
+
+static void remove_from_folder(const qd_store *store, const char *id, const char *relative) {
+    QD_AUTOFREE char *path = qd_jobs_path(store, id, relative);
+    qd_path_remove(path);
+}
+
+bool qd_jobs_delete(qd_store *store, const char *id, qd_error *err) {
+    if (!delete_row(store, id, err))
+        return false;
+    remove_from_folder(store, id, "");
+    return true;
+}
+
+bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const json_t *detail,
+                  qd_error *err) {
+    QD_LOCKED(store);
+    json_auto_t *status = fetch_status(store, id, err);
+    if (!status)
+        return false;
+    const char *state = qd_json_string(status, "state");
+    if (!strstr(transitions[event].from, state))
+        return qd_fail(err, QD_CONFLICT, "The state of job %s is '%s'. Only a %s job can be %s.", id,
+                       state, transitions[event].from, transitions[event].participle);
+    if (event == QD_JOB_RETRY &&
+        !(check_inputs_unchanged(store, json_object_get(status, "inputs"), err) &&
+          check_artifact_name(store, qd_json_string(status, "name"), id, err)))
+        return false;
+
+    QD_AUTOFREE char *sql =
+        qd_format("UPDATE jobs SET state = ?2, %s WHERE id = ?1", transitions[event].changes);
+    if (!qd_db_run(store, err, sql, "[ssO?]", id, transitions[event].to, detail))
+        return false;
+    qd_log("job %s: %s", id, transitions[event].participle);
+    pthread_cond_broadcast(&store->jobs_changed);
+    return true;
+}
+
+json_t *qd_jobs_claim(qd_store *store, const char *device, qd_error *err) {
+    QD_LOCKED(store);
+    json_auto_t *detail = json_string(device);
+    while (!store->interrupted) {
+        json_auto_t *rows = qd_db_query(store, err,
+                                        "SELECT id, name, plan, inputs, warnings, crashes FROM jobs "
+                                        "WHERE active = 1 AND NOT held ORDER BY id LIMIT 1",
+                                        "[]");
+        json_t *job = json_array_get(rows, 0);
+        if (job && qd_jobs_move(store, qd_json_string(job, "id"), QD_JOB_START, detail, err))
+            return json_incref(job);
+        if (job || !rows)
+            return NULL;
+        pthread_cond_wait(&store->jobs_changed, &store->mutex);
+    }
+    return NULL;
+}
+
+bool qd_jobs_should_run(qd_store *store, const char *id) {
+    json_auto_t *status = fetch_status(store, id, &(qd_error){0});
+    /* A database that cannot be read just now is no reason to stop hours of work. */
+    return !qd_store_interrupted(store) && (!status || qd_json_is(status, "state", "running"));
+}
+
+bool qd_jobs_report(qd_store *store, const char *id, const json_t *progress, const json_t *warnings,
+                    qd_error *err) {
+    return qd_db_run(store, err,
+                     "UPDATE jobs SET progress = coalesce(?2, progress), warnings = ?3 WHERE id = ?1",
+                     "[sO?O]", id, progress, warnings);
+}
+
+bool qd_jobs_release(qd_store *store, const char *id, qd_error *err) {
+    json_auto_t *status = fetch_status(store, id, err);
+    if (!status)
+        return false;
+    /* Inputs are linked afresh for each worker. Left here, they would keep deleted files alive. */
+    remove_from_folder(store, id, "inputs");
+    if (qd_json_is(status, "state", "succeeded")) {
+        remove_from_folder(store, id, "work");
+        remove_from_folder(store, id, "artifact");
+    }
+    QD_LOCKED(store);
+    bool ok = (qd_jobs_move(store, id, QD_JOB_SUSPEND, NULL, err) || err->code == QD_CONFLICT) &&
+              qd_db_run(store, err, "UPDATE jobs SET held = 0 WHERE id = ?1", "[s]", id);
+    pthread_cond_broadcast(&store->jobs_changed);
+    return ok;
+}
+
+bool qd_jobs_recover(qd_store *store, qd_error *err) {
+    json_auto_t *held = qd_db_query(store, err, "SELECT id FROM jobs WHERE active = 1 AND held", "[]");
+    size_t i;
+    const json_t *job;
+    json_array_foreach (held, i, job)
+        if (!qd_jobs_release(store, qd_json_string(job, "id"), err))
+            return false;
+    return held && qd_db_sweep(store, "jobs", "SELECT 1 FROM jobs WHERE id = ?1", err);
+}

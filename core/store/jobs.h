@@ -1,0 +1,69 @@
+/* The durable job queue.
+ *
+ *   event     from              to          by
+ *   START     queued            running     qd_jobs_claim
+ *   SUCCEED   running           succeeded   the scheduler, once the artifact is published
+ *   FAIL      running           failed      the scheduler
+ *   CRASH     running           queued      the scheduler: the worker ended with no result
+ *   SUSPEND   running           queued      the daemon, as it stops or after it was killed
+ *   CANCEL    queued, running   cancelled   the user
+ *   RETRY     failed, cancelled queued      the user
+ *
+ * qd_jobs_move makes every one of these changes. Apart from its state, a job is *held* from
+ * qd_jobs_claim to qd_jobs_release, which covers the life of its worker. A job is *active* while
+ * it is queued, running or held. Then:
+ *
+ *   1. A held job is never claimed or deleted, so its folder has one worker at most.
+ *   2. An active job's inputs and artifact cannot be deleted, and its artifact's name is reserved.
+ *   3. A job runs only on the content that it was planned for. */
+#pragma once
+
+#include <jansson.h>
+
+#include "core/store/store.h"
+
+enum { QD_MAX_ACTIVE_JOBS = 10000 };
+
+typedef enum {
+    QD_JOB_START,
+    QD_JOB_SUCCEED,
+    QD_JOB_FAIL,
+    QD_JOB_CRASH,
+    QD_JOB_SUSPEND,
+    QD_JOB_CANCEL,
+    QD_JOB_RETRY,
+} qd_job_event;
+
+/* Queues a plan from qd_job_plan, naming its artifact if the user did not, and returns the job.
+ * Hold the lock from planning on. A dry run makes the same checks and returns what is planned. */
+json_t *qd_jobs_submit(qd_store *store, json_t *plan, bool dry_run, qd_error *err);
+
+/* The job as the API shows it. Waits up to `seconds` for it to be no longer active. */
+json_t *qd_jobs_find(qd_store *store, const char *id, double seconds, qd_error *err);
+/* Up to `limit` jobs, newest first. `after` may be NULL. */
+json_t *qd_jobs_list(qd_store *store, const char *after, int limit, qd_error *err);
+bool qd_jobs_delete(qd_store *store, const char *id, qd_error *err);
+/* The path of a file in a job's folder. The caller frees it. */
+char *qd_jobs_path(const qd_store *store, const char *id, const char *relative);
+
+/* `detail` is the device for START, the result for SUCCEED, the error for FAIL, and else NULL.
+ * An event that the job's state does not allow is QD_CONFLICT. */
+bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const json_t *detail,
+                  qd_error *err);
+
+/* Waits for the oldest queued job, then starts and holds it. Returns {id, name, plan, inputs,
+ * warnings, crashes}, or NULL on failure and once the store is interrupted. */
+json_t *qd_jobs_claim(qd_store *store, const char *device, qd_error *err);
+/* False once the job's worker should be stopped. */
+bool qd_jobs_should_run(qd_store *store, const char *id);
+/* A NULL `progress` keeps the last one. */
+bool qd_jobs_report(qd_store *store, const char *id, const json_t *progress, const json_t *warnings,
+                    qd_error *err);
+/* Removes what the job's folder no longer needs, and suspends the job if it is still running. */
+bool qd_jobs_release(qd_store *store, const char *id, qd_error *err);
+
+/* For the rest of the store. `owner` is a job whose own reservation does not count, or NULL. */
+bool qd_jobs_check_unreserved(qd_store *store, const char *name, const char *owner, qd_error *err);
+bool qd_jobs_check_unneeded(qd_store *store, const char *kind, const char *name, qd_error *err);
+/* Releases the jobs that the last daemon held, and removes folders that have no job. */
+bool qd_jobs_recover(qd_store *store, qd_error *err);

@@ -1,0 +1,16 @@
+/* What users may call things. */
+#pragma once
+
+#include "core/base/error.h"
+
+enum { QD_MAX_NAME_BYTES = 96, QD_MAX_PATH_BYTES = 1024, QD_MAX_PATH_PART_BYTES = 200 };
+
+bool qd_is_utf8(const char *text);
+
+/* The name of a checkpoint, a corpus or an artifact. */
+bool qd_name_check(const char *name, qd_error *err);
+
+/* A file's path inside a folder: text that cannot lead out of it. */
+bool qd_relative_path_check(const char *path, qd_error *err);
+/* Whether version control, a download tool or an operating system left this file in a folder. */
+bool qd_relative_path_is_litter(const char *path);

@@ -1,0 +1,151 @@
+#include "core/store/stage.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "core/base/file.h"
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/store/names.h"
+
+struct qd_stage {
+    char *root;
+    char *folder;  /* the root, or a folder below it */
+    json_t *files; /* by path */
+
+    /* The file being written. */
+    qd_writer *writer;
+    char *path;
+    json_int_t bytes;
+};
+
+qd_stage *qd_stage_new(const qd_store *store, qd_error *err) {
+    char *root = qd_store_path(store, "staging/XXXXXX");
+    if (!mkdtemp(root)) {
+        qd_error_set_errno(err, "Cannot make a folder for the upload");
+        free(root);
+        return NULL;
+    }
+    qd_stage *stage = QD_NEW(qd_stage, 1);
+    *stage = (qd_stage){.root = root, .folder = qd_format("%s", root), .files = json_object()};
+    return stage;
+}
+
+void qd_stage_free(qd_stage *stage) {
+    if (!stage)
+        return;
+    qd_writer_discard(stage->writer);
+    qd_path_remove(stage->root);
+    json_decref(stage->files);
+    free(stage->path);
+    free(stage->folder);
+    free(stage->root);
+    free(stage);
+}
+
+/* Checks that `path` can be a file, makes its folder, and returns where it goes. */
+static char *make_room(const qd_stage *stage, const char *path, qd_error *err) {
+    if (!qd_relative_path_check(path, err))
+        return NULL;
+    char *target = qd_format("%s/%s", stage->folder, path);
+    bool is_new = !qd_stage_find(stage, path);
+    bool clashes = is_new && qd_path_exists(target);
+    for (const char *slash = path; (slash = strchr(slash + 1, '/'));)
+        clashes |= json_object_getn(stage->files, path, (size_t)(slash - path)) != NULL;
+
+    if (clashes)
+        qd_error_set(err, QD_INVALID, "'%s' uses one name for a file and a folder. Rename one.",
+                     path);
+    else if (is_new && json_object_size(stage->files) >= QD_MAX_FILES)
+        qd_error_set(err, QD_TOO_LARGE,
+                     "The upload is over the limit of %d files. Send only the model's folder.",
+                     QD_MAX_FILES);
+    else if (qd_folder_make_for(target, err))
+        return target;
+    free(target);
+    return NULL;
+}
+
+static void note_file(json_t *files, const char *path, json_int_t bytes, const char *sha256) {
+    json_object_set_new(files, path,
+                        json_pack("{ss sI ss}", "path", path, "bytes", bytes, "sha256", sha256));
+}
+
+static void note_copy(json_t *files, const char *path, const json_t *file) {
+    note_file(files, path, qd_json_integer(file, "bytes"), qd_json_string(file, "sha256"));
+}
+
+bool qd_stage_begin(qd_stage *stage, const char *path, qd_error *err) {
+    QD_AUTOFREE char *target = make_room(stage, path, err);
+    free(stage->path);
+    stage->path = qd_format("%s", path);
+    stage->bytes = 0;
+    stage->writer = target ? qd_writer_open(target, err) : NULL;
+    return stage->writer != NULL;
+}
+
+void qd_stage_write(qd_stage *stage, const void *bytes, size_t size) {
+    qd_writer_add(stage->writer, bytes, size);
+    stage->bytes += (json_int_t)size;
+}
+
+bool qd_stage_end(qd_stage *stage, qd_error *err) {
+    qd_digest digest;
+    bool ok = qd_writer_commit(stage->writer, &digest, err);
+    stage->writer = NULL;
+    if (ok)
+        note_file(stage->files, stage->path, stage->bytes, digest.hex);
+    return ok;
+}
+
+bool qd_stage_link(qd_stage *stage, const char *path, const char *source, const json_t *file,
+                   qd_error *err) {
+    QD_AUTOFREE char *target = make_room(stage, path, err);
+    if (!target)
+        return false;
+    if (strcmp(source, target) == 0) /* tar was given the same file twice */
+        return true;
+    unlink(target);
+    if (link(source, target) != 0)
+        return qd_fail_errno(err, "Cannot link %s", path);
+    note_copy(stage->files, path, file);
+    return true;
+}
+
+const json_t *qd_stage_find(const qd_stage *stage, const char *path) {
+    return json_object_get(stage->files, path);
+}
+
+void qd_stage_descend(qd_stage *stage) {
+    const char *first = json_object_iter_key(json_object_iter(stage->files));
+    if (!first)
+        return;
+    size_t shared = strlen(first);
+    const char *path;
+    const json_t *file;
+    json_object_foreach (stage->files, path, file)
+        while (shared && (first[shared - 1] != '/' || strncmp(path, first, shared) != 0))
+            shared--;
+
+    json_t *files = json_object();
+    json_object_foreach (stage->files, path, file)
+        note_copy(files, path + shared, file);
+    char *folder = qd_format("%s/%.*s", stage->folder, (int)shared, first);
+    free(stage->folder);
+    json_decref(stage->files);
+    stage->folder = folder;
+    stage->files = files;
+}
+
+const char *qd_stage_folder(const qd_stage *stage) {
+    return stage->folder;
+}
+
+json_t *qd_stage_files(const qd_stage *stage) {
+    json_t *files = json_array();
+    const char *path;
+    json_t *file;
+    json_object_foreach (stage->files, path, file)
+        json_array_append(files, file);
+    return files;
+}

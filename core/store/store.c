@@ -1,0 +1,111 @@
+#include "core/store/store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "core/base/file.h"
+#include "core/base/memory.h"
+#include "core/store/blobs.h"
+#include "core/store/database.h"
+#include "core/store/jobs.h"
+#include "core/store/objects.h"
+
+static const char *const subfolders[] = {"files", "staging", "jobs", "cache"};
+
+static bool take_folder(qd_store *store, const char *folder, qd_error *err) {
+    if (!qd_folder_make(folder, err))
+        return false;
+    store->folder = realpath(folder, NULL);
+    if (!store->folder)
+        return qd_fail_errno(err, "Cannot find it");
+    QD_AUTOFREE char *lock = qd_store_path(store, "lock");
+    store->folder_lock = open(lock, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (store->folder_lock >= 0 && flock(store->folder_lock, LOCK_EX | LOCK_NB) == 0)
+        return true;
+    if (errno != EWOULDBLOCK)
+        return qd_fail_errno(err, "Cannot lock it");
+    return qd_fail(err, QD_CONFLICT,
+                   "Another quantd is using it. Stop that one, or give another folder with --data.");
+}
+
+/* Starting up deletes what the database does not know, which must never be somebody's own files,
+ * nor a whole store whose database has gone missing. */
+static bool check_ownership(const qd_store *store, qd_error *err) {
+    QD_AUTOFREE char *database = qd_store_path(store, "quantd.db");
+    for (size_t i = 0; i < QD_COUNT(subfolders) && !qd_path_exists(database); i++) {
+        QD_AUTOFREE char *path = qd_store_path(store, subfolders[i]);
+        if (qd_path_exists(path))
+            return qd_fail(err, QD_CONFLICT,
+                           "It has %s/ but no quantd.db. Restore the database, or give an empty "
+                           "folder with --data.",
+                           subfolders[i]);
+    }
+    return true;
+}
+
+static bool tidy(qd_store *store, qd_error *err) {
+    QD_AUTOFREE char *staging = qd_store_path(store, "staging");
+    qd_path_remove(staging);
+    for (size_t i = 0; i < QD_COUNT(subfolders); i++) {
+        QD_AUTOFREE char *path = qd_store_path(store, subfolders[i]);
+        if (!qd_folder_make(path, err))
+            return false;
+    }
+    return qd_drafts_expire(store, err) && qd_blobs_sweep(store, err) &&
+           qd_jobs_recover(store, err);
+}
+
+qd_store *qd_store_open(const char *folder, qd_error *err) {
+    qd_store *store = QD_NEW(qd_store, 1);
+    *store = (qd_store){.folder_lock = -1,
+                        .mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
+                        .jobs_changed = PTHREAD_COND_INITIALIZER};
+    if (take_folder(store, folder, err) && check_ownership(store, err) && qd_db_open(store, err) &&
+        tidy(store, err))
+        return store;
+    qd_error_prefix(err, "The data folder %s", folder);
+    qd_store_close(store);
+    return NULL;
+}
+
+void qd_store_close(qd_store *store) {
+    if (!store)
+        return;
+    sqlite3_close(store->database);
+    if (store->folder_lock >= 0)
+        close(store->folder_lock);
+    free(store->folder);
+    free(store);
+}
+
+char *qd_store_path(const qd_store *store, const char *relative) {
+    return qd_format("%s/%s", store->folder, relative);
+}
+
+int64_t qd_store_free_bytes(const qd_store *store) {
+    struct statvfs disk = {0};
+    statvfs(store->folder, &disk);
+    return (int64_t)(disk.f_bavail * disk.f_frsize);
+}
+
+void qd_store_lock(qd_store *store) {
+    qd_db_lock(store);
+}
+
+void qd_store_unlock(qd_store *store) {
+    qd_db_unlock(&store);
+}
+
+void qd_store_interrupt(qd_store *store) {
+    QD_LOCKED(store);
+    store->interrupted = true;
+    pthread_cond_broadcast(&store->jobs_changed);
+}
+
+bool qd_store_interrupted(qd_store *store) {
+    QD_LOCKED(store);
+    return store->interrupted;
+}

@@ -1,0 +1,32 @@
+/* The data folder, which one daemon owns at a time:
+ *
+ *   quantd.db   SQLite: objects (objects.h), their files, and jobs (jobs.h)
+ *   files/HASH  every stored file, immutable and named by its SHA-256
+ *   staging/    uploads in progress; emptied at each start
+ *   jobs/ID/    job folders, as core/job/job.h describes them
+ *   cache/      shared by workers
+ *
+ * Every function that takes a store is safe from any thread. */
+#pragma once
+
+#include <stdint.h>
+
+#include "core/base/error.h"
+
+typedef struct qd_store qd_store;
+
+/* Makes the folder if need be, and clears up after a daemon that was killed. */
+qd_store *qd_store_open(const char *folder, qd_error *err);
+void qd_store_close(qd_store *store);
+
+/* The absolute path of a file in the data folder. The caller frees it. */
+char *qd_store_path(const qd_store *store, const char *relative);
+int64_t qd_store_free_bytes(const qd_store *store);
+
+/* Makes several calls one step for other threads. Locks nest. */
+void qd_store_lock(qd_store *store);
+void qd_store_unlock(qd_store *store);
+
+/* Ends every wait, now and later, so that the daemon can stop. */
+void qd_store_interrupt(qd_store *store);
+bool qd_store_interrupted(qd_store *store);

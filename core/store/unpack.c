@@ -1,0 +1,200 @@
+/* libarchive pulls its input and HTTP pushes it, so a thread reads the archive from a socket pair.
+ * That also lets hashing and writing overlap with receiving. libarchive only parses: every file
+ * is written by the stage, which checks its path. */
+#include "core/store/unpack.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/store/names.h"
+
+enum { PIECE = 256 << 10, HEADER_BYTES = 512 };
+
+struct qd_unpacker {
+    qd_stage *stage;
+    int feed, source; /* the caller's end of the socket pair, and the thread's */
+    pthread_t thread;
+    bool joined;
+    _Atomic int64_t received;
+
+    /* The thread's, until it is joined. */
+    struct archive *archive;
+    int64_t expanded;
+    bool ok;
+    qd_error error;
+    char piece[PIECE];
+};
+
+static bool fail_unreadable(qd_unpacker *unpacker, qd_error *err) {
+    const char *cause = archive_error_string(unpacker->archive);
+    return qd_fail(err, QD_INVALID,
+                   "The body is not a whole tar, tar.gz, tar.zst or zip archive (%s). Send the "
+                   "model's folder with: tar -C FOLDER -ch . | curl -T - URL",
+                   cause ? cause : "it is damaged");
+}
+
+static bool count_expansion(qd_unpacker *unpacker, int64_t bytes, qd_error *err) {
+    unpacker->expanded += bytes;
+    return unpacker->expanded <= QD_EXPANSION_ALLOWANCE + QD_EXPANSION_RATIO * unpacker->received ||
+           qd_fail(err, QD_TOO_LARGE,
+                   "The archive expands to over the limit of %d times its size. Send it as a "
+                   "plain tar.",
+                   QD_EXPANSION_RATIO);
+}
+
+/* Reads an entry's content, into the stage's open file if `keep`. */
+static bool read_content(qd_unpacker *unpacker, bool keep, qd_error *err) {
+    la_ssize_t size;
+    while ((size = archive_read_data(unpacker->archive, unpacker->piece, PIECE)) > 0) {
+        if (!count_expansion(unpacker, size, err))
+            return false;
+        if (keep)
+            qd_stage_write(unpacker->stage, unpacker->piece, (size_t)size);
+    }
+    return size == 0 || fail_unreadable(unpacker, err);
+}
+
+static const char *without_dot_prefix(const char *path) {
+    while (strncmp(path, "./", 2) == 0)
+        path += 1 + strspn(path + 1, "/");
+    return path;
+}
+
+static bool add_hard_link(qd_unpacker *unpacker, const char *path, const char *original,
+                          qd_error *err) {
+    const json_t *file = qd_stage_find(unpacker->stage, original);
+    if (!file)
+        return qd_fail(err, QD_INVALID,
+                       "'%s' is a hard link to '%s', which is not one of the model's files. Add "
+                       "--hard-dereference to the tar command.",
+                       path, original);
+    QD_AUTOFREE char *source = qd_format("%s/%s", qd_stage_folder(unpacker->stage), original);
+    return count_expansion(unpacker, qd_json_integer(file, "bytes"), err) &&
+           qd_stage_link(unpacker->stage, path, source, file, err);
+}
+
+static bool add_entry(qd_unpacker *unpacker, struct archive_entry *entry, qd_error *err) {
+    if (!archive_entry_pathname(entry))
+        return fail_unreadable(unpacker, err);
+    const char *path = without_dot_prefix(archive_entry_pathname(entry));
+    mode_t type = archive_entry_filetype(entry);
+    if (type == AE_IFDIR || qd_relative_path_is_litter(path))
+        return read_content(unpacker, false, err);
+    if (archive_entry_hardlink(entry))
+        return add_hard_link(unpacker, path, without_dot_prefix(archive_entry_hardlink(entry)), err);
+    if (type == AE_IFLNK)
+        return qd_fail(err, QD_INVALID,
+                       "'%s' is a symbolic link, as in the Hugging Face cache. Pack the files "
+                       "that links point to: tar -C FOLDER -ch . (with -h), or zip without -y.",
+                       path);
+    if (type != AE_IFREG)
+        return qd_fail(err, QD_INVALID, "'%s' is a device or a pipe. Leave it out.", path);
+    return qd_stage_begin(unpacker->stage, path, err) && read_content(unpacker, true, err) &&
+           qd_stage_end(unpacker->stage, err);
+}
+
+static bool read_archive(qd_unpacker *unpacker, int input, qd_error *err) {
+    struct archive *archive = unpacker->archive;
+    archive_read_support_filter_gzip(archive);
+    archive_read_support_filter_zstd(archive);
+    archive_read_support_format_tar(archive);
+    archive_read_support_format_zip_seekable(archive);
+    if (archive_read_open_fd(archive, input, PIECE) != ARCHIVE_OK)
+        return fail_unreadable(unpacker, err);
+    struct archive_entry *entry;
+    for (int status; (status = archive_read_next_header(archive, &entry)) != ARCHIVE_EOF;) {
+        if (status != ARCHIVE_OK && status != ARCHIVE_WARN)
+            return fail_unreadable(unpacker, err);
+        if (!count_expansion(unpacker, HEADER_BYTES, err) || !add_entry(unpacker, entry, err))
+            return false;
+    }
+    return true;
+}
+
+static bool copy_input(qd_unpacker *unpacker, int file) {
+    ssize_t size;
+    while ((size = read(unpacker->source, unpacker->piece, PIECE)) > 0)
+        for (ssize_t done = 0, written; done < size; done += written)
+            if ((written = write(file, unpacker->piece + done, (size_t)(size - done))) < 0)
+                return false;
+    return size == 0 && lseek(file, 0, SEEK_SET) == 0;
+}
+
+/* A zip says which entries are links only at its end, so it waits in a nameless file. */
+static bool read_zip(qd_unpacker *unpacker, qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("%s/zip-XXXXXX", qd_stage_folder(unpacker->stage));
+    int file = mkostemp(path, O_CLOEXEC);
+    bool ok = file >= 0 && unlink(path) == 0 && copy_input(unpacker, file);
+    ok = ok ? read_archive(unpacker, file, err) : qd_fail_errno(err, "Cannot hold the zip");
+    if (file >= 0)
+        close(file);
+    return ok;
+}
+
+static void *unpack(void *argument) {
+    qd_unpacker *unpacker = argument;
+    char magic[4] = {0};
+    recv(unpacker->source, magic, sizeof magic, MSG_PEEK | MSG_WAITALL);
+    unpacker->archive = archive_read_new();
+    unpacker->ok = memcmp(magic, "PK\3\4", sizeof magic) == 0
+                       ? read_zip(unpacker, &unpacker->error)
+                       : read_archive(unpacker, unpacker->source, &unpacker->error);
+    archive_read_free(unpacker->archive);
+    close(unpacker->source); /* which makes the next send fail */
+    return NULL;
+}
+
+qd_unpacker *qd_unpacker_new(qd_stage *stage, qd_error *err) {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
+        qd_error_set_errno(err, "Cannot start unpacking");
+        return NULL;
+    }
+    qd_unpacker *unpacker = QD_NEW(qd_unpacker, 1);
+    unpacker->stage = stage;
+    unpacker->feed = ends[0];
+    unpacker->source = ends[1];
+    if (pthread_create(&unpacker->thread, NULL, unpack, unpacker) == 0)
+        return unpacker;
+    qd_error_set(err, QD_NO_MEMORY, "Cannot start a thread to unpack with. Try again later.");
+    close(ends[0]);
+    close(ends[1]);
+    free(unpacker);
+    return NULL;
+}
+
+bool qd_unpacker_add(qd_unpacker *unpacker, const void *bytes, size_t size, qd_error *err) {
+    unpacker->received += (int64_t)size;
+    for (size_t done = 0; done < size && !unpacker->joined;) {
+        ssize_t sent = send(unpacker->feed, (const char *)bytes + done, size - done, MSG_NOSIGNAL);
+        if (sent < 0) /* a fault, or else just the padding after the archive's end */
+            return qd_unpacker_finish(unpacker, err);
+        done += (size_t)sent;
+    }
+    return true;
+}
+
+bool qd_unpacker_finish(qd_unpacker *unpacker, qd_error *err) {
+    if (!unpacker->joined) {
+        close(unpacker->feed);
+        pthread_join(unpacker->thread, NULL);
+        unpacker->joined = true;
+    }
+    if (!unpacker->ok)
+        *err = unpacker->error;
+    return unpacker->ok;
+}
+
+void qd_unpacker_free(qd_unpacker *unpacker) {
+    if (unpacker)
+        qd_unpacker_finish(unpacker, &(qd_error){0});
+    free(unpacker);
+}

@@ -1,0 +1,98 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "core/base/file.h"
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/job/job.h"
+#include "server/child.h"
+#include "server/options.h"
+#include "server/serve.h"
+
+enum { EXIT_USAGE = 2 };
+
+static void print_json(json_t *value) {
+    QD_AUTOFREE char *text = qd_json_text(value);
+    fputs(text, stdout);
+    json_decref(value);
+}
+
+static bool run_job(const qd_options *options, qd_error *err) {
+    QD_AUTOFREE char *plan = qd_format("%s/job.json", options->operand);
+    if (!qd_path_exists(plan))
+        return qd_fail(err, QD_INVALID, "%s has no job.json, so it is not a job's folder.",
+                       options->operand);
+    return qd_job_run(options->operand, options->value[QD_OPTION_DEVICE]);
+}
+
+static bool run_selftest(const qd_options *options, qd_error *err) {
+    return qd_job_selftest(options->value[QD_OPTION_DEVICE]) ||
+           qd_fail(err, QD_DEVICE, "The self-test failed.");
+}
+
+static bool list_devices(const qd_options *options, qd_error *err) {
+    (void)options, (void)err;
+    print_json(qd_job_devices());
+    return true;
+}
+
+static bool inspect_checkpoint(const qd_options *options, qd_error *err) {
+    qd_error fault;
+    json_t *description = qd_job_check_checkpoint(options->operand, &fault);
+    bool ok = description != NULL;
+    print_json(ok ? description : json_pack("{so}", "error", qd_child_error_json(&fault)));
+    (void)err;
+    return ok;
+}
+
+static const qd_command commands[] = {
+    {"serve", NULL, ~0U, qd_serve, "Run the HTTP server. Takes every option."},
+    {"run", "JOB_DIR", 1U << QD_OPTION_DEVICE, run_job,
+     "Run or resume the job in a folder, as the server's workers do. Takes --device."},
+    {"selftest", NULL, 1U << QD_OPTION_DEVICE, run_selftest,
+     "Check a device's arithmetic against the CPU's. Takes --device."},
+    {"devices", NULL, 0, list_devices, "List this machine's devices, as JSON."},
+    {"inspect", "MODEL_DIR", 0, inspect_checkpoint,
+     "Check a checkpoint as an upload is checked, and describe it or its fault as JSON."},
+};
+
+static int print_help(void) {
+    puts("quantd quantizes language models, over HTTP.\n\n"
+         "Usage: quantd COMMAND [OPTION...]\n       quantd --help | --version\n\nCommands:");
+    for (size_t i = 0; i < QD_COUNT(commands); i++)
+        printf("  %s %s\n      %s\n", commands[i].name,
+               commands[i].operand ? commands[i].operand : "", commands[i].help);
+    puts("\nOptions:");
+    qd_options_print_help();
+    return EXIT_SUCCESS;
+}
+
+static int run_command(const qd_command *command, int argc, char **argv) {
+    static qd_options options; /* it owns a copy of the token, for the life of the process */
+    qd_error err = {0};
+    if (qd_options_parse(&options, command, argc, argv, &err)) {
+        if (options.help)
+            return print_help();
+        if (command->run(&options, &err))
+            return EXIT_SUCCESS;
+    }
+    if (err.code != QD_OK)
+        fprintf(stderr, "quantd: %s\n", err.message);
+    return err.code == QD_MALFORMED ? EXIT_USAGE : EXIT_FAILURE;
+}
+
+int main(int argc, char **argv) {
+    qd_child_follow_parent();
+    const char *word = argc > 1 ? argv[1] : "";
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
+        return print_help();
+    if (strcmp(word, "--version") == 0) {
+        puts("quantd " QD_VERSION);
+        return EXIT_SUCCESS;
+    }
+    for (size_t i = 0; i < QD_COUNT(commands); i++)
+        if (strcmp(word, commands[i].name) == 0)
+            return run_command(&commands[i], argc - 1, argv + 1);
+    fputs("quantd: Start with a command, as in `quantd serve`. See quantd --help.\n", stderr);
+    return EXIT_USAGE;
+}

@@ -1,0 +1,35 @@
+/* The command line. One table gives each option its flag, environment variable, default and help. */
+#pragma once
+
+#include "core/base/error.h"
+
+typedef enum {
+    QD_OPTION_DATA,
+    QD_OPTION_HOST,
+    QD_OPTION_PORT,
+    QD_OPTION_TOKEN,
+    QD_OPTION_DEVICE,
+    QD_OPTION_COUNT,
+} qd_option;
+
+typedef struct {
+    const char *value[QD_OPTION_COUNT]; /* NULL if absent and without a default */
+    const char *operand;
+    bool help;
+} qd_options;
+
+typedef struct {
+    const char *name;
+    const char *operand; /* what its one argument is called, or NULL */
+    unsigned options;    /* bit N: it takes option N */
+    /* A failure that it has already reported leaves the error's code at QD_OK. */
+    bool (*run)(const qd_options *options, qd_error *err);
+    const char *help;
+} qd_command;
+
+/* argv[0] is the command's name. A flag wins over the environment. */
+bool qd_options_parse(qd_options *options, const qd_command *command, int argc, char **argv,
+                      qd_error *err);
+void qd_options_print_help(void);
+/* Whether an entry of the environment holds a secret, which children must not inherit. */
+bool qd_options_is_secret(const char *entry);
