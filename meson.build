@@ -14,6 +14,10 @@ libm = cc.find_library('m')
 # lands beside the program.
 subdir('kernels')
 subdir('core')
+subdir('api')
+subdir('server')
+
+quantd = executable('quantd', server_sources, dependencies: api, build_by_default: false)
 
 foreach name, flags : cpu_variants
   shared_module('quantd-' + name, cpu_sources, name_prefix: '', c_args: flags,

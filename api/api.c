@@ -127,9 +127,11 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         *state = self = QD_NEW(exchange, 1);
         self->request = (qd_request){config, config->store, connection};
         self->failed = !begin(&self->request, method, url, &self->error);
-        /* Answering now spares the client its body but ends the connection, so with no body wait. */
-        self->body_unread = self->failed && (announced_bytes(&self->request) ||
-                                             qd_request_header(&self->request, "Transfer-Encoding"));
+        /* Answering now spares the client its body but ends the connection, so with no body wait.
+         */
+        self->body_unread =
+            self->failed && (announced_bytes(&self->request) ||
+                             qd_request_header(&self->request, "Transfer-Encoding"));
         return self->body_unread ? answer(self, method, url) : MHD_YES;
     }
     if (*piece_size) {

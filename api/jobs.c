@@ -108,8 +108,8 @@ bool qd_get_diagnostics(qd_request *request, qd_error *err) {
     if (found)
         return qd_reply_json(request, MHD_HTTP_OK, json_incref(found));
 
-    QD_AUTOFREE char *what = part ? qd_format("diagnostics part '%.100s'", part)
-                                  : qd_format("%s", "diagnostics");
+    QD_AUTOFREE char *what =
+        part ? qd_format("diagnostics part '%.100s'", part) : qd_format("%s", "diagnostics");
     const char *state = qd_json_string(job, "state");
     if (!qd_json_integer(job, "finished_at"))
         return qd_fail(err, QD_CONFLICT,

@@ -84,8 +84,9 @@ static bool authenticate(const qd_request *request, qd_error *err) {
     static const char scheme[] = "Bearer ";
     const char *header = qd_request_header(request, "Authorization");
     if (!header || strncasecmp(header, scheme, sizeof scheme - 1) != 0)
-        return qd_fail(err, QD_UNAUTHORIZED,
-                       "This request needs a token. Send the header 'Authorization: Bearer TOKEN'.");
+        return qd_fail(
+            err, QD_UNAUTHORIZED,
+            "This request needs a token. Send the header 'Authorization: Bearer TOKEN'.");
     const char *token = header + sizeof scheme - 1;
     token += strspn(token, " ");
     qd_digest given = qd_hash(token, strlen(token));
@@ -132,21 +133,17 @@ static enum MHD_Result read_parameter(void *context, enum MHD_ValueKind kind, co
 }
 
 static bool refuse_unrouted(qd_request *request, const char *url, qd_error *err) {
-    QD_AUTOFREE char *allowed = qd_format("%s", "");
-    for (size_t i = 0; i < QD_COUNT(routes); i++) {
-        if (!matches(routes[i].pattern, url, (span[2]){0}))
-            continue;
-        char *longer = qd_format("%s%s%s%s", allowed, *allowed ? ", " : "", routes[i].method,
-                                 strcmp(routes[i].method, "GET") == 0 ? ", HEAD" : "");
-        free(allowed);
-        allowed = longer;
-    }
-    if (!*allowed)
-        return qd_fail(err, QD_NOT_FOUND, "There is nothing at %.300s. /openapi.json lists what is.",
-                       url);
+    QD_AUTOFREE char *allowed = NULL;
+    for (size_t i = 0; i < QD_COUNT(routes); i++)
+        if (matches(routes[i].pattern, url, (span[2]){0}))
+            qd_list_add(&allowed,
+                        strcmp(routes[i].method, "GET") == 0 ? "GET, HEAD" : routes[i].method);
+    if (!allowed)
+        return qd_fail(err, QD_NOT_FOUND,
+                       "There is nothing at %.300s. /openapi.json lists what is.", url);
     qd_error_set(err, QD_MALFORMED, "%.300s takes only %s.", url, allowed);
-    qd_reply_problem(request, qd_problem_new(MHD_HTTP_METHOD_NOT_ALLOWED, "method-not-allowed",
-                                             err->message));
+    qd_reply_problem(
+        request, qd_problem_new(MHD_HTTP_METHOD_NOT_ALLOWED, "method-not-allowed", err->message));
     qd_reply_header(request, "Allow", "%s", allowed);
     return false;
 }

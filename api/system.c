@@ -28,14 +28,10 @@ static json_t *describe_limits(void) {
         const char *name;
         json_int_t value;
     } limits[] = {
-        {"upload_bytes", QD_MAX_UPLOAD_BYTES},
-        {"json_bytes", QD_MAX_JSON_BYTES},
-        {"checkpoint_files", QD_MAX_FILES},
-        {"expansion_ratio", QD_EXPANSION_RATIO},
-        {"active_jobs", QD_MAX_ACTIVE_JOBS},
-        {"page_items", QD_MAX_PAGE},
-        {"wait_seconds", QD_MAX_WAIT_SECONDS},
-        {"connections", QD_MAX_CONNECTIONS},
+        {"upload_bytes", QD_MAX_UPLOAD_BYTES}, {"json_bytes", QD_MAX_JSON_BYTES},
+        {"checkpoint_files", QD_MAX_FILES},    {"expansion_ratio", QD_EXPANSION_RATIO},
+        {"active_jobs", QD_MAX_ACTIVE_JOBS},   {"page_items", QD_MAX_PAGE},
+        {"wait_seconds", QD_MAX_WAIT_SECONDS}, {"connections", QD_MAX_CONNECTIONS},
         {"idle_seconds", QD_IDLE_SECONDS},
     };
     json_t *described = json_object();
@@ -46,10 +42,10 @@ static json_t *describe_limits(void) {
 
 bool qd_get_system(qd_request *request, qd_error *err) {
     (void)err;
-    json_t *system = json_pack("{ss so s[s] so sI}", "version", QD_VERSION, "devices",
-                               json_deep_copy(request->config->devices), "executors", "local",
-                               "limits", describe_limits(), "free_bytes",
-                               (json_int_t)qd_store_free_bytes(request->store));
+    json_t *system =
+        json_pack("{ss so s[s] so sI}", "version", QD_VERSION, "devices",
+                  json_deep_copy(request->config->devices), "executors", "local", "limits",
+                  describe_limits(), "free_bytes", (json_int_t)qd_store_free_bytes(request->store));
     json_object_update_new(system, qd_job_capabilities());
     return qd_reply_json(request, MHD_HTTP_OK, system);
 }

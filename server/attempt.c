@@ -128,7 +128,8 @@ static bool read_events(attempt *self, qd_error *err) {
 
     if (has_artifact && !publish_artifact(self, err))
         return false;
-    if (self->events_read > start && !qd_jobs_report(self->store, self->id, progress, warnings, err))
+    if (self->events_read > start &&
+        !qd_jobs_report(self->store, self->id, progress, warnings, err))
         qd_log("job %s: cannot record its progress: %s", self->id, err->message);
     return true;
 }

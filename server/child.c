@@ -61,7 +61,8 @@ pid_t qd_child_start(const char *const arguments[], int output, int log, qd_erro
     QD_AUTOFREE char *parent_entry = qd_format(PARENT_VARIABLE "=%d", (int)getpid());
     QD_AUTOFREE char **environment = child_environment(parent_entry);
     pid_t child;
-    errno = posix_spawn(&child, program, &files, &attributes, (char *const *)arguments, environment);
+    errno =
+        posix_spawn(&child, program, &files, &attributes, (char *const *)arguments, environment);
     if (errno) {
         qd_error_set_errno(err, "Cannot start `quantd %s`", arguments[1]);
         child = -1;

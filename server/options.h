@@ -1,4 +1,5 @@
-/* The command line. One table gives each option its flag, environment variable, default and help. */
+/* The command line. One table gives each option its flag, environment variable, default and help.
+ */
 #pragma once
 
 #include "core/base/error.h"

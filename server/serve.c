@@ -57,8 +57,8 @@ static void announce(int listener) {
     getsockname(listener, (struct sockaddr *)&address, &size);
     getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
                 NI_NUMERICHOST | NI_NUMERICSERV);
-    printf(strchr(host, ':') ? "Listening on http://[%s]:%s\n" : "Listening on http://%s:%s\n", host,
-           port);
+    printf(strchr(host, ':') ? "Listening on http://[%s]:%s\n" : "Listening on http://%s:%s\n",
+           host, port);
     fflush(stdout);
 }
 

@@ -126,6 +126,7 @@ bool qd_db_open(qd_store *store, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/quantd.db", store->folder);
     if (sqlite3_open(path, &store->database) != SQLITE_OK)
         return fail(store, err);
+    sqlite3_busy_timeout(store->database, 5000); /* an operator may be looking inside */
     json_auto_t *rows = qd_db_query(store, err, "PRAGMA user_version", "[]");
     if (!rows)
         return false;
@@ -136,11 +137,7 @@ bool qd_db_open(qd_store *store, qd_error *err) {
                        "%zu). Upgrade quantd, or give another folder with --data.",
                        version, QD_COUNT(migrations));
 
-    /* The folder has one owner, and saying so lets the log work without shared memory. */
-    bool ok = execute(store,
-                      "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"
-                      "PRAGMA synchronous = FULL",
-                      err);
+    bool ok = execute(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL", err);
     for (; ok && version < QD_COUNT(migrations); version++) {
         QD_AUTOFREE char *script =
             qd_format("%s PRAGMA user_version = %zu", migrations[version], version + 1);

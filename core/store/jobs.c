@@ -66,9 +66,9 @@ char *qd_jobs_path(const qd_store *store, const char *id, const char *relative) 
 }
 
 bool qd_jobs_check_unreserved(qd_store *store, const char *name, const char *owner, qd_error *err) {
-    json_auto_t *rows =
-        qd_db_query(store, err, "SELECT id FROM jobs WHERE active = 1 AND name = ?1 AND id IS NOT ?2",
-                    "[ss?]", name, owner);
+    json_auto_t *rows = qd_db_query(
+        store, err, "SELECT id FROM jobs WHERE active = 1 AND name = ?1 AND id IS NOT ?2", "[ss?]",
+        name, owner);
     if (json_array_size(rows))
         return qd_fail(err, QD_CONFLICT,
                        "The name '%s' is reserved for the artifact of job %s. Choose another, or "
@@ -186,9 +186,10 @@ json_t *qd_jobs_submit(qd_store *store, json_t *plan, bool dry_run, qd_error *er
         json_auto_t *row = json_pack("{sO sO}", "plan", plan, "inputs", inputs);
         return show(row);
     }
-    if (!qd_db_run(store, err,
-                   "INSERT INTO jobs (id, name, inputs, plan, warnings) VALUES (?1, ?2, ?3, ?4, ?5)",
-                   "[ss?OOO]", id, name, inputs, plan, json_object_get(plan, "warnings")))
+    if (!qd_db_run(
+            store, err,
+            "INSERT INTO jobs (id, name, inputs, plan, warnings) VALUES (?1, ?2, ?3, ?4, ?5)",
+            "[ss?OOO]", id, name, inputs, plan, json_object_get(plan, "warnings")))
         return NULL;
     qd_log("job %s: queued", id);
     pthread_cond_broadcast(&store->jobs_changed);
@@ -258,8 +259,8 @@ bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const jso
         return false;
     const char *state = qd_json_string(status, "state");
     if (!strstr(transitions[event].from, state))
-        return qd_fail(err, QD_CONFLICT, "The state of job %s is '%s'. Only a %s job can be %s.", id,
-                       state, transitions[event].from, transitions[event].participle);
+        return qd_fail(err, QD_CONFLICT, "The state of job %s is '%s'. Only a %s job can be %s.",
+                       id, state, transitions[event].from, transitions[event].participle);
     if (event == QD_JOB_RETRY &&
         !(check_inputs_unchanged(store, json_object_get(status, "inputs"), err) &&
           check_artifact_name(store, qd_json_string(status, "name"), id, err)))
@@ -278,10 +279,11 @@ json_t *qd_jobs_claim(qd_store *store, const char *device, qd_error *err) {
     QD_LOCKED(store);
     json_auto_t *detail = json_string(device);
     while (!store->interrupted) {
-        json_auto_t *rows = qd_db_query(store, err,
-                                        "SELECT id, name, plan, inputs, warnings, crashes FROM jobs "
-                                        "WHERE active = 1 AND NOT held ORDER BY id LIMIT 1",
-                                        "[]");
+        json_auto_t *rows =
+            qd_db_query(store, err,
+                        "SELECT id, name, plan, inputs, warnings, crashes FROM jobs "
+                        "WHERE active = 1 AND NOT held ORDER BY id LIMIT 1",
+                        "[]");
         json_t *job = json_array_get(rows, 0);
         if (job && qd_jobs_move(store, qd_json_string(job, "id"), QD_JOB_START, detail, err))
             return json_incref(job);
@@ -300,9 +302,10 @@ bool qd_jobs_should_run(qd_store *store, const char *id) {
 
 bool qd_jobs_report(qd_store *store, const char *id, const json_t *progress, const json_t *warnings,
                     qd_error *err) {
-    return qd_db_run(store, err,
-                     "UPDATE jobs SET progress = coalesce(?2, progress), warnings = ?3 WHERE id = ?1",
-                     "[sO?O]", id, progress, warnings);
+    return qd_db_run(
+        store, err,
+        "UPDATE jobs SET progress = coalesce(?2, progress), warnings = ?3 WHERE id = ?1", "[sO?O]",
+        id, progress, warnings);
 }
 
 bool qd_jobs_release(qd_store *store, const char *id, qd_error *err) {
@@ -323,7 +326,8 @@ bool qd_jobs_release(qd_store *store, const char *id, qd_error *err) {
 }
 
 bool qd_jobs_recover(qd_store *store, qd_error *err) {
-    json_auto_t *held = qd_db_query(store, err, "SELECT id FROM jobs WHERE active = 1 AND held", "[]");
+    json_auto_t *held =
+        qd_db_query(store, err, "SELECT id FROM jobs WHERE active = 1 AND held", "[]");
     size_t i;
     const json_t *job;
     json_array_foreach (held, i, job)

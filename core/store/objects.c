@@ -163,8 +163,9 @@ json_t *qd_object_find(qd_store *store, const char *kind, const char *name, qd_e
 json_t *qd_objects_list(qd_store *store, const char *kind, const char *after, int limit,
                         qd_error *err) {
     json_t *rows = qd_db_query(
-        store, err, "SELECT record FROM objects WHERE kind = ?1 AND name > ?2 ORDER BY name LIMIT ?3",
-        "[ssi]", kind, after ? after : "", limit);
+        store, err,
+        "SELECT record FROM objects WHERE kind = ?1 AND name > ?2 ORDER BY name LIMIT ?3", "[ssi]",
+        kind, after ? after : "", limit);
     for (size_t i = 0; i < json_array_size(rows); i++)
         json_array_set(rows, i, json_object_get(json_array_get(rows, i), "record"));
     return rows;
@@ -176,8 +177,9 @@ bool qd_object_delete(qd_store *store, const char *kind, const char *name, qd_er
     if (record ? !qd_jobs_check_unneeded(store, kind, name, err) : err->code != QD_NOT_FOUND)
         return false;
     json_auto_t *dropped = json_array();
-    bool ok = qd_db_begin(store, err) && (strcmp(kind, "checkpoint") != 0 ||
-                                          drop_references(store, "draft", name, NULL, dropped, err));
+    bool ok =
+        qd_db_begin(store, err) && (strcmp(kind, "checkpoint") != 0 ||
+                                    drop_references(store, "draft", name, NULL, dropped, err));
     if (record)
         ok = ok && drop_references(store, space_of(kind), name, NULL, dropped, err) &&
              qd_db_run(store, err, "DELETE FROM objects WHERE kind = ?1 AND name = ?2", "[ss]",
@@ -263,7 +265,8 @@ json_t *qd_draft_add(qd_store *store, const char *name, const qd_stage *stage, b
     json_auto_t *dropped = json_array();
     bool ok = check_draft_room(store, name, path, err) &&
               qd_blobs_adopt(store, qd_stage_folder(stage), files, err) &&
-              qd_db_begin(store, err) && drop_references(store, "draft", name, path, dropped, err) &&
+              qd_db_begin(store, err) &&
+              drop_references(store, "draft", name, path, dropped, err) &&
               add_references(store, "draft", name, files, err);
     ok = qd_db_end(store, ok, err);
     qd_blobs_release(store, ok ? dropped : files);

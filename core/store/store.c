@@ -27,8 +27,9 @@ static bool take_folder(qd_store *store, const char *folder, qd_error *err) {
         return true;
     if (errno != EWOULDBLOCK)
         return qd_fail_errno(err, "Cannot lock it");
-    return qd_fail(err, QD_CONFLICT,
-                   "Another quantd is using it. Stop that one, or give another folder with --data.");
+    return qd_fail(
+        err, QD_CONFLICT,
+        "Another quantd is using it. Stop that one, or give another folder with --data.");
 }
 
 /* Starting up deletes what the database does not know, which must never be somebody's own files,

@@ -38,7 +38,7 @@ static bool fail_unreadable(qd_unpacker *unpacker, qd_error *err) {
     return qd_fail(err, QD_INVALID,
                    "The body is not a whole tar, tar.gz, tar.zst or zip archive (%s). Send the "
                    "model's folder with: tar -C FOLDER -ch . | curl -T - URL",
-                   cause ? cause : "it is damaged");
+                   cause ? cause : "it is cut short or damaged");
 }
 
 static bool count_expansion(qd_unpacker *unpacker, int64_t bytes, qd_error *err) {
@@ -89,7 +89,8 @@ static bool add_entry(qd_unpacker *unpacker, struct archive_entry *entry, qd_err
     if (type == AE_IFDIR || qd_relative_path_is_litter(path))
         return read_content(unpacker, false, err);
     if (archive_entry_hardlink(entry))
-        return add_hard_link(unpacker, path, without_dot_prefix(archive_entry_hardlink(entry)), err);
+        return add_hard_link(unpacker, path, without_dot_prefix(archive_entry_hardlink(entry)),
+                             err);
     if (type == AE_IFLNK)
         return qd_fail(err, QD_INVALID,
                        "'%s' is a symbolic link, as in the Hugging Face cache. Pack the files "
@@ -116,7 +117,10 @@ static bool read_archive(qd_unpacker *unpacker, int input, qd_error *err) {
         if (!count_expansion(unpacker, HEADER_BYTES, err) || !add_entry(unpacker, entry, err))
             return false;
     }
-    return true;
+    /* libarchive forgives a tar that stops between two files, without its closing blocks. */
+    bool is_tar = (archive_format(archive) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_TAR;
+    return !is_tar || archive_filter_bytes(archive, 0) > archive_read_header_position(archive) ||
+           fail_unreadable(unpacker, err);
 }
 
 static bool copy_input(qd_unpacker *unpacker, int file) {

@@ -1,0 +1,9 @@
+"""Where the program and the test data are. QUANTD_BUILD names another build folder."""
+
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+QUANTD = ROOT / os.environ.get("QUANTD_BUILD", "build") / "quantd"
+MODELS = ROOT / "tests/data/models"
+CORPORA = ROOT / "tests/data/corpora"
