@@ -93,16 +93,18 @@ static void keep_final_answer(qd_text *answer) {
     answer->size = last.size;
 }
 
-static bool refuse_fields(json_t *object, qd_error *err) {
+static bool check_textless(json_t *object, qd_error *err) {
     if (field(object, "messages") || field(object, "conversations"))
         return qd_fail(err, QD_INVALID,
                        "Chat rows (\"messages\") are not supported. Apply the model's chat "
                        "template, and send the result as \"text\" or \"input_ids\".");
-    const char *first = json_object_iter_key(json_object_iter(object));
+    if (!json_object_size(object) || json_object_get(object, "text") ||
+        json_object_get(object, "prompt") || json_object_get(object, "question"))
+        return true; /* a missing value, which leaves the row empty */
     return qd_fail(err, QD_INVALID,
                    "The row needs \"text\", \"prompt\", \"question\" or \"input_ids\", and its "
                    "first field is \"%.60s\". Rename the field that holds the text.",
-                   first ? first : "");
+                   json_object_iter_key(json_object_iter(object)));
 }
 
 static bool read_text(qd_row *row, json_t *object, qd_error *err) {
@@ -113,7 +115,7 @@ static bool read_text(qd_row *row, json_t *object, qd_error *err) {
         return add_string(&row->text, object, "text", err);
     if (!asks && !field(object, "prompt"))
         return field(object, "text") ? add_string(&row->text, object, "text", err)
-                                     : refuse_fields(object, err);
+                                     : check_textless(object, err);
     qd_text_add(&row->text, qd_text_span(&row->prompt));
     if (!asks || field(object, "completion"))
         return add_string(&row->text, object, "completion", err);

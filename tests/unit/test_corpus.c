@@ -32,6 +32,7 @@ static void how_a_file_was_saved_changes_nothing(void **state) {
         {"one\rtwo\r", "text"},
         {"[Emma, 1816]\ntwo\n", "text"},
         {"{\\bf Note:} one\ntwo\n", "text"},
+        {"{\"text\":\"one\"}\n{\"text\":null}\n{}\n{\"text\":\"two\"}", "jsonl"},
         {"{\"text\":\"one\"}\n{\"text\":\"two\"}", "jsonl"},
         {"\uFEFF\r\n {\"text\":\"one\"}\r\n{\"text\":\"\"}\r\n\uFEFF{\"text\":\"two\"}\r\n\r\n",
          "jsonl"},
