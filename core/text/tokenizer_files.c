@@ -144,6 +144,17 @@ static void add_special(json_t *added, const json_t *vocab, const char *content)
               json_pack("{s:s,s:O,s:b}", "content", content, "id", id, "special", true));
 }
 
+/* Adds those of the config's special tokens that `vocab` has an id for. */
+static void add_specials(json_t *added, const json_t *vocab, const json_t *config) {
+    static const char *const roles[] = {"bos_token", "eos_token", "unk_token", "pad_token",
+                                        "mask_token"};
+    for (size_t i = 0; i < QD_COUNT(roles); i++)
+        add_special(added, vocab, token_text(json_object_get(config, roles[i])));
+    const json_t *others = json_object_get(config, "additional_special_tokens");
+    for (size_t i = 0; i < json_array_size(others); i++)
+        add_special(added, vocab, token_text(json_array_get(others, i)));
+}
+
 /* Gathers the added tokens that transformers takes from the side files too. */
 static bool gather_added(json_t *added, const json_t *spec, json_t *config, const char *folder,
                          qd_error *err) {
@@ -161,15 +172,8 @@ static bool gather_added(json_t *added, const json_t *spec, json_t *config, cons
     if (!names)
         return false;
     json_object_update_missing(config, names);
-    const json_t *vocabs[] = {plain, json_object_get(json_object_get(spec, "model"), "vocab")};
-    static const char *const roles[] = {"bos_token", "eos_token", "unk_token", "pad_token",
-                                        "mask_token"};
-    for (size_t v = 0; v < QD_COUNT(vocabs); v++) {
-        for (i = 0; i < QD_COUNT(roles); i++)
-            add_special(added, vocabs[v], token_text(json_object_get(config, roles[i])));
-        json_array_foreach (json_object_get(config, "additional_special_tokens"), i, value)
-            add_special(added, vocabs[v], token_text(value));
-    }
+    add_specials(added, plain, config);
+    add_specials(added, json_object_get(json_object_get(spec, "model"), "vocab"), config);
     json_object_foreach (plain, key, value)
         add_token(added, key,
                   json_pack("{s:s,s:O,s:b}", "content", key, "id", value, "normalized", true));

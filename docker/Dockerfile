@@ -1,0 +1,36 @@
+# From the repository's root:
+#   docker build -f docker/Dockerfile --target cpu  -t quantd .
+#   docker build -f docker/Dockerfile --target cuda -t quantd:cuda .
+ARG CUDA=13.0.1
+
+FROM ubuntu:24.04 AS build-cpu
+WORKDIR /src
+COPY . .
+RUN ./dev bundle && tar -C /opt -xzf dist/quantd-*.tar.gz
+
+FROM nvidia/cuda:${CUDA}-devel-ubuntu24.04 AS build-cuda
+WORKDIR /src
+COPY . .
+RUN ./dev bundle && tar -C /opt -xzf dist/quantd-*.tar.gz \
+    && mkdir /cuda-libraries && cp -L -t /cuda-libraries \
+        $(ldd build/quantd-cuda.so | awk '$3 ~ "^/usr/local/cuda" {print $3}')
+
+FROM ubuntu:24.04 AS cpu
+RUN apt-get update && apt-get install -y --no-install-recommends curl \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 quantd && install -d -o quantd -g quantd -m 700 /data
+COPY --from=build-cpu /opt/quantd /opt/quantd
+ENV QUANTD_DATA=/data QUANTD_HOST=0.0.0.0 QUANTD_PORT=8080
+USER 10001
+VOLUME /data
+EXPOSE 8080
+HEALTHCHECK CMD curl -fsS "http://127.0.0.1:$QUANTD_PORT/healthz" || exit 1
+ENTRYPOINT ["/opt/quantd/quantd"]
+CMD ["serve"]
+
+# The same image, with the CUDA module and the libraries that it loads.
+FROM cpu AS cuda
+COPY --from=build-cuda /opt/quantd /opt/quantd
+COPY --from=build-cuda /cuda-libraries /usr/local/cuda/lib64
+ENV LD_LIBRARY_PATH=/usr/local/cuda/lib64 \
+    NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -1,0 +1,67 @@
+#!/usr/bin/env bash
+# check.sh SUITE...: runs each of lint, unit, e2e and peers that is named, even after a failure,
+# and ends with one line of totals.
+set -uo pipefail
+source tools/setup.sh
+
+reports=$(mktemp -d)
+trap 'rm -rf "$reports"' EXIT
+steps=()
+
+# step NAME COMMAND...: the command may list its cases in $reports/NAME.xml, as JUnit.
+step() {
+    echo "== $1"
+    "${@:2}"
+    steps+=("$1=$?")
+}
+
+# prepare COMMAND...: a failure here ends the run.
+prepare() {
+    "$@" && return
+    echo "Failed: $*"
+    echo "0 passed, 1 failed"
+    exit 1
+}
+
+# Drops clang-tidy's count of the findings that it hides in system headers.
+clang_tidy() {
+    sources c | xargs -n 1 -P "$(nproc)" clang-tidy-14 --quiet -p "$BUILD" 2>&1 |
+        sed '/^[0-9]* warnings\? generated\.$/d'
+}
+
+unit_tests() {
+    local log=$BUILD/meson-logs/testlog.junit.xml status=0
+    rm -f "$log"
+    meson test -C "$BUILD" --print-errorlogs || status=$?
+    cp "$log" "$reports/unit.xml" && return "$status"
+}
+
+run_pytest() {
+    step "$2" ".tools/$1/bin/pytest" "tests/$2" --junitxml "$reports/$2.xml"
+}
+
+prepare build
+prepare need_python light
+for suite in "$@"; do
+    case $suite in
+    lint)
+        prepare need_linters
+        mapfile -t c_files < <(sources c h cu cuh)
+        mapfile -t scripts < <(sources sh)
+        mapfile -t typed < <(sources py | grep -v ^tests/)
+        step clang-format clang-format-14 --dry-run --Werror "${c_files[@]}"
+        step clang-tidy clang_tidy
+        step ruff .tools/light/bin/ruff check --quiet
+        step ruff-format .tools/light/bin/ruff format --quiet --diff
+        step mypy .tools/light/bin/mypy --strict --no-error-summary "${typed[@]}"
+        step shellcheck shellcheck --external-sources dev .ci/run "${scripts[@]}"
+        ;;
+    unit) step unit unit_tests ;;
+    e2e) run_pytest light e2e ;;
+    peers)
+        prepare need_python peers
+        run_pytest peers peers
+        ;;
+    esac
+done
+.tools/light/bin/python tools/tally.py "$reports" "${steps[@]}"

@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# Installing and building, for scripts that run in the repository's root.
+
+BUILD=${QUANTD_BUILD:-build}
+
+# need_packages NAME...: installs the Debian or Ubuntu packages that are missing.
+need_packages() {
+    if ! command -v apt-get >/dev/null; then
+        echo "There is no apt-get here, so install the equivalents of: $*" >&2
+        return
+    fi
+    local name missing=() as_root=(env DEBIAN_FRONTEND=noninteractive)
+    for name in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] ||
+            missing+=("$name")
+    done
+    ((${#missing[@]})) || return 0
+    echo "Installing ${missing[*]}"
+    ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
+    "${as_root[@]}" apt-get -qq update &&
+        "${as_root[@]}" apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_python NAME: makes .tools/NAME hold tools/requirements-NAME.txt.
+need_python() {
+    local venv=.tools/$1 list=tools/requirements-$1.txt wanted
+    wanted=$(pwd && cat tools/requirements-light.txt "$list") # a venv cannot be moved
+    [[ -x $venv/bin/python && $(cat "$venv/installed" 2>/dev/null) == "$wanted" ]] && return
+    echo "Installing $list into $venv"
+    need_packages python3-venv ca-certificates && python3 -m venv --clear "$venv" &&
+        "$venv/bin/pip" install --quiet --constraint tools/requirements-light.txt uv &&
+        SSL_CERT_FILE=${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt} \
+            "$venv/bin/uv" pip install --quiet --python "$venv" --requirement "$list" &&
+        echo "$wanted" >"$venv/installed"
+}
+
+# One version of clang's tools everywhere, since their verdicts change between versions.
+need_linters() {
+    need_packages clang-format-14 clang-tidy-14 libomp-14-dev shellcheck && need_python light
+}
+
+build() {
+    need_packages gcc g++ libc6-dev meson ninja-build pkg-config libarchive-dev libcmocka-dev \
+        libjansson-dev libmicrohttpd-dev libopenblas-openmp-dev libpcre2-dev libsqlite3-dev \
+        libssl-dev libutf8proc-dev &&
+        { [[ -f $BUILD/build.ninja ]] || meson setup "$BUILD"; } && ninja -C "$BUILD"
+}
+
+# sources EXTENSION...: lists the project's files of those kinds.
+sources() {
+    local IFS='|'
+    find . -regextype posix-extended -regex '\./(\.git|\.tools|build[^/]*|dist|quantd-data|shared)' \
+        -prune -o -type f -regex ".*\.($*)" -printf '%P\n' | sort
+}
