@@ -3,6 +3,7 @@
 #include <archive_entry.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "api/routes.h"
@@ -127,10 +128,6 @@ static void close_file(tar_stream *tar) {
     tar->descriptor = -1;
 }
 
-static size_t at_most(uint64_t wanted, size_t room) {
-    return wanted < room ? (size_t)wanted : room;
-}
-
 static ssize_t read_tar(void *context, uint64_t at, char *buffer, size_t room) {
     tar_stream *tar = context;
     if (at == tar->end) {
@@ -140,13 +137,13 @@ static ssize_t read_tar(void *context, uint64_t at, char *buffer, size_t room) {
             tar->descriptor = qd_object_open(tar->store, file, &(qd_error){0});
     }
     if (at >= tar->content_start && at < tar->content_end) {
-        ssize_t size = pread(tar->descriptor, buffer, at_most(tar->content_end - at, room),
+        ssize_t size = pread(tar->descriptor, buffer, MIN(tar->content_end - at, room),
                              (off_t)(at - tar->content_start));
         /* If the artifact was deleted meanwhile, the client sees a body shorter than promised. */
         return size > 0 ? size : MHD_CONTENT_READER_END_WITH_ERROR;
     }
     bool in_header = at < tar->content_start;
-    size_t size = at_most((in_header ? tar->content_start : tar->end) - at, room);
+    size_t size = MIN((in_header ? tar->content_start : tar->end) - at, room);
     if (in_header)
         memcpy(buffer, tar->header + (at - tar->start), size);
     else

@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -42,23 +43,45 @@ static bool fail_unreadable(qd_unpacker *unpacker, qd_error *err) {
 }
 
 static bool count_expansion(qd_unpacker *unpacker, int64_t bytes, qd_error *err) {
-    unpacker->expanded += bytes;
-    return unpacker->expanded <= QD_EXPANSION_ALLOWANCE + QD_EXPANSION_RATIO * unpacker->received ||
+    int64_t room =
+        QD_EXPANSION_ALLOWANCE + QD_EXPANSION_RATIO * unpacker->received - unpacker->expanded;
+    unpacker->expanded += MIN(bytes, room);
+    return bytes <= room ||
            qd_fail(err, QD_TOO_LARGE,
                    "The archive expands to over the limit of %d times its size. Send it as a "
-                   "plain tar.",
+                   "plain tar, without --sparse.",
                    QD_EXPANSION_RATIO);
 }
 
-/* Reads an entry's content, into the stage's open file if `keep`. */
-static bool read_content(qd_unpacker *unpacker, bool keep, qd_error *err) {
+/* Reads an entry's content into the stage's open file. A sparse file skips its runs of zeros, and
+ * archive_read_data would lose the last of them. */
+static bool write_content(qd_unpacker *unpacker, qd_error *err) {
+    static const char zeros[4096];
+    for (int64_t done = 0;;) {
+        const void *block;
+        size_t size = 0;
+        la_int64_t start = done;
+        int status = archive_read_data_block(unpacker->archive, &block, &size, &start);
+        if (status != ARCHIVE_OK && status != ARCHIVE_EOF)
+            return fail_unreadable(unpacker, err);
+        int64_t hole = start > done ? start - done : 0;
+        if (!count_expansion(unpacker, hole, err) || !count_expansion(unpacker, (int64_t)size, err))
+            return false;
+        done += hole + (int64_t)size;
+        for (; hole > 0; hole -= (int64_t)sizeof zeros)
+            qd_stage_write(unpacker->stage, zeros, MIN((size_t)hole, sizeof zeros));
+        if (status == ARCHIVE_EOF)
+            return true;
+        qd_stage_write(unpacker->stage, block, size);
+    }
+}
+
+/* Passing over an entry means expanding it too, so that counts. */
+static bool skip_content(qd_unpacker *unpacker, qd_error *err) {
     la_ssize_t size;
-    while ((size = archive_read_data(unpacker->archive, unpacker->piece, PIECE)) > 0) {
+    while ((size = archive_read_data(unpacker->archive, unpacker->piece, PIECE)) > 0)
         if (!count_expansion(unpacker, size, err))
             return false;
-        if (keep)
-            qd_stage_write(unpacker->stage, unpacker->piece, (size_t)size);
-    }
     return size == 0 || fail_unreadable(unpacker, err);
 }
 
@@ -87,7 +110,7 @@ static bool add_entry(qd_unpacker *unpacker, struct archive_entry *entry, qd_err
     const char *path = without_dot_prefix(archive_entry_pathname(entry));
     mode_t type = archive_entry_filetype(entry);
     if (type == AE_IFDIR || qd_relative_path_is_litter(path))
-        return read_content(unpacker, false, err);
+        return skip_content(unpacker, err);
     if (archive_entry_hardlink(entry))
         return add_hard_link(unpacker, path, without_dot_prefix(archive_entry_hardlink(entry)),
                              err);
@@ -98,7 +121,7 @@ static bool add_entry(qd_unpacker *unpacker, struct archive_entry *entry, qd_err
                        path);
     if (type != AE_IFREG)
         return qd_fail(err, QD_INVALID, "'%s' is a device or a pipe. Leave it out.", path);
-    return qd_stage_begin(unpacker->stage, path, err) && read_content(unpacker, true, err) &&
+    return qd_stage_begin(unpacker->stage, path, err) && write_content(unpacker, err) &&
            qd_stage_end(unpacker->stage, err);
 }
 

@@ -1,0 +1,76 @@
+"""The route table against openapi.json, and what every route has in common."""
+
+import re
+
+import pytest
+from support import ROOT, expect, problem
+
+TABLE = re.findall(r'\{"([A-Z]+)",\s*"(/[^"]*)"([^}]*)\}', (ROOT / "api/routes.c").read_text())
+ROUTES = [(method, path) for method, path, _ in TABLE]
+
+
+def url_for(pattern):
+    return re.sub(r"\{\w+\}", "absent", pattern)
+
+
+@pytest.fixture(scope="module")
+def document(daemon):
+    return expect(daemon.get("/openapi.json"), 200)
+
+
+def resolve(document, node):
+    if "$ref" not in node:
+        return node
+    for key in node["$ref"].split("/")[1:]:
+        document = document[key]
+    return document
+
+
+def test_the_document_has_exactly_the_routes_and_their_queries(document):
+    routed = {}
+    for method, path, rest in TABLE:
+        query = re.search(r'\.query = "([^"]*)"', rest)
+        routed[method, path] = query[1].split(", ") if query else []
+    described = {}
+    for path, item in document["paths"].items():
+        for method in item.keys() - {"parameters"}:
+            parameters = [resolve(document, each) for each in item[method].get("parameters", [])]
+            described[method.upper(), path] = [p["name"] for p in parameters if p["in"] == "query"]
+    assert routed == described
+
+
+def test_the_job_schema_is_spliced_in(document):
+    assert "fair-calib" in str(document["components"]["schemas"]["JobRequest"])
+
+
+@pytest.mark.parametrize(("method", "pattern"), ROUTES)
+def test_only_the_health_check_is_open(daemon, method, pattern):
+    response = daemon.request(method, url_for(pattern), headers={"Authorization": None})
+    assert response.status_code == (200 if pattern == "/healthz" else 401)
+
+
+@pytest.mark.parametrize(("method", "pattern"), ROUTES)
+def test_an_unknown_query_parameter_is_named(daemon, method, pattern):
+    assert "'colour'" in problem(daemon.request(method, url_for(pattern) + "?colour=red"), 422)
+
+
+@pytest.mark.parametrize(("method", "pattern"), [r for r in ROUTES if r[0] != "PUT" and "{" in r[1]])
+def test_what_does_not_exist_is_named(daemon, method, pattern):
+    assert "'absent'" in problem(daemon.request(method, url_for(pattern)), 404)
+
+
+def test_unknown_paths_and_methods(daemon):
+    assert "/v1/nothing" in problem(daemon.get("/v1/nothing"), 404)
+    response = daemon.put("/v1/jobs")
+    problem(response, 405)
+    assert response.headers["Allow"] == "GET, HEAD, POST"
+
+
+@pytest.mark.parametrize("query", ["limit=0", "limit=1001", "limit=1.5", "limit", "limit=1&limit=2"])
+def test_a_bad_limit_is_named(daemon, query):
+    assert "'limit'" in problem(daemon.get(f"/v1/jobs?{query}"), 422)
+
+
+@pytest.mark.parametrize("url", ["/v1/corpora/a%00b", "/v1/jobs/%ff", "/v1/jobs?after=%ff"])
+def test_a_url_must_be_text(daemon, url):
+    assert "UTF-8" in problem(daemon.get(url), 400)
