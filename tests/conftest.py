@@ -1,6 +1,7 @@
 """Fixtures for every Python suite. Having this file here also makes `support` importable."""
 
 import pytest
+
 from support import Daemon
 
 

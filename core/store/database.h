@@ -32,7 +32,7 @@ bool qd_db_end(qd_store *store, bool ok, qd_error *err);
 
 /* Holds the store's lock until the end of the scope. */
 #define QD_LOCKED(store)                                                                           \
-    __attribute__((cleanup(qd_db_unlock), unused)) qd_store *locked = qd_db_lock(store)
+    qd_store *locked __attribute__((cleanup(qd_db_unlock), unused)) = qd_db_lock(store)
 qd_store *qd_db_lock(qd_store *store);
 void qd_db_unlock(qd_store **store);
 

@@ -4,6 +4,7 @@ import hashlib
 import shutil
 
 import pytest
+
 from support import MODELS, expect, problem, tar_of
 
 MODEL = MODELS / "tiny-llada"

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
+
 from support import CORPORA, MODELS, expect, parent_of, problem, tar_of, wait_until
 
 MODEL = MODELS / "tiny-llada"

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from support import ROOT, expect, problem
 
 TABLE = re.findall(r'\{"([A-Z]+)",\s*"(/[^"]*)"([^}]*)\}', (ROOT / "api/routes.c").read_text())
@@ -54,7 +55,9 @@ def test_an_unknown_query_parameter_is_named(daemon, method, pattern):
     assert "'colour'" in problem(daemon.request(method, url_for(pattern) + "?colour=red"), 422)
 
 
-@pytest.mark.parametrize(("method", "pattern"), [r for r in ROUTES if r[0] != "PUT" and "{" in r[1]])
+@pytest.mark.parametrize(
+    ("method", "pattern"), [r for r in ROUTES if r[0] != "PUT" and "{" in r[1]]
+)
 def test_what_does_not_exist_is_named(daemon, method, pattern):
     assert "'absent'" in problem(daemon.request(method, url_for(pattern)), 404)
 
@@ -66,7 +69,9 @@ def test_unknown_paths_and_methods(daemon):
     assert response.headers["Allow"] == "GET, HEAD, POST"
 
 
-@pytest.mark.parametrize("query", ["limit=0", "limit=1001", "limit=1.5", "limit", "limit=1&limit=2"])
+@pytest.mark.parametrize(
+    "query", ["limit=0", "limit=1001", "limit=1.5", "limit", "limit=1&limit=2"]
+)
 def test_a_bad_limit_is_named(daemon, query):
     assert "'limit'" in problem(daemon.get(f"/v1/jobs?{query}"), 422)
 

@@ -7,6 +7,7 @@ import stat
 from contextlib import closing
 
 import pytest
+
 from support import Daemon, expect, problem, run_quantd
 
 

@@ -12,6 +12,7 @@ import zipfile
 from contextlib import closing
 
 import pytest
+
 from support import CORPORA, MODELS, expect, problem, tar_of, wait_until
 
 MODEL = MODELS / "tiny-llada"
