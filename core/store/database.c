@@ -118,7 +118,7 @@ qd_store *qd_db_lock(qd_store *store) {
     return store;
 }
 
-void qd_db_unlock(qd_store **store) {
+void qd_db_unlock(qd_store *const *store) {
     pthread_mutex_unlock(&(*store)->mutex);
 }
 

@@ -31,10 +31,10 @@ bool qd_db_begin(qd_store *store, qd_error *err);
 bool qd_db_end(qd_store *store, bool ok, qd_error *err);
 
 /* Holds the store's lock until the end of the scope. */
-#define QD_LOCKED(store)                                                                           \
-    qd_store *locked __attribute__((cleanup(qd_db_unlock), unused)) = qd_db_lock(store)
+#define QD_UNLOCK_ON_EXIT __attribute__((cleanup(qd_db_unlock), unused))
+#define QD_LOCKED(store) struct qd_store *const locked QD_UNLOCK_ON_EXIT = qd_db_lock(store)
 qd_store *qd_db_lock(qd_store *store);
-void qd_db_unlock(qd_store **store);
+void qd_db_unlock(qd_store *const *store);
 
 /* Removes each entry of a subfolder for which `sql`, given its name, finds no row. */
 bool qd_db_sweep(qd_store *store, const char *subfolder, const char *sql, qd_error *err);

@@ -69,6 +69,12 @@ def in_pieces(data):
     return (data[at : at + 70001] for at in range(0, len(data), 70001))
 
 
+def pack_zstd(data):
+    """One frame of raw blocks (RFC 8878), which needs no zstd program."""
+    blocks = [(len(piece) << 3).to_bytes(3, "little") + piece for piece in in_pieces(data)]
+    return b"".join([b"\x28\xb5\x2f\xfd\x00\x38", *blocks, b"\x01\x00\x00"])
+
+
 def begin_upload(daemon, path, size, token=None):
     """Sends the headers of a PUT and none of its body."""
     connection = http.client.HTTPConnection(daemon.url.removeprefix("http://"), timeout=60)
@@ -90,7 +96,7 @@ PACKINGS = {
     "tar": lambda: tar_of(MODEL),
     "chunked": lambda: in_pieces(tar_of(MODEL)),
     "gzip": lambda: tar_of(MODEL, "-z", "."),
-    "zstd": lambda: tar_of(MODEL, "--zstd", "."),
+    "zstd": lambda: pack_zstd(tar_of(MODEL)),
     "one folder down": lambda: tar_of(MODELS, MODEL.name),
     "two folders down": lambda: tar_of(MODELS.parent, f"./models/{MODEL.name}"),
     "a file named twice": lambda: tar_of(MODEL, "-h", ".", "config.json"),
