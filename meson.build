@@ -17,7 +17,7 @@ subdir('core')
 subdir('api')
 subdir('server')
 
-quantd = executable('quantd', server_sources, dependencies: api, build_by_default: false)
+quantd = executable('quantd', server_sources, dependencies: api)
 
 foreach name, flags : cpu_variants
   shared_module('quantd-' + name, cpu_sources, name_prefix: '', c_args: flags,
@@ -25,4 +25,5 @@ foreach name, flags : cpu_variants
                 gnu_symbol_visibility: 'hidden')
 endforeach
 
+executable('quantd-inspect', 'tests/tools/inspect.c', dependencies: core)
 subdir('tests')

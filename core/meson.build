@@ -4,6 +4,10 @@ core_dependencies = [libm, dependency('dl'), dependency('threads')]
 subdir('base')
 subdir('text')
 subdir('model')
+subdir('quant')
+subdir('eval')
+subdir('export')
+subdir('job')
 subdir('store')
 
 core = declare_dependency(

@@ -46,6 +46,15 @@ void qd_mapping_close(qd_mapping *mapping) {
     *mapping = (qd_mapping){0};
 }
 
+bool qd_mapping_check_present(qd_mapping mapping, qd_error *err) {
+    static const char pointer[] = "version https://git-lfs";
+    return mapping.size < sizeof pointer ||
+           memcmp(mapping.bytes, pointer, sizeof pointer - 1) != 0 ||
+           qd_fail(err, QD_INVALID,
+                   "this is a Git LFS pointer, not the file itself. Run `git lfs pull`, or use "
+                   "`hf download`, and upload again.");
+}
+
 void qd_mapping_evict(const void *bytes, size_t size) {
     size_t lead = (uintptr_t)bytes % (size_t)sysconf(_SC_PAGESIZE);
     if (size)

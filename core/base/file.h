@@ -19,6 +19,8 @@ typedef struct {
 bool qd_mapping_open(qd_mapping *mapping, const char *path, qd_error *err);
 /* Accepts a zeroed mapping. */
 void qd_mapping_close(qd_mapping *mapping);
+/* Refuses the Git LFS pointer that a plain clone leaves in place of a big file. */
+bool qd_mapping_check_present(qd_mapping mapping, qd_error *err);
 /* Drops a range's pages from this process, so that one pass over a big file needs no memory. */
 void qd_mapping_evict(const void *bytes, size_t size);
 

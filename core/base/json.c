@@ -32,6 +32,8 @@ json_t *qd_json_load(const char *path, size_t flags, qd_error *err) {
     if (file.size > MAX_FILE_BYTES)
         qd_error_set(err, QD_TOO_LARGE, "%s is over the limit of %d MiB for a JSON file.",
                      qd_path_name(path), MAX_FILE_BYTES >> 20);
+    else if (!qd_mapping_check_present(file, err))
+        qd_error_prefix(err, "%s", qd_path_name(path));
     else
         value = qd_json_parse(file.bytes, file.size, flags, qd_path_name(path), err);
     qd_mapping_close(&file);

@@ -11,6 +11,19 @@ int32_t *qd_sequences_add(qd_sequences *s, int32_t length) {
     return s->tokens + start;
 }
 
+void qd_sequences_add_copy(qd_sequences *sequences, const int32_t *tokens, int32_t length) {
+    int32_t *copy = qd_sequences_add(sequences, length);
+    for (int32_t i = 0; i < length; i++)
+        copy[i] = tokens[i];
+}
+
+void qd_sequences_append(qd_sequences *sequences, const qd_sequences *from, int32_t last) {
+    for (int32_t i = 0; i < from->count; i++) {
+        int32_t length = QD_MIN(qd_sequence_length(from, i), last);
+        qd_sequences_add_copy(sequences, from->tokens + from->starts[i + 1] - length, length);
+    }
+}
+
 void qd_sequences_free(qd_sequences *sequences) {
     free(sequences->tokens);
     free(sequences->starts);

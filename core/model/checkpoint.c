@@ -9,6 +9,10 @@ const char *qd_type_name(qd_type type) {
     return names[type];
 }
 
+const char *qd_type_torch_name(qd_type type) {
+    return type == QD_BF16 ? "bfloat16" : type == QD_F16 ? "float16" : "float32";
+}
+
 bool qd_tensor_type(const qd_tensor *tensor, qd_type *type) {
     for (*type = QD_F32; *type < QD_U8; ++*type)
         if (strcmp(tensor->dtype, qd_type_name(*type)) == 0)
@@ -16,19 +20,24 @@ bool qd_tensor_type(const qd_tensor *tensor, qd_type *type) {
     return *type <= QD_F16;
 }
 
+const qd_tensor *qd_tensors_need(const qd_tensors *tensors, const qd_device *device,
+                                 const char *name, size_t size) {
+    const qd_tensor *tensor = qd_tensors_find(tensors, name);
+    if (tensor && tensor->size >= size)
+        return tensor;
+    device->fault(false, qd_format("the tensor %s is missing or too small", name));
+    abort();
+}
+
 void qd_tensors_read(const qd_tensors *tensors, qd_device *device, qd_mat into, const char *name,
                      qd_rows rows) {
-    const qd_tensor *tensor = qd_tensors_find(tensors, name);
-    qd_type type = into.type;
-    bool fits = tensor && (qd_tensor_type(tensor, &type) ? into.type <= QD_F16 : type == into.type);
+    qd_type type;
+    qd_tensor_type(qd_tensors_need(tensors, device, name, 0), &type);
     size_t row_size = (size_t)(into.cols * qd_type_size(type)), size = row_size * (size_t)into.rows;
     int64_t end = rows.list ? 0 : rows.first + into.rows;
     for (int64_t i = 0; rows.list && i < into.rows; i++)
         end = QD_MAX(end, rows.list[i] + 1);
-    if (!fits || (size_t)end * row_size > tensor->size) {
-        device->fault(false, qd_format("the tensor %s is missing or has the wrong shape", name));
-        return;
-    }
+    const qd_tensor *tensor = qd_tensors_need(tensors, device, name, (size_t)end * row_size);
     const char *bytes = (const char *)tensor->bytes + (size_t)rows.first * row_size;
     QD_AUTOFREE char *picked = rows.list ? QD_NEW(char, size) : NULL;
     for (int64_t i = 0; picked && i < into.rows; i++)

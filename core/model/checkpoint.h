@@ -22,6 +22,13 @@ int64_t qd_checkpoint_parameters(const qd_checkpoint *checkpoint);
 const char *qd_type_name(qd_type type);
 bool qd_tensor_type(const qd_tensor *tensor, qd_type *type);
 
+/* As configs spell a float type: "bfloat16". */
+const char *qd_type_torch_name(qd_type type);
+
+/* A tensor of at least `size` bytes, or else a fault. */
+const qd_tensor *qd_tensors_need(const qd_tensors *tensors, const qd_device *device,
+                                 const char *name, size_t size);
+
 /* qd_weights' `read`, on any set of tensors. It also takes i32 and u8. */
 void qd_tensors_read(const qd_tensors *tensors, qd_device *device, qd_mat into, const char *name,
                      qd_rows rows);

@@ -63,7 +63,7 @@ static bool follows_time_grid(qd_policy policy) {
     return policy >= QD_ORIGIN;
 }
 
-void qd_denoiser_predict(qd_denoiser *denoiser, qd_model *model) {
+static void predict_masks(qd_denoiser *denoiser, qd_model *model) {
     const qd_decoding *settings = &denoiser->settings;
     int32_t total = qd_denoiser_slots(denoiser), count = 0;
     QD_AUTOFREE int32_t *slots = QD_NEW(int32_t, total);
@@ -157,4 +157,25 @@ void qd_denoiser_write(qd_denoiser *denoiser) {
             denoiser->canvas.tokens[qd_denoiser_place(denoiser, slot)] =
                 denoiser->choices[slot].token;
     denoiser->step++;
+}
+
+void qd_denoise(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
+                qd_decoding settings, qd_step_watcher *watch, void *context, qd_progress progress) {
+    int64_t steps = settings.steps;
+    for (int32_t first = 0; first < prompts->count;) {
+        qd_denoiser *denoiser = qd_denoiser_new(model->arch, settings, prompts, first);
+        for (int64_t step = 0; step < steps; step++) {
+            qd_progress_report(progress, first * steps + step * denoiser->canvas.count,
+                               prompts->count * steps);
+            predict_masks(denoiser, model);
+            qd_denoiser_pick(denoiser);
+            if (watch)
+                watch(context, denoiser);
+            qd_denoiser_write(denoiser);
+        }
+        if (outputs)
+            qd_sequences_append(outputs, &denoiser->canvas, settings.window);
+        first += denoiser->canvas.count;
+        qd_denoiser_free(denoiser);
+    }
 }

@@ -2,6 +2,7 @@
  * them for good. A slot is one window position of one sequence: sequence * window + position. */
 #pragma once
 
+#include "core/base/progress.h"
 #include "core/model/predict.h"
 
 typedef enum {
@@ -54,8 +55,14 @@ int32_t qd_denoiser_row(const qd_denoiser *denoiser, int32_t slot);
 qd_mat qd_denoiser_hidden(const qd_denoiser *denoiser, qd_model *model, const int32_t *slots,
                           int32_t count);
 
-/* A step has three parts. The first fills `choices` at the masked slots; the second picks this
- * step's commits from them, in `commit_steps`; the third writes their tokens and ends the step. */
-void qd_denoiser_predict(qd_denoiser *denoiser, qd_model *model);
+/* Once `choices` is filled at the masked slots, the first picks this step's commits, in
+ * `commit_steps`. The second writes their tokens and ends the step. */
 void qd_denoiser_pick(qd_denoiser *denoiser);
 void qd_denoiser_write(qd_denoiser *denoiser);
+
+/* Sees each step once its commits are picked, before they are written. */
+typedef void qd_step_watcher(void *context, const qd_denoiser *denoiser);
+
+/* Decodes every prompt and appends its window to `outputs`. That and `watch` may be NULL. */
+void qd_denoise(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
+                qd_decoding settings, qd_step_watcher *watch, void *context, qd_progress progress);

@@ -23,7 +23,7 @@ typedef enum { QD_FOR_OUTPUT, QD_FOR_GRADIENTS } qd_purpose;
 void qd_block_forward(const qd_block *block, const qd_batch *batch, qd_mat state, qd_tape *tapes,
                       qd_purpose purpose);
 
-/* Adds to each linear's `grad`, given the gradient of the block's output. Spoils that gradient
+/* Fills each linear's `grad`, given the gradient of the block's output. Spoils that gradient
  * and the tapes. */
 void qd_block_backward(const qd_block *block, const qd_batch *batch, qd_mat d_state,
                        const qd_tape *tapes);

@@ -1,5 +1,7 @@
 #include "core/model/linear.h"
 
+#include "kernels/math/pack.h"
+
 static bool changes_input(const qd_linear *linear) {
     const qd_quantizer *input = &linear->input;
     return input->grid.bits || input->transform.scale || input->transform.left;
@@ -58,10 +60,20 @@ qd_mat qd_linear_backward(qd_device *device, const qd_linear *linear, qd_linear_
         d_out = narrowed;
     }
     if (linear->grad.weight.data)
-        ops->matmul(linear->grad.weight, d_out, input.quantized, QD_TRANSPOSE_A | QD_ACCUMULATE);
+        ops->matmul(linear->grad.weight, d_out, input.quantized, QD_TRANSPOSE_A);
     ops->matmul(d_in, d_out, linear->weight, 0);
     if (changes_input(linear))
         ops->quantize_backward(wanted ? d_in : (qd_mat){0}, linear->grad.transform,
                                linear->grad.clips, d_in, input.raw, linear->input);
     return d_in;
+}
+
+qd_packed qd_packed_new(qd_arena *arena, qd_shape shape, qd_grid grid) {
+    int64_t groups = shape.cols / qd_grid_group(grid, shape.cols);
+    qd_packed packed = {.grid = grid, .cols = shape.cols};
+    packed.words = qd_arena_mat(arena, QD_I32, shape.rows, qd_packed_words(shape.cols, grid.bits));
+    packed.scales = qd_arena_mat(arena, QD_F32, shape.rows, groups);
+    if (!grid.symmetric)
+        packed.zeros = qd_arena_mat(arena, QD_F32, shape.rows, groups);
+    return packed;
 }

@@ -13,7 +13,15 @@ typedef struct {
 qd_linear_input qd_linear_forward(qd_device *device, qd_mat out, const qd_linear *linear, qd_mat in,
                                   bool accumulate);
 
-/* Adds to linear->grad and returns the gradient of the raw input (work), unless it is not
+/* Fills linear->grad and returns the gradient of the raw input (work), unless it is not
  * `wanted`. d_out is real. The weight must be dense. Takes scratch. */
 qd_mat qd_linear_backward(qd_device *device, const qd_linear *linear, qd_linear_input input,
                           qd_mat d_out, bool wanted);
+
+/* Activations are symmetric, with one scale per token. */
+static inline qd_grid qd_activation_grid(int32_t bits) {
+    return (qd_grid){.bits = bits, .symmetric = true, .scale_type = QD_F32};
+}
+
+/* Room for a packed weight. */
+qd_packed qd_packed_new(qd_arena *arena, qd_shape shape, qd_grid grid);

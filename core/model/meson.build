@@ -1,2 +1,3 @@
 core_sources += files('arch.c', 'batch.c', 'block.c', 'checkpoint.c', 'denoise.c', 'device.c',
-                      'family.c', 'layer.c', 'linear.c', 'model.c', 'predict.c', 'safetensors.c')
+                      'family.c', 'layer.c', 'linear.c', 'model.c', 'predict.c', 'safetensors.c',
+                      'synthetic.c')

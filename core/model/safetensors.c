@@ -58,15 +58,12 @@ static bool parse_entry(qd_tensor *tensor, json_t *entry, qd_mapping data, qd_er
 }
 
 static json_t *parse_header(qd_mapping file, qd_mapping *data, qd_error *err) {
-    static const char pointer[] = "version https://git-lfs";
     uint64_t size = 0;
     if (file.size >= 8)
         memcpy(&size, file.bytes, 8);
-    if (file.size >= sizeof pointer && memcmp(file.bytes, pointer, sizeof pointer - 1) == 0)
-        qd_error_set(err, QD_INVALID,
-                     "this is a Git LFS pointer, not the weights. Run `git lfs pull`, or use "
-                     "`hf download`, and upload again.");
-    else if (size > MAX_HEADER_BYTES)
+    if (!qd_mapping_check_present(file, err))
+        return NULL;
+    if (size > MAX_HEADER_BYTES)
         qd_error_set(err, QD_INVALID, "this is not a safetensors file. Download it again.");
     else if (file.size < 8 + size)
         qd_error_set(err, QD_INVALID, "the file is truncated. Download or upload it again.");

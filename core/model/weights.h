@@ -12,7 +12,7 @@ typedef struct {
     qd_packed packed;
     qd_quantizer input;
     float *bias; /* may be NULL */
-    struct {     /* where the backward pass adds its gradients */
+    struct {     /* the backward pass writes the first, and adds to the others */
         qd_mat weight;
         qd_transform transform;
         float *clips;

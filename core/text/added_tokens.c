@@ -6,7 +6,7 @@
 
 enum { ENDS_HERE = 256 };
 
-void qd_added_tokens_add(qd_added_tokens *added, qd_span content, qd_added_token token) {
+void qd_added_tokens_add(qd_added_tokens *added, qd_view content, qd_added_token token) {
     if (!content.size)
         return;
     added->first_bytes[(uint8_t)content.bytes[0]] = true;
@@ -30,7 +30,7 @@ void qd_added_tokens_free(qd_added_tokens *added) {
 }
 
 /* The longest token at `start`, or NULL. */
-static const qd_added_token *match(const qd_added_tokens *added, qd_span text, size_t start,
+static const qd_added_token *match(const qd_added_tokens *added, qd_view text, size_t start,
                                    size_t *end) {
     const qd_added_token *longest = NULL;
     int32_t node = 0;
@@ -61,22 +61,22 @@ static bool is_word(int32_t point) {
 }
 
 /* The size of the character that starts at `at` if it is of this kind, and else 0. */
-static size_t size_after(qd_span text, size_t at, bool (*is_kind)(int32_t)) {
+static size_t size_after(qd_view text, size_t at, bool (*is_kind)(int32_t)) {
     int32_t point;
-    size_t size = qd_span_character(qd_span_from(text, at), &point);
+    size_t size = qd_view_character(qd_view_from(text, at), &point);
     return size && is_kind(point) ? size : 0;
 }
 
 /* The same for the character that ends at `at`. */
-static size_t size_before(qd_span text, size_t at, bool (*is_kind)(int32_t)) {
+static size_t size_before(qd_view text, size_t at, bool (*is_kind)(int32_t)) {
     while (at > 0)
         if (((uint8_t)text.bytes[--at] & 0xC0) != 0x80)
             return size_after(text, at, is_kind);
     return 0;
 }
 
-int32_t qd_added_tokens_next(const qd_added_tokens *added, qd_span whole, qd_span *rest,
-                             qd_span *before) {
+int32_t qd_added_tokens_next(const qd_added_tokens *added, qd_view whole, qd_view *rest,
+                             qd_view *before) {
     size_t from = whole.size - rest->size;
     for (size_t start = from; added->count && start < whole.size; start++) {
         size_t end = start;
@@ -95,11 +95,11 @@ int32_t qd_added_tokens_next(const qd_added_tokens *added, qd_span whole, qd_spa
             start -= size;
         while (token->rstrip && (size = size_after(whole, end, is_space)))
             end += size;
-        *before = qd_span_cut(whole, from, start);
-        *rest = qd_span_from(whole, end);
+        *before = qd_view_cut(whole, from, start);
+        *rest = qd_view_from(whole, end);
         return token->id;
     }
     *before = *rest;
-    *rest = qd_span_from(whole, whole.size);
+    *rest = qd_view_from(whole, whole.size);
     return -1;
 }

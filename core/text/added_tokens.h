@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/text/id_map.h"
-#include "core/text/span.h"
+#include "core/text/view.h"
 
 typedef struct {
     int32_t id;
@@ -18,10 +18,10 @@ typedef struct {
     size_t count, capacity;
 } qd_added_tokens;
 
-void qd_added_tokens_add(qd_added_tokens *added, qd_span content, qd_added_token token);
+void qd_added_tokens_add(qd_added_tokens *added, qd_view content, qd_added_token token);
 void qd_added_tokens_free(qd_added_tokens *added);
 
 /* Takes the text before the next added token off *rest into *before, and then the token itself.
  * Gives its id, or -1 when *before is all that was left. `whole` is the text that *rest ends. */
-int32_t qd_added_tokens_next(const qd_added_tokens *added, qd_span whole, qd_span *rest,
-                             qd_span *before);
+int32_t qd_added_tokens_next(const qd_added_tokens *added, qd_view whole, qd_view *rest,
+                             qd_view *before);

@@ -58,36 +58,36 @@ static int byte_of_letter(int32_t point) {
     return index == 67 ? 0xAD : -1;
 }
 
-static void add_byte_level_token(qd_bpe *bpe, qd_span name, int32_t id) {
+static void add_byte_level_token(qd_bpe *bpe, qd_view name, int32_t id) {
     size_t start = bpe->spellings.size;
     for (size_t at = 0; at < name.size;) {
         int32_t point;
-        at += qd_span_character(qd_span_from(name, at), &point);
+        at += qd_view_character(qd_view_from(name, at), &point);
         int byte = byte_of_letter(point);
         if (byte < 0) { /* no text can reach this token, and it decodes as it is written */
             bpe->spellings.size = start;
             qd_text_add(&bpe->spellings, name);
             return;
         }
-        qd_text_add(&bpe->spellings, (qd_span){&(char){(char)byte}, 1});
+        qd_text_add(&bpe->spellings, (qd_view){&(char){(char)byte}, 1});
     }
-    qd_span bytes = qd_span_from(qd_text_span(&bpe->spellings), start);
+    qd_view bytes = qd_view_from(qd_text_view(&bpe->spellings), start);
     if (bytes.size == 1)
         bpe->byte_ids[(uint8_t)bytes.bytes[0]] = id;
     if (bpe->whole_words)
         json_object_setn_new_nocheck(bpe->whole_words, bytes.bytes, bytes.size, json_integer(id));
 }
 
-static void add_character_token(qd_bpe *bpe, qd_span name, int32_t id) {
-    qd_span space = QD_SPAN(QD_METASPACE);
+static void add_character_token(qd_bpe *bpe, qd_view name, int32_t id) {
+    qd_view space = QD_VIEW(QD_METASPACE);
     int32_t point;
-    if (name.size && qd_span_character(name, &point) == name.size)
+    if (name.size && qd_view_character(name, &point) == name.size)
         qd_id_map_set(&bpe->character_ids, point, 0, id);
     if (bpe->whole_words)
         json_object_set_new(bpe->whole_words, name.bytes, json_integer(id));
-    qd_text_add_replacing(&bpe->spellings, name, space, QD_SPAN(" "));
-    while (qd_span_starts(name, space))
-        name = qd_span_from(name, space.size);
+    qd_text_add_replacing(&bpe->spellings, name, space, QD_VIEW(" "));
+    while (qd_view_starts(name, space))
+        name = qd_view_from(name, space.size);
     bpe->merges_cross_spaces |= strstr(name.bytes, QD_METASPACE) != NULL;
 }
 
@@ -99,7 +99,7 @@ static void add_byte_fallback(qd_bpe *bpe, const json_t *vocab) {
         if (id < 0)
             continue;
         bpe->extents[id] = (extent){bpe->spellings.size, 1};
-        qd_text_add(&bpe->spellings, (qd_span){&(char){(char)byte}, 1});
+        qd_text_add(&bpe->spellings, (qd_view){&(char){(char)byte}, 1});
     }
 }
 
@@ -122,9 +122,9 @@ static bool read_vocabulary(qd_bpe *bpe, json_t *vocab, qd_error *err) {
         int32_t id = qd_token_id(value);
         size_t start = bpe->spellings.size;
         if (bpe->byte_level)
-            add_byte_level_token(bpe, (qd_span){name, strlen(name)}, id);
+            add_byte_level_token(bpe, (qd_view){name, strlen(name)}, id);
         else
-            add_character_token(bpe, (qd_span){name, strlen(name)}, id);
+            add_character_token(bpe, (qd_view){name, strlen(name)}, id);
         bpe->extents[id] = (extent){start, bpe->spellings.size - start};
     }
     return true;
@@ -135,18 +135,18 @@ static size_t join_merge(qd_text *joined, const json_t *merge) {
     joined->size = 0;
     const char *line = json_string_value(merge);
     if (line) {
-        qd_text_add_replacing(joined, (qd_span){line, strlen(line)}, QD_SPAN(" "), QD_SPAN(""));
+        qd_text_add_replacing(joined, (qd_view){line, strlen(line)}, QD_VIEW(" "), QD_VIEW(""));
         return strcspn(line, " ");
     }
     const char *left = "";
     const char *right = "";
     json_unpack((json_t *)merge, "[ss]", &left, &right);
-    qd_text_add(joined, (qd_span){left, strlen(left)});
-    qd_text_add(joined, (qd_span){right, strlen(right)});
+    qd_text_add(joined, (qd_view){left, strlen(left)});
+    qd_text_add(joined, (qd_view){right, strlen(right)});
     return strlen(left);
 }
 
-static int32_t id_of(const json_t *vocab, qd_span name) {
+static int32_t id_of(const json_t *vocab, qd_view name) {
     return qd_token_id(json_object_getn(vocab, name.bytes, name.size));
 }
 
@@ -157,9 +157,9 @@ static bool read_merges(qd_bpe *bpe, const json_t *merges, const json_t *vocab, 
               qd_fail(err, QD_INVALID, "The tokenizer has no merges. Download it again.");
     for (size_t rank = 0; ok && rank < json_array_size(merges); rank++) {
         size_t middle = join_merge(&joined, json_array_get(merges, rank));
-        qd_span name = qd_text_span(&joined);
-        int32_t left = id_of(vocab, qd_span_cut(name, 0, middle));
-        int32_t right = id_of(vocab, qd_span_from(name, middle));
+        qd_view name = qd_text_view(&joined);
+        int32_t left = id_of(vocab, qd_view_cut(name, 0, middle));
+        int32_t right = id_of(vocab, qd_view_from(name, middle));
         bpe->merged_ids[rank] = id_of(vocab, name);
         if (left >= 0 && right >= 0 && bpe->merged_ids[rank] >= 0)
             qd_id_map_set(&bpe->ranks, left, right, (int32_t)rank);
@@ -181,7 +181,7 @@ static bool check_settings(const json_t *spec, qd_error *err) {
         return qd_tokenizer_refuse(err, "setting", "dropout");
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     for (size_t i = 0; i < QD_COUNT(affixes); i++)
-        if (qd_span_member(spec, affixes[i]).size)
+        if (qd_view_member(spec, affixes[i]).size)
             return qd_tokenizer_refuse(err, "setting", affixes[i]);
     return true;
 }
@@ -191,7 +191,7 @@ qd_bpe *qd_bpe_new(json_t *spec, bool byte_level, qd_error *err) {
     qd_bpe *bpe = QD_NEW(qd_bpe, 1);
     bpe->byte_level = byte_level;
     bpe->fuse_unknown = qd_json_flag(spec, "fuse_unk");
-    bpe->unknown = id_of(vocab, qd_span_member(spec, "unk_token"));
+    bpe->unknown = id_of(vocab, qd_view_member(spec, "unk_token"));
     bpe->whole_words = qd_json_flag(spec, "ignore_merges") ? json_object() : NULL;
     bpe->cache = QD_NEW(cached_word, 1 << CACHE_BITS);
     memset(bpe->byte_ids, -1, sizeof bpe->byte_ids);
@@ -203,7 +203,7 @@ qd_bpe *qd_bpe_new(json_t *spec, bool byte_level, qd_error *err) {
     if (!byte_level && qd_json_flag(spec, "byte_fallback"))
         add_byte_fallback(bpe, vocab);
     bpe->merges_cross_spaces |=
-        bpe->whole_words || bpe->unknown < 0 || id_of(vocab, QD_SPAN(QD_METASPACE)) < 0;
+        bpe->whole_words || bpe->unknown < 0 || id_of(vocab, QD_VIEW(QD_METASPACE)) < 0;
     return bpe;
 }
 
@@ -226,10 +226,10 @@ int32_t qd_bpe_size(const qd_bpe *bpe) {
     return bpe->size;
 }
 
-qd_span qd_bpe_bytes(const qd_bpe *bpe, int32_t id) {
+qd_view qd_bpe_bytes(const qd_bpe *bpe, int32_t id) {
     if (id < 0 || id >= bpe->size)
-        return QD_SPAN("");
-    return (qd_span){qd_text_span(&bpe->spellings).bytes + bpe->extents[id].start,
+        return QD_VIEW("");
+    return (qd_view){qd_text_view(&bpe->spellings).bytes + bpe->extents[id].start,
                      bpe->extents[id].size};
 }
 
@@ -295,7 +295,7 @@ static size_t merge(qd_bpe *bpe, int32_t *ids, int32_t count) {
 }
 
 /* Appends the ids of bytes, if all of them have one. */
-static bool add_bytes(const qd_bpe *bpe, qd_span bytes, qd_tokens *tokens) {
+static bool add_bytes(const qd_bpe *bpe, qd_view bytes, qd_tokens *tokens) {
     for (size_t i = 0; i < bytes.size; i++)
         if (bpe->byte_ids[(uint8_t)bytes.bytes[i]] < 0)
             return false;
@@ -305,23 +305,23 @@ static bool add_bytes(const qd_bpe *bpe, qd_span bytes, qd_tokens *tokens) {
 }
 
 /* Appends the ids that merging starts from: one for each byte, or for each character. */
-static void add_letters(const qd_bpe *bpe, qd_span word, qd_tokens *tokens) {
+static void add_letters(const qd_bpe *bpe, qd_view word, qd_tokens *tokens) {
     bool after_unknown = false;
     while (word.size) {
         int32_t point = 0;
-        size_t size = bpe->byte_level ? 1 : qd_span_character(word, &point);
+        size_t size = bpe->byte_level ? 1 : qd_view_character(word, &point);
         int32_t id = qd_id_map_get(&bpe->character_ids, point, 0);
-        bool unknown = id < 0 && !add_bytes(bpe, qd_span_cut(word, 0, size), tokens);
+        bool unknown = id < 0 && !add_bytes(bpe, qd_view_cut(word, 0, size), tokens);
         if (unknown && !(after_unknown && bpe->fuse_unknown))
             id = bpe->unknown;
         if (id >= 0)
             qd_tokens_add(tokens, &id, 1);
         after_unknown = unknown;
-        word = qd_span_from(word, size);
+        word = qd_view_from(word, size);
     }
 }
 
-static void encode_uncached(qd_bpe *bpe, qd_span word, qd_tokens *tokens) {
+static void encode_uncached(qd_bpe *bpe, qd_view word, qd_tokens *tokens) {
     int32_t whole = id_of(bpe->whole_words, word);
     if (whole >= 0) {
         qd_tokens_add(tokens, &whole, 1);
@@ -333,7 +333,7 @@ static void encode_uncached(qd_bpe *bpe, qd_span word, qd_tokens *tokens) {
         tokens->count = start + merge(bpe, tokens->ids + start, (int32_t)(tokens->count - start));
 }
 
-static void encode_word(qd_bpe *bpe, qd_span word, qd_tokens *tokens) {
+static void encode_word(qd_bpe *bpe, qd_view word, qd_tokens *tokens) {
     if (word.size > CACHED_BYTES) {
         encode_uncached(bpe, word, tokens);
         return;
@@ -357,18 +357,18 @@ static void encode_word(qd_bpe *bpe, qd_span word, qd_tokens *tokens) {
     memcpy(slot->ids, tokens->ids + start, count * sizeof *slot->ids);
 }
 
-void qd_bpe_encode(qd_bpe *bpe, qd_span word, qd_tokens *tokens) {
+void qd_bpe_encode(qd_bpe *bpe, qd_view word, qd_tokens *tokens) {
     /* Llama 2 treats a whole text as one word. Cutting it where no merge can cross gives the same
      * ids, and lets the cache work. */
-    qd_span space = QD_SPAN(QD_METASPACE);
+    qd_view space = QD_VIEW(QD_METASPACE);
     size_t start = 0;
     for (size_t at = 0; !bpe->byte_level && !bpe->merges_cross_spaces && at < word.size; at++) {
-        if (!qd_span_starts(qd_span_from(word, at), space))
+        if (!qd_view_starts(qd_view_from(word, at), space))
             continue;
-        encode_word(bpe, qd_span_cut(word, start, at), tokens);
+        encode_word(bpe, qd_view_cut(word, start, at), tokens);
         start = at;
-        while (qd_span_starts(qd_span_from(word, at), space))
+        while (qd_view_starts(qd_view_from(word, at), space))
             at += space.size;
     }
-    encode_word(bpe, qd_span_from(word, start), tokens);
+    encode_word(bpe, qd_view_from(word, start), tokens);
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/base/error.h"
-#include "core/text/span.h"
 #include "core/text/tokens.h"
+#include "core/text/view.h"
 
 typedef struct qd_bpe qd_bpe;
 
@@ -13,7 +13,7 @@ void qd_bpe_free(qd_bpe *bpe);
 /* One more than the highest id. */
 int32_t qd_bpe_size(const qd_bpe *bpe);
 /* The bytes that an id stands for, which may be part of a character. Empty for an unknown id. */
-qd_span qd_bpe_bytes(const qd_bpe *bpe, int32_t id);
+qd_view qd_bpe_bytes(const qd_bpe *bpe, int32_t id);
 
 /* Appends the ids of one word of valid UTF-8, in O(n log n) time. */
-void qd_bpe_encode(qd_bpe *bpe, qd_span word, qd_tokens *tokens);
+void qd_bpe_encode(qd_bpe *bpe, qd_view word, qd_tokens *tokens);

@@ -20,13 +20,13 @@ struct qd_corpus {
 
 /* One pass over the lines that are not blank. */
 typedef struct {
-    qd_span rest, line;
+    qd_view rest, line;
     const char *line_start, *resident;
     int64_t number;
 } reader;
 
-static qd_span contents(const qd_mapping *file) {
-    return (qd_span){(const char *)file->bytes, file->size};
+static qd_view contents(const qd_mapping *file) {
+    return (qd_view){(const char *)file->bytes, file->size};
 }
 
 static reader start_reading(const qd_mapping *file) {
@@ -53,56 +53,56 @@ static bool blame_line(int64_t number, qd_error *err) {
     return qd_fail_within(err, "Line %" PRId64 " of the corpus", number);
 }
 
-static bool check_signature(qd_span file, qd_error *err) {
+static bool check_signature(qd_view file, qd_error *err) {
     const char *unpack = "Unpack it, and send the text or JSONL inside";
     const char *convert = "Save it as UTF-8, or convert it with iconv";
     const char *rewrite = "Write its rows as JSONL, as Dataset.to_json does";
     const struct {
-        qd_span signature;
+        qd_view signature;
         const char *kind, *cure;
     } kinds[] = {
-        {QD_SPAN("\x1F\x8B"), "compressed with gzip", unpack},
-        {QD_SPAN("\x28\xB5\x2F\xFD"), "compressed with zstd", unpack},
-        {QD_SPAN("\xFD\x37zXZ"), "compressed with xz", unpack},
-        {QD_SPAN("BZh91AY&SY"), "compressed with bzip2", unpack},
-        {QD_SPAN("PK\x03\x04"), "a zip archive", unpack},
-        {QD_SPAN("\xFF\xFE\0\0"), "UTF-32 text", convert},
-        {QD_SPAN("\xFF\xFE"), "UTF-16 text", convert},
-        {QD_SPAN("\xFE\xFF"), "UTF-16 text", convert},
-        {QD_SPAN("PAR1\x15"), "a Parquet file", rewrite},
-        {QD_SPAN("\xFF\xFF\xFF\xFF"), "an Arrow file", rewrite},
-        {QD_SPAN("%PDF-"), "a PDF file", "Send its text"},
-        {QD_SPAN("version https://git-lfs"), "a Git LFS pointer", "Run `git lfs pull` first"},
+        {QD_VIEW("\x1F\x8B"), "compressed with gzip", unpack},
+        {QD_VIEW("\x28\xB5\x2F\xFD"), "compressed with zstd", unpack},
+        {QD_VIEW("\xFD\x37zXZ"), "compressed with xz", unpack},
+        {QD_VIEW("BZh91AY&SY"), "compressed with bzip2", unpack},
+        {QD_VIEW("PK\x03\x04"), "a zip archive", unpack},
+        {QD_VIEW("\xFF\xFE\0\0"), "UTF-32 text", convert},
+        {QD_VIEW("\xFF\xFE"), "UTF-16 text", convert},
+        {QD_VIEW("\xFE\xFF"), "UTF-16 text", convert},
+        {QD_VIEW("PAR1\x15"), "a Parquet file", rewrite},
+        {QD_VIEW("\xFF\xFF\xFF\xFF"), "an Arrow file", rewrite},
+        {QD_VIEW("%PDF-"), "a PDF file", "Send its text"},
+        {QD_VIEW("version https://git-lfs"), "a Git LFS pointer", "Run `git lfs pull` first"},
     };
     for (size_t i = 0; i < QD_COUNT(kinds); i++)
-        if (qd_span_starts(file, kinds[i].signature))
+        if (qd_view_starts(file, kinds[i].signature))
             return qd_fail(err, QD_INVALID, "The corpus is %s. %s.", kinds[i].kind, kinds[i].cure);
     return true;
 }
 
-static qd_span skip_blanks(qd_span text) {
+static qd_view skip_blanks(qd_view text) {
     while (text.size && (text.bytes[0] == ' ' || text.bytes[0] == '\t'))
-        text = qd_span_from(text, 1);
+        text = qd_view_from(text, 1);
     return text;
 }
 
 /* Whether a line starts with `bracket`, followed by nothing or by one of `followers`. */
-static bool opens(qd_span line, char bracket, const char *followers) {
+static bool opens(qd_view line, char bracket, const char *followers) {
     line = skip_blanks(line);
     if (line.bytes[0] != bracket)
         return false;
-    line = skip_blanks(qd_span_from(line, 1));
+    line = skip_blanks(qd_view_from(line, 1));
     return !line.size || (line.bytes[0] && strchr(followers, line.bytes[0]));
 }
 
 /* Broken objects count too, such as Python's {'text': ...} and JavaScript's {text: ...}. */
-static bool looks_like_object(qd_span line) {
+static bool looks_like_object(qd_view line) {
     return opens(line, '{', "\"'}\xE2") ||
            (skip_blanks(line).bytes[0] == '{' && !opens(line, '{', "{\\%") &&
             memchr(line.bytes, ':', line.size));
 }
 
-static bool looks_like_array(qd_span line) {
+static bool looks_like_array(qd_view line) {
     bool of_numbers = opens(line, '[', "[0123456789") && line.bytes[line.size - 1] == ']';
     for (size_t i = 0; of_numbers && i < line.size; i++)
         of_numbers = strchr("[], 0123456789", line.bytes[i]) != NULL;
@@ -207,7 +207,7 @@ int32_t qd_corpus_size(const qd_corpus *corpus) {
 }
 
 bool qd_corpus_read(const qd_corpus *corpus, int32_t index, qd_row *row, qd_error *err) {
-    qd_span rest = qd_span_from(contents(&corpus->file), corpus->starts[index]);
+    qd_view rest = qd_view_from(contents(&corpus->file), corpus->starts[index]);
     return qd_row_read(row, qd_line_take(&rest), corpus->is_json, err) ||
            qd_corpus_blame(corpus, index, err);
 }

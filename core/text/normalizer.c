@@ -14,7 +14,7 @@ enum {
 typedef struct {
     enum { UNICODE_FORM, PREPEND, REPLACE } kind;
     utf8proc_option_t form;
-    qd_span old, inserted;
+    qd_view old, inserted;
     qd_text result;
 } step;
 
@@ -39,11 +39,11 @@ static bool read_step(step *out, const json_t *spec, qd_error *err) {
             *out = (step){UNICODE_FORM, forms[i].options | UTF8PROC_STABLE};
             return true;
         }
-    qd_span old = qd_span_member(json_object_get(spec, "pattern"), "String");
+    qd_view old = qd_view_member(json_object_get(spec, "pattern"), "String");
     if (qd_json_is(spec, "type", "Prepend"))
-        *out = (step){PREPEND, .inserted = qd_span_member(spec, "prepend")};
+        *out = (step){PREPEND, .inserted = qd_view_member(spec, "prepend")};
     else if (qd_json_is(spec, "type", "Replace") && old.size)
-        *out = (step){REPLACE, .old = old, .inserted = qd_span_member(spec, "content")};
+        *out = (step){REPLACE, .old = old, .inserted = qd_view_member(spec, "content")};
     else
         return qd_tokenizer_refuse(err, "normalizer", qd_json_string(spec, "type"));
     return out->inserted.size <= MAX_INSERTED_BYTES ||
@@ -80,10 +80,10 @@ bool qd_normalizer_prepends(const qd_normalizer *normalizer) {
     return false;
 }
 
-static bool has_mark_flood(qd_span text) {
+static bool has_mark_flood(qd_view text) {
     for (size_t at = 0, marks = 0; at < text.size;) {
         int32_t point;
-        at += qd_span_character(qd_span_from(text, at), &point);
+        at += qd_view_character(qd_view_from(text, at), &point);
         marks = utf8proc_get_property(point)->combining_class ? marks + 1 : 0;
         if (marks > MAX_MARKS)
             return true;
@@ -93,7 +93,7 @@ static bool has_mark_flood(qd_span text) {
 
 /* ASCII is normal in every form and never joins what precedes it, so utf8proc sees only each run
  * of other characters, with the one before it. */
-static bool add_in_form(qd_text *out, qd_span text, utf8proc_option_t form, qd_error *err) {
+static bool add_in_form(qd_text *out, qd_view text, utf8proc_option_t form, qd_error *err) {
     while (text.size) {
         size_t start = 0;
         while (start < text.size && (uint8_t)text.bytes[start] < 0x80)
@@ -102,7 +102,7 @@ static bool add_in_form(qd_text *out, qd_span text, utf8proc_option_t form, qd_e
         while (end < text.size && (uint8_t)text.bytes[end] >= 0x80)
             end++;
         start -= start > 0;
-        qd_span run = qd_span_cut(text, start, end);
+        qd_view run = qd_view_cut(text, start, end);
         if (run.size > MAX_MARKS && has_mark_flood(run))
             return qd_fail(err, QD_INVALID,
                            "One character carries over %d combining marks. Remove them.",
@@ -112,14 +112,14 @@ static bool add_in_form(qd_text *out, qd_span text, utf8proc_option_t form, qd_e
             utf8proc_map((const uint8_t *)run.bytes, (utf8proc_ssize_t)run.size, &normal, form);
         if (size < 0)
             return qd_fail(err, QD_INVALID, "Cannot normalize the text: %s", utf8proc_errmsg(size));
-        qd_text_add(out, qd_span_cut(text, 0, start));
-        qd_text_add(out, (qd_span){(const char *)normal, (size_t)size});
-        text = qd_span_from(text, end);
+        qd_text_add(out, qd_view_cut(text, 0, start));
+        qd_text_add(out, (qd_view){(const char *)normal, (size_t)size});
+        text = qd_view_from(text, end);
     }
     return true;
 }
 
-bool qd_normalizer_apply(qd_normalizer *normalizer, qd_span *text, qd_error *err) {
+bool qd_normalizer_apply(qd_normalizer *normalizer, qd_view *text, qd_error *err) {
     for (size_t i = 0; i < normalizer->count && text->size; i++) {
         step *next = &normalizer->steps[i];
         next->result.size = 0;
@@ -131,7 +131,7 @@ bool qd_normalizer_apply(qd_normalizer *normalizer, qd_span *text, qd_error *err
         } else if (!add_in_form(&next->result, *text, next->form, err)) {
             return false;
         }
-        *text = qd_text_span(&next->result);
+        *text = qd_text_view(&next->result);
     }
     return true;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/base/error.h"
-#include "core/text/span.h"
+#include "core/text/view.h"
 
 typedef struct qd_normalizer qd_normalizer;
 
@@ -13,4 +13,4 @@ void qd_normalizer_free(qd_normalizer *normalizer);
 bool qd_normalizer_prepends(const qd_normalizer *normalizer);
 
 /* Changes *text, which is valid UTF-8, to its normal form. That lasts until the next call. */
-bool qd_normalizer_apply(qd_normalizer *normalizer, qd_span *text, qd_error *err);
+bool qd_normalizer_apply(qd_normalizer *normalizer, qd_view *text, qd_error *err);

@@ -13,55 +13,55 @@ struct qd_pattern {
 };
 
 /* Translates the escape that starts `rest`. Gives the bytes that it took, or 0 to refuse it. */
-static size_t translate_escape(qd_text *out, qd_span rest) {
+static size_t translate_escape(qd_text *out, qd_view rest) {
     if (rest.size < 2 || strchr("wWbBhHvQ", rest.bytes[1]))
         return 0;
     char letter = rest.bytes[1];
     if (letter == 's' || letter == 'S') { /* PCRE2's own \s also takes U+180E */
-        qd_text_add(out, letter == 's' ? QD_SPAN("\\p{WSpace}") : QD_SPAN("\\P{WSpace}"));
+        qd_text_add(out, letter == 's' ? QD_VIEW("\\p{WSpace}") : QD_VIEW("\\P{WSpace}"));
         return 2;
     }
     const char *close = memchr(rest.bytes, '}', rest.size);
     if ((letter != 'p' && letter != 'P') || !close) {
-        qd_text_add(out, qd_span_cut(rest, 0, 2));
+        qd_text_add(out, qd_view_cut(rest, 0, 2));
         return 2;
     }
     size_t size = (size_t)(close - rest.bytes) + 1;
-    qd_text_add(out, qd_span_cut(rest, 0, 3));
+    qd_text_add(out, qd_view_cut(rest, 0, 3));
     if (size > strlen("\\p{Lu}")) /* a script, which PCRE2 would widen to its extensions */
-        qd_text_add(out, QD_SPAN("sc:"));
-    qd_text_add(out, qd_span_cut(rest, 3, size));
+        qd_text_add(out, QD_VIEW("sc:"));
+    qd_text_add(out, qd_view_cut(rest, 3, size));
     return size;
 }
 
-static bool translate(qd_text *out, qd_span rest) {
+static bool translate(qd_text *out, qd_view rest) {
     bool in_class = false;
     while (rest.size) {
         char next = rest.bytes[0];
         size_t taken = 1;
         if (next == '\\') {
             taken = translate_escape(out, rest);
-        } else if (in_class ? next == '[' || qd_span_starts(rest, QD_SPAN("&&"))
-                            : qd_span_starts(rest, QD_SPAN("}+")) ||
-                                  qd_span_starts(rest, QD_SPAN("{,")) ||
-                                  qd_span_starts(rest, QD_SPAN("(?m"))) {
+        } else if (in_class ? next == '[' || qd_view_starts(rest, QD_VIEW("&&"))
+                            : qd_view_starts(rest, QD_VIEW("}+")) ||
+                                  qd_view_starts(rest, QD_VIEW("{,")) ||
+                                  qd_view_starts(rest, QD_VIEW("(?m"))) {
             taken = 0;
         } else {
             in_class = next == '[' || (in_class && next != ']');
-            qd_text_add(out, qd_span_cut(rest, 0, 1));
+            qd_text_add(out, qd_view_cut(rest, 0, 1));
         }
         if (!taken)
             return false;
-        rest = qd_span_from(rest, taken);
+        rest = qd_view_from(rest, taken);
     }
     return true;
 }
 
-qd_pattern *qd_pattern_new(qd_span source, bool literal, qd_error *err) {
+qd_pattern *qd_pattern_new(qd_view source, bool literal, qd_error *err) {
     qd_text translated = {0};
     pcre2_code *code = NULL;
     if (source.size && (literal || translate(&translated, source))) {
-        qd_span text = literal ? source : qd_text_span(&translated);
+        qd_view text = literal ? source : qd_text_view(&translated);
         uint32_t options = PCRE2_UTF | (literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE);
         int problem;
         PCRE2_SIZE offset;
@@ -88,7 +88,7 @@ void qd_pattern_free(qd_pattern *pattern) {
     free(pattern);
 }
 
-bool qd_pattern_find(qd_pattern *pattern, qd_span text, size_t from, size_t *start, size_t *end,
+bool qd_pattern_find(qd_pattern *pattern, qd_view text, size_t from, size_t *start, size_t *end,
                      qd_error *err) {
     int result = pcre2_match(pattern->code, (PCRE2_SPTR)text.bytes, text.size, from,
                              PCRE2_NO_UTF_CHECK, pattern->match, NULL);

@@ -14,7 +14,7 @@ enum { MAX_STEPS = 16 };
 typedef enum { ISOLATED, REMOVED, MERGED_WITH_PREVIOUS, MERGED_WITH_NEXT, CONTIGUOUS } behavior;
 
 typedef struct {
-    qd_span space; /* how a space is spelled from here on; empty: the text is left alone */
+    qd_view space; /* how a space is spelled from here on; empty: the text is left alone */
     enum { NEVER, FIRST, ALWAYS } prepend; /* which pieces must start with that space */
     qd_text respelled;
     qd_pattern *pattern; /* NULL: no cutting */
@@ -38,7 +38,7 @@ static bool read_split(step *out, const json_t *spec, qd_error *err) {
     bool literal = qd_json_string(pattern, "String") != NULL;
     out->invert = qd_json_flag(spec, "invert");
     out->pattern =
-        qd_pattern_new(qd_span_member(pattern, literal ? "String" : "Regex"), literal, err);
+        qd_pattern_new(qd_view_member(pattern, literal ? "String" : "Regex"), literal, err);
     return out->pattern != NULL;
 }
 
@@ -53,21 +53,21 @@ static bool read_step(qd_pre_tokenizer *pre, const json_t *spec, qd_error *err) 
     if (pre->count == MAX_STEPS)
         return qd_tokenizer_refuse(err, "over-long pre-tokenizer", "Sequence");
     step *out = &pre->steps[pre->count++];
-    qd_span pattern = {0};
+    qd_view pattern = {0};
     if (qd_json_is(spec, "type", "Split"))
         return read_split(out, spec, err);
     if (qd_json_is(spec, "type", "Digits")) {
-        pattern = qd_json_flag(spec, "individual_digits") ? QD_SPAN("\\p{N}") : QD_SPAN("\\p{N}+");
+        pattern = qd_json_flag(spec, "individual_digits") ? QD_VIEW("\\p{N}") : QD_VIEW("\\p{N}+");
     } else if (qd_json_is(spec, "type", "ByteLevel")) {
         pre->byte_level = true;
         if (qd_json_flag(spec, "add_prefix_space"))
-            *out = (step){QD_SPAN(" "), ALWAYS};
+            *out = (step){QD_VIEW(" "), ALWAYS};
         if (!is_off(spec, "use_regex"))
-            pattern = QD_SPAN(GPT2_PATTERN);
+            pattern = QD_VIEW(GPT2_PATTERN);
     } else if (qd_json_is(spec, "type", "Metaspace")) {
         if (!qd_json_is(spec, "replacement", QD_METASPACE))
             return qd_tokenizer_refuse(err, "metaspace", qd_json_string(spec, "replacement"));
-        *out = (step){QD_SPAN(QD_METASPACE), ALWAYS, .behavior = MERGED_WITH_NEXT};
+        *out = (step){QD_VIEW(QD_METASPACE), ALWAYS, .behavior = MERGED_WITH_NEXT};
         if (qd_json_is(spec, "prepend_scheme", "first"))
             out->prepend = FIRST;
         if (qd_json_is(spec, "prepend_scheme", "never") || is_off(spec, "add_prefix_space"))
@@ -124,18 +124,18 @@ typedef struct {
 /* One step's walk over one piece, which is a row of matches and the gaps between them. */
 typedef struct {
     step *step;
-    qd_span text;
+    qd_view text;
     bool first;
     size_t start, end; /* the part that is held back, since the next segment may join it */
     bool matched;      /* what its last segment was */
 } cutter;
 
-static bool run_from(step *next, qd_span text, bool first, const sink *to);
+static bool run_from(step *next, qd_view text, bool first, const sink *to);
 
 static bool release(const cutter *cut, const sink *to) {
     if (cut->start == cut->end || (cut->matched && cut->step->behavior == REMOVED))
         return true;
-    return run_from(cut->step + 1, qd_span_cut(cut->text, cut->start, cut->end),
+    return run_from(cut->step + 1, qd_view_cut(cut->text, cut->start, cut->end),
                     cut->first && cut->start == 0, to);
 }
 
@@ -155,7 +155,7 @@ static bool add_segment(cutter *cut, size_t end, bool matched, const sink *to) {
     return true;
 }
 
-static bool split(step *by, qd_span text, bool first, const sink *to) {
+static bool split(step *by, qd_view text, bool first, const sink *to) {
     cutter cut = {by, text, first};
     for (size_t from = 0; from < text.size;) {
         size_t start;
@@ -168,21 +168,21 @@ static bool split(step *by, qd_span text, bool first, const sink *to) {
         if ((end > start || (gap && end < text.size)) && !add_segment(&cut, end, true, to))
             return false;
         int32_t point;
-        from = end > start ? end : end + qd_span_character(qd_span_from(text, end), &point);
+        from = end > start ? end : end + qd_view_character(qd_view_from(text, end), &point);
     }
     return (cut.end == text.size || add_segment(&cut, text.size, false, to)) && release(&cut, to);
 }
 
-static qd_span respell(step *by, qd_span text, bool first) {
-    bool has_space = text.bytes[0] == ' ' || qd_span_starts(text, by->space);
+static qd_view respell(step *by, qd_view text, bool first) {
+    bool has_space = text.bytes[0] == ' ' || qd_view_starts(text, by->space);
     by->respelled.size = 0;
     if (!has_space && (by->prepend == ALWAYS || (by->prepend == FIRST && first)))
         qd_text_add(&by->respelled, by->space);
-    qd_text_add_replacing(&by->respelled, text, QD_SPAN(" "), by->space);
-    return qd_text_span(&by->respelled);
+    qd_text_add_replacing(&by->respelled, text, QD_VIEW(" "), by->space);
+    return qd_text_view(&by->respelled);
 }
 
-static bool run_from(step *next, qd_span text, bool first, const sink *to) {
+static bool run_from(step *next, qd_view text, bool first, const sink *to) {
     for (; next < to->end; next++) {
         if (next->space.size)
             text = respell(next, text, first);
@@ -193,7 +193,7 @@ static bool run_from(step *next, qd_span text, bool first, const sink *to) {
     return true;
 }
 
-bool qd_pre_tokenizer_encode(qd_pre_tokenizer *pre, qd_span text, bool first, qd_bpe *bpe,
+bool qd_pre_tokenizer_encode(qd_pre_tokenizer *pre, qd_view text, bool first, qd_bpe *bpe,
                              qd_tokens *tokens, qd_error *err) {
     sink to = {pre->steps + pre->count, bpe, tokens, err};
     return !text.size || run_from(pre->steps, text, first, &to);

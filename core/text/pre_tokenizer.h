@@ -14,5 +14,5 @@ bool qd_pre_tokenizer_is_byte_level(const qd_pre_tokenizer *pre);
 bool qd_pre_tokenizer_prepends(const qd_pre_tokenizer *pre);
 
 /* Appends each word's ids. `first` says that nothing precedes `text`, not even an added token. */
-bool qd_pre_tokenizer_encode(qd_pre_tokenizer *pre, qd_span text, bool first, qd_bpe *bpe,
+bool qd_pre_tokenizer_encode(qd_pre_tokenizer *pre, qd_view text, bool first, qd_bpe *bpe,
                              qd_tokens *tokens, qd_error *err);

@@ -9,14 +9,14 @@ static bool is_blank(char byte) {
     return byte == ' ' || (byte >= '\t' && byte <= '\r');
 }
 
-static qd_span trim_end(qd_span text) {
+static qd_view trim_end(qd_view text) {
     while (text.size && is_blank(text.bytes[text.size - 1]))
         text.size--;
     return text;
 }
 
 /* Searches in short windows, so that a file with only one kind of ending takes linear time. */
-static size_t line_size(qd_span text) {
+static size_t line_size(qd_view text) {
     enum { WINDOW = 256 };
     size_t at = 0;
     while (at < text.size && at <= QD_MAX_LINE_BYTES + WINDOW) {
@@ -31,15 +31,15 @@ static size_t line_size(qd_span text) {
     return at;
 }
 
-qd_span qd_line_take(qd_span *rest) {
-    qd_span line = qd_span_cut(*rest, 0, line_size(*rest));
-    *rest = qd_span_from(*rest, line.size);
-    *rest = qd_span_from(*rest, qd_span_starts(*rest, QD_SPAN("\r")));
-    *rest = qd_span_from(*rest, qd_span_starts(*rest, QD_SPAN("\n")));
+qd_view qd_line_take(qd_view *rest) {
+    qd_view line = qd_view_cut(*rest, 0, line_size(*rest));
+    *rest = qd_view_from(*rest, line.size);
+    *rest = qd_view_from(*rest, qd_view_starts(*rest, QD_VIEW("\r")));
+    *rest = qd_view_from(*rest, qd_view_starts(*rest, QD_VIEW("\n")));
     if (line.size > QD_MAX_LINE_BYTES)
         return line;
-    qd_span mark = QD_SPAN("\uFEFF"); /* on any line, since files get concatenated */
-    return trim_end(qd_span_starts(line, mark) ? qd_span_from(line, mark.size) : line);
+    qd_view mark = QD_VIEW("\uFEFF"); /* on any line, since files get concatenated */
+    return trim_end(qd_view_starts(line, mark) ? qd_view_from(line, mark.size) : line);
 }
 
 /* Data sets with mixed rows write null for the fields that a row lacks. */
@@ -52,7 +52,7 @@ static bool add_string(qd_text *text, const json_t *object, const char *key, qd_
     const json_t *value = field(object, key);
     if (value && !json_is_string(value))
         return qd_fail(err, QD_INVALID, "\"%s\" must be a string.", key);
-    qd_text_add(text, qd_span_member(object, key));
+    qd_text_add(text, qd_view_member(object, key));
     return true;
 }
 
@@ -71,7 +71,7 @@ static bool read_answer(qd_text *answer, const json_t *object, qd_error *err) {
     const json_t *value = field(object, "answer");
     if (json_is_number(value)) {
         QD_AUTOFREE char *digits = qd_format("%.15g", json_number_value(value));
-        qd_text_add(answer, (qd_span){digits, strlen(digits)});
+        qd_text_add(answer, (qd_view){digits, strlen(digits)});
         return true;
     }
     return add_string(answer, object, "answer", err) ||
@@ -80,14 +80,14 @@ static bool read_answer(qd_text *answer, const json_t *object, qd_error *err) {
 
 /* A worked solution ends in "#### 42". */
 static void keep_final_answer(qd_text *answer) {
-    qd_span last = trim_end(qd_text_span(answer));
+    qd_view last = trim_end(qd_text_view(answer));
     for (size_t at = last.size; at-- > 0;)
-        if (qd_span_starts(qd_span_from(last, at), QD_SPAN("####"))) {
-            last = qd_span_from(last, at + strlen("####"));
+        if (qd_view_starts(qd_view_from(last, at), QD_VIEW("####"))) {
+            last = qd_view_from(last, at + strlen("####"));
             break;
         }
     while (last.size && is_blank(last.bytes[0]))
-        last = qd_span_from(last, 1);
+        last = qd_view_from(last, 1);
     if (last.size)
         memmove(answer->bytes, last.bytes, last.size);
     answer->size = last.size;
@@ -116,17 +116,17 @@ static bool read_text(qd_row *row, json_t *object, qd_error *err) {
     if (!asks && !field(object, "prompt"))
         return field(object, "text") ? add_string(&row->text, object, "text", err)
                                      : check_textless(object, err);
-    qd_text_add(&row->text, qd_text_span(&row->prompt));
+    qd_text_add(&row->text, qd_text_view(&row->prompt));
     if (!asks || field(object, "completion"))
         return add_string(&row->text, object, "completion", err);
     if (row->answer.size) {
-        qd_text_add(&row->text, QD_SPAN("\n"));
-        qd_text_add(&row->text, qd_text_span(&row->answer));
+        qd_text_add(&row->text, QD_VIEW("\n"));
+        qd_text_add(&row->text, qd_text_view(&row->answer));
     }
     return true;
 }
 
-static bool read_json(qd_row *row, qd_span line, qd_error *err) {
+static bool read_json(qd_row *row, qd_view line, qd_error *err) {
     json_error_t problem;
     json_auto_t *object =
         json_loadb(line.bytes, line.size,
@@ -144,7 +144,7 @@ static bool read_json(qd_row *row, qd_span line, qd_error *err) {
     return true;
 }
 
-bool qd_row_read(qd_row *row, qd_span line, bool is_json, qd_error *err) {
+bool qd_row_read(qd_row *row, qd_view line, bool is_json, qd_error *err) {
     row->text.size = row->prompt.size = row->answer.size = row->ids.count = 0;
     if (memchr(line.bytes, 0, line.size))
         return qd_fail(err, QD_INVALID,
@@ -153,7 +153,7 @@ bool qd_row_read(qd_row *row, qd_span line, bool is_json, qd_error *err) {
     if (line.size > QD_MAX_LINE_BYTES)
         return qd_fail(err, QD_TOO_LARGE, "It is over the limit of %d MiB for a row. Split it.",
                        QD_MAX_LINE_BYTES >> 20);
-    size_t valid = qd_span_valid(line);
+    size_t valid = qd_view_valid(line);
     if (valid < line.size)
         return qd_fail(err, QD_INVALID,
                        "Its byte %zu (0x%02X) is not UTF-8. Save the file as UTF-8, or convert it "
@@ -166,7 +166,7 @@ bool qd_row_read(qd_row *row, qd_span line, bool is_json, qd_error *err) {
 }
 
 bool qd_row_is_empty(const qd_row *row) {
-    return !row->ids.count && !trim_end(qd_text_span(&row->text)).size;
+    return !row->ids.count && !trim_end(qd_text_view(&row->text)).size;
 }
 
 uint64_t qd_row_hash(const qd_row *row) {

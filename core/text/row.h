@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/base/error.h"
-#include "core/text/span.h"
 #include "core/text/tokens.h"
+#include "core/text/view.h"
 
 enum { QD_MAX_LINE_BYTES = 8 << 20 };
 
@@ -17,9 +17,9 @@ typedef struct {
 
 /* Takes the next line off *rest, without its byte-order mark, trailing blanks and ending (LF, CRLF
  * or CR). It stops looking soon after QD_MAX_LINE_BYTES, so a longer result is only a part. */
-qd_span qd_line_take(qd_span *rest);
+qd_view qd_line_take(qd_view *rest);
 
-bool qd_row_read(qd_row *row, qd_span line, bool is_json, qd_error *err);
+bool qd_row_read(qd_row *row, qd_view line, bool is_json, qd_error *err);
 /* Such a row, {"text": ""} for one, counts as a blank line. */
 bool qd_row_is_empty(const qd_row *row);
 /* Depends on the row's text or ids, and not on how the file spells them. */

@@ -50,19 +50,19 @@ static bool read_run(packer *pack, size_t needed, qd_error *err) {
     qd_tokens *tokens = &pack->current.tokens;
     int32_t first = rows->index;
     qd_text run = {0};
-    qd_text_add(&run, qd_text_span(&rows->row.text));
+    qd_text_add(&run, qd_text_view(&rows->row.text));
     bool ok = true;
     for (size_t bytes = 3 * needed; ok; bytes = run.size + run.size / 2 + 1) {
         while (ok && rows->index >= 0 && run.size < bytes && run.size < MAX_RUN_BYTES) {
             ok = qd_row_order_follow(rows, err);
             if (rows->index >= 0) {
-                qd_text_add(&run, QD_SPAN("\n\n"));
-                qd_text_add(&run, qd_text_span(&rows->row.text));
+                qd_text_add(&run, QD_VIEW("\n\n"));
+                qd_text_add(&run, qd_text_view(&rows->row.text));
             }
         }
         qd_text closed = run;
         if (rows->from.shuffle || rows->index >= 0) { /* another passage may follow */
-            qd_text_add(&closed, QD_SPAN("\n\n"));
+            qd_text_add(&closed, QD_VIEW("\n\n"));
             run = (qd_text){closed.bytes, run.size, closed.capacity};
         }
         tokens->count = 0;

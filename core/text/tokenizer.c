@@ -27,7 +27,7 @@ static bool read_added_tokens(qd_tokenizer *tokenizer, json_t *specs, qd_error *
     size_t i;
     json_t *spec;
     json_array_foreach (specs, i, spec) {
-        qd_span content = qd_span_member(spec, "content");
+        qd_view content = qd_view_member(spec, "content");
         qd_added_token token = {qd_token_id(json_object_get(spec, "id")),
                                 qd_json_flag(spec, "lstrip"), qd_json_flag(spec, "rstrip"),
                                 qd_json_flag(spec, "single_word")};
@@ -54,8 +54,8 @@ static bool read_template(qd_tokenizer *tokenizer, const json_t *spec, qd_error 
     size_t count = json_array_size(parts);
     bool ok = count <= 2 && json_object_get(json_array_get(parts, count - 1), "Sequence");
     if (ok && count == 2) {
-        qd_span name =
-            qd_span_member(json_object_get(json_array_get(parts, 0), "SpecialToken"), "id");
+        qd_view name =
+            qd_view_member(json_object_get(json_array_get(parts, 0), "SpecialToken"), "id");
         const json_t *token = json_object_get(json_object_get(spec, "special_tokens"), name.bytes);
         const json_t *ids = json_object_get(token, "ids");
         int32_t id = qd_token_id(json_array_get(ids, 0));
@@ -128,12 +128,12 @@ int32_t qd_tokenizer_first_token(const qd_tokenizer *tokenizer) {
 }
 
 /* Encodes text that lies between raw added tokens. */
-static bool encode_piece(qd_tokenizer *tokenizer, qd_span text, bool first, qd_tokens *tokens,
+static bool encode_piece(qd_tokenizer *tokenizer, qd_view text, bool first, qd_tokens *tokens,
                          qd_error *err) {
     if (!qd_normalizer_apply(tokenizer->normalizer, &text, err))
         return false;
-    for (qd_span rest = text; rest.size; first = false) {
-        qd_span before;
+    for (qd_view rest = text; rest.size; first = false) {
+        qd_view before;
         int32_t id = qd_added_tokens_next(&tokenizer->normalized_added, text, &rest, &before);
         if (!qd_pre_tokenizer_encode(tokenizer->pre_tokenizer, before, first, tokenizer->bpe,
                                      tokens, err))
@@ -145,19 +145,19 @@ static bool encode_piece(qd_tokenizer *tokenizer, qd_span text, bool first, qd_t
 
 bool qd_tokenizer_encode(qd_tokenizer *tokenizer, const char *text, size_t size,
                          bool starts_sequence, qd_tokens *tokens, qd_error *err) {
-    qd_span whole = {text, size};
+    qd_view whole = {text, size};
     if (size > MAX_TEXT_BYTES)
         return qd_fail(err, QD_TOO_LARGE, "The text is over the limit of %d MiB. Split it.",
                        MAX_TEXT_BYTES >> 20);
-    size_t valid = qd_span_valid(whole);
+    size_t valid = qd_view_valid(whole);
     if (valid < size)
         return qd_fail(err, QD_INVALID, "The text is not UTF-8 at byte %zu. Save it as UTF-8.",
                        valid + 1);
     size_t start = tokens->count;
     bool leads = starts_sequence && tokenizer->first_token >= 0;
     qd_tokens_add(tokens, &tokenizer->first_token, leads);
-    for (qd_span rest = whole; rest.size;) {
-        qd_span before;
+    for (qd_view rest = whole; rest.size;) {
+        qd_view before;
         int32_t id = qd_added_tokens_next(&tokenizer->raw_added, whole, &rest, &before);
         if (!encode_piece(tokenizer, before, before.bytes == text, tokens, err))
             return false;
@@ -171,12 +171,12 @@ bool qd_tokenizer_encode(qd_tokenizer *tokenizer, const char *text, size_t size,
     return true;
 }
 
-static qd_span bytes_of(const qd_tokenizer *tokenizer, int32_t id) {
+static qd_view bytes_of(const qd_tokenizer *tokenizer, int32_t id) {
     int32_t index = qd_id_map_get(&tokenizer->added_by_id, id, 0);
     if (index < 0)
         return qd_bpe_bytes(tokenizer->bpe, id);
     const json_t *spec = json_array_get(tokenizer->added_specs, (size_t)index);
-    return qd_json_flag(spec, "special") ? QD_SPAN("") : qd_span_member(spec, "content");
+    return qd_json_flag(spec, "special") ? QD_VIEW("") : qd_view_member(spec, "content");
 }
 
 char *qd_tokenizer_decode(const qd_tokenizer *tokenizer, const int32_t *ids, size_t count,
@@ -184,13 +184,13 @@ char *qd_tokenizer_decode(const qd_tokenizer *tokenizer, const int32_t *ids, siz
     qd_text bytes = {0};
     for (size_t i = 0; i < count; i++)
         qd_text_add(&bytes, bytes_of(tokenizer, ids[i]));
-    qd_span raw = qd_text_span(&bytes);
+    qd_view raw = qd_text_view(&bytes);
     bool prepended = qd_normalizer_prepends(tokenizer->normalizer) ||
                      qd_pre_tokenizer_prepends(tokenizer->pre_tokenizer);
     qd_text text = {0};
-    qd_text_add_mended(&text, qd_span_from(raw, prepended && qd_span_starts(raw, QD_SPAN(" "))));
+    qd_text_add_mended(&text, qd_view_from(raw, prepended && qd_view_starts(raw, QD_VIEW(" "))));
     free(bytes.bytes);
     *size = text.size;
-    qd_text_add(&text, (qd_span){"", 1});
+    qd_text_add(&text, (qd_view){"", 1});
     return text.bytes;
 }

@@ -58,11 +58,11 @@ static json_t *load_merges(const char *folder, qd_error *err) {
     if (!qd_mapping_open(&file, path, err))
         return NULL;
     json_t *merges = json_array();
-    qd_span rest = {(const char *)file.bytes, file.size};
-    bool ok = rest.size <= MAX_MERGES_BYTES && qd_span_valid(rest) == rest.size;
+    qd_view rest = {(const char *)file.bytes, file.size};
+    bool ok = rest.size <= MAX_MERGES_BYTES && qd_view_valid(rest) == rest.size;
     while (ok && rest.size) {
-        qd_span line = qd_line_take(&rest);
-        if (line.size && !qd_span_starts(line, QD_SPAN("#version")))
+        qd_view line = qd_line_take(&rest);
+        if (line.size && !qd_view_starts(line, QD_VIEW("#version")))
             json_array_append_new(merges, json_stringn_nocheck(line.bytes, line.size));
     }
     qd_mapping_close(&file);

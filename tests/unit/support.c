@@ -16,7 +16,7 @@ int scratch_remove(void **state) {
     return 0;
 }
 
-const char *scratch_write(void **state, const char *name, qd_span content) {
+const char *scratch_write(void **state, const char *name, qd_view content) {
     static char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", (const char *)*state, name);
     qd_error err;

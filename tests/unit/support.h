@@ -9,14 +9,14 @@
 #include <cmocka.h>
 
 #include "core/base/memory.h"
-#include "core/text/span.h"
+#include "core/text/view.h"
 
 /* A test whose state is the path of an empty folder of its own. */
 #define scratch_test(test) cmocka_unit_test_setup_teardown(test, scratch_make, scratch_remove)
 int scratch_make(void **state);
 int scratch_remove(void **state);
 /* Writes a file in that folder. The path lasts until the next call. */
-const char *scratch_write(void **state, const char *name, qd_span content);
+const char *scratch_write(void **state, const char *name, qd_view content);
 
 /* Fails with the error's message unless `ok`. */
 void assert_ok(bool ok, const qd_error *err);

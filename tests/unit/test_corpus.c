@@ -6,13 +6,13 @@
 static qd_error err;
 
 static void assert_text(const qd_text *text, const char *expected) {
-    QD_AUTOFREE char *actual = qd_format("%.*s", (int)text->size, qd_text_span(text).bytes);
+    QD_AUTOFREE char *actual = qd_format("%.*s", (int)text->size, qd_text_view(text).bytes);
     assert_string_equal(actual, expected);
 }
 
 /* Checks the description, and gives the last row. */
 static qd_row last_row(void **state, const char *content, const char *format, int rows) {
-    const char *path = scratch_write(state, "corpus", (qd_span){content, strlen(content)});
+    const char *path = scratch_write(state, "corpus", (qd_view){content, strlen(content)});
     json_auto_t *about = qd_corpus_describe(path, NULL, &err);
     assert_ok(about, &err);
     assert_string_equal(qd_json_string(about, "format"), format);
@@ -66,30 +66,30 @@ static void each_kind_of_row_gives_text_prompt_and_answer(void **state) {
 
 static void bad_files_are_refused_with_their_cause(void **state) {
     const struct {
-        qd_span content;
+        qd_view content;
         const char *cause;
     } cases[] = {
-        {QD_SPAN(""), "empty"},
-        {QD_SPAN("\uFEFF \n\n"), "empty"},
-        {QD_SPAN("{\"text\":\"a\"}\r\n\r\n{\"text\":\"b"), "Line 3"},
-        {QD_SPAN("{\"text\":\"a\"}\nprose\n"), "Line 2"},
-        {QD_SPAN("{'text': 'a'}\n"), "not a JSON object"},
-        {QD_SPAN("{text: \"a\"}\n"), "not a JSON object"},
-        {QD_SPAN("{\n  \"text\": \"a\"\n}\n"), "jq -c"},
-        {QD_SPAN("[\n{\"text\":\"a\"}]"), "JSON array"},
-        {QD_SPAN("[[1, 2], [3]]"), "JSON array"},
-        {QD_SPAN("# rows\n{\"text\":\"a\"}\n"), "Line 2 of the corpus looks like JSONL"},
-        {QD_SPAN("{\"content\":\"a\"}"), "\"content\""},
-        {QD_SPAN("{\"messages\":[]}"), "chat template"},
-        {QD_SPAN("{\"text\":7}"), "\"text\" must be a string"},
-        {QD_SPAN("{\"text\":\"a\",\"answer\":[]}"), "\"answer\""},
-        {QD_SPAN("{\"input_ids\":[1,-100]}"), "input_ids"},
-        {QD_SPAN("{\"input_ids\":[1.5]}"), "input_ids"},
-        {QD_SPAN("fine\ncaf\xE9\n"), "Line 2 of the corpus: Its byte 4 (0xE9)"},
-        {QD_SPAN("\xFF\xFEh\0i\0"), "UTF-16"},
-        {QD_SPAN("h\0i\0"), "NUL"},
-        {QD_SPAN("\x1F\x8B\x08"), "gzip"},
-        {QD_SPAN("version https://git-lfs.github.com/spec/v1\n"), "Git LFS"},
+        {QD_VIEW(""), "empty"},
+        {QD_VIEW("\uFEFF \n\n"), "empty"},
+        {QD_VIEW("{\"text\":\"a\"}\r\n\r\n{\"text\":\"b"), "Line 3"},
+        {QD_VIEW("{\"text\":\"a\"}\nprose\n"), "Line 2"},
+        {QD_VIEW("{'text': 'a'}\n"), "not a JSON object"},
+        {QD_VIEW("{text: \"a\"}\n"), "not a JSON object"},
+        {QD_VIEW("{\n  \"text\": \"a\"\n}\n"), "jq -c"},
+        {QD_VIEW("[\n{\"text\":\"a\"}]"), "JSON array"},
+        {QD_VIEW("[[1, 2], [3]]"), "JSON array"},
+        {QD_VIEW("# rows\n{\"text\":\"a\"}\n"), "Line 2 of the corpus looks like JSONL"},
+        {QD_VIEW("{\"content\":\"a\"}"), "\"content\""},
+        {QD_VIEW("{\"messages\":[]}"), "chat template"},
+        {QD_VIEW("{\"text\":7}"), "\"text\" must be a string"},
+        {QD_VIEW("{\"text\":\"a\",\"answer\":[]}"), "\"answer\""},
+        {QD_VIEW("{\"input_ids\":[1,-100]}"), "input_ids"},
+        {QD_VIEW("{\"input_ids\":[1.5]}"), "input_ids"},
+        {QD_VIEW("fine\ncaf\xE9\n"), "Line 2 of the corpus: Its byte 4 (0xE9)"},
+        {QD_VIEW("\xFF\xFEh\0i\0"), "UTF-16"},
+        {QD_VIEW("h\0i\0"), "NUL"},
+        {QD_VIEW("\x1F\x8B\x08"), "gzip"},
+        {QD_VIEW("version https://git-lfs.github.com/spec/v1\n"), "Git LFS"},
     };
     for (size_t i = 0; i < QD_COUNT(cases); i++) {
         assert_null(
@@ -99,7 +99,7 @@ static void bad_files_are_refused_with_their_cause(void **state) {
 }
 
 static void a_given_format_overrides_the_content(void **state) {
-    const char *path = scratch_write(state, "corpus", QD_SPAN("{'not': json}\n"));
+    const char *path = scratch_write(state, "corpus", QD_VIEW("{'not': json}\n"));
     json_auto_t *about = qd_corpus_describe(path, "text", &err);
     assert_true(qd_json_is(about, "format", "text"));
     assert_null(qd_corpus_describe(path, "csv", &err));
@@ -112,7 +112,7 @@ static void a_row_may_reach_the_limit_but_not_pass_it(void **state) {
     assert_int_equal(row.text.size, QD_MAX_LINE_BYTES);
     qd_row_free(&row);
     line[QD_MAX_LINE_BYTES] = 'a';
-    const char *path = scratch_write(state, "corpus", (qd_span){line, QD_MAX_LINE_BYTES + 1});
+    const char *path = scratch_write(state, "corpus", (qd_view){line, QD_MAX_LINE_BYTES + 1});
     assert_null(qd_corpus_describe(path, NULL, &err));
     assert_int_equal(err.code, QD_TOO_LARGE);
 }

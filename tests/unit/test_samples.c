@@ -32,13 +32,13 @@ static qd_selection select_file(const char *path, const char *tokenizer_folder) 
     return (qd_selection){corpus, tokenizer, .vocabulary = VOCABULARY, .end_token = END};
 }
 
-static qd_selection select_rows(void **state, qd_span content) {
+static qd_selection select_rows(void **state, qd_view content) {
     scratch_write(state, "vocab.json",
-                  QD_SPAN("{\"a\":0,\"b\":1,\"c\":2,\"d\":3,\"\u010A\":4,\"<|endoftext|>\":5,"
+                  QD_VIEW("{\"a\":0,\"b\":1,\"c\":2,\"d\":3,\"\u010A\":4,\"<|endoftext|>\":5,"
                           "\"x\":7,\"xx\":8}"));
-    scratch_write(state, "merges.txt", QD_SPAN("x x"));
+    scratch_write(state, "merges.txt", QD_VIEW("x x"));
     scratch_write(state, "tokenizer_config.json",
-                  QD_SPAN("{\"tokenizer_class\":\"GPT2Tokenizer\",\"add_bos_token\":true}"));
+                  QD_VIEW("{\"tokenizer_class\":\"GPT2Tokenizer\",\"add_bos_token\":true}"));
     return select_file(scratch_write(state, "corpus", content), *state);
 }
 
@@ -49,9 +49,9 @@ static qd_selection select_numbered(void **state, int rows, int distinct) {
         int first = 2 * (i % distinct);
         QD_AUTOFREE char *line =
             qd_format("{\"n\":%d,\"input_ids\":[%d,%d]}\n", i, first, first + 1);
-        qd_text_add(&content, (qd_span){line, strlen(line)});
+        qd_text_add(&content, (qd_view){line, strlen(line)});
     }
-    qd_selection from = select_rows(state, qd_text_span(&content));
+    qd_selection from = select_rows(state, qd_text_view(&content));
     free(content.bytes);
     return from;
 }
@@ -65,7 +65,7 @@ static size_t pack(qd_selection from, int32_t count, int32_t length) {
 
 static void documents_are_closed_packed_and_split(void **state) {
     qd_selection from =
-        select_rows(state, QD_SPAN("{\"text\":\"a\"}\n{\"prompt\":\"bc\",\"completion\":\"dab\"}\n"
+        select_rows(state, QD_VIEW("{\"text\":\"a\"}\n{\"prompt\":\"bc\",\"completion\":\"dab\"}\n"
                                    "{\"text\":\"\"}\n{\"text\":\"d\"}"));
     size_t size = pack(from, 9, 5);
     assert_ids(samples.ids, size, IDS(BOS, A, END, BOS, B, BOS, C, D, A, B, BOS, END, BOS, D, END));
@@ -74,7 +74,7 @@ static void documents_are_closed_packed_and_split(void **state) {
 }
 
 static void a_small_corpus_gives_one_short_sample(void **state) {
-    size_t size = pack(select_rows(state, QD_SPAN("ab\r\nc\r\n")), 4, 100);
+    size_t size = pack(select_rows(state, QD_VIEW("ab\r\nc\r\n")), 4, 100);
     assert_ids(samples.ids, size, IDS(BOS, A, B, NEWLINE, NEWLINE, C));
     assert_int_equal(samples.count, 1);
     assert_int_equal(samples.rows_used, 2);
@@ -97,7 +97,7 @@ static void text_in_order_is_the_file_tokenized_whole(void **state) {
 }
 
 static void shuffled_text_runs_on_from_a_seeded_place(void **state) {
-    qd_selection from = select_rows(state, QD_SPAN("a\nb\nc\nd\n"));
+    qd_selection from = select_rows(state, QD_VIEW("a\nb\nc\nd\n"));
     from.shuffle = true;
     bool started[4] = {false};
     for (from.seed = 0; from.seed < 40; from.seed++) {
@@ -166,7 +166,7 @@ static void assert_prompt(int index, const int32_t *expected, size_t count) {
 
 static void prompts_are_a_rows_own_or_the_start_of_a_long_text(void **state) {
     qd_selection from =
-        select_rows(state, QD_SPAN("{\"text\":\"a\"}\n{\"text\":\"bcda\"}\n"
+        select_rows(state, QD_VIEW("{\"text\":\"a\"}\n{\"text\":\"bcda\"}\n"
                                    "{\"question\":\"abcd\",\"answer\":\"c #### 12\"}\n"
                                    "{\"prompt\":\"d\"}\n{\"input_ids\":[9,8,7,6]}\n"));
     assert_ok(qd_prompts_take(&prompts, from, 9, 3, 4, &err), &err);

@@ -11,7 +11,7 @@ static qd_tokenizer *open_folder(const char *folder) {
     return tokenizer;
 }
 
-static void assert_encodes(qd_tokenizer *tokenizer, qd_span text, const int32_t *expected,
+static void assert_encodes(qd_tokenizer *tokenizer, qd_view text, const int32_t *expected,
                            size_t count) {
     qd_tokens tokens = {0};
     assert_ok(qd_tokenizer_encode(tokenizer, text.bytes, text.size, true, &tokens, &err), &err);
@@ -19,7 +19,7 @@ static void assert_encodes(qd_tokenizer *tokenizer, qd_span text, const int32_t 
     free(tokens.ids);
 }
 
-static void assert_decodes(const qd_tokenizer *tokenizer, qd_span expected, const int32_t *ids,
+static void assert_decodes(const qd_tokenizer *tokenizer, qd_view expected, const int32_t *ids,
                            size_t count) {
     size_t size;
     QD_AUTOFREE char *text = qd_tokenizer_decode(tokenizer, ids, count, &size);
@@ -40,7 +40,7 @@ static void assert_recorded_ids(const char *model) {
         QD_AUTOFREE int32_t *ids = QD_NEW(int32_t, json_array_size(list));
         for (size_t j = 0; j < json_array_size(list); j++)
             ids[j] = (int32_t)json_integer_value(json_array_get(list, j));
-        assert_encodes(tokenizer, qd_span_member(item, "text"), ids, json_array_size(list));
+        assert_encodes(tokenizer, qd_view_member(item, "text"), ids, json_array_size(list));
     }
     assert_int_equal(qd_tokenizer_size(tokenizer), 1019);
     qd_tokenizer_free(tokenizer);
@@ -58,7 +58,7 @@ static void vocab_and_merges_give_the_recorded_ids(void **state) {
 
 static void every_character_survives_a_round_trip(void **state) {
     (void)state;
-    qd_span text = QD_SPAN("NUL \0 DEL \x7F soft\u00ADhyphen \u4E2D\u6587 \U0001F600\r\n\t end ");
+    qd_view text = QD_VIEW("NUL \0 DEL \x7F soft\u00ADhyphen \u4E2D\u6587 \U0001F600\r\n\t end ");
     qd_tokenizer *tokenizer = open_folder("models/tiny-llada");
     qd_tokens tokens = {0};
     assert_ok(qd_tokenizer_encode(tokenizer, text.bytes, text.size, true, &tokens, &err), &err);
@@ -88,7 +88,7 @@ static qd_tokenizer *open_metaspace(void **state, const char *change) {
     json_t *spec = json_array_get(pair, 0);
     assert_int_equal(json_object_update_recursive(spec, json_array_get(pair, 1)), 0);
     QD_AUTOFREE char *file = qd_json_text(spec);
-    scratch_write(state, "tokenizer.json", (qd_span){file, strlen(file)});
+    scratch_write(state, "tokenizer.json", (qd_view){file, strlen(file)});
     return qd_tokenizer_open(*state, &err);
 }
 
@@ -99,9 +99,9 @@ static void metaspace_falls_back_to_bytes(void **state) {
     for (size_t i = 0; i < QD_COUNT(spellings); i++) {
         qd_tokenizer *tokenizer = open_metaspace(state, spellings[i]);
         assert_ok(tokenizer, &err);
-        assert_encodes(tokenizer, QD_SPAN("b aaa\u00E9zz"), IDS(1, 6, 2, 5, 3, 7, 8, 0));
-        assert_encodes(tokenizer, QD_SPAN("<s>"), IDS(1));
-        assert_decodes(tokenizer, QD_SPAN("b aa\u00E9\uFFFD"), IDS(1, 6, 2, 5, 7, 8, 7));
+        assert_encodes(tokenizer, QD_VIEW("b aaa\u00E9zz"), IDS(1, 6, 2, 5, 3, 7, 8, 0));
+        assert_encodes(tokenizer, QD_VIEW("<s>"), IDS(1));
+        assert_decodes(tokenizer, QD_VIEW("b aa\u00E9\uFFFD"), IDS(1, 6, 2, 5, 7, 8, 7));
         qd_tokenizer_free(tokenizer);
     }
 }
@@ -112,8 +112,8 @@ static void added_tokens_follow_their_flags(void **state) {
                "{'id':10,'content':'<l>','lstrip':true},{'id':11,'content':'<r>','rstrip':true},"
                "{'id':12,'content':'ba','single_word':true},{'id':13,'content':'<l>>'}]}");
     assert_ok(tokenizer, &err);
-    assert_encodes(tokenizer, QD_SPAN("a \n<l><r> \u00A0b<l>>"), IDS(3, 10, 11, 4, 13));
-    assert_encodes(tokenizer, QD_SPAN("ba.bab"), IDS(12, 0, 4, 3, 4));
+    assert_encodes(tokenizer, QD_VIEW("a \n<l><r> \u00A0b<l>>"), IDS(3, 10, 11, 4, 13));
+    assert_encodes(tokenizer, QD_VIEW("ba.bab"), IDS(12, 0, 4, 3, 4));
     qd_tokenizer_free(tokenizer);
 }
 
@@ -124,7 +124,7 @@ static void a_word_of_a_million_letters_is_merged(void **state) {
     QD_AUTOFREE int32_t *expected = QD_NEW(int32_t, LETTERS / 4);
     for (int i = 0; i < LETTERS / 4; i++)
         expected[i] = 9;
-    assert_encodes(tokenizer, (qd_span){word, LETTERS}, expected, LETTERS / 4);
+    assert_encodes(tokenizer, (qd_view){word, LETTERS}, expected, LETTERS / 4);
     qd_tokenizer_free(tokenizer);
 }
 
@@ -154,17 +154,17 @@ static void what_would_change_ids_is_refused_by_name(void **state) {
 static void side_files_complete_vocab_and_merges(void **state) {
     assert_null(qd_tokenizer_open(*state, &err));
     assert_mentions(&err, "There is no tokenizer");
-    scratch_write(state, "vocab.json", QD_SPAN("{\"a\":0,\"#\":1,\"##\":2,\"<|endoftext|>\":3}"));
-    scratch_write(state, "merges.txt", QD_SPAN("\uFEFF#version: 0.2\r\n# #\r\n\r\n"));
-    scratch_write(state, "tokenizer_config.json", QD_SPAN("{\"tokenizer_class\":\"Other\"}"));
+    scratch_write(state, "vocab.json", QD_VIEW("{\"a\":0,\"#\":1,\"##\":2,\"<|endoftext|>\":3}"));
+    scratch_write(state, "merges.txt", QD_VIEW("\uFEFF#version: 0.2\r\n# #\r\n\r\n"));
+    scratch_write(state, "tokenizer_config.json", QD_VIEW("{\"tokenizer_class\":\"Other\"}"));
     assert_null(qd_tokenizer_open(*state, &err));
     assert_mentions(&err, "class \"Other\"");
 
     scratch_write(state, "tokenizer_config.json",
-                  QD_SPAN("{\"tokenizer_class\":\"GPT2Tokenizer\",\"add_bos_token\":true}"));
-    scratch_write(state, "added_tokens.json", QD_SPAN("{\"<x>\":4}"));
+                  QD_VIEW("{\"tokenizer_class\":\"GPT2Tokenizer\",\"add_bos_token\":true}"));
+    scratch_write(state, "added_tokens.json", QD_VIEW("{\"<x>\":4}"));
     qd_tokenizer *tokenizer = open_folder(*state);
-    assert_encodes(tokenizer, QD_SPAN("a##<x><|endoftext|>"), IDS(3, 0, 2, 4, 3));
+    assert_encodes(tokenizer, QD_VIEW("a##<x><|endoftext|>"), IDS(3, 0, 2, 4, 3));
     qd_tokenizer_free(tokenizer);
 }
 

@@ -1,0 +1,1 @@
+core_sources += files('answer.c', 'layers.c', 'lockstep.c', 'stability.c', 'statistics.c')

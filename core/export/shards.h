@@ -1,0 +1,23 @@
+/* An artifact's safetensors shards: first everything outside the blocks, then one per block, so
+ * that finished work is on disk at once. docs/artifacts.md describes their bytes. */
+#pragma once
+
+#include "core/model/block.h"
+#include "core/model/checkpoint.h"
+
+enum { QD_OUTER_SHARD = -1 }; /* in place of a block's index */
+
+/* The caller frees it. */
+char *qd_shard_path(const char *folder, const qd_arch *arch, int32_t index);
+
+/* Writes a block's packed linears, and copies its other tensors from `source`. `block` is NULL
+ * for the outer shard. */
+bool qd_shard_write(const char *folder, const qd_checkpoint *source, int32_t index,
+                    const qd_block *block, qd_error *err);
+
+/* Reads one written block back, before the rest of the artifact exists. */
+qd_block *qd_shard_load(qd_device *device, const char *folder, const qd_checkpoint *source,
+                        int32_t index, qd_error *err);
+
+/* qd_weights' `read_packed`, for a qd_checkpoint that is made of such shards. */
+bool qd_shards_read_packed(const qd_weights *self, qd_arena *arena, qd_linear *linear);

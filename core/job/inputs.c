@@ -1,0 +1,115 @@
+/* Opens a job's models and corpora. */
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/export/artifact.h"
+#include "core/job/settings.h"
+#include "core/job/worker.h"
+
+static char *input_path(const qd_worker *w, const char *role) {
+    return qd_format("%s/inputs/%s", w->folder, role);
+}
+
+qd_weights *qd_worker_open_model(qd_worker *w, const char *role) {
+    QD_AUTOFREE char *folder = input_path(w, role);
+    if (!w->tokenizer)
+        w->tokenizer = qd_tokenizer_open(folder, w->err);
+    if (!w->tokenizer)
+        return NULL;
+    if (qd_json_is(qd_worker_input(w, role), "kind", "artifact"))
+        return qd_artifact_open(folder, w->err);
+    return (qd_weights *)qd_checkpoint_open(folder, w->err);
+}
+
+/* Evaluation takes rows in the file's order, so that they are the same for every seed. Close the
+ * selection's corpus, which is NULL on failure. */
+static qd_selection select_rows(qd_worker *w, const qd_arch *arch, const char *role) {
+    QD_AUTOFREE char *path = input_path(w, role);
+    json_t *input = qd_worker_input(w, role);
+    bool calibrating = strcmp(role, "corpus") == 0;
+    qd_part part = !qd_json_flag(input, "held_out") ? QD_ALL_ROWS
+                   : calibrating                    ? QD_CALIBRATION_ROWS
+                                                    : QD_HELD_OUT_ROWS;
+    return (qd_selection){qd_corpus_open(path, qd_json_string(input, "format"), w->err),
+                          w->tokenizer,
+                          part,
+                          calibrating,
+                          (uint64_t)qd_json_integer(w->options, "seed"),
+                          arch->vocabulary,
+                          arch->end_token};
+}
+
+static bool check_count(qd_worker *w, const char *role, const char *section, int32_t count) {
+    const char *name = qd_json_string(qd_worker_input(w, role), "name");
+    int32_t wanted = qd_setting(w->options, section, "samples");
+    if (!count)
+        return qd_fail(w->err, QD_INVALID,
+                       "The corpus %s has no rows left for %ssamples. Upload more text, or give "
+                       "evaluation a corpus of its own.",
+                       name, section);
+    if (count < wanted)
+        qd_worker_warn(w, "%ssamples was lowered from %d to %d to fit the corpus %s.", section,
+                       wanted, count, name);
+    return true;
+}
+
+static void record(qd_worker *w, const char *section, json_t *usage) {
+    json_object_setn_new(w->result, section, strlen(section) - 1, usage);
+}
+
+bool qd_worker_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch, const char *role,
+                       const char *section) {
+    qd_selection from = select_rows(w, arch, role);
+    int32_t length = qd_setting(w->options, section, "length");
+    qd_samples packed = {0};
+    bool ok = from.corpus &&
+              qd_samples_pack(&packed, from, qd_setting(w->options, section, "samples"), length,
+                              w->err) &&
+              check_count(w, role, section, packed.count);
+    if (ok && packed.length < length)
+        qd_worker_warn(w, "%slength was lowered from %d to %d to fit the corpus.", section, length,
+                       packed.length);
+    for (int64_t i = 0; ok && i < packed.count; i++)
+        qd_sequences_add_copy(samples, packed.ids + i * packed.length, packed.length);
+    record(w, section,
+           json_pack("{s:i, s:i, s:I, s:I}", "samples", samples->count, "tokens",
+                     qd_sequences_rows(samples), "rows_used", (json_int_t)packed.rows_used,
+                     "rows_split", (json_int_t)packed.rows_split));
+    free(packed.ids);
+    qd_corpus_free((qd_corpus *)from.corpus);
+    return ok;
+}
+
+bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, const qd_arch *arch,
+                       const char *role, const char *section) {
+    enum { LONGEST_PROMPT = 32768 };
+    qd_selection from = select_rows(w, arch, role);
+    int32_t limit =
+        QD_MIN(arch->context - qd_setting(w->options, section, "window"), LONGEST_PROMPT);
+    qd_prompts taken = {0};
+    bool ok = from.corpus &&
+              qd_prompts_take(&taken, from, qd_setting(w->options, section, "samples"),
+                              qd_setting(w->options, section, "prompt_length"), limit, w->err) &&
+              check_count(w, role, section, taken.count);
+    if (ok && taken.cut)
+        qd_worker_warn(w, "%d prompts were cut to their last %d tokens to leave room for %swindow.",
+                       taken.cut, limit, section);
+    for (int32_t i = 0; ok && i < taken.count; i++)
+        qd_sequences_add_copy(prompts, taken.items[i].tokens.ids,
+                              (int32_t)taken.items[i].tokens.count);
+    record(w, section,
+           json_pack("{s:i, s:i}", "prompts", prompts->count, "prompts_cut", taken.cut));
+    if (rows)
+        *rows = taken;
+    else
+        qd_prompts_free(&taken);
+    qd_corpus_free((qd_corpus *)from.corpus);
+    return ok;
+}
+
+double qd_decoding_cost(const qd_worker *w, const char *section) {
+    /* Prompts are not read yet, so they are taken to be half their limit. */
+    double length = qd_setting(w->options, section, "prompt_length") / 2.0 +
+                    qd_setting(w->options, section, "window");
+    return length * qd_setting(w->options, section, "samples") *
+           qd_setting(w->options, section, "steps");
+}

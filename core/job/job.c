@@ -1,0 +1,135 @@
+/* The entry points of job.h, other than planning and the self-test. */
+#include "core/job/job.h"
+
+#include <unistd.h>
+
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/job/options.h"
+#include "core/job/selftest.h"
+#include "core/job/worker.h"
+#include "kernels/module.h"
+
+static bool check_tokenizer(const char *folder, const qd_arch *arch, qd_error *err) {
+    qd_tokenizer *tokenizer = qd_tokenizer_open(folder, err);
+    if (!tokenizer)
+        return false;
+    int32_t size = qd_tokenizer_size(tokenizer);
+    qd_tokenizer_free(tokenizer);
+    return size <= arch->vocabulary ||
+           qd_fail(err, QD_INVALID,
+                   "The tokenizer has ids up to %d, but the embedding has %d rows. Upload the "
+                   "tokenizer that belongs to these weights.",
+                   size - 1, arch->vocabulary);
+}
+
+json_t *qd_job_check_checkpoint(const char *folder, qd_error *err) {
+    qd_checkpoint *checkpoint = qd_checkpoint_open(folder, err);
+    if (!checkpoint)
+        return NULL;
+    const qd_arch *arch = &checkpoint->weights.arch;
+    json_t *description = NULL;
+    if (check_tokenizer(folder, arch, err) && qd_checkpoint_check(checkpoint, err))
+        description = json_pack("{s:s, s:I, s:s, s:i, s:i}", "family", arch->family->name,
+                                "parameters", (json_int_t)qd_checkpoint_parameters(checkpoint),
+                                "dtype", qd_type_torch_name(checkpoint->type), "layers",
+                                arch->layers, "context", arch->context);
+    qd_weights_close(&checkpoint->weights);
+    return description;
+}
+
+json_t *qd_job_schema(void) {
+    return qd_options_schema();
+}
+
+json_t *qd_job_capabilities(void) {
+    json_t *families = json_array();
+    for (size_t i = 0; i < qd_family_count; i++)
+        json_array_append_new(families, json_string(qd_families[i].name));
+    return json_pack("{s:o, s:o, s:o, s:o}", "methods", qd_option_choices("method"), "schemes",
+                     qd_option_choices("scheme"), "families", families, "formats",
+                     qd_option_choices("format"));
+}
+
+json_t *qd_job_devices(void) {
+    json_t *devices = json_array();
+    for (int gpu = 0; gpu < 2; gpu++) {
+        const char *why;
+        const qd_ops *ops = qd_backend_load(gpu ? "cuda" : "cpu", &why);
+        for (int index = 0; ops && index < ops->count(&why); index++) {
+            char name[128];
+            json_int_t bytes = ops->describe(index, name, sizeof name);
+            json_array_append_new(
+                devices, json_pack("{s:o, s:s, s:I}", "id",
+                                   gpu ? json_sprintf("cuda:%d", index) : json_string("cpu"),
+                                   "name", name, "memory_bytes", bytes));
+        }
+    }
+    return devices;
+}
+
+static bool write_result(const char *folder, json_t *result, const qd_error *err) {
+    json_auto_t *outcome = result ? json_pack("{s:O}", "result", result)
+                                  : json_pack("{s:{s:s, s:s}}", "error", "code",
+                                              qd_code_name(err->code), "detail", err->message);
+    QD_AUTOFREE char *path = qd_format("%s/result.json", folder);
+    qd_error problem;
+    bool written = qd_json_save(path, outcome, &problem);
+    if (!result)
+        fprintf(stderr, "quantd: %s\n", err->message);
+    if (!written)
+        fprintf(stderr, "quantd: %s\n", problem.message);
+    return result && written;
+}
+
+static const char *running_folder; /* a process runs one job */
+
+static void end_job(bool out_of_memory, const char *message) {
+    qd_error err;
+    if (out_of_memory)
+        qd_error_set(&err, QD_NO_MEMORY,
+                     "Out of memory: %s. Lower calibration.samples, calibration.length or "
+                     "calibration.batch, or use a larger device.",
+                     message);
+    else
+        qd_error_set(&err, QD_DEVICE, "The job stopped on a fault: %s.", message);
+    write_result(running_folder, NULL, &err);
+    _exit(1);
+}
+
+static bool start(qd_worker *w, const char *device) {
+    QD_AUTOFREE char *plan = qd_worker_path(w, "job.json");
+    QD_AUTOFREE char *events = qd_worker_path(w, "events.jsonl");
+    QD_AUTOFREE char *work = qd_worker_path(w, "work");
+    QD_AUTOFREE char *diagnostics = qd_worker_path(w, "diagnostics.json");
+    w->plan = qd_json_load(plan, JSON_ALLOW_NUL, w->err);
+    w->options = w->plan ? qd_options_read(json_object_get(w->plan, "request"), w->err) : NULL;
+    if (!w->options || !qd_folder_make(work, w->err))
+        return false;
+    w->events = fopen(events, "ae");
+    if (!w->events)
+        return qd_fail_errno(w->err, "Cannot open events.jsonl");
+    w->diagnostics =
+        qd_path_exists(diagnostics) ? qd_json_load(diagnostics, 0, w->err) : json_object();
+    w->device = w->diagnostics ? qd_device_open(device, end_job, w->err) : NULL;
+    return w->device && qd_selftest_trust(w->device, w->err);
+}
+
+bool qd_job_run(const char *folder, const char *device) {
+    static bool (*const runners[])(qd_worker *) = {qd_run_quantize, qd_run_probe, qd_run_evaluate,
+                                                   qd_run_generate};
+    qd_error err = {0};
+    qd_worker w = {folder, .result = json_object(), .err = &err};
+    running_folder = folder;
+    bool ok = start(&w, device) && runners[qd_option_choice(w.options, "type")](&w);
+    ok = write_result(folder, ok ? w.result : NULL, &err);
+    if (w.events)
+        fclose(w.events);
+    qd_tokenizer_free(w.tokenizer);
+    qd_device_close(w.device);
+    json_decref(w.plan);
+    json_decref(w.options);
+    json_decref(w.result);
+    json_decref(w.diagnostics);
+    return ok;
+}

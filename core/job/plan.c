@@ -1,0 +1,223 @@
+/* Planning: finds a request's inputs, and fits its defaults to them. */
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/job/options.h"
+#include "core/job/planner.h"
+#include "core/job/settings.h"
+
+enum { MOST_TOKENS = 1 << 26 }; /* of all samples or prompts together */
+
+void qd_plan_default(qd_planner *p, const char *path, json_t *value) {
+    if (json_object_get(p->options, path))
+        json_decref(value);
+    else
+        json_object_set_new(p->options, path, value);
+}
+
+void qd_plan_shrink(qd_planner *p, const char *section, const char *key, int64_t most,
+                    const char *why) {
+    QD_AUTOFREE char *path = qd_format("%s%s", section, key);
+    json_int_t value = qd_json_integer(p->options, path);
+    if (value <= most || json_object_get(p->given, path))
+        return;
+    json_object_set_new(p->options, path, json_integer(most));
+    json_array_append_new(p->warnings, json_sprintf("%s was lowered from %lld to %ld to fit %s.",
+                                                    path, value, most, why));
+}
+
+/* Looks up what an option names, and makes it the input `role`. Returns its record. */
+static json_t *find_input(qd_planner *p, const char *role, const char *path, const char *kind) {
+    const char *name = qd_json_string(p->options, path);
+    if (!name) {
+        qd_error_set(p->err, QD_INVALID, "This %s job needs \"%s\": the name of a %s.",
+                     qd_json_string(p->options, "type"), path, kind);
+        return NULL;
+    }
+    json_t *record = p->catalog->find(p->catalog->context, kind, name, p->err);
+    if (!record) {
+        p->err->code = p->err->code == QD_NOT_FOUND ? QD_INVALID : p->err->code;
+        return NULL;
+    }
+    const char *found = qd_json_string(record, "kind");
+    json_object_set_new(p->inputs, role,
+                        json_pack("{s:s, s:s, s:s*, s:s*}", "kind", found ? found : kind, "name",
+                                  name, "sha256", qd_json_string(record, "sha256"), "format",
+                                  qd_json_string(record, "format")));
+    return record;
+}
+
+static const char *input_text(const qd_planner *p, const char *role, const char *key) {
+    return qd_json_string(json_object_get(p->inputs, role), key);
+}
+
+static bool find_model(qd_planner *p, const char *role) {
+    json_auto_t *record = find_input(p, role, role, role);
+    if (!record)
+        return false;
+    json_auto_t *config = p->catalog->read(p->catalog->context, input_text(p, role, "kind"),
+                                           input_text(p, role, "name"), "config.json", p->err);
+    return config && qd_arch_parse(&p->arch, config, p->err);
+}
+
+/* A section's prompts are one per row of its corpus. */
+static bool plan_prompts(qd_planner *p, const char *section, const char *role, const char *path) {
+    json_auto_t *corpus = find_input(p, role, path, "corpus");
+    if (!corpus || !qd_plan_decoding(p, section))
+        return false;
+    qd_plan_shrink(p, section, "samples", qd_json_integer(corpus, "rows"), "the corpus");
+    return true;
+}
+
+static bool find_prior(qd_planner *p) {
+    json_auto_t *job = find_input(p, "prior", "prior", "job");
+    if (!job)
+        return false;
+    const char *id = qd_json_string(p->options, "prior");
+    json_auto_t *diagnostics =
+        p->catalog->read(p->catalog->context, "job", id, "diagnostics.json", p->err);
+    size_t window =
+        json_array_size(json_object_get(json_object_get(diagnostics, "prior"), "weights"));
+    if (!window)
+        return qd_fail(p->err, QD_INVALID,
+                       "The job %s has no prior. Name a finished probe or fair-calib job.", id);
+    if (!json_object_get(p->given, "probe.window"))
+        json_object_set_new(p->given, "probe.window", json_integer((json_int_t)window));
+    json_object_set(p->options, "probe.window", json_object_get(p->given, "probe.window"));
+    return (size_t)qd_setting(p->options, "probe.", "window") == window ||
+           qd_fail(p->err, QD_INVALID,
+                   "The prior of %s has a window of %zu. Leave probe.window out.", id, window);
+}
+
+static bool plan_probing(qd_planner *p) {
+    json_object_set_new(p->options, "probe", json_true());
+    return (!json_object_get(p->options, "prior") || find_prior(p)) &&
+           plan_prompts(p, "probe.", "corpus", "corpus");
+}
+
+static bool plan_calibration(qd_planner *p) {
+    json_object_set_new(p->options, "calibration", json_true());
+    json_auto_t *corpus = find_input(p, "corpus", "corpus", "corpus");
+    if (!corpus)
+        return false;
+    qd_plan_shrink(p, "calibration.", "length", p->arch.context, "the model's context");
+    int64_t length = qd_setting(p->options, "calibration.", "length");
+    if (length > p->arch.context)
+        return qd_fail(p->err, QD_INVALID,
+                       "calibration.length is %ld, but the model's context is %d tokens. Lower it.",
+                       length, p->arch.context);
+    if (length * qd_setting(p->options, "calibration.", "samples") > MOST_TOKENS)
+        return qd_fail(
+            p->err, QD_INVALID,
+            "calibration.samples times calibration.length is over the limit of %d tokens.",
+            MOST_TOKENS);
+    if (qd_json_is(p->options, "weighting", "uniform"))
+        return true;
+    qd_plan_shrink(p, "probe.", "window", QD_MIN(length, p->arch.context / 4),
+                   length < p->arch.context / 4 ? "calibration.length" : "the model's context");
+    if (!plan_probing(p))
+        return false;
+    return qd_setting(p->options, "probe.", "window") <= length ||
+           qd_fail(p->err, QD_INVALID,
+                   "probe.window is longer than calibration.length, so the prior does not fit on a "
+                   "sample. Change one.");
+}
+
+static bool same_content(const json_t *first, const json_t *second) {
+    return json_equal(json_object_get(first, "sha256"), json_object_get(second, "sha256"));
+}
+
+/* Marks a corpus as one whose held-out rows are kept apart from the rest. */
+static void hold_out(qd_planner *p, const char *role) {
+    json_object_set_new(json_object_get(p->inputs, role), "held_out", json_true());
+}
+
+static bool plan_own_evaluation(qd_planner *p) {
+    bool own = json_object_get(p->options, "evaluation.corpus");
+    qd_plan_default(p, "evaluation", json_boolean(json_object_get(p->options, "corpus")));
+    if (!qd_json_flag(p->options, "evaluation"))
+        return true;
+    if (!plan_prompts(p, "evaluation.", "evaluation_corpus", own ? "evaluation.corpus" : "corpus"))
+        return false;
+    if (same_content(json_object_get(p->inputs, "corpus"),
+                     json_object_get(p->inputs, "evaluation_corpus"))) {
+        hold_out(p, "corpus");
+        hold_out(p, "evaluation_corpus");
+    }
+    return true;
+}
+
+static bool plan_quantize(qd_planner *p) {
+    if (!find_model(p, "checkpoint") || !qd_plan_method(p))
+        return false;
+    if (json_object_get(p->options, "prior") && !qd_json_is(p->options, "weighting", "prior"))
+        return qd_fail(p->err, QD_INVALID,
+                       "prior is named, but this method does not use one. Set weighting to prior.");
+    /* Sections that the recipe turns out not to use are not shown. */
+    json_object_del(p->options, "calibration");
+    json_object_del(p->options, "probe");
+    qd_recipe recipe = qd_recipe_of(p->options, QD_F32);
+    if (qd_recipe_needs_text(&recipe))
+        return plan_calibration(p) && plan_own_evaluation(p);
+    /* Plain rounding is measured on the same rows as a method that calibrates. */
+    bool named = json_object_get(p->options, "corpus");
+    json_auto_t *corpus = named ? find_input(p, "corpus", "corpus", "corpus") : NULL;
+    return (corpus || !named) && plan_own_evaluation(p);
+}
+
+static bool plan_evaluate(qd_planner *p) {
+    json_auto_t *artifact = find_input(p, "artifact", "artifact", "artifact");
+    if (!artifact)
+        return false;
+    json_t *made_from = json_object_get(artifact, "inputs");
+    json_t *source = json_object_get(made_from, "checkpoint");
+    json_t *corpus = json_object_get(made_from, "corpus");
+    qd_plan_default(p, "checkpoint", json_incref(json_object_get(source, "name")));
+    if (!find_model(p, "checkpoint"))
+        return false;
+    if (!same_content(source, json_object_get(p->inputs, "checkpoint")))
+        return qd_fail(p->err, QD_INVALID,
+                       "The checkpoint %s is not the one that the artifact was made from. Upload "
+                       "that one, and name it as \"checkpoint\".",
+                       qd_json_string(p->options, "checkpoint"));
+    json_object_set_new(p->options, "evaluation", json_true());
+    if (qd_json_flag(corpus, "held_out"))
+        qd_plan_default(p, "evaluation.corpus", json_incref(json_object_get(corpus, "name")));
+    if (!plan_prompts(p, "evaluation.", "evaluation_corpus", "evaluation.corpus"))
+        return false;
+    if (!same_content(corpus, json_object_get(p->inputs, "evaluation_corpus")))
+        return true;
+    if (qd_json_flag(corpus, "held_out"))
+        hold_out(p, "evaluation_corpus");
+    else if (json_object_get(json_object_get(artifact, "request"), "calibration"))
+        json_array_append_new(p->warnings,
+                              json_string("The artifact was calibrated on this corpus, "
+                                          "so the figures will flatter it."));
+    return true;
+}
+
+static bool plan_generate(qd_planner *p) {
+    if (!json_object_get(p->options, "prompts"))
+        return qd_fail(p->err, QD_INVALID, "A generate job needs \"prompts\": a list of strings.");
+    return find_model(p, "model") && qd_plan_decoding(p, "");
+}
+
+static bool plan_probe(qd_planner *p) {
+    return find_model(p, "checkpoint") && plan_probing(p);
+}
+
+json_t *qd_job_plan(const json_t *request, const qd_catalog *catalog, qd_error *err) {
+    static bool (*const planners[])(qd_planner *) = {plan_quantize, plan_probe, plan_evaluate,
+                                                     plan_generate};
+    json_auto_t *given = qd_options_read(request, err);
+    if (!given)
+        return NULL;
+    json_auto_t *options = json_copy(given);
+    json_auto_t *inputs = json_object();
+    json_auto_t *warnings = json_array();
+    qd_options_add_defaults(options);
+    qd_planner p = {catalog, given, options, inputs, warnings, .err = err};
+    if (!planners[qd_option_choice(options, "type")](&p))
+        return NULL;
+    return json_pack("{s:o, s:O, s:O}", "request", qd_options_nest(options), "inputs", inputs,
+                     "warnings", warnings);
+}

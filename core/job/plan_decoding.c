@@ -1,0 +1,54 @@
+/* Fits a section's decoding options to each other and to the model. */
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/job/planner.h"
+#include "core/job/settings.h"
+
+static void fill(qd_planner *p, const char *section, const char *key, json_t *value) {
+    QD_AUTOFREE char *path = qd_format("%s%s", section, key);
+    qd_plan_default(p, path, value);
+}
+
+static bool check_policy(qd_planner *p, const char *section, qd_decoding d) {
+    int32_t blocks = d.window / d.block_length;
+    if (d.window % d.block_length || d.steps % blocks)
+        return qd_fail(p->err, QD_INVALID,
+                       "%sblock_length (%d) must divide the window (%d), and the number of blocks "
+                       "must divide the steps (%d).",
+                       section, d.block_length, d.window, d.steps);
+    if (d.policy >= QD_ORIGIN && blocks > 1)
+        return qd_fail(p->err, QD_INVALID,
+                       "Dream's policies have no blocks. Leave %sblock_length out, or choose the "
+                       "policy low_confidence or random.",
+                       section);
+    if (d.policy < QD_ORIGIN && (d.top_p < 1 || d.top_k))
+        return qd_fail(p->err, QD_INVALID,
+                       "LLaDA's policies have no top_p or top_k. Leave them out, or choose the "
+                       "policy maskgit_plus.");
+    return true;
+}
+
+bool qd_plan_decoding(qd_planner *p, const char *section) {
+    static const char to_context[] = "the model's context";
+    int32_t context = p->arch.context;
+    qd_plan_shrink(p, section, "window", QD_MAX(context / 4, 1), to_context);
+    int32_t window = qd_setting(p->options, section, "window");
+    if (window >= context)
+        return qd_fail(
+            p->err, QD_INVALID,
+            "%swindow is %d, which leaves no room for a prompt in the model's context of "
+            "%d tokens. Lower it.",
+            section, window, context);
+    qd_plan_shrink(p, section, "prompt_length", QD_MAX((context - window) / 2, 1), to_context);
+    if (qd_setting(p->options, section, "prompt_length") + window > context)
+        return qd_fail(p->err, QD_INVALID,
+                       "%sprompt_length and the window are together over the model's context of %d "
+                       "tokens. Lower one.",
+                       section, context);
+    qd_plan_shrink(p, section, "steps", window, "the window");
+    fill(p, section, "steps", json_integer(window));
+    fill(p, section, "block_length", json_integer(window));
+    if (strcmp(section, "probe.") != 0)
+        fill(p, section, "policy", json_string(p->arch.family->policy));
+    return check_policy(p, section, qd_decoding_of(p->options, section));
+}

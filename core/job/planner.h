@@ -1,0 +1,25 @@
+/* What the parts of planning share. */
+#pragma once
+
+#include "core/job/job.h"
+#include "core/model/arch.h"
+
+typedef struct {
+    const qd_catalog *catalog;
+    json_t *given;   /* flat: what the user wrote */
+    json_t *options; /* flat: that, with the defaults so far */
+    json_t *inputs, *warnings;
+    qd_arch arch;
+    qd_error *err;
+} qd_planner;
+
+/* Sets an option that is still absent. Steals `value`. */
+void qd_plan_default(qd_planner *p, const char *path, json_t *value);
+/* Lowers a default to `most` and says why. A value that the user gave is left alone. */
+void qd_plan_shrink(qd_planner *p, const char *section, const char *key, int64_t most,
+                    const char *why);
+
+/* Resolves the method, its recipe, the scheme and the format. */
+bool qd_plan_method(qd_planner *p);
+/* Resolves the window, steps, blocks and policy of "", "probe." or "evaluation.". */
+bool qd_plan_decoding(qd_planner *p, const char *section);

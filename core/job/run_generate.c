@@ -1,0 +1,58 @@
+/* The `generate` job. */
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/job/settings.h"
+#include "core/job/worker.h"
+
+static bool read_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch *arch) {
+    int32_t room = arch->context - qd_setting(w->options, "", "window");
+    json_t *texts = json_object_get(w->options, "prompts");
+    qd_tokens tokens = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(texts); i++) {
+        json_t *text = json_array_get(texts, i);
+        tokens.count = 0;
+        ok = qd_tokenizer_encode(w->tokenizer, json_string_value(text), json_string_length(text),
+                                 true, &tokens, w->err);
+        if (ok && tokens.count > (size_t)room)
+            ok = qd_fail(w->err, QD_INVALID,
+                         "prompts[%zu] has %zu tokens, but the model's context has room for %d "
+                         "beside the window. Shorten it, or lower window.",
+                         i, tokens.count, room);
+        if (ok)
+            qd_sequences_add_copy(prompts, tokens.ids, (int32_t)tokens.count);
+    }
+    free(tokens.ids);
+    return ok;
+}
+
+static json_t *outputs_of(const qd_worker *w, const qd_sequences *outputs) {
+    json_t *list = json_array();
+    for (int32_t i = 0; i < outputs->count; i++) {
+        const int32_t *tokens = outputs->tokens + outputs->starts[i];
+        size_t count = (size_t)qd_sequence_length(outputs, i), size;
+        json_t *ids = json_array();
+        for (size_t j = 0; j < count; j++)
+            json_array_append_new(ids, json_integer(tokens[j]));
+        QD_AUTOFREE char *text = qd_tokenizer_decode(w->tokenizer, tokens, count, &size);
+        json_array_append_new(list, json_pack("{s:o, s:s%}", "ids", ids, "text", text, size));
+    }
+    return list;
+}
+
+bool qd_run_generate(qd_worker *w) {
+    qd_weights *weights = qd_worker_open_model(w, "model");
+    qd_sequences prompts = {0}, outputs = {0};
+    bool ok = weights && read_prompts(w, &prompts, &weights->arch);
+    if (ok) {
+        qd_model *model = qd_model_new(w->device, weights, w->device->ops->spare_bytes());
+        qd_denoise(&outputs, model, &prompts, qd_decoding_of(w->options, ""), NULL, NULL,
+                   qd_worker_stage(w, "generate", 1));
+        json_object_set_new(w->result, "outputs", outputs_of(w, &outputs));
+        qd_model_free(model);
+    }
+    qd_sequences_free(&outputs);
+    qd_sequences_free(&prompts);
+    qd_weights_close(weights);
+    return ok;
+}

@@ -1,0 +1,170 @@
+/* The `quantize` job: probe, calibrate block by block, publish, evaluate. */
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/export/artifact.h"
+#include "core/export/shards.h"
+#include "core/job/options.h"
+#include "core/job/settings.h"
+#include "core/job/worker.h"
+#include "core/quant/calibrate.h"
+
+typedef struct {
+    qd_worker *w;
+    qd_checkpoint *source;
+    qd_recipe recipe;
+    char *folder; /* the artifact's */
+    qd_sequences samples;
+    float *token_weights;
+    qd_calibration *calibration;
+    qd_progress progress;
+    int32_t block, parts; /* the current block, and the parts that each counts as */
+} quantizing;
+
+static double calibration_cost(const quantizing *q) {
+    const json_t *options = q->w->options;
+    /* A training step is three forward passes' worth of products, and the transforms add more. */
+    double passes = q->recipe.transform == QD_LEARNED ? 4.0 * q->recipe.training.epochs + 4 : 0;
+    return 100 + passes * qd_setting(options, "calibration.", "samples") *
+                     qd_setting(options, "calibration.", "length");
+}
+
+static bool weigh_tokens(quantizing *q) {
+    const json_t *options = q->w->options;
+    if (qd_json_is(options, "weighting", "uniform"))
+        return true;
+    json_auto_t *window = json_array();
+    if (qd_json_is(options, "weighting", "prior")) {
+        json_t *prior = qd_stage_probe(q->w, &q->source->weights);
+        if (!prior)
+            return false;
+        json_array_extend(window, json_object_get(prior, "weights"));
+    } else {
+        for (int32_t i = qd_setting(options, "probe.", "window"); i > 0; i--)
+            json_array_append_new(window, json_integer(1));
+    }
+    q->token_weights = qd_prior_lay(window, (float)qd_json_real(options, "probe.floor"),
+                                    &q->samples, &q->source->weights.arch);
+    return true;
+}
+
+static void report_block(void *context, int64_t done, int64_t total) {
+    const quantizing *q = context;
+    qd_progress_report(q->progress, (int64_t)q->block * q->parts + done * q->parts / total,
+                       (int64_t)qd_block_count(&q->source->weights.arch) * q->parts);
+}
+
+/* A block's report is saved before its shard, so a shard on disk means that both are. */
+static bool run_block(quantizing *q, json_t *report) {
+    qd_error *err = q->w->err;
+    QD_AUTOFREE char *shard = qd_shard_path(q->folder, &q->source->weights.arch, q->block);
+    QD_AUTOFREE char *report_path = qd_format("%s/work/block-%d.json", q->w->folder, q->block);
+    qd_block *block;
+    bool ok;
+    if (qd_path_exists(shard)) {
+        block = qd_shard_load(q->w->device, q->folder, q->source, q->block, err);
+        ok = block && json_object_update_new(report, qd_json_load(report_path, 0, err)) == 0;
+        if (ok)
+            qd_calibration_skip(q->calibration, q->block, block);
+    } else {
+        report_block(q, 0, 1);
+        block = qd_calibration_quantize(q->calibration, q->block, report,
+                                        (qd_progress){report_block, q}, err);
+        ok = block && qd_json_save(report_path, report, err) &&
+             qd_shard_write(q->folder, q->source, q->block, block, err);
+    }
+    qd_block_free(block);
+    return ok;
+}
+
+static bool calibrate(quantizing *q) {
+    qd_worker *w = q->w;
+    const qd_arch *arch = &q->source->weights.arch;
+    q->progress = qd_worker_stage(w, "calibrate", calibration_cost(q));
+    q->parts = q->recipe.transform == QD_LEARNED ? QD_MAX(q->recipe.training.epochs, 1) : 1;
+    q->calibration = qd_calibration_new(w->device, &q->source->weights, &q->recipe, &q->samples,
+                                        q->token_weights);
+    bool ok = true;
+    for (q->block = 0; ok && q->block < qd_block_count(arch); q->block++)
+        ok = run_block(q, json_array_get(qd_worker_layers(w, arch), (size_t)q->block)) &&
+             qd_worker_publish(w, json_object());
+    qd_calibration_free(q->calibration);
+    qd_arena_free(&w->device->scratch);
+    return ok;
+}
+
+/* Holds nothing that differs between two runs of one job, so it leaves out the artifact's name. */
+static json_t *manifest_of(const quantizing *q) {
+    const qd_worker *w = q->w;
+    json_t *request = qd_options_nest(w->options);
+    json_object_del(request, "name");
+    return json_pack("{s:O, s:s, s:o, s:O, s:O*, s:s, s:s, s:[s]}", "format",
+                     json_object_get(w->options, "format"), "family",
+                     q->source->weights.arch.family->name, "request", request, "inputs",
+                     json_object_get(w->plan, "inputs"), "calibration",
+                     json_object_get(w->result, "calibration"), "quantd_version", QD_VERSION,
+                     "device", w->device->name, "runtimes", "quantd");
+}
+
+static bool export(quantizing *q, const char *record_path) {
+    qd_worker *w = q->w;
+    qd_progress_report(qd_worker_stage(w, "export", 0), 0, 1);
+    QD_AUTOFREE char *source_folder = qd_worker_path(w, "inputs/checkpoint");
+    json_auto_t *manifest = manifest_of(q);
+    return qd_shard_write(q->folder, q->source, QD_OUTER_SHARD, NULL, w->err) &&
+           qd_artifact_finish(q->folder, source_folder, q->source, manifest, w->err) &&
+           qd_json_save(record_path, manifest, w->err);
+}
+
+static bool remove_partial(void *folder, const char *relative, qd_error *err) {
+    (void)err;
+    QD_AUTOFREE char *path = qd_format("%s/%s", (char *)folder, relative);
+    if (strstr(relative, ".partial-"))
+        qd_path_remove(path);
+    return true;
+}
+
+static bool make_artifact(quantizing *q, const char *record_path) {
+    qd_worker *w = q->w;
+    w->cost_ahead += calibration_cost(q);
+    if (qd_json_is(w->options, "weighting", "prior") && !qd_worker_input(w, "prior"))
+        w->cost_ahead += qd_decoding_cost(w, "probe.");
+    return qd_folder_make(q->folder, w->err) &&
+           qd_folder_walk(q->folder, remove_partial, q->folder, w->err) &&
+           (!qd_recipe_needs_text(&q->recipe) ||
+            qd_worker_samples(w, &q->samples, &q->source->weights.arch, "corpus",
+                              "calibration.")) &&
+           weigh_tokens(q) && calibrate(q) && export(q, record_path);
+}
+
+static bool announce(qd_worker *w, const char *record_path) {
+    json_auto_t *manifest = qd_json_load(record_path, 0, w->err);
+    if (!manifest)
+        return false;
+    json_object_set(w->result, "calibration", json_object_get(manifest, "calibration"));
+    json_object_set(w->result, "bits_per_weight", json_object_get(manifest, "bits_per_weight"));
+    qd_worker_emit(w, json_pack("{s:s}", "type", "artifact"));
+    return true;
+}
+
+bool qd_run_quantize(qd_worker *w) {
+    qd_weights *teacher = qd_worker_open_model(w, "checkpoint");
+    if (!teacher)
+        return false;
+    quantizing q = {w, (qd_checkpoint *)teacher, .folder = qd_worker_path(w, "artifact")};
+    q.recipe = qd_recipe_of(w->options, q.source->type);
+    bool evaluated = qd_json_flag(w->options, "evaluation");
+    w->cost_ahead = evaluated ? qd_evaluation_cost(w) : 0;
+    QD_AUTOFREE char *record_path = qd_worker_path(w, "artifact.json");
+    bool ok =
+        (qd_path_exists(record_path) || make_artifact(&q, record_path)) && announce(w, record_path);
+    if (ok && evaluated) {
+        qd_weights *written = qd_artifact_open(q.folder, w->err);
+        ok = written && qd_stage_evaluate(w, teacher, written);
+        qd_weights_close(written);
+    }
+    qd_sequences_free(&q.samples);
+    free(q.token_weights);
+    free(q.folder);
+    qd_weights_close(teacher);
+    return ok;
+}

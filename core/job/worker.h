@@ -1,0 +1,67 @@
+/* One job being run: its folder (see job.h), its inputs and its events. */
+#pragma once
+
+#include <stdio.h>
+
+#include "core/base/progress.h"
+#include "core/model/checkpoint.h"
+#include "core/model/model.h"
+#include "core/text/samples.h"
+
+/* The current stage's share of the job's cost, and where its clock started. */
+typedef struct {
+    const char *name;
+    double cost, start_time, start_share, last_time;
+} qd_stage;
+
+typedef struct {
+    const char *folder;
+    json_t *plan;
+    json_t *options; /* flat */
+    json_t *result, *diagnostics;
+    qd_device *device;
+    qd_tokenizer *tokenizer;
+    FILE *events;
+    qd_stage stage;
+    double cost_ahead; /* of the stages after this one */
+    qd_error *err;
+} qd_worker;
+
+/* A path in the job's folder, which the caller frees. */
+char *qd_worker_path(const qd_worker *w, const char *name);
+json_t *qd_worker_input(const qd_worker *w, const char *role);
+
+void qd_worker_emit(qd_worker *w, json_t *event); /* steals it */
+void qd_worker_warn(qd_worker *w, const char *format, ...) QD_PRINTF(2, 3);
+
+/* Costs are in tokens taken forward through the whole model. Add every stage's to `cost_ahead`
+ * first; the time left is then the cost left, at the current stage's pace. */
+qd_progress qd_worker_stage(qd_worker *w, const char *name, double cost);
+
+/* Adds `parts` to the diagnostics and saves them. Steals `parts`. */
+bool qd_worker_publish(qd_worker *w, json_t *parts);
+
+/* Opens a checkpoint or an artifact, and its tokenizer if none is open yet. */
+qd_weights *qd_worker_open_model(qd_worker *w, const char *role);
+
+/* Both take the rows of the input `role` that are meant for it, and warn if there are too few. */
+bool qd_worker_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch, const char *role,
+                       const char *section);
+/* `rows` may be NULL; it gets the prompts with their answers. */
+bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, const qd_arch *arch,
+                       const char *role, const char *section);
+
+/* The cost of decoding a section's prompts once. */
+double qd_decoding_cost(const qd_worker *w, const char *section);
+
+bool qd_run_quantize(qd_worker *w);
+bool qd_run_probe(qd_worker *w);
+bool qd_run_evaluate(qd_worker *w);
+bool qd_run_generate(qd_worker *w);
+
+/* The stages that `quantize` shares with other jobs. The first returns the prior, borrowed. */
+json_t *qd_stage_probe(qd_worker *w, const qd_weights *teacher);
+double qd_evaluation_cost(const qd_worker *w);
+bool qd_stage_evaluate(qd_worker *w, const qd_weights *teacher, const qd_weights *quantized);
+/* The diagnostics' "layers", with one entry per block. Borrowed. */
+json_t *qd_worker_layers(qd_worker *w, const qd_arch *arch);

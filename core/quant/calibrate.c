@@ -1,0 +1,130 @@
+#include "core/quant/calibrate.h"
+
+#include "core/base/memory.h"
+#include "core/model/model.h"
+#include "core/quant/learn.h"
+#include "core/quant/round.h"
+
+struct qd_calibration {
+    const qd_weights *teacher;
+    const qd_recipe *recipe;
+    qd_arena arena;
+    qd_rope rope;
+    qd_stream stream;
+};
+
+qd_calibration *qd_calibration_new(qd_device *device, const qd_weights *teacher,
+                                   const qd_recipe *recipe, const qd_sequences *samples,
+                                   const float *token_weights) {
+    qd_calibration *c = QD_NEW(qd_calibration, 1);
+    *c = (qd_calibration){
+        teacher, recipe, {device}, {&teacher->arch, {device}}, {device, samples, &c->rope}};
+    qd_stream *stream = &c->stream;
+    int64_t rows = qd_sequences_rows(samples), width = teacher->arch.width;
+    if (!rows)
+        return c;
+    stream->input = qd_arena_mat(&c->arena, QD_F32, rows, width);
+    for (qd_pass pass = {0}; qd_stream_next(stream, &pass);)
+        qd_embed(device, teacher, qd_pass_of(&pass, stream->input), samples->tokens + pass.first);
+    stream->target = qd_arena_mat(&c->arena, QD_F32, rows, width);
+    device->ops->copy(stream->target, stream->input);
+    if (token_weights)
+        stream->weights =
+            qd_mat_of(qd_arena_copy(&c->arena, token_weights, (size_t)rows * 4), QD_F32, rows, 1);
+    return c;
+}
+
+void qd_calibration_free(qd_calibration *calibration) {
+    if (!calibration)
+        return;
+    qd_arena_free(&calibration->arena);
+    qd_arena_free(&calibration->rope.arena);
+    free(calibration);
+}
+
+/* Takes stream.target through the teacher's block, noting how large each input column gets. */
+static void run_teacher(const qd_stream *stream, qd_targets targets) {
+    qd_block *block = targets.block;
+    QD_AUTOFREE qd_tape *tapes = QD_NEW(qd_tape, block->layer_count);
+    for (qd_target *target = targets.items; target < targets.items + targets.count; target++)
+        target->input_absmax = qd_arena_floats(&block->arena, target->linear->shape.cols);
+    for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
+        qd_block_forward(block, &pass.batch, qd_pass_of(&pass, stream->target), tapes,
+                         QD_FOR_OUTPUT);
+        for (qd_target *target = targets.items; target < targets.items + targets.count; target++)
+            for (int32_t i = 0; i < block->layer_count; i++) {
+                qd_site site = target->linear->shape.site;
+                if (block->layers[i].linears[site] == target->linear)
+                    stream->device->ops->column_absmax(target->input_absmax,
+                                                       tapes[i].inputs[site].raw);
+            }
+    }
+}
+
+/* x - x is 0 unless x is infinite or NaN. */
+static bool is_finite(qd_device *device, qd_mat states) {
+    qd_mark mark = qd_scratch_mark(device);
+    float *loss = qd_arena_floats(&device->scratch, 1), found;
+    device->ops->loss(loss, (qd_mat){0}, states, states, NULL);
+    qd_device_read(device, &found, loss, sizeof found);
+    qd_scratch_rewind(device, mark);
+    return found == 0;
+}
+
+static bool check_finite(const qd_stream *stream, qd_mat states, const qd_block *block,
+                         qd_error *err) {
+    if (!states.data || is_finite(stream->device, states))
+        return true;
+    const qd_sequences *samples = stream->samples;
+    int32_t i = 0;
+    while (is_finite(stream->device,
+                     qd_mat_rows(states, samples->starts[i], qd_sequence_length(samples, i))))
+        i++;
+    return qd_fail(err, QD_INVALID,
+                   "The output of layer %d is not finite on calibration sample %d. Check that the "
+                   "checkpoint itself runs. The layers before it are kept.",
+                   block->layers[block->layer_count - 1].index, i);
+}
+
+/* Makes stream.input the next block's. */
+static void advance_input(qd_calibration *c, const qd_block *quantized) {
+    const qd_stream *stream = &c->stream;
+    if (!stream->input.data)
+        return;
+    if (c->recipe->block_input == QD_TEACHER_INPUT)
+        stream->device->ops->copy(stream->input, stream->target);
+    else
+        qd_stream_advance(stream, stream->input, quantized);
+}
+
+qd_block *qd_calibration_quantize(qd_calibration *c, int32_t index, json_t *report,
+                                  qd_progress progress, qd_error *err) {
+    const qd_stream *stream = &c->stream;
+    qd_block *block = qd_block_load(stream->device, c->teacher, index);
+    qd_targets targets = qd_targets_of(block, &c->recipe->scheme);
+    if (stream->target.data)
+        run_teacher(stream, targets);
+    bool ok = check_finite(stream, stream->target, block, err);
+    if (ok) {
+        qd_targets_round_inputs(targets, &c->recipe->scheme);
+        if (c->recipe->transform == QD_LEARNED)
+            json_object_set_new(report, "loss", qd_learn(targets, stream, c->recipe, progress));
+        for (int32_t i = 0; i < targets.count; i++)
+            qd_round_nearest(block, &targets.items[i]);
+        advance_input(c, block);
+        ok = check_finite(stream, stream->input, block, err);
+    }
+    free(targets.items);
+    if (!ok)
+        qd_block_free(block);
+    return ok ? block : NULL;
+}
+
+void qd_calibration_skip(qd_calibration *c, int32_t index, const qd_block *quantized) {
+    if (c->stream.target.data) {
+        qd_block *teacher = qd_block_load(c->stream.device, c->teacher, index);
+        qd_stream_advance(&c->stream, c->stream.target, teacher);
+        qd_block_free(teacher);
+    }
+    advance_input(c, quantized);
+}

@@ -1,0 +1,52 @@
+/* Pieces of UTF-8 text, which may hold NUL and are not terminated. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+/* Borrowed bytes. */
+typedef struct {
+    const char *bytes;
+    size_t size;
+} qd_view;
+
+/* Owned, growing bytes. Start it zeroed, and free `bytes`. */
+typedef struct {
+    char *bytes;
+    size_t size, capacity;
+} qd_text;
+
+/* For string literals. */
+#define QD_VIEW(literal) ((qd_view){literal, sizeof(literal) - 1})
+
+static inline qd_view qd_view_cut(qd_view view, size_t start, size_t end) {
+    return (qd_view){view.bytes + start, end - start};
+}
+
+static inline qd_view qd_view_from(qd_view view, size_t start) {
+    return qd_view_cut(view, start, view.size);
+}
+
+static inline bool qd_view_starts(qd_view view, qd_view start) {
+    return view.size >= start.size && memcmp(view.bytes, start.bytes, start.size) == 0;
+}
+
+static inline qd_view qd_text_view(const qd_text *text) {
+    return (qd_view){text->bytes ? text->bytes : "", text->size};
+}
+
+/* An object's string member; empty where there is none. */
+qd_view qd_view_member(const json_t *object, const char *key);
+
+/* The first character's size in bytes, with its code point in *point; 0 if it is not UTF-8. */
+size_t qd_view_character(qd_view view, int32_t *point);
+/* How many bytes at the start are valid UTF-8. */
+size_t qd_view_valid(qd_view view);
+
+void qd_text_add(qd_text *text, qd_view more);
+/* Adds `more` with each `old` in it, which is not empty, changed to `replacement`. */
+void qd_text_add_replacing(qd_text *text, qd_view more, qd_view old, qd_view replacement);
+/* Adds `more` with U+FFFD in place of each broken character. */
+void qd_text_add_mended(qd_text *text, qd_view more);

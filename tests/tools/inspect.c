@@ -1,0 +1,128 @@
+/* Shows tests what the API does not: logits, gradients and the tensors that a config implies.
+ * Reads one JSON request on standard input, and writes the safetensors file that it names. */
+#include <stdio.h>
+
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/export/artifact.h"
+#include "core/model/model.h"
+#include "core/quant/trainer.h"
+#include "kernels/math/random.h"
+
+static qd_device *device;
+static qd_tensor outputs[64];
+static size_t output_count;
+
+static void fail(bool out_of_memory, const char *message) {
+    fprintf(stderr, "inspect: %s%s\n", out_of_memory ? "out of memory: " : "", message);
+    exit(1);
+}
+
+static void output(const char *name, qd_mat m) {
+    float *values = QD_NEW(float, m.rows *m.cols);
+    device->ops->download(values, QD_F32, m);
+    outputs[output_count++] = (qd_tensor){name, "F32", 2, {m.rows, m.cols}, values};
+}
+
+static qd_sequences sequences_of(json_t *request) {
+    qd_sequences sequences = {0};
+    size_t i;
+    json_t *ids;
+    json_array_foreach (json_object_get(request, "sequences"), i, ids) {
+        int32_t *tokens = qd_sequences_add(&sequences, (int32_t)json_array_size(ids));
+        for (size_t j = 0; j < json_array_size(ids); j++)
+            tokens[j] = (int32_t)json_integer_value(json_array_get(ids, j));
+    }
+    return sequences;
+}
+
+/* A trainer whose parameters are off their special starting values. */
+static qd_trainer *shaken_trainer(qd_block *block, json_t *request) {
+    qd_scheme scheme = {{(int32_t)qd_json_integer(request, "bits"),
+                         (int32_t)qd_json_integer(request, "group_size"),
+                         qd_json_flag(request, "symmetric"), qd_json_flag(request, "full_range")},
+                        (int32_t)qd_json_integer(request, "activation_bits")};
+    qd_targets targets = qd_targets_of(block, &scheme);
+    qd_targets_round_inputs(targets, &scheme);
+    for (qd_target *target = targets.items; target < targets.items + targets.count; target++)
+        target->input_absmax = qd_arena_floats(&block->arena, target->linear->shape.cols);
+    qd_trainer *trainer =
+        qd_trainer_new(targets, (qd_training){.smoothing = 1, .clip_start = 1.5F}, 7);
+    QD_AUTOFREE float *values = QD_NEW(float, trainer->count);
+    qd_device_read(device, values, trainer->values, (size_t)trainer->count * 4);
+    for (int64_t i = 0; i < trainer->count; i++)
+        values[i] *= 1 + 0.1F * qd_normal(qd_key(1, (uint64_t)i));
+    device->ops->upload(qd_vector(trainer->values, trainer->count), values, QD_F32);
+    qd_trainer_refresh(trainer);
+    return trainer;
+}
+
+static void show_logits(const qd_weights *weights, const qd_sequences *sequences, json_t *request) {
+    qd_model *model =
+        qd_model_new(device, weights, qd_json_flag(request, "streamed") ? 0 : INT64_MAX);
+    for (int32_t i = 0; qd_json_flag(request, "transformed") && i < qd_block_count(model->arch);
+         i++) {
+        model->blocks[i] = qd_block_load(device, weights, i);
+        shaken_trainer(model->blocks[i], request);
+    }
+    int32_t count = qd_sequences_rows(sequences);
+    QD_AUTOFREE int32_t *rows = QD_NEW(int32_t, count);
+    for (int32_t i = 0; i < count; i++)
+        rows[i] = i;
+    output("logits", qd_model_logits(model, qd_model_hidden(model, sequences, rows, count)));
+}
+
+static void show_step(const qd_weights *weights, const qd_sequences *sequences, json_t *request) {
+    int32_t index = (int32_t)qd_json_integer(request, "block"), rows = qd_sequences_rows(sequences);
+    qd_model *model = qd_model_new(device, weights, 0);
+    qd_batch batch = qd_batch_of(&model->rope, sequences);
+    qd_mat state = qd_scratch(device, QD_F32, rows, weights->arch.width);
+    qd_mat target = qd_scratch(device, QD_F32, rows, state.cols);
+    qd_embed(device, weights, state, sequences->tokens);
+    for (int32_t i = 0; i < index; i++)
+        qd_model_run_block(model, i, &batch, state);
+    device->ops->copy(target, state);
+    qd_model_run_block(model, index, &batch, target);
+    QD_AUTOFREE float *shares = QD_NEW(float, rows);
+    for (int32_t i = 0; i < rows; i++)
+        shares[i] = qd_uniform(qd_key(2, (uint64_t)i));
+    float *token_weights = qd_arena_copy(&device->scratch, shares, (size_t)rows * 4);
+    qd_trainer *trainer = shaken_trainer(qd_block_load(device, weights, index), request);
+    trainer->settings = (qd_training){.final_rate = 1e-3F, .decay = 0.01F};
+    output("state", state);
+    output("target", target);
+    output("token_weights", qd_vector(token_weights, rows));
+    output("values", qd_vector(trainer->values, trainer->count));
+    float *loss = qd_arena_floats(&device->scratch, 1);
+    qd_trainer_gradients(trainer, loss, &batch, state, target, token_weights);
+    output("loss", qd_vector(loss, 1));
+    output("grads", qd_vector(trainer->grads, trainer->count));
+    for (int32_t step = 0; step < 3; step++)
+        qd_trainer_update(trainer, step, 3);
+    output("updated", qd_vector(trainer->values, trainer->count));
+}
+
+int main(void) {
+    qd_error err;
+    json_t *request = json_loadf(stdin, 0, NULL);
+    if (qd_json_is(request, "show", "tensors")) {
+        qd_arch arch;
+        if (!qd_arch_parse(&arch, json_object_get(request, "config"), &err))
+            fail(false, err.message);
+        return json_dumpf(qd_arch_tensors(&arch), stdout, 0);
+    }
+    const char *folder = qd_json_string(request, "folder");
+    device = qd_device_open(qd_json_string(request, "device"), fail, &err);
+    qd_weights *weights = !device ? NULL
+                          : qd_json_flag(request, "artifact")
+                              ? qd_artifact_open(folder, &err)
+                              : (qd_weights *)qd_checkpoint_open(folder, &err);
+    if (!weights)
+        fail(false, err.message);
+    qd_sequences sequences = sequences_of(request);
+    (qd_json_is(request, "show", "step") ? show_step : show_logits)(weights, &sequences, request);
+    if (!qd_safetensors_write(qd_json_string(request, "out"), outputs, output_count, json_object(),
+                              &err))
+        fail(false, err.message);
+    return 0;
+}

@@ -1,0 +1,82 @@
+/* Diagnostics and priors on cases worked by hand. */
+#include "tests/unit/support.h"
+
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/eval/answer.h"
+#include "core/eval/stability.h"
+#include "core/eval/statistics.h"
+#include "core/quant/factors.h"
+#include "core/quant/prior.h"
+
+#define assert_near(found, wanted) assert_true(fabs((found) - (wanted)) < 1e-6)
+
+static void answers_compare_by_value(void **state) {
+    (void)state;
+    assert_true(qd_answer_matches("3 + 4 = 7.\n#### 7\nQuestion: 12", "7"));
+    assert_true(qd_answer_matches("It costs $1,200.0 in all.", "1200"));
+    assert_true(qd_answer_matches("So it is -5.", "-5"));
+    assert_true(qd_answer_matches("First 1,2 and then 9-5", "5"));
+    assert_true(qd_answer_matches("####  Paris \n", "Paris"));
+    assert_false(qd_answer_matches("7 it is.\n#### 70", "7"));
+    assert_false(qd_answer_matches("7 it is.\n####", "7"));
+    assert_false(qd_answer_matches("No number.", "0"));
+}
+
+static void lag_counts_to_the_last_disagreement(void **state) {
+    (void)state;
+    /* Whether the top token is still the committed one, at each later step of four. */
+    static const char *const later[] = {"yyy", "nyy", "yny", "nn", ""};
+    qd_stability positions[QD_COUNT(later)] = {0};
+    for (size_t i = 0; i < QD_COUNT(later); i++)
+        for (const char *step = later[i]; *step; step++)
+            qd_stability_note(&positions[i], *step == 'y');
+    json_auto_t *ccdf = qd_stability_ccdf(positions, QD_COUNT(later), 4);
+    static const double wanted[] = {1, 0.6, 0.6, 0.4, 0};
+    for (size_t lag = 0; lag < QD_COUNT(wanted); lag++)
+        assert_near(json_number_value(json_array_get(ccdf, lag)), wanted[lag]);
+    json_auto_t *summary = qd_stability_summary(positions, QD_COUNT(later));
+    assert_near(qd_json_real(summary, "mean_disagree"), (1.0 / 3 + 1.0 / 3 + 1) / 4);
+    assert_near(qd_json_real(summary, "never_agree"), 0.25);
+}
+
+static void tied_values_share_a_rank(void **state) {
+    (void)state;
+    assert_near(qd_spearman((double[]){1, 5, 5, 90}, (double[]){1, 2, 3, 4}, 4), 4.5 / sqrt(22.5));
+}
+
+static void a_prior_lies_on_the_rows_that_predict_the_window(void **state) {
+    (void)state;
+    qd_sequences samples = {0};
+    qd_sequences_add(&samples, 4);
+    qd_sequences_add(&samples, 2);
+    json_auto_t *window = json_pack("[ii]", 2, 3);
+    static const float wanted[2][6] = {{0.5F, 0.5F, 2, 3, 2, 3}, {0.5F, 2, 3, 0.5F, 3, 0.5F}};
+    for (int shift = 0; shift < 2; shift++) {
+        qd_arch arch = {&(qd_family){.shift = shift}};
+        QD_AUTOFREE float *weights = qd_prior_lay(window, 0.5F, &samples, &arch);
+        assert_memory_equal(weights, wanted[shift], sizeof wanted[shift]);
+    }
+    qd_sequences_free(&samples);
+}
+
+static void factors_are_flatquants(void **state) {
+    (void)state;
+    static const int32_t cases[][2] = {{64, 64}, {96, 128}, {56, 64}, {128, 148},
+                                       {32, 64}, {96, 114}, {9, 10}};
+    for (size_t i = 0; i < QD_COUNT(cases); i++) {
+        qd_shape shape = {.site = QD_DOWN, .cols = (int64_t)cases[i][0] * cases[i][1]};
+        assert_int_equal(qd_factors_of(&(qd_arch){0}, shape).a, cases[i][0]);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(answers_compare_by_value),
+        cmocka_unit_test(lag_counts_to_the_last_disagreement),
+        cmocka_unit_test(tied_values_share_a_rank),
+        cmocka_unit_test(a_prior_lies_on_the_rows_that_predict_the_window),
+        cmocka_unit_test(factors_are_flatquants),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
