@@ -84,7 +84,7 @@ def test_a_bad_request_is_named_and_queues_nothing(server):
         (iter([b" " * (2 << 20)]), 413, "1 MiB"),
         ('{"checkpoint": "model", "method": "rtn", "colour": 1}', 422, "colour"),
         ('{"checkpoint": "model", "method": "rtn", "name": "../x"}', 422, "../x"),
-        ('{"checkpoint": "absent", "method": "rtn"}', 404, "absent"),
+        ('{"checkpoint": "absent", "method": "rtn"}', 422, "absent"),
     ]:
         assert cause in problem(server.post("/v1/jobs", data=body), status)
     assert expect(server.get("/v1/jobs"), 200)["data"] == []
