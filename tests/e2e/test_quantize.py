@@ -72,7 +72,9 @@ def test_the_main_job(daemon, tmp_path, family):
         assert len(layer["loss"]["curve"]) == 3
         assert 0 < layer["own_error"] < reference["own_error"]
 
-    again = daemon.diagnostics(daemon.run(type="evaluate", artifact=job["name"], evaluation=EVALUATION))
+    again = daemon.diagnostics(
+        daemon.run(type="evaluate", artifact=job["name"], evaluation=EVALUATION)
+    )
     assert again["flips"] == found["flips"]
     output = daemon.run(type="generate", model=job["name"], prompts=["It was"], window=8)
     assert len(output["result"]["outputs"][0]["ids"]) == 8
@@ -106,12 +108,18 @@ def test_plain_rounding_takes_the_nearest_code(daemon, tmp_path, bits, group_siz
         low, high = np.minimum(groups.min(2), 0), np.maximum(groups.max(2), 0)
         span = 2 * np.maximum(high, -low) if symmetric else high - low
         assert largest_gap(scales * (2**bits - 1) / span, np.ones_like(span)) < 2**-8
-        zeros = 2 ** (bits - 1) if symmetric else np.rint(-low / scales).clip(0, 2**bits - 1)[..., None]
+        zeros = (
+            2 ** (bits - 1) if symmetric else np.rint(-low / scales).clip(0, 2**bits - 1)[..., None]
+        )
         codes = (np.rint(groups / scales[..., None]) + zeros).clip(0, 2**bits - 1)
         rounded[f"{module}.weight"] = dequantize(written, module, bits)
-        assert np.array_equal(rounded[f"{module}.weight"].ravel(), (scales[..., None] * (codes - zeros)).ravel())
+        assert np.array_equal(
+            rounded[f"{module}.weight"].ravel(), (scales[..., None] * (codes - zeros)).ravel()
+        )
     assert len(rounded) == 6 * 7
-    dense = edited_copy(MODELS / "tiny-dream", tmp_path / "dense", lambda t: t.update(rounded), "F32")
+    dense = edited_copy(
+        MODELS / "tiny-dream", tmp_path / "dense", lambda t: t.update(rounded), "F32"
+    )
     assert largest_gap(logits(folder, [range(40)]), logits(dense, [range(40)])) < 1e-4
 
 
@@ -138,7 +146,13 @@ def test_a_killed_job_goes_on_and_gives_the_same_bytes(daemon, own_daemon):
 
 def test_every_option_changes_the_result(daemon):
     tiny = SMALL | {"calibration": {"samples": 4, "length": 40, "epochs": 2, "batch": 2}}
-    changes = [{}, {"seed": 1}, {"block_input": "teacher"}, {"symmetric": False}, {"group_size": 64}]
+    changes = [
+        {},
+        {"seed": 1},
+        {"block_input": "teacher"},
+        {"symmetric": False},
+        {"group_size": 64},
+    ]
     changes += [{"weighting": value} for value in ("uniform", "window")]
     for section, values in {
         "calibration": {"batch": 3, "learning_rate": 0.01, "clip_learning_rate": 0.2}
@@ -167,7 +181,9 @@ def test_the_prior_follows_its_schedule(daemon):
     # With a block for each step, every position's commit step is known.
     early = np.repeat(np.maximum(1 - np.arange(8) / 8, 0.2), 4)
     for schedule, wanted in {"early": early, "late": early[::-1], "uniform": early**0}.items():
-        _, prior = probe(daemon, terms="frontier", block_length=4, schedule=schedule, schedule_floor=0.2)
+        _, prior = probe(
+            daemon, terms="frontier", block_length=4, schedule=schedule, schedule_floor=0.2
+        )
         assert largest_gap(prior["weights"], wanted / wanted.mean()) < 1e-6
     _, both = probe(daemon)
     assert sum(both["frontier"]) == pytest.approx(sum(both["reliability"]))
@@ -177,7 +193,9 @@ def test_a_named_prior_is_used_and_compared(daemon):
     first, prior = probe(daemon)
     named = daemon.run(**SMALL | {"prior": first["id"], "probe": {}})
     assert shards_of(daemon, named) == shards_of(daemon, daemon.run(**SMALL))
-    other = daemon.run(type="probe", checkpoint="llada", corpus="math", probe=PROBE, prior=first["id"])
+    other = daemon.run(
+        type="probe", checkpoint="llada", corpus="math", probe=PROBE, prior=first["id"]
+    )
     found = daemon.diagnostics(other)["prior"]
     ranks = [np.argsort(np.argsort(p["weights"])) for p in (prior, found)]
     assert found["spearman"] == pytest.approx(np.corrcoef(*ranks)[0, 1])

@@ -49,12 +49,11 @@ def fake_quantize(x, bits, clips=None, clamp=False, group=0, symmetric=True, ful
     if clamp:
         groups = groups.clamp(low, high)
     top = 2**bits - 1
-    if symmetric:
-        scale = torch.maximum(high, -low) / (top / 2 if full_range else top // 2)
-        zero = 2 ** (bits - 1)
-    else:
-        scale = (high - low) / top
-        zero = rounded(-low / scale)
+    steps = top / 2 if full_range else top // 2
+    scale = torch.maximum(high, -low) / steps if symmetric else (high - low) / top
+    if full_range:
+        scale = scale + (scale.bfloat16() - scale).detach()
+    zero = 2 ** (bits - 1) if symmetric else rounded(-low / scale)
     codes = rounded(groups / scale) + zero
     inside = (codes > -0.5) & (codes < top + 0.5)
     return (scale * (torch.where(inside, codes, codes.detach().clamp(0, top)) - zero)).flatten(-2)
@@ -86,7 +85,9 @@ class Network:
 
     def linear(self, layer, site, x):
         first = f"model.layers.{layer}.{SITES[site][0]}"
-        x = transformed(x, *(self.w.get(f"{first}.transform_{p}") for p in ("scale", "left", "right")))
+        x = transformed(
+            x, *(self.w.get(f"{first}.transform_{p}") for p in ("scale", "left", "right"))
+        )
         if self.activation_bits.get(first):
             x = fake_quantize(x, self.activation_bits[first], self.w.get(f"{first}.input_clips"))
         return functional.linear(x, *(self.stacked(layer, site, s) for s in ("weight", "bias")))

@@ -65,9 +65,10 @@ def test_every_gradient(model, bits, activation_bits, group_size, symmetric):
     loss = errors @ step["token_weights"]
     (loss / loss.detach()).backward()
     assert step["loss"].item() == pytest.approx(loss.item(), rel=1e-4)
+    # The bound leaves room for a code or two that fp32 and fp64 round apart.
     for (site, name), place in student.places.items():
         if activation_bits or name != "clips":
-            assert relative_gap(step["grads"][place], values.grad[place]) < 1e-3, (site, name)
+            assert relative_gap(step["grads"][place], values.grad[place]) < 5e-3, (site, name)
 
     # The inspection anneals from a rate of 0 up to 0.001.
     values.grad = step["grads"]

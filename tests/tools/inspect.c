@@ -42,6 +42,8 @@ static qd_trainer *shaken_trainer(qd_block *block, json_t *request) {
                          (int32_t)qd_json_integer(request, "group_size"),
                          qd_json_flag(request, "symmetric"), qd_json_flag(request, "full_range")},
                         (int32_t)qd_json_integer(request, "activation_bits")};
+    /* On the full range a clipped weight lies exactly on a tie, unless its scale is rounded. */
+    scheme.weights.scale_type = scheme.weights.full_range ? QD_BF16 : QD_F32;
     qd_targets targets = qd_targets_of(block, &scheme);
     qd_targets_round_inputs(targets, &scheme);
     for (qd_target *target = targets.items; target < targets.items + targets.count; target++)
