@@ -122,6 +122,8 @@ bool qd_job_run(const char *folder, const char *device) {
     qd_worker w = {folder, .result = json_object(), .err = &err};
     running_folder = folder;
     bool ok = start(&w, device) && runners[qd_option_choice(w.options, "type")](&w);
+    if (ok)
+        qd_worker_finish(&w);
     ok = write_result(folder, ok ? w.result : NULL, &err);
     if (w.events)
         fclose(w.events);

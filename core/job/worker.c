@@ -40,16 +40,18 @@ static double seconds_now(void) {
 static void report_progress(void *context, int64_t done, int64_t total) {
     qd_worker *w = context;
     qd_stage *stage = &w->stage;
+    stage->total = total;
     double now = seconds_now(), share = (double)done / (double)total;
     if (!stage->start_time) {
         stage->start_time = now;
         stage->start_share = share;
-    } else if (now - stage->last_time < 0.25) {
+    } else if (now - stage->last_time < 0.25 && done < total) {
         return;
     }
     stage->last_time = now;
     double pace = (now - stage->start_time) / ((share - stage->start_share) * stage->cost);
-    double left = pace * ((1 - share) * stage->cost + w->cost_ahead);
+    double cost_left = (1 - share) * stage->cost + w->cost_ahead;
+    double left = cost_left > 0 || done < total ? pace * cost_left : 0;
     qd_worker_emit(w, json_pack("{s:s, s:s, s:I, s:I, s:o}", "type", "progress", "stage",
                                 stage->name, "done", (json_int_t)done, "total", (json_int_t)total,
                                 "seconds_left", qd_json_number(ceil(left))));
@@ -59,6 +61,12 @@ qd_progress qd_worker_stage(qd_worker *w, const char *name, double cost) {
     w->stage = (qd_stage){name, cost};
     w->cost_ahead = fmax(w->cost_ahead - cost, 0);
     return (qd_progress){report_progress, w};
+}
+
+void qd_worker_finish(qd_worker *w) {
+    w->cost_ahead = 0;
+    if (w->stage.total)
+        report_progress(w, w->stage.total, w->stage.total);
 }
 
 bool qd_worker_publish(qd_worker *w, json_t *parts) {

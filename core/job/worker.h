@@ -12,6 +12,7 @@
 typedef struct {
     const char *name;
     double cost, start_time, start_share, last_time;
+    int64_t total;
 } qd_stage;
 
 typedef struct {
@@ -37,6 +38,8 @@ void qd_worker_warn(qd_worker *w, const char *format, ...) QD_PRINTF(2, 3);
 /* Costs are in tokens taken forward through the whole model. Add every stage's to `cost_ahead`
  * first; the time left is then the cost left, at the current stage's pace. */
 qd_progress qd_worker_stage(qd_worker *w, const char *name, double cost);
+/* Reports the last stage as done. */
+void qd_worker_finish(qd_worker *w);
 
 /* Adds `parts` to the diagnostics and saves them. Steals `parts`. */
 bool qd_worker_publish(qd_worker *w, json_t *parts);
