@@ -1,3 +1,4 @@
 kernels_sources = files('module.c')
 
 subdir('cpu')
+subdir('selftest')

@@ -1,0 +1,3 @@
+selftest_sources = files('memory_checks.c', 'network_checks.c', 'quantize_checks.c',
+                         'sampling_checks.c', 'selftest.c', 'training_checks.c', 'trial.c')
+kernels_sources += selftest_sources
