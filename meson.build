@@ -19,11 +19,20 @@ subdir('server')
 
 quantd = executable('quantd', server_sources, dependencies: api)
 
+cpu_modules = []
 foreach name, flags : cpu_variants
-  shared_module('quantd-' + name, cpu_sources, name_prefix: '', c_args: flags,
-                include_directories: root, dependencies: cpu_dependencies,
-                gnu_symbol_visibility: 'hidden')
+  cpu_modules += shared_module('quantd-' + name, cpu_sources, name_prefix: '', c_args: flags,
+                               include_directories: root, dependencies: cpu_dependencies,
+                               gnu_symbol_visibility: 'hidden')
 endforeach
 
 executable('quantd-inspect', 'tests/tools/inspect.c', dependencies: core)
+
+cuda_modules = []
+if nvcc.found()
+  cuda_modules += shared_module('quantd-cuda', cuda_objects, name_prefix: '',
+                                dependencies: cuda_dependencies, link_language: 'c',
+                                link_args: '-Wl,--no-undefined')
+endif
+
 subdir('tests')

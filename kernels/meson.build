@@ -1,4 +1,5 @@
 kernels_sources = files('module.c')
 
 subdir('cpu')
+subdir('cuda')
 subdir('selftest')

@@ -17,3 +17,4 @@ foreach name : unit_tests
        workdir: meson.current_source_dir() / 'data', protocol: 'tap', timeout: 120,
        env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'})
 endforeach
+subdir('kernels')

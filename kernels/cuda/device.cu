@@ -1,0 +1,130 @@
+/* The CUDA back end's table, and finding, opening and allocating on a device. */
+#include "kernels/cuda/device.cuh"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+namespace gpu {
+
+cudaStream_t stream;
+
+namespace {
+
+constexpr int OLDEST_MAJOR = 8;           /* the first with bf16 tensor cores */
+constexpr int64_t REDUCTION_BYTES = 1024; /* the most static shared memory in a tiled kernel */
+
+qd_fault_handler *on_fault;
+cudaMemPool_t pool;
+int64_t shared_limit;
+
+int attribute(cudaDeviceAttr which, int index) {
+    int value = 0;
+    return cudaDeviceGetAttribute(&value, which, index) == cudaSuccess ? value : 0;
+}
+
+bool is_supported(int index) {
+    return attribute(cudaDevAttrComputeCapabilityMajor, index) >= OLDEST_MAJOR;
+}
+
+int64_t pool_bytes(cudaMemPoolAttr which) {
+    uint64_t bytes = 0;
+    check(cudaMemPoolGetAttribute(pool, which, &bytes), "measuring the memory pool");
+    return (int64_t)bytes;
+}
+
+} // namespace
+
+void fail(bool out_of_memory, const char *what, const char *why) {
+    char message[256];
+    snprintf(message, sizeof message, "CUDA failed while %s: %s", what, why);
+    on_fault(out_of_memory, message);
+    abort();
+}
+
+void check(cudaError_t status, const char *what) {
+    if (status != cudaSuccess)
+        fail(status == cudaErrorMemoryAllocation, what, cudaGetErrorString(status));
+}
+
+int count(const char **why) {
+    int devices = 0;
+    cudaError_t status = cudaGetDeviceCount(&devices);
+    if (status != cudaSuccess) {
+        *why = status == cudaErrorInsufficientDriver
+                   ? "there is no NVIDIA driver, or it is older than this build's CUDA"
+                   : cudaGetErrorString(status);
+        return 0;
+    }
+    *why = NULL;
+    for (int index = 0; index < devices; index++)
+        if (is_supported(index))
+            return devices;
+    *why = "no GPU has compute capability 8.0 or above";
+    return 0;
+}
+
+int64_t describe(int index, char *name, size_t size) {
+    cudaDeviceProp properties;
+    bool known = cudaGetDeviceProperties(&properties, index) == cudaSuccess;
+    snprintf(name, size, "%s", known ? properties.name : "unknown GPU");
+    return known ? (int64_t)properties.totalGlobalMem : 0;
+}
+
+void open(int index, qd_fault_handler *fault) {
+    const char *what = "opening the GPU";
+    on_fault = fault;
+    check(cudaSetDevice(index), what);
+    if (!is_supported(index))
+        fail(false, what, "its compute capability is below 8.0; choose a newer one");
+    shared_limit = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index);
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), what);
+    /* By default the pool gives freed memory back to the driver at every wait. */
+    uint64_t keep_all = UINT64_MAX;
+    check(cudaDeviceGetDefaultMemPool(&pool, index), what);
+    check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep_all), what);
+}
+
+int64_t spare_bytes() {
+    size_t unused = 0, total = 0;
+    check(cudaMemGetInfo(&unused, &total), "measuring free memory");
+    int64_t pooled =
+        pool_bytes(cudaMemPoolAttrReservedMemCurrent) - pool_bytes(cudaMemPoolAttrUsedMemCurrent);
+    int64_t room = QD_MAX((int64_t)total / 4, (int64_t)4 << 30);
+    return QD_MAX((int64_t)unused + pooled - room, 0);
+}
+
+void *alloc(int64_t bytes) {
+    void *data = NULL;
+    check(cudaMallocAsync(&data, (size_t)QD_MAX(bytes, 1), stream), "allocating GPU memory");
+    return data;
+}
+
+void free(void *data) {
+    if (data)
+        check(cudaFreeAsync(data, stream), "freeing GPU memory");
+}
+
+void wait() {
+    check(cudaStreamSynchronize(stream), "running kernels");
+}
+
+bool fits_shared(int64_t bytes) {
+    return bytes + REDUCTION_BYTES <= shared_limit;
+}
+
+void *workspace_bytes(int slot, int64_t bytes) {
+    static void *buffers[WORKSPACES];
+    static int64_t sizes[WORKSPACES];
+    if (!buffers[slot] || bytes > sizes[slot]) {
+        free(buffers[slot]);
+        buffers[slot] = alloc(bytes);
+        sizes[slot] = bytes;
+    }
+    return buffers[slot];
+}
+
+} // namespace gpu
+
+#define ENTRY(name) .name = gpu::name,
+const qd_ops qd_backend = {
+    .version = QD_BACKEND_VERSION, .work_type = QD_BF16, QD_CUDA_OPERATIONS(ENTRY)};

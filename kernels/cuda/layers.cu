@@ -1,0 +1,95 @@
+/* A block's light layers: RMS norm, rotary positions and SwiGLU. */
+#include "kernels/cuda/team.cuh"
+
+namespace gpu {
+namespace {
+
+QD_DEVICE float inverse_rms(float squares, int64_t width, float epsilon) {
+    return 1 / sqrtf(squares / (float)width + epsilon);
+}
+
+} // namespace
+
+void norm(qd_mat out, qd_mat in, const float *gain, int64_t width, float epsilon) {
+    int64_t runs = in.cols / width;
+    auto run = [=] __device__(Team team, int64_t task, bool live) {
+        int64_t row = task / runs, first = task % runs * width;
+        int end = live ? (int)width : 0;
+        float squares = 0;
+        team.each_quad(0, end, [&](int col, int left) {
+            Quad x = load(in, row, first + col, left);
+            squares += dot(x, x);
+        });
+        float inverse = inverse_rms(team.sum(squares), width, epsilon);
+        team.each_quad(0, end, [&](int col, int left) {
+            store(out, row, first + col, left,
+                  load(in, row, first + col, left) * inverse * load(gain + col, left));
+        });
+    };
+    each_team(in.rows * runs, team_size(width, THREADS), run);
+}
+
+void norm_backward(qd_mat d_in, qd_mat d_out, qd_mat in, const float *gain, int64_t width,
+                   float epsilon, bool accumulate) {
+    int64_t runs = in.cols / width;
+    auto run = [=] __device__(Team team, int64_t task, bool live) {
+        int64_t row = task / runs, first = task % runs * width;
+        int end = live ? (int)width : 0;
+        auto gained = [&](int col, int left) {
+            return load(d_out, row, first + col, left) * load(gain + col, left);
+        };
+        float squares = 0, along = 0;
+        team.each_quad(0, end, [&](int col, int left) {
+            Quad x = load(in, row, first + col, left);
+            squares += dot(x, x);
+            along += dot(gained(col, left), x);
+        });
+        float inverse = inverse_rms(team.sum(squares), width, epsilon);
+        along = team.sum(along) * inverse * inverse / (float)width;
+        team.each_quad(0, end, [&](int col, int left) {
+            Quad dx = (gained(col, left) + load(in, row, first + col, left) * -along) * inverse;
+            store(d_in, row, first + col, left,
+                  accumulate ? dx + load(d_in, row, first + col, left) : dx);
+        });
+    };
+    each_team(in.rows * runs, team_size(width, THREADS), run);
+}
+
+void rope(qd_mat m, qd_mat table, const int32_t *positions, bool backward) {
+    int half = (int)table.cols / 2, quads = (int)qd_ceil_div(half, QUAD);
+    each_cell(m.rows, m.cols / table.cols * quads, [=] __device__(int64_t row, int64_t cell) {
+        int head = (int)cell / quads, i = (int)cell % quads * QUAD, left = half - i;
+        uint16_t *at = row_of<uint16_t>(m, row) + head * 2 * half + i;
+        const float *angles = row_of<float>(table, positions[row]) + i;
+        Quad first = load(at, left), second = load(at + half, left), cosines = load(angles, left);
+        Quad sines = load(angles + half, left) * (backward ? -1.0F : 1.0F);
+        for_quad([&](int e) { qd_rotate(&first.v[e], &second.v[e], cosines.v[e], sines.v[e]); });
+        store(at, left, first);
+        store(at + half, left, second);
+    });
+}
+
+void swiglu(qd_mat out, qd_mat gate_up) {
+    each_quad(out.rows, out.cols, [=] __device__(int64_t row, int64_t col, int left) {
+        const uint16_t *at = row_of<uint16_t>(gate_up, row) + col;
+        Quad gate = load(at, left), up = load(at + out.cols, left);
+        store(row_of<uint16_t>(out, row) + col, left,
+              make_quad([&](int e) { return qd_swiglu(gate.v[e], up.v[e]); }));
+    });
+}
+
+void swiglu_backward(qd_mat d_gate_up, qd_mat d_out, qd_mat gate_up) {
+    each_quad(d_out.rows, d_out.cols, [=] __device__(int64_t row, int64_t col, int left) {
+        const uint16_t *at = row_of<uint16_t>(gate_up, row) + col;
+        Quad gate = load(at, left), up = load(at + d_out.cols, left);
+        Quad dy = load(row_of<uint16_t>(d_out, row) + col, left), d_gate, d_up;
+        for_quad([&](int e) {
+            qd_swiglu_backward(gate.v[e], up.v[e], dy.v[e], &d_gate.v[e], &d_up.v[e]);
+        });
+        uint16_t *d_at = row_of<uint16_t>(d_gate_up, row) + col;
+        store(d_at, left, d_gate);
+        store(d_at + d_out.cols, left, d_up);
+    });
+}
+
+} // namespace gpu

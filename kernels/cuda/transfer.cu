@@ -1,0 +1,105 @@
+/* Moving matrices between host and device. They travel dense, in the host's type, a piece at a
+ * time, and are converted and strided on the device. */
+#include "kernels/cuda/quad.cuh"
+
+namespace gpu {
+namespace {
+
+constexpr int64_t SEGMENT_BYTES = 8 << 20;
+constexpr int SEGMENTS = 8;
+
+/* Pinned memory that uploads pass through, so that they return without waiting for the device. The
+ * host waits only when it comes round to a segment that the device has yet to read. */
+class Ring {
+  public:
+    Ring() {
+        check(cudaHostAlloc((void **)&memory, SEGMENTS * SEGMENT_BYTES, cudaHostAllocDefault),
+              WHAT);
+        for (cudaEvent_t &event : drained)
+            check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), WHAT);
+    }
+
+    void send(void *device, const void *host, int64_t bytes) {
+        if (used + bytes > SEGMENT_BYTES) {
+            check(cudaEventRecord(drained[segment], stream), WHAT);
+            segment = (segment + 1) % SEGMENTS;
+            used = 0;
+            check(cudaEventSynchronize(drained[segment]), WHAT);
+        }
+        void *pinned = memcpy(memory + segment * SEGMENT_BYTES + used, host, (size_t)bytes);
+        used += round_up(bytes, 256);
+        check(cudaMemcpyAsync(device, pinned, (size_t)bytes, cudaMemcpyHostToDevice, stream), WHAT);
+    }
+
+  private:
+    static constexpr const char *WHAT = "uploading";
+    char *memory = nullptr;
+    cudaEvent_t drained[SEGMENTS] = {};
+    int segment = 0;
+    int64_t used = 0;
+};
+
+QD_DEVICE void convert(void *out, qd_type out_type, const void *in, qd_type in_type) {
+    if (out_type != in_type)
+        qd_store(out, out_type, 0, qd_load(in, in_type, 0));
+    else if (qd_type_size(in_type) == 4)
+        *static_cast<uint32_t *>(out) = *static_cast<const uint32_t *>(in);
+    else if (qd_type_size(in_type) == 2)
+        *static_cast<uint16_t *>(out) = *static_cast<const uint16_t *>(in);
+    else
+        *static_cast<uint8_t *>(out) = *static_cast<const uint8_t *>(in);
+}
+
+/* A run of a matrix's elements, counted row by row, as they lie on the host. */
+struct Piece {
+    qd_mat dense; /* one row on the device: part of the matrix itself unless `staged` */
+    bool staged;
+    int64_t first, host_offset, bytes;
+};
+
+void exchange(qd_mat m, Piece piece, bool into_matrix) {
+    each_cell(1, piece.dense.cols, [=] __device__(int64_t, int64_t i) {
+        void *element = qd_mat_at(m, (piece.first + i) / m.cols, (piece.first + i) % m.cols);
+        void *staged = qd_mat_at(piece.dense, 0, i);
+        if (into_matrix)
+            convert(element, m.type, staged, piece.dense.type);
+        else
+            convert(staged, piece.dense.type, element, m.type);
+    });
+}
+
+template <class F> void each_piece(qd_mat m, qd_type host_type, F move) {
+    int64_t size = qd_type_size(host_type), total = m.rows * m.cols;
+    bool staged = host_type != m.type || (m.rows > 1 && m.stride != m.cols);
+    for (int64_t first = 0; first < total; first += SEGMENT_BYTES / size) {
+        int64_t length = QD_MIN(SEGMENT_BYTES / size, total - first);
+        void *data = staged ? workspace_bytes(0, length * size) : qd_mat_at(m, 0, first);
+        move(Piece{qd_mat_of(data, host_type, 1, length), staged, first, first * size,
+                   length * size});
+    }
+}
+
+} // namespace
+
+void upload(qd_mat m, const void *host, qd_type host_type) {
+    static Ring ring;
+    each_piece(m, host_type, [&](Piece piece) {
+        ring.send(piece.dense.data, static_cast<const char *>(host) + piece.host_offset,
+                  piece.bytes);
+        if (piece.staged)
+            exchange(m, piece, true);
+    });
+}
+
+void download(void *host, qd_type host_type, qd_mat m) {
+    each_piece(m, host_type, [&](Piece piece) {
+        if (piece.staged)
+            exchange(m, piece, false);
+        check(cudaMemcpyAsync(static_cast<char *>(host) + piece.host_offset, piece.dense.data,
+                              (size_t)piece.bytes, cudaMemcpyDeviceToHost, stream),
+              "downloading");
+    });
+    wait();
+}
+
+} // namespace gpu

@@ -1,0 +1,27 @@
+/* Plain loops in place of OpenBLAS, so that the CPU back end builds with a C compiler alone. */
+#include "kernels/cpu/blas.h"
+
+#include <stdint.h>
+
+void openblas_set_num_threads(int count) {
+    (void)count;
+}
+
+static float element(const float *m, char transpose, int64_t stride, int64_t row, int64_t col) {
+    return transpose == 'N' ? m[row + col * stride] : m[col + row * stride];
+}
+
+void sgemm_(const char *transpose_a, const char *transpose_b, const int *m, const int *n,
+            const int *k, const float *alpha, const float *a, const int *lda, const float *b,
+            const int *ldb, const float *beta, float *c, const int *ldc, size_t a_length,
+            size_t b_length) {
+    (void)a_length;
+    (void)b_length;
+    for (int64_t j = 0; j < *n; j++)
+        for (int64_t i = 0; i < *m; i++) {
+            float sum = 0, *out = &c[i + j * *ldc];
+            for (int64_t l = 0; l < *k; l++)
+                sum += element(a, *transpose_a, *lda, i, l) * element(b, *transpose_b, *ldb, l, j);
+            *out = *alpha * sum + (*beta == 0 ? 0 : *beta * *out);
+        }
+}

@@ -1,0 +1,146 @@
+/* cuBLASLt's product in plain loops, under the rules that its manual states. */
+#include "kernels/math/scalar.h"
+#include "tests/kernels/emulation/cublasLt.h"
+
+#include <numeric>
+#include <vector>
+
+namespace {
+
+qd_type type_of(const Layout &m) {
+    constexpr qd_type types[] = {QD_F32, QD_BF16, QD_I32, QD_U8};
+    return types[m.type];
+}
+
+bool is_supported(const Operation &operation, const Layout &a, const Layout &b, const Layout &d) {
+    if (operation.compute == CUBLAS_COMPUTE_32F)
+        return operation.scale == CUDA_R_32F && a.type == CUDA_R_16BF && b.type == a.type &&
+               (d.type == CUDA_R_16BF || d.type == CUDA_R_32F);
+    return operation.scale == CUDA_R_32I && a.type == CUDA_R_8I && b.type == a.type &&
+           d.type == CUDA_R_32I && operation.operations[0] == CUBLAS_OP_T &&
+           operation.operations[1] == CUBLAS_OP_N &&
+           (a.stride | b.stride | d.stride | a.rows | a.cols) % 4 == 0;
+}
+
+void require_placed(const void *data, const Layout &m, uint32_t alignment) {
+    int64_t size = qd_type_size(type_of(m));
+    REQUIRE((uintptr_t)data % alignment == 0 && m.stride * size % alignment == 0);
+    REQUIRE(emulation::is_global(data, (size_t)(((m.cols - 1) * m.stride + m.rows) * size)));
+}
+
+/* Its columns, or else its rows, one after another. */
+template <class T> std::vector<T> lines_of(const void *data, const Layout &m, bool columns) {
+    std::vector<T> lines((size_t)(m.rows * m.cols));
+    for (int64_t col = 0; col < m.cols; col++)
+        for (int64_t row = 0; row < m.rows; row++) {
+            int64_t at = col * m.stride + row;
+            lines[(size_t)(columns ? col * m.rows + row : row * m.cols + col)] =
+                m.type == CUDA_R_8I ? (T) static_cast<const int8_t *>(data)[at]
+                                    : (T)qd_load(data, QD_BF16, at);
+        }
+    return lines;
+}
+
+/* Calls write(index in d, sum). */
+template <class T, class Write>
+void multiply(const Operation &operation, const void *a_data, const Layout &a, const void *b_data,
+              const Layout &b, const Layout &d, Write write) {
+    bool turn_a = operation.operations[0] == CUBLAS_OP_T;
+    bool turn_b = operation.operations[1] == CUBLAS_OP_T;
+    int64_t depth = turn_a ? a.rows : a.cols;
+    REQUIRE(depth == (turn_b ? b.cols : b.rows));
+    REQUIRE(d.rows == (turn_a ? a.cols : a.rows) && d.cols == (turn_b ? b.rows : b.cols));
+    std::vector<T> rows = lines_of<T>(a_data, a, turn_a), cols = lines_of<T>(b_data, b, !turn_b);
+    for (int64_t j = 0; j < d.cols; j++)
+        for (int64_t i = 0; i < d.rows; i++) {
+            const T *row = rows.data() + i * depth;
+            write(j * d.stride + i,
+                  std::transform_reduce(row, row + depth, cols.data() + j * depth, T()));
+        }
+}
+
+} // namespace
+
+const char *cublasLtGetStatusString(cublasStatus_t) {
+    return "not supported";
+}
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t *) {
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatrixLayoutInit(Layout *layout, cudaDataType type, uint64_t rows,
+                                        uint64_t cols, int64_t stride) {
+    REQUIRE(rows && cols && stride >= (int64_t)rows);
+    *layout = {type, (int64_t)rows, (int64_t)cols, stride};
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulDescInit(Operation *operation, cublasComputeType_t compute,
+                                      cudaDataType scale) {
+    *operation = {compute, scale, {CUBLAS_OP_N, CUBLAS_OP_N}};
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(Operation *operation,
+                                              cublasLtMatmulDescAttributes_t which,
+                                              const void *value, size_t size) {
+    REQUIRE(size == sizeof(int32_t));
+    memcpy(&operation->operations[which], value, size);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceInit(Preference *preference) {
+    *preference = {{256, 256, 256, 256}, 0};
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(Preference *preference,
+                                                    cublasLtMatmulPreferenceAttributes_t which,
+                                                    const void *value, size_t size) {
+    bool is_workspace = which == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES;
+    REQUIRE(size == (is_workspace ? sizeof(uint64_t) : sizeof(uint32_t)));
+    if (is_workspace)
+        memcpy(&preference->workspace, value, size);
+    else if (which != CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
+        memcpy(&preference->alignments[which], value, size);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, Operation *operation, Layout *a,
+                                              Layout *b, Layout *c, Layout *d,
+                                              Preference *preference, int wanted,
+                                              cublasLtMatmulHeuristicResult_t *results,
+                                              int *found) {
+    REQUIRE(wanted > 0 && c == d);
+    *found = is_supported(*operation, *a, *b, *d);
+    *results = {*preference, CUBLAS_STATUS_SUCCESS};
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t, Operation *operation, const void *alpha,
+                              const void *a_data, Layout *a, const void *b_data, Layout *b,
+                              const void *beta, const void *c_data, Layout *c, void *d_data,
+                              Layout *d, const cublasLtMatmulAlgo_t *algo, void *workspace,
+                              size_t workspace_bytes, cudaStream_t) {
+    REQUIRE(is_supported(*operation, *a, *b, *d) && c_data == d_data);
+    REQUIRE(workspace_bytes >= algo->workspace && (uintptr_t)workspace % 256 == 0);
+    REQUIRE(emulation::is_global(workspace, workspace_bytes));
+    require_placed(a_data, *a, algo->alignments[0]);
+    require_placed(b_data, *b, algo->alignments[1]);
+    require_placed(c_data, *c, algo->alignments[2]);
+    require_placed(d_data, *d, algo->alignments[3]);
+    if (operation->compute == CUBLAS_COMPUTE_32I) {
+        REQUIRE(*static_cast<const int32_t *>(alpha) == 1 && !*static_cast<const int32_t *>(beta));
+        multiply<int32_t>(*operation, a_data, *a, b_data, *b, *d, [&](int64_t at, int32_t sum) {
+            static_cast<int32_t *>(d_data)[at] = sum;
+        });
+        return CUBLAS_STATUS_SUCCESS;
+    }
+    float weight = *static_cast<const float *>(alpha), keep = *static_cast<const float *>(beta);
+    multiply<float>(*operation, a_data, *a, b_data, *b, *d, [&](int64_t at, float sum) {
+        float old = keep == 0 ? 0 : keep * qd_load(c_data, type_of(*c), at);
+        qd_store(d_data, type_of(*d), at, weight * sum + old);
+    });
+    return CUBLAS_STATUS_SUCCESS;
+}
