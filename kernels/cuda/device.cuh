@@ -17,6 +17,7 @@ namespace gpu {
     X(quantize_backward) X(invert) X(invert_backward) X(pack) X(unpack) X(matmul_integer) X(loss)  \
     X(adamw) X(filter) X(choose) X(compare)
 // clang-format on
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared
 #define QD_CUDA_DECLARE(name) __typeof__(*qd_backend.name) name;
 QD_CUDA_OPERATIONS(QD_CUDA_DECLARE)
 

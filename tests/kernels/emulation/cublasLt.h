@@ -22,7 +22,7 @@ enum cublasLtMatmulPreferenceAttributes_t {
     CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK
 };
 
-using cublasLtHandle_t = struct Library *;
+using cublasLtHandle_t = struct cublasLtContext *;
 
 /* Column-major. */
 struct cublasLtMatrixLayoutOpaque_t {

@@ -8,7 +8,6 @@
 #include <cstring>
 #include <math.h>
 
-// NOLINTBEGIN(bugprone-reserved-identifier): CUDA chose these names
 #define __host__
 #define __device__
 #define __global__
@@ -29,7 +28,6 @@ uint32_t __shfl_xor_sync(uint32_t mask, uint32_t value, int distance);
 inline float __fsub_rn(float a, float b) {
     return a - b;
 }
-// NOLINTEND(bugprone-reserved-identifier)
 
 inline void atomicMax(int *at, int value) {
     *at = value > *at ? value : *at;

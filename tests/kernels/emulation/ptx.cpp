@@ -79,7 +79,6 @@ bool is_vector(const void *data) {
 
 } // namespace
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier): CUDA chose the name
 uint32_t __shfl_xor_sync(uint32_t mask, uint32_t value, int distance) {
     REQUIRE(mask == UINT32_MAX && distance < LANES);
     Shuffle operands = {value, 0, distance};
