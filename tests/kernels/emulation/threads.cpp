@@ -38,7 +38,7 @@ size_t shared_size;
     __builtin_longjmp(to, 1);
 }
 
-void save_and_jump(Context from, Context to) {
+[[gnu::no_sanitize_address]] void save_and_jump(Context from, Context to) {
     if (!__builtin_setjmp(from))
         jump(to);
 }
