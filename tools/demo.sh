@@ -35,7 +35,7 @@ follow() {
         [[ $state == queued || $state == running ]]; do
         stage=$(jq -r '.progress.stage // .state' <<<"$job")
         line=$(jq -r '.progress | ((.done // 0) / ([.total, 1] | max)) as $part
-            | "[\([range(30) | if . < $part * 30 then "#" else "." end] | add)] \($part * 100 | floor)%"
+            | "[\([range(30) | if . + 1 <= $part * 30 then "#" else "." end] | add)] \($part * 100 | floor)%"
             + if .seconds_left then ", \(.seconds_left | ceil) s left" else "" end' <<<"$job")
         if [[ -t 2 ]]; then
             printf '\r\e[K%-12s %s' "$stage" "$line" >&2
@@ -76,9 +76,10 @@ for method in rtn fair-calib; do
         calibration: {samples: 128, length: 104},
         probe: {samples: 128, window: 64, steps: 16},
         evaluation: {corpus: "math-test", samples: 64, window: 64, steps: 32}}')")
-    api "jobs/$id/diagnostics" | jq --arg method "$method" \
-        "{\$method, seconds: $((SECONDS - started))} + ." >>"$scratch/diagnostics"
-    echo "Done in $((SECONDS - started)) s."
+    seconds=$((SECONDS - started))
+    echo "Done in $seconds s."
+    api "jobs/$id/diagnostics" | jq --arg method "$method" --argjson seconds "$seconds" \
+        '{$method, $seconds} + .' >>"$scratch/diagnostics"
 done
 
 heading "Flips, and the share of positions whose stability lag is at least k"
