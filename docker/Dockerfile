@@ -6,12 +6,12 @@ ARG CUDA=13.0.1
 FROM ubuntu:24.04 AS build-cpu
 WORKDIR /src
 COPY . .
-RUN ./dev bundle && tar -C /opt -xzf dist/quantd-*.tar.gz
+RUN ./dev bundle && tar -C /opt -xf dist/quantd-*.tar.xz
 
 FROM nvidia/cuda:${CUDA}-devel-ubuntu24.04 AS build-cuda
 WORKDIR /src
 COPY . .
-RUN ./dev bundle && tar -C /opt -xzf dist/quantd-*.tar.gz \
+RUN ./dev bundle && tar -C /opt -xf dist/quantd-*.tar.xz \
     && mkdir /cuda-libraries && cp -L -t /cuda-libraries \
         $(ldd build/quantd-cuda.so | awk '$3 ~ "^/usr/local/cuda" {print $3}')
 

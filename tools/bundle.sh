@@ -3,7 +3,7 @@
 # any folder. The host supplies glibc and CUDA.
 set -euo pipefail
 source tools/setup.sh
-need_packages binutils patchelf
+need_packages binutils patchelf xz-utils
 
 LIMIT=35000000
 FROM_HOST='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv)|lib(cuda|cublas|cusolver|cusparse|nv).*)\.so'
@@ -24,12 +24,12 @@ done
 patchelf --set-rpath "\$ORIGIN" "$bundle"/lib/*
 patchelf --set-rpath "\$ORIGIN/lib:/usr/local/cuda/lib64" "$bundle"/quantd*
 
-tarball=dist/quantd-linux-$(uname -m).tar.gz
-tar -C "$scratch" --owner 0 --group 0 -czf "$tarball" quantd
+tarball=dist/quantd-linux-$(uname -m).tar.xz
+XZ_OPT=--threads=0 tar -C "$scratch" --owner 0 --group 0 -cJf "$tarball" quantd
 
 # Unpacked elsewhere, it must run, and take nothing else from this machine.
 mkdir "$scratch/elsewhere"
-tar -C "$scratch/elsewhere" -xzf "$tarball"
+tar -C "$scratch/elsewhere" -xf "$tarball"
 if ldd "$scratch"/elsewhere/quantd/quantd* |
     awk '$2 == "=>" && $3 !~ /elsewhere/ {print $1}' | grep -Ev "$FROM_HOST"; then
     echo "The bundle lacks the libraries above." >&2
