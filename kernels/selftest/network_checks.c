@@ -122,9 +122,9 @@ static void check_attention(qd_trial *t, const void *settings) {
     qd_mat d_v = output_like(t, attention.v);
     qd_mat d_out = qd_trial_normal(t, out.type, out.rows, out.cols, 1);
     t->ops->attend_backward(d_q, d_k, d_v, d_out, out, log_sums, attention);
-    qd_trial_keep(t, "d_q", d_q, QD_AS_BF16_CHAIN);
-    qd_trial_keep(t, "d_k", d_k, QD_AS_BF16_CHAIN);
-    qd_trial_keep(t, "d_v", d_v, QD_AS_BF16_CHAIN);
+    qd_trial_keep(t, "d_q", d_q, QD_AS_BF16_GRADIENT);
+    qd_trial_keep(t, "d_k", d_k, QD_AS_BF16_GRADIENT);
+    qd_trial_keep(t, "d_v", d_v, QD_AS_BF16_GRADIENT);
 }
 
 const qd_check qd_network_checks[] = {

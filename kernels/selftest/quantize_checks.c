@@ -79,7 +79,7 @@ static void check_backward(qd_trial *t, const quantizing *s, qd_mat in, qd_quant
     t->ops->quantize_backward(wants_d_in ? d_values : (qd_mat){0}, d_transform, d_clips.data,
                               d_values, in, quantizer);
     /* A row's extremes have gradients far above the rest, and errors to match. */
-    const qd_tolerance chain = {0.05, s->grid.bits ? 0.002 : 0};
+    const qd_tolerance chain = {QD_AS_BF16_GRADIENT.error, s->grid.bits ? 0.002 : 0};
     qd_trial_keep(t, "d_in", d_values, wants_d_in ? chain : QD_EXACTLY);
     if (d_scale.data)
         qd_trial_keep(t, "d_scale", d_scale, chain);

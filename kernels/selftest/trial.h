@@ -15,8 +15,9 @@ typedef struct {
 
 #define QD_EXACTLY ((qd_tolerance){0, 0})
 #define QD_AS_F32 ((qd_tolerance){1e-4, 0})
-#define QD_AS_BF16 ((qd_tolerance){0x1p-8, 0})     /* rounded once */
-#define QD_AS_BF16_CHAIN ((qd_tolerance){0.03, 0}) /* rounded between several products */
+#define QD_AS_BF16 ((qd_tolerance){0x1p-8, 0})        /* rounded once */
+#define QD_AS_BF16_CHAIN ((qd_tolerance){0.03, 0})    /* rounded between several products */
+#define QD_AS_BF16_GRADIENT ((qd_tolerance){0.05, 0}) /* of such a chain */
 
 /* Where a trial's matrices lie: without gaps, as aligned views, or as views aligned to nothing. */
 typedef enum { QD_DENSE, QD_ALIGNED, QD_ODD, QD_LAYOUTS } qd_layout;
