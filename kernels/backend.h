@@ -14,6 +14,7 @@
 
 #include "kernels/math/grid.h"
 #include "kernels/math/network.h"
+#include "kernels/math/router.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -101,6 +102,13 @@ typedef struct {
     int64_t cols;
 } qd_packed;
 
+/* Stacked n x n Hessians, factored. Place i of a matrix stands for column orders[i] of its weight,
+ * whose rows are stacked in the same way. */
+typedef struct {
+    qd_mat factors;        /* H = U^T U, with U in the upper triangle */
+    const int32_t *orders; /* n for each matrix */
+} qd_factored;
+
 /* What a row of logits asks of `choose`. */
 typedef struct {
     uint64_t key;   /* token t draws qd_gumbel(qd_key(key, t)) */
@@ -140,9 +148,15 @@ typedef struct {
     void (*wait)(void);
 
     void (*zero)(qd_mat m);
-    void (*copy)(qd_mat out, qd_mat in);                        /* both real */
-    void (*gather)(qd_mat out, qd_mat in, const int32_t *rows); /* real; out[i] = in[rows[i]] */
-    void (*add_bias)(qd_mat m, const float *bias);              /* m is real */
+    void (*copy)(qd_mat out, qd_mat in);              /* both real */
+    void (*transpose)(qd_mat out, qd_mat in);         /* both real */
+    void (*add)(qd_mat out, qd_mat in, float factor); /* both real; out += factor * in */
+    /* out[i] = the sum over j < count of shares[i * count + j] * in[rows[i * count + j]], or +=.
+     * Both are real. NULL `rows` count from 0, and NULL `shares` are 1. */
+    void (*mix)(qd_mat out, qd_mat in, const int32_t *rows, const float *shares, int32_t count,
+                bool accumulate);
+    void (*add_bias)(qd_mat m, const float *bias);     /* m is real */
+    void (*row_dots)(float *dots, qd_mat a, qd_mat b); /* both real */
     /* most[j] = max(most[j], |m[i][j]|); m is real. */
     void (*column_absmax)(float *most, qd_mat m);
 
@@ -166,6 +180,9 @@ typedef struct {
     /* All work. A row of gate_up is the gate, then up; d_gate_up may be gate_up. */
     void (*swiglu)(qd_mat out, qd_mat gate_up);
     void (*swiglu_backward)(qd_mat d_gate_up, qd_mat d_out, qd_mat gate_up);
+    /* qd_route_row for each row, into top_k experts and shares. Spoils `logits`. */
+    void (*route)(int32_t *experts, float *shares, qd_mat logits, const float *bias,
+                  qd_router router);
 
     /* `in` is real. */
     void (*quantize)(qd_quantized out, qd_mat in, qd_quantizer quantizer);
@@ -179,6 +196,20 @@ typedef struct {
     /* Adds to d_transforms: -B G^T B for a factor's inverse B with gradient G. */
     void (*invert_backward)(const qd_transform *d_transforms, const qd_transform *d_inverses,
                             const qd_transform *inverses, int count);
+
+    /* Fills `out` but for its values, with the cells that math/search.h finds for the error
+     * sum_j importance[j] (x_j - q_j)^2. `importance` has a row for each matrix of the stacked
+     * `weight` (real), or is absent for 1. */
+    void (*search)(qd_quantized out, qd_mat weight, qd_grid grid, qd_mat importance);
+    /* For stacked symmetric matrices, of which only the upper triangles are read: out (real) gets
+     * H[orders[i]][orders[j]], plus that matrix's damping on the diagonal. Both may be NULL. */
+    void (*arrange)(qd_mat out, qd_mat hessians, const int32_t *orders, const float *dampings);
+    /* In place, into a qd_factored's factors. A failure is not 0: not positive definite. */
+    void (*cholesky)(int32_t *failures, qd_mat matrices);
+    void (*solve)(qd_mat m, qd_factored factored); /* m = m H^-1, in the weight's own order */
+    /* GPTQ, in fp32: writes out.codes, on the cells given in out.scales and out.zeros. From the
+     * last place j to the first, q_j = round(w_j + sum over k > j of (w_k - q_k) U_jk / U_jj). */
+    void (*round_columns)(qd_quantized out, qd_mat weight, qd_grid grid, qd_factored factored);
 
     void (*pack)(qd_mat words, qd_mat codes, int bits);
     void (*unpack)(qd_mat out, qd_packed weight); /* out is real */

@@ -74,8 +74,8 @@ for method in rtn fair-calib; do
         checkpoint: "tiny-llada", corpus: "mixed-calibration", name: $method,
         scheme: "w4a4", method: $method,
         calibration: {samples: 128, length: 104},
-        probe: {samples: 128, window: 64, steps: 16},
-        evaluation: {corpus: "math-test", samples: 64, window: 64, steps: 32}}')")
+        probe: {samples: 128, window: 64, steps: 16, prompt_length: 40},
+        evaluation: {corpus: "math-test", samples: 48, window: 64, steps: 64, prompt_length: 40}}')")
     seconds=$((SECONDS - started))
     echo "Done in $seconds s."
     api "jobs/$id/diagnostics" | jq --arg method "$method" --argjson seconds "$seconds" \
@@ -101,7 +101,7 @@ id=$(run "{\"type\": \"generate\", \"model\": \"fair-calib\", \"prompts\": [$pro
     \"window\": 64, \"steps\": 64}")
 api "jobs/$id" | jq -r --argjson prompt "$prompt" '$prompt + .result.outputs[0].text'
 
-heading "W4A4 on 64 word problems, with a model of 1.5M parameters"
+heading "W4A4 on 48 word problems, with a model of 1.5M parameters"
 printf '%-11s %9s %11s %9s %8s\n' method flips "commit KL" accuracy seconds
 printf '%-11s %9s %11s %8s%%\n' teacher - - \
     "$(jq -n 'input.accuracy.teacher * 100 | round' "$scratch/diagnostics")"

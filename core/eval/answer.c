@@ -21,8 +21,10 @@ static double next_number(const char *start, const char **cursor) {
     for (; digit_at(at) || (*at == ',' && strspn(at + 1, "0123456789") == 3); at++)
         value = *at == ',' ? value : 10 * value + (*at - '0');
     if (*at == '.' && digit_at(at + 1))
-        for (at++; digit_at(at); at++, divisor *= 10)
+        for (at++; digit_at(at); at++) {
             value = 10 * value + (*at - '0');
+            divisor *= 10;
+        }
     *cursor = at;
     return (negative ? -value : value) / divisor;
 }

@@ -1,15 +1,35 @@
 #include "core/eval/layers.h"
 
 #include "core/base/json.h"
+#include "core/base/memory.h"
+
+/* Runs a block, and returns the tokens that each of its routing layers gave each expert. */
+static json_t *run_counting(qd_model *model, int32_t block, const qd_batch *batch, qd_mat state) {
+    qd_layer_range range = qd_block_layers(model->arch, block);
+    QD_AUTOFREE qd_tape *tapes = QD_NEW(qd_tape, range.count);
+    qd_mark mark = qd_scratch_mark(model->device);
+    qd_model_run_block(model, block, batch, state, (qd_run){tapes});
+    qd_scratch_rewind(model->device, mark);
+    json_t *layers = model->arch->routes[range.first] ? json_array() : NULL;
+    for (int32_t i = 0; layers && i < range.count; i++) {
+        const int32_t *offsets = tapes[i].routing.offsets;
+        json_t *tokens = json_array();
+        for (int32_t e = 0; e < model->arch->experts.count; e++)
+            json_array_append_new(tokens, json_integer(offsets[e + 1] - offsets[e]));
+        json_array_append_new(layers, tokens);
+    }
+    return layers;
+}
 
 json_t *qd_layer_errors(qd_model *teacher, qd_model *quantized, const qd_sequences *sequences) {
     enum { CARRIED, OWN, NOTHING, COMPARED };
     qd_device *device = teacher->device;
+    const qd_arch *arch = teacher->arch;
     const qd_ops *ops = device->ops;
     qd_sequences pass = qd_sequences_pass(sequences, 0, teacher->arch);
     qd_mark mark = qd_scratch_mark(device);
     qd_batch batch = qd_batch_of(&teacher->rope, &pass);
-    int64_t rows = qd_sequences_rows(&pass), width = teacher->arch->width;
+    int64_t rows = qd_sequences_rows(&pass), width = qd_state_width(arch);
     qd_mat exact = qd_scratch(device, QD_F32, rows, width), states[COMPARED];
     for (int i = 0; i < COMPARED; i++)
         states[i] = qd_scratch(device, QD_F32, rows, width);
@@ -20,14 +40,15 @@ json_t *qd_layer_errors(qd_model *teacher, qd_model *quantized, const qd_sequenc
     json_t *errors = json_array();
     for (int32_t block = 0; block < qd_block_count(teacher->arch); block++) {
         ops->copy(states[OWN], exact);
-        qd_model_run_block(teacher, block, &batch, exact);
-        qd_model_run_block(quantized, block, &batch, states[CARRIED]);
-        qd_model_run_block(quantized, block, &batch, states[OWN]);
+        qd_model_run_block(teacher, block, &batch, exact, (qd_run){0});
+        qd_model_run_block(quantized, block, &batch, states[OWN], (qd_run){0});
+        json_t *routed = run_counting(quantized, block, &batch, states[CARRIED]);
         for (int i = 0; i < COMPARED; i++)
-            ops->loss(&losses[i], (qd_mat){0}, states[i], exact, NULL);
+            ops->loss(&losses[i], (qd_mat){0}, qd_residual(arch, states[i]),
+                      qd_residual(arch, exact), NULL);
         qd_device_read(device, found, losses, sizeof found);
         json_array_append_new(errors,
-                              json_pack("{s:o, s:o}", "error",
+                              json_pack("{s:o*, s:o, s:o}", "expert_tokens", routed, "error",
                                         qd_json_number(found[CARRIED] / found[NOTHING]),
                                         "own_error", qd_json_number(found[OWN] / found[NOTHING])));
     }

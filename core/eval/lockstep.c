@@ -50,9 +50,8 @@ static void count_flips(tally *t, const qd_denoiser *teacher, qd_mat teacher_hid
             slots[count++] = slot;
     QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, 2 * count);
     QD_AUTOFREE qd_distance *distances = QD_NEW(qd_distance, count);
-    qd_mat hidden = qd_scratch(device, device->work, count, teacher_hidden.cols);
-    device->ops->gather(hidden, teacher_hidden,
-                        qd_arena_copy(&device->scratch, slots, (size_t)count * 4));
+    qd_mat hidden = qd_gather(device, teacher_hidden,
+                              qd_arena_copy(&device->scratch, slots, (size_t)count * 4), count);
     qd_model *quantized = t->models[QD_QUANTIZED];
     qd_predict_pair(distances, (qd_prediction){t->models[QD_TEACHER], hidden, choices},
                     (qd_prediction){quantized, qd_denoiser_hidden(teacher, quantized, slots, count),
@@ -148,12 +147,12 @@ json_t *qd_lockstep(qd_decoded *decoded, qd_model *const models[QD_SIDES],
     for (int32_t first = 0; first < count;) {
         qd_denoiser *sides[QD_SIDES];
         for (int side = 0; side < QD_SIDES; side++)
-            sides[side] = qd_denoiser_new(models[side]->arch, settings, prompts, first);
+            sides[side] = qd_denoiser_new(models[QD_TEACHER]->arch, settings, prompts, first);
         const qd_sequences *canvas = &sides[QD_TEACHER]->canvas;
         for (int64_t step = 0; step < steps; step++) {
             qd_progress_report(progress, first * steps + step * canvas->count, count * steps);
             if (!first && step == steps / 2)
-                qd_sequences_append(&decoded->halfway, canvas, INT32_MAX);
+                qd_sequences_append(&decoded->typical, canvas, INT32_MAX);
             take_step(&t, sides);
         }
         first += canvas->count;
@@ -173,5 +172,5 @@ json_t *qd_lockstep(qd_decoded *decoded, qd_model *const models[QD_SIDES],
 void qd_decoded_free(qd_decoded *decoded) {
     for (int side = 0; side < QD_SIDES; side++)
         qd_sequences_free(&decoded->outputs[side]);
-    qd_sequences_free(&decoded->halfway);
+    qd_sequences_free(&decoded->typical);
 }

@@ -8,7 +8,7 @@ enum { QD_TEACHER, QD_QUANTIZED, QD_SIDES };
 
 typedef struct {
     qd_sequences outputs[QD_SIDES]; /* each model's own windows */
-    qd_sequences halfway;           /* the teacher's first pass of canvases, at the middle step */
+    qd_sequences typical;           /* the teacher's first pass of canvases, at the middle step */
 } qd_decoded;
 
 /* Returns the diagnostics flips, stability_lag, post_commit and mse_prob. */

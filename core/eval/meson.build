@@ -1,1 +1,2 @@
-core_sources += files('answer.c', 'layers.c', 'lockstep.c', 'stability.c', 'statistics.c')
+core_sources += files('answer.c', 'experts.c', 'layers.c', 'lockstep.c', 'perplexity.c',
+                      'stability.c', 'statistics.c')

@@ -60,7 +60,8 @@ static void measure(json_t *manifest, const qd_checkpoint *source, const qd_tens
     double bytes = 0, weights = 0;
     qd_type type;
     for (const qd_tensor *t = written->items; t < written->items + written->count; t++)
-        if (!qd_tensors_find(&source->tensors, t->name))
+        if (!qd_tensors_find(&source->tensors, t->name) &&
+            qd_tensor_layer(&source->weights.arch, t->name) >= 0)
             bytes += (double)t->size;
     const qd_tensors *original = &source->tensors;
     for (const qd_tensor *t = original->items; t < original->items + original->count; t++)
@@ -94,8 +95,8 @@ static bool write_index(const char *folder, const qd_checkpoint *source, json_t 
     return ok && save(folder, "model.safetensors.index.json", index, err);
 }
 
-static bool write_config(const char *folder, const qd_checkpoint *source, qd_error *err) {
-    const qd_arch *arch = &source->weights.arch;
+static bool write_config(const char *folder, const qd_checkpoint *source, const qd_arch *arch,
+                         qd_error *err) {
     json_auto_t *config = json_deep_copy(source->config);
     if (qd_json_flag(config, arch->family->keys->tied) != arch->tied)
         json_object_set_new(config, arch->family->keys->tied, json_boolean(arch->tied));
@@ -106,22 +107,26 @@ static bool write_config(const char *folder, const qd_checkpoint *source, qd_err
 }
 
 bool qd_artifact_finish(const char *folder, const char *source_folder, const qd_checkpoint *source,
-                        json_t *manifest, qd_error *err) {
+                        const qd_arch *arch, json_t *manifest, qd_error *err) {
     QD_AUTOFREE char *own_path = qd_format("%s/%s", folder, manifest_name);
     qd_path_remove(own_path); /* an interrupted run's; it cannot list itself */
     json_auto_t *files = json_array();
     walk w = {source_folder, folder, files};
     json_object_set_new(manifest, "format_version", json_integer(QD_FORMAT_VERSION));
-    return write_index(folder, source, manifest, err) && write_config(folder, source, err) &&
+    return write_index(folder, source, manifest, err) && write_config(folder, source, arch, err) &&
            qd_folder_walk(source_folder, copy_side_file, &w, err) &&
            qd_folder_walk(folder, list_file, &w, err) &&
            json_object_set(manifest, "files", files) == 0 &&
            qd_json_save(own_path, manifest, err) && list_file(&w, manifest_name, err);
 }
 
-qd_weights *qd_artifact_open(const char *folder, qd_error *err) {
+json_t *qd_artifact_manifest(const char *folder, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/%s", folder, manifest_name);
-    json_auto_t *manifest = qd_json_load(path, 0, err);
+    return qd_json_load(path, 0, err);
+}
+
+qd_weights *qd_artifact_open(const char *folder, qd_error *err) {
+    json_auto_t *manifest = qd_artifact_manifest(folder, err);
     if (!manifest)
         return NULL;
     if (qd_json_integer(manifest, "format_version") > QD_FORMAT_VERSION) {

@@ -121,22 +121,59 @@ static void add_linear(shard *s, const qd_linear *linear) {
     json_object_set_new(s->metadata, first, json_string(text));
 }
 
-bool qd_shard_write(const char *folder, const qd_checkpoint *source, int32_t index,
-                    const qd_block *block, qd_error *err) {
-    const qd_arch *arch = &source->weights.arch;
-    shard s = {source, block ? block->arena.device : NULL,
-               .metadata = json_pack("{s:s}", "format", "pt"), .replaced = json_object()};
+/* A tensor as a view has it, in the source's type and shape. The embedding and the head, which
+ * alone are large, are read a piece at a time. */
+static void add_changed(shard *s, const qd_weights *weights, qd_tensor tensor) {
+    qd_type type;
+    qd_tensor_type(&tensor, &type);
+    int64_t rows = tensor.rank > 1 ? tensor.shape[0] : 1, cols = tensor.shape[tensor.rank - 1];
+    int64_t piece = qd_tensor_layer(&weights->arch, tensor.name) < 0 ? 4096 : rows;
+    char *bytes = QD_NEW(char, tensor.size);
+    for (int64_t first = 0; first < rows; first += piece) {
+        qd_mark mark = qd_scratch_mark(s->device);
+        qd_mat m = qd_scratch(s->device, QD_F32, QD_MIN(piece, rows - first), cols);
+        weights->read(weights, s->device, m, tensor.name, (qd_rows){first});
+        s->device->ops->download(bytes + first * cols * qd_type_size(type), type, m);
+        qd_scratch_rewind(s->device, mark);
+    }
+    tensor.name = qd_format("%s", tensor.name);
+    tensor.bytes = bytes;
+    add(s, tensor);
+    s->owned = s->count;
+}
+
+static void add_unquantized(shard *s, const qd_weights *weights, qd_layer_range range) {
+    const qd_arch *arch = &weights->arch;
+    const qd_tensors *tensors = &s->source->tensors;
+    for (const qd_tensor *t = tensors->items; t < tensors->items + tensors->count; t++) {
+        int32_t layer = qd_tensor_layer(arch, t->name);
+        if (layer < range.first || layer >= range.first + range.count ||
+            json_object_get(s->replaced, t->name))
+            continue;
+        if (weights == &s->source->weights)
+            add(s, *t);
+        else if (!qd_tensor_is_derived(t))
+            add_changed(s, weights, *t);
+    }
+    qd_name head = qd_tensor_name(arch->family->modules->head, "weight");
+    if (range.first < 0 && !arch->tied && !qd_tensors_find(tensors, head.text)) {
+        qd_tensor untied = *qd_tensors_find(
+            tensors, qd_tensor_name(arch->family->modules->embedding, "weight").text);
+        untied.name = head.text;
+        add_changed(s, weights, untied);
+    }
+}
+
+bool qd_shard_write(qd_device *device, const char *folder, const qd_checkpoint *source,
+                    const qd_weights *weights, int32_t index, const qd_block *block,
+                    qd_error *err) {
+    const qd_arch *arch = &weights->arch;
+    shard s = {source, device, .metadata = json_pack("{s:s}", "format", "pt"),
+               .replaced = json_object()};
     for (int32_t i = 0; block && i < block->linear_count; i++)
         if (!block->linears[i].weight.data)
             add_linear(&s, &block->linears[i]);
-    qd_layer_range range = block ? qd_block_layers(arch, index) : (qd_layer_range){-1, 1};
-    for (size_t i = 0; i < source->tensors.count; i++) {
-        const qd_tensor *tensor = &source->tensors.items[i];
-        int32_t layer = qd_tensor_layer(arch, tensor->name);
-        if (layer >= range.first && layer < range.first + range.count &&
-            !json_object_get(s.replaced, tensor->name))
-            add(&s, *tensor);
-    }
+    add_unquantized(&s, weights, block ? qd_block_layers(arch, index) : (qd_layer_range){-1, 1});
     QD_AUTOFREE char *path = qd_shard_path(folder, arch, index);
     bool ok = qd_safetensors_write(path, s.tensors, s.count, s.metadata, err);
     for (size_t i = 0; i < s.owned; i++) {

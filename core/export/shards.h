@@ -10,10 +10,10 @@ enum { QD_OUTER_SHARD = -1 }; /* in place of a block's index */
 /* The caller frees it. */
 char *qd_shard_path(const char *folder, const qd_arch *arch, int32_t index);
 
-/* Writes a block's packed linears, and copies its other tensors from `source`. `block` is NULL
- * for the outer shard. */
-bool qd_shard_write(const char *folder, const qd_checkpoint *source, int32_t index,
-                    const qd_block *block, qd_error *err);
+/* Writes a block's packed linears, with its other tensors. `block` is NULL for the outer shard.
+ * `weights` is the source's own, whose tensors are copied, or a view that changes them. */
+bool qd_shard_write(qd_device *device, const char *folder, const qd_checkpoint *source,
+                    const qd_weights *weights, int32_t index, const qd_block *block, qd_error *err);
 
 /* Reads one written block back, before the rest of the artifact exists. */
 qd_block *qd_shard_load(qd_device *device, const char *folder, const qd_checkpoint *source,

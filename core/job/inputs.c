@@ -9,15 +9,39 @@ static char *input_path(const qd_worker *w, const char *role) {
     return qd_format("%s/inputs/%s", w->folder, role);
 }
 
-qd_weights *qd_worker_open_model(qd_worker *w, const char *role) {
-    QD_AUTOFREE char *folder = input_path(w, role);
+bool qd_find_mask_token(qd_arch *arch, qd_tokenizer *tokenizer, qd_error *err) {
+    static const char mask[] = "<|mask|>";
+    qd_tokens tokens = {0};
+    if (!arch->causal && arch->mask_token < 0 &&
+        qd_tokenizer_encode(tokenizer, mask, strlen(mask), false, &tokens, err) &&
+        tokens.count == 1)
+        arch->mask_token = tokens.ids[0];
+    free(tokens.ids);
+    return arch->causal || arch->mask_token >= 0 ||
+           qd_fail(err, QD_INVALID,
+                   "config.json has no mask_token_id, and the tokenizer has no %s. Add one.", mask);
+}
+
+qd_weights *qd_worker_open_folder(qd_worker *w, const char *folder, bool artifact) {
     if (!w->tokenizer)
         w->tokenizer = qd_tokenizer_open(folder, w->err);
-    if (!w->tokenizer)
+    qd_weights *weights = !w->tokenizer ? NULL
+                          : artifact    ? qd_artifact_open(folder, w->err)
+                                        : (qd_weights *)qd_checkpoint_open(folder, w->err);
+    if (!weights || !qd_find_mask_token(&weights->arch, w->tokenizer, w->err)) {
+        qd_weights_close(weights);
         return NULL;
-    if (qd_json_is(qd_worker_input(w, role), "kind", "artifact"))
-        return qd_artifact_open(folder, w->err);
-    return (qd_weights *)qd_checkpoint_open(folder, w->err);
+    }
+    if (json_object_get(w->options, "router_sharpness"))
+        weights->arch.experts.router.sharpness =
+            (float)qd_json_real(w->options, "router_sharpness");
+    return weights;
+}
+
+qd_weights *qd_worker_open_model(qd_worker *w, const char *role) {
+    QD_AUTOFREE char *folder = input_path(w, role);
+    return qd_worker_open_folder(w, folder,
+                                 qd_json_is(qd_worker_input(w, role), "kind", "artifact"));
 }
 
 /* Evaluation takes rows in the file's order, so that they are the same for every seed. Close the
@@ -35,7 +59,7 @@ static qd_selection select_rows(qd_worker *w, const qd_arch *arch, const char *r
                           calibrating,
                           (uint64_t)qd_json_integer(w->options, "seed"),
                           arch->vocabulary,
-                          arch->end_token};
+                          arch->end_tokens[0]};
 }
 
 static bool check_count(qd_worker *w, const char *role, const char *section, int32_t count) {
@@ -53,6 +77,7 @@ static bool check_count(qd_worker *w, const char *role, const char *section, int
 }
 
 static void record(qd_worker *w, const char *section, json_t *usage) {
+    json_object_update(usage, json_object_getn(w->result, section, strlen(section) - 1));
     json_object_setn_new(w->result, section, strlen(section) - 1, usage);
 }
 
@@ -89,8 +114,8 @@ bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, co
     bool ok = from.corpus &&
               qd_prompts_take(&taken, from, qd_setting(w->options, section, "samples"),
                               qd_setting(w->options, section, "prompt_length"), limit, w->err) &&
-              check_count(w, role, section, taken.count);
-    if (ok && taken.cut)
+              (arch->causal || check_count(w, role, section, taken.count));
+    if (ok && taken.cut && !arch->causal)
         qd_worker_warn(w, "%d prompts were cut to their last %d tokens to leave room for %swindow.",
                        taken.cut, limit, section);
     for (int32_t i = 0; ok && i < taken.count; i++)

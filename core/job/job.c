@@ -10,12 +10,15 @@
 #include "core/job/worker.h"
 #include "kernels/module.h"
 
-static bool check_tokenizer(const char *folder, const qd_arch *arch, qd_error *err) {
+static bool check_tokenizer(const char *folder, qd_arch *arch, qd_error *err) {
     qd_tokenizer *tokenizer = qd_tokenizer_open(folder, err);
     if (!tokenizer)
         return false;
     int32_t size = qd_tokenizer_size(tokenizer);
+    bool masked = qd_find_mask_token(arch, tokenizer, err);
     qd_tokenizer_free(tokenizer);
+    if (!masked)
+        return false;
     return size <= arch->vocabulary ||
            qd_fail(err, QD_INVALID,
                    "The tokenizer has ids up to %d, but the embedding has %d rows. Upload the "
@@ -27,7 +30,7 @@ json_t *qd_job_check_checkpoint(const char *folder, qd_error *err) {
     qd_checkpoint *checkpoint = qd_checkpoint_open(folder, err);
     if (!checkpoint)
         return NULL;
-    const qd_arch *arch = &checkpoint->weights.arch;
+    qd_arch *arch = &checkpoint->weights.arch;
     json_t *description = NULL;
     if (check_tokenizer(folder, arch, err) && qd_checkpoint_check(checkpoint, err))
         description = json_pack("{s:s, s:I, s:s, s:i, s:i}", "family", arch->family->name,

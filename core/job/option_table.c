@@ -12,7 +12,7 @@ enum {
     WIDEST = 4096,
 };
 
-#define DIFFUSION_POLICIES "low_confidence random origin maskgit_plus topk_margin entropy"
+#define POLICIES "low_confidence random origin maskgit_plus topk_margin entropy greedy"
 
 // clang-format off
 const qd_option qd_options[] = {
@@ -27,7 +27,7 @@ const qd_option qd_options[] = {
     {"seed", Q | P | E | G, QD_INTEGER, "0", "Keys everything that is random.", 0, 9007199254740991},
 
     {"method", Q, QD_CHOICE, "\"auto\"", "A named choice of the recipe's options.",
-     .choices = "auto rtn flatquant fair-calib"},
+     .choices = "auto rtn gptq quarot flatquant fair-calib clha clha-mp"},
     {"scheme", Q, QD_CHOICE, "\"w4a16\"", "The bits of weights and of activations.",
      .choices = "w2a4 w2a8 w2a16 w3a4 w3a8 w3a16 w4a4 w4a8 w4a16 w8a4 w8a8 w8a16"},
     {"group_size", Q, QD_INTEGER, NULL,
@@ -35,16 +35,37 @@ const qd_option qd_options[] = {
      "else the largest of 128, 64 and 32 that divides every width.", 0, 131072},
     {"symmetric", Q, QD_FLAG, NULL,
      "Whether weights have no zero points. By default true, except for weight-only 2 and 3 bits."},
+    {"targets", Q, QD_CHOICE, "\"all\"",
+     "Every linear of every layer, or only routed and always-on experts. Never routers.",
+     .choices = "all experts"},
+    {"always_on_bits", Q, QD_INTEGER, NULL,
+     "The bits of always-on experts' weights. clha-mp makes it one more than the scheme's.", 2, 8},
     {"format", Q, QD_CHOICE, "\"quantd\"", "The artifact's format.", .choices = "quantd"},
 
     {"weighting", Q, QD_CHOICE, NULL,
      "Token weights: all equal, FAIR-Calib's position prior, or 1 over its window. By default the method's.",
      .choices = "uniform prior window"},
     {"transform", Q, QD_CHOICE, NULL, "What is applied to each input before rounding. By default the method's.",
-     .choices = "none learned"},
+     .choices = "none learned hadamard"},
     {"block_input", Q, QD_CHOICE, NULL,
      "What a block is calibrated on: the teacher's states, or those of the quantized blocks before it. "
      "By default the method's.", .choices = "teacher quantized"},
+    {"rounding", Q, QD_CHOICE, NULL, "By default the method's.", .choices = "nearest gptq"},
+    {"clip_search", Q, QD_FLAG, NULL,
+     "Whether each group's range is shrunk to what gives the least error, in place of any learned "
+     "clips. By default true with GPTQ."},
+    {"damping", Q, QD_NUMBER, NULL,
+     "GPTQ: the share of a Hessian's mean diagonal that is added to it. By default 0.01.", 1e-9, 1},
+    {"sequential", Q, QD_FLAG, NULL,
+     "GPTQ: whether a linear sees the rounding of those before it in its block. By default the method's."},
+    {"correction", Q, QD_CHOICE, NULL,
+     "GPTQ: how far weights make up for the error in their input; auto chooses on held-back samples. "
+     "By default the method's.", .choices = "none half full auto"},
+    {"aggregation", Q, QD_CHOICE, NULL,
+     "GPTQ: how the layers that share an expert weigh in its Hessian. By default routing.",
+     .choices = "routing equal primary"},
+    {"router_sharpness", Q | E, QD_NUMBER, NULL,
+     "Multiplies routers' logits, in calibration and evaluation only.", 0.01, 100},
     {"prior", Q | P, QD_NAME, NULL,
      "The id of a job that probed. `quantize` uses its prior in place of probing; `probe` reports "
      "Spearman's correlation with it."},
@@ -83,23 +104,24 @@ const qd_option qd_options[] = {
     {"evaluation", Q | E, QD_SECTION, NULL, "How the artifact is measured; false skips that."},
     {"evaluation.corpus", Q | E, QD_NAME, NULL,
      "Held-out text. Without it, about a tenth of the job's corpus is set aside."},
-    {"evaluation.samples", Q | E, QD_INTEGER, "32", "Prompts to decode.", 1, MOST_SAMPLES},
+    {"evaluation.samples", Q | E, QD_INTEGER, "32", "Prompts to decode, and samples to score.", 1, MOST_SAMPLES},
+    {"evaluation.length", Q | E, QD_INTEGER, "2048", "Tokens per sample, for perplexity.", 2, LONGEST},
     {"evaluation.window", Q | E, QD_INTEGER, "256", "Tokens to generate after each.", 1, WIDEST},
     {"evaluation.steps", Q | E, QD_INTEGER, "64", "Decoding steps.", 1, WIDEST},
     {"evaluation.block_length", Q | E, QD_INTEGER, NULL, "By default the whole window.", 1, WIDEST},
     {"evaluation.prompt_length", Q | E, QD_INTEGER, "128", "Tokens taken from a row that has no prompt.", 1, LONGEST},
     {"evaluation.policy", Q | E, QD_CHOICE, NULL, "By default the family's usual one.",
-     .choices = DIFFUSION_POLICIES},
+     .choices = POLICIES},
 
     {"prompts", G, QD_TEXTS, NULL, "Used as given, with no chat template.", 1, 1024},
     {"window", G, QD_INTEGER, "128", "Tokens to generate after each prompt.", 1, WIDEST},
     {"steps", G, QD_INTEGER, NULL, "Decoding steps. By default one per token.", 1, WIDEST},
     {"block_length", G, QD_INTEGER, NULL, "By default the whole window.", 1, WIDEST},
     {"policy", G, QD_CHOICE, NULL, "Which positions commit first. By default the family's usual one.",
-     .choices = DIFFUSION_POLICIES},
+     .choices = POLICIES},
     {"temperature", G, QD_NUMBER, "0.0", "0 takes the top token.", 0, 100},
-    {"top_p", G, QD_NUMBER, "1.0", "Keeps the best tokens up to this probability. Dream's policies only.", 0, 1},
-    {"top_k", G, QD_INTEGER, "0", "Keeps so many tokens; 0 keeps all. Dream's policies only.", 0, 1e6},
+    {"top_p", G, QD_NUMBER, "1.0", "Keeps the best tokens up to this probability. Not for LLaDA's policies.", 0, 1},
+    {"top_k", G, QD_INTEGER, "0", "Keeps so many tokens; 0 keeps all. Not for LLaDA's policies.", 0, 1e6},
     {"order_temperature", G, QD_NUMBER, "0.0",
      "Above 0, commits are drawn from the softmax of their scores (Dream's alg_temp).", 0, 100},
 };

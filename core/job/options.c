@@ -46,7 +46,9 @@ static int place_of(const char *path, const json_t *value) {
 }
 
 int qd_option_choice(const json_t *options, const char *path) {
-    return place_of(path, json_object_get(options, path));
+    json_t *value = json_object_get(options, path);
+    int place = place_of(path, value);
+    return place < 0 ? 0 : place;
 }
 
 static bool applies(const qd_option *option, const json_t *options) {

@@ -15,7 +15,8 @@ void qd_options_add_defaults(json_t *options);
 /* Back to a request, in the table's order. Leaves out the sections that are not true. */
 json_t *qd_options_nest(const json_t *options);
 
-/* The place of an option's value in its list of choices, which C enums follow. */
+/* The place of an option's value in its list of choices, which C enums follow. 0 if it is absent.
+ */
 int qd_option_choice(const json_t *options, const char *path);
 json_t *qd_option_choices(const char *path);
 

@@ -25,6 +25,13 @@ void qd_plan_shrink(qd_planner *p, const char *section, const char *key, int64_t
                                                     path, value, most, why));
 }
 
+void qd_plan_drop(qd_planner *p, const char *section, const char *key, const char *where) {
+    QD_AUTOFREE char *path = qd_format("%s%s", section, key);
+    json_object_del(p->options, path);
+    if (json_object_get(p->given, path))
+        json_array_append_new(p->warnings, json_sprintf("%s has no effect %s.", path, where));
+}
+
 /* Looks up what an option names, and makes it the input `role`. Returns its record. */
 static json_t *find_input(qd_planner *p, const char *role, const char *path, const char *kind) {
     const char *name = qd_json_string(p->options, path);
@@ -59,11 +66,26 @@ static bool find_model(qd_planner *p, const char *role) {
     return config && qd_arch_parse(&p->arch, config, p->err);
 }
 
+static bool plan_samples(qd_planner *p, const char *section) {
+    qd_plan_shrink(p, section, "length", p->arch.context, "the model's context");
+    int64_t length = qd_setting(p->options, section, "length");
+    if (length > p->arch.context)
+        return qd_fail(p->err, QD_INVALID,
+                       "%slength is %ld, but the model's context is %d tokens. Lower it.", section,
+                       length, p->arch.context);
+    return length * qd_setting(p->options, section, "samples") <= MOST_TOKENS ||
+           qd_fail(p->err, QD_INVALID, "%ssamples times %slength is over the limit of %d tokens.",
+                   section, section, MOST_TOKENS);
+}
+
 /* A section's prompts are one per row of its corpus. */
 static bool plan_prompts(qd_planner *p, const char *section, const char *role, const char *path) {
     json_auto_t *corpus = find_input(p, role, path, "corpus");
     if (!corpus || !qd_plan_decoding(p, section))
         return false;
+    if (p->arch.causal)
+        return plan_samples(p, section);
+    qd_plan_drop(p, section, "length", "on a diffusion model");
     qd_plan_shrink(p, section, "samples", qd_json_integer(corpus, "rows"), "the corpus");
     return true;
 }
@@ -89,6 +111,11 @@ static bool find_prior(qd_planner *p) {
 }
 
 static bool plan_probing(qd_planner *p) {
+    if (p->arch.causal)
+        return qd_fail(p->err, QD_INVALID,
+                       "A position prior is for diffusion models, and %s models are causal. Choose "
+                       "gptq or flatquant.",
+                       p->arch.family->name);
     json_object_set_new(p->options, "probe", json_true());
     return (!json_object_get(p->options, "prior") || find_prior(p)) &&
            plan_prompts(p, "probe.", "corpus", "corpus");
@@ -99,17 +126,15 @@ static bool plan_calibration(qd_planner *p) {
     json_auto_t *corpus = find_input(p, "corpus", "corpus", "corpus");
     if (!corpus)
         return false;
-    qd_plan_shrink(p, "calibration.", "length", p->arch.context, "the model's context");
+    if (!plan_samples(p, "calibration."))
+        return false;
     int64_t length = qd_setting(p->options, "calibration.", "length");
-    if (length > p->arch.context)
-        return qd_fail(p->err, QD_INVALID,
-                       "calibration.length is %ld, but the model's context is %d tokens. Lower it.",
-                       length, p->arch.context);
-    if (length * qd_setting(p->options, "calibration.", "samples") > MOST_TOKENS)
-        return qd_fail(
-            p->err, QD_INVALID,
-            "calibration.samples times calibration.length is over the limit of %d tokens.",
-            MOST_TOKENS);
+    static const char *const training[] = {
+        "epochs",       "batch",     "learning_rate", "clip_learning_rate", "final_learning_rate",
+        "weight_decay", "smoothing", "clip_start"};
+    for (size_t i = 0; !qd_json_is(p->options, "transform", "learned") && i < QD_COUNT(training);
+         i++)
+        qd_plan_drop(p, "calibration.", training[i], "without learned transforms");
     if (qd_json_is(p->options, "weighting", "uniform"))
         return true;
     qd_plan_shrink(p, "probe.", "window", QD_MIN(length, p->arch.context / 4),
@@ -180,6 +205,8 @@ static bool plan_evaluate(qd_planner *p) {
                        "that one, and name it as \"checkpoint\".",
                        qd_json_string(p->options, "checkpoint"));
     json_object_set_new(p->options, "evaluation", json_true());
+    json_t *sharpness = json_object_get(json_object_get(artifact, "request"), "router_sharpness");
+    qd_plan_default(p, "router_sharpness", json_incref(sharpness));
     if (qd_json_flag(corpus, "held_out"))
         qd_plan_default(p, "evaluation.corpus", json_incref(json_object_get(corpus, "name")));
     if (!plan_prompts(p, "evaluation.", "evaluation_corpus", "evaluation.corpus"))

@@ -45,10 +45,20 @@ bool qd_plan_decoding(qd_planner *p, const char *section) {
                        "%sprompt_length and the window are together over the model's context of %d "
                        "tokens. Lower one.",
                        section, context);
+    if (strcmp(section, "probe.") != 0)
+        fill(p, section, "policy", json_string(p->arch.family->policy));
+    if (p->arch.causal != (qd_decoding_of(p->options, section).policy == QD_GREEDY))
+        return qd_fail(p->err, QD_INVALID,
+                       "That policy is not for %s models. Choose %s, or leave %spolicy out.",
+                       p->arch.family->name, p->arch.family->policy, section);
+    if (p->arch.causal) {
+        static const char *const unused[] = {"steps", "block_length", "order_temperature"};
+        for (size_t i = 0; i < QD_COUNT(unused); i++)
+            qd_plan_drop(p, section, unused[i], "on a causal model");
+        return true;
+    }
     qd_plan_shrink(p, section, "steps", window, "the window");
     fill(p, section, "steps", json_integer(window));
     fill(p, section, "block_length", json_integer(window));
-    if (strcmp(section, "probe.") != 0)
-        fill(p, section, "policy", json_string(p->arch.family->policy));
     return check_policy(p, section, qd_decoding_of(p->options, section));
 }

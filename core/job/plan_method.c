@@ -4,38 +4,73 @@
 #include "core/job/planner.h"
 #include "core/job/settings.h"
 
-static const char *const columns[] = {"weighting", "transform", "block_input"};
+static const char *const columns[] = {"weighting", "transform", "block_input", "rounding"};
 
 static const struct method {
     const char *name;
     const char *recipe[QD_COUNT(columns)];
     int32_t length; /* of a calibration sample */
 } methods[] = {
-    {"rtn", {"uniform", "none", "quantized"}, 2048},
-    {"flatquant", {"uniform", "learned", "teacher"}, 2048},
-    {"fair-calib", {"prior", "learned", "quantized"}, 1024},
+    {"rtn", {"uniform", "none", "quantized", "nearest"}, 2048},
+    {"gptq", {"uniform", "none", "quantized", "gptq"}, 2048},
+    {"quarot", {"uniform", "hadamard", "quantized", "gptq"}, 2048},
+    {"flatquant", {"uniform", "learned", "teacher", "nearest"}, 2048},
+    {"fair-calib", {"prior", "learned", "quantized", "nearest"}, 1024},
+    {"clha", {"uniform", "none", "quantized", "gptq"}, 2048},
+    {"clha-mp", {"uniform", "none", "quantized", "gptq"}, 2048},
 };
 
-static const struct method *choose_method(qd_planner *p) {
+static const char *best_method(const qd_arch *arch, qd_scheme scheme) {
+    if (scheme.activation_bits == 4)
+        return arch->causal ? "flatquant" : "fair-calib";
+    return arch->experts.share > 1 ? "clha" : "gptq";
+}
+
+static void plan_recipe(qd_planner *p, qd_scheme scheme) {
     if (qd_json_is(p->options, "method", "auto"))
-        json_object_set_new(p->options, "method", json_string("fair-calib"));
+        json_object_set_new(p->options, "method", json_string(best_method(&p->arch, scheme)));
     const struct method *method = methods;
     while (!qd_json_is(p->options, "method", method->name))
         method++;
-    return method;
-}
-
-bool qd_plan_method(qd_planner *p) {
-    const struct method *method = choose_method(p);
     for (size_t i = 0; i < QD_COUNT(columns); i++)
         qd_plan_default(p, columns[i], json_string(method->recipe[i]));
     qd_plan_default(p, "calibration.length", json_integer(method->length));
+    bool gptq = qd_json_is(p->options, "rounding", "gptq");
+    qd_plan_default(p, "clip_search", json_boolean(gptq));
+    json_auto_t *defaults = json_pack("{s:f, s:b, s:s, s:s}", "damping", 0.01, "sequential", false,
+                                      "correction", "none", "aggregation", "routing");
+    const char *key;
+    json_t *value;
+    json_object_foreach (defaults, key, value)
+        if (gptq)
+            qd_plan_default(p, key, json_incref(value));
+        else
+            qd_plan_drop(p, "", key, "without GPTQ");
+    if (p->arch.experts.share <= 1)
+        qd_plan_drop(p, "", "aggregation", "where no experts are shared");
+    if (!p->arch.experts.count)
+        qd_plan_drop(p, "", "router_sharpness", "on a model with no experts");
+}
+
+static int32_t default_group(const qd_scheme *scheme, const qd_arch *arch) {
+    for (int32_t group = 128; !scheme->activation_bits && group >= 32; group /= 2)
+        if (qd_scheme_takes_group(scheme, arch, group))
+            return group;
+    return 0;
+}
+
+bool qd_plan_method(qd_planner *p) {
     qd_scheme scheme = qd_recipe_of(p->options, QD_F32).scheme;
-    qd_plan_default(p, "group_size",
-                    json_integer(scheme.activation_bits ? 0 : qd_scheme_default_group(&p->arch)));
+    plan_recipe(p, scheme);
+    qd_plan_default(p, "group_size", json_integer(default_group(&scheme, &p->arch)));
     qd_plan_default(p, "symmetric",
                     json_boolean(scheme.activation_bits || scheme.weights.bits > 3));
+    if (qd_json_is(p->options, "method", "clha-mp"))
+        qd_plan_default(p, "always_on_bits", json_integer(scheme.weights.bits + 1));
     qd_recipe recipe = qd_recipe_of(p->options, QD_F32);
+    if (recipe.scheme.always_on_bits > 8)
+        return qd_fail(p->err, QD_INVALID,
+                       "clha-mp has no bit to add to 8-bit weights. Choose clha.");
     if (!qd_recipe_needs_text(&recipe) && !qd_json_is(p->options, "weighting", "uniform"))
         return qd_fail(p->err, QD_INVALID,
                        "weighting has no effect on plain rounding. Set it to uniform, or choose a "

@@ -19,6 +19,9 @@ void qd_plan_default(qd_planner *p, const char *path, json_t *value);
 void qd_plan_shrink(qd_planner *p, const char *section, const char *key, int64_t most,
                     const char *why);
 
+/* Drops an option that does nothing here, with a warning if the user gave it. */
+void qd_plan_drop(qd_planner *p, const char *section, const char *key, const char *where);
+
 /* Resolves the method, its recipe, the scheme and the format. */
 bool qd_plan_method(qd_planner *p);
 /* Resolves the window, steps, blocks and policy of "", "probe." or "evaluation.". */

@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "core/job/settings.h"
 #include "core/job/worker.h"
+#include "core/model/complete.h"
 
 static bool read_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch *arch) {
     int32_t room = arch->context - qd_setting(w->options, "", "window");
@@ -19,6 +20,9 @@ static bool read_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch *arc
                          "prompts[%zu] has %zu tokens, but the model's context has room for %d "
                          "beside the window. Shorten it, or lower window.",
                          i, tokens.count, room);
+        if (ok && !tokens.count && arch->causal)
+            ok = qd_fail(w->err, QD_INVALID,
+                         "prompts[%zu] is empty. A causal model needs a token to go on from.", i);
         if (ok)
             qd_sequences_add_copy(prompts, tokens.ids, (int32_t)tokens.count);
     }
@@ -40,14 +44,22 @@ static json_t *outputs_of(const qd_worker *w, const qd_sequences *outputs) {
     return list;
 }
 
+void qd_generate(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
+                 qd_decoding settings, qd_progress progress) {
+    if (model->arch->causal)
+        qd_complete(outputs, model, prompts, settings, progress);
+    else
+        qd_denoise(outputs, model, prompts, settings, NULL, NULL, progress);
+}
+
 bool qd_run_generate(qd_worker *w) {
     qd_weights *weights = qd_worker_open_model(w, "model");
     qd_sequences prompts = {0}, outputs = {0};
     bool ok = weights && read_prompts(w, &prompts, &weights->arch);
     if (ok) {
         qd_model *model = qd_model_new(w->device, weights, w->device->ops->spare_bytes());
-        qd_denoise(&outputs, model, &prompts, qd_decoding_of(w->options, ""), NULL, NULL,
-                   qd_worker_stage(w, "generate", 1));
+        qd_generate(&outputs, model, &prompts, qd_decoding_of(w->options, ""),
+                    qd_worker_stage(w, "generate", 1));
         json_object_set_new(w->result, "outputs", outputs_of(w, &outputs));
         qd_model_free(model);
     }

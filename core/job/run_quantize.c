@@ -1,16 +1,19 @@
 /* The `quantize` job: probe, calibrate block by block, publish, evaluate. */
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/eval/experts.h"
 #include "core/export/artifact.h"
 #include "core/export/shards.h"
 #include "core/job/options.h"
 #include "core/job/settings.h"
 #include "core/job/worker.h"
 #include "core/quant/calibrate.h"
+#include "core/quant/rotate.h"
 
 typedef struct {
     qd_worker *w;
     qd_checkpoint *source;
+    qd_weights *weights; /* the source's, or their rotated view */
     qd_recipe recipe;
     char *folder; /* the artifact's */
     qd_sequences samples;
@@ -24,6 +27,7 @@ static double calibration_cost(const quantizing *q) {
     const json_t *options = q->w->options;
     /* A training step is three forward passes' worth of products, and the transforms add more. */
     double passes = q->recipe.transform == QD_LEARNED ? 4.0 * q->recipe.training.epochs + 4 : 0;
+    passes += !q->recipe.rounding.gptq ? 0 : q->recipe.rounding.correction ? 8 : 3;
     return 100 + passes * qd_setting(options, "calibration.", "samples") *
                      qd_setting(options, "calibration.", "length");
 }
@@ -58,22 +62,47 @@ static bool run_block(quantizing *q, json_t *report) {
     qd_error *err = q->w->err;
     QD_AUTOFREE char *shard = qd_shard_path(q->folder, &q->source->weights.arch, q->block);
     QD_AUTOFREE char *report_path = qd_format("%s/work/block-%d.json", q->w->folder, q->block);
-    qd_block *block;
-    bool ok;
-    if (qd_path_exists(shard)) {
-        block = qd_shard_load(q->w->device, q->folder, q->source, q->block, err);
-        ok = block && json_object_update_new(report, qd_json_load(report_path, 0, err)) == 0;
-        if (ok)
-            qd_calibration_skip(q->calibration, q->block, block);
-    } else {
+    qd_device *device = q->w->device;
+    if (!qd_path_exists(shard)) {
         report_block(q, 0, 1);
-        block = qd_calibration_quantize(q->calibration, q->block, report,
-                                        (qd_progress){report_block, q}, err);
-        ok = block && qd_json_save(report_path, report, err) &&
-             qd_shard_write(q->folder, q->source, q->block, block, err);
+        qd_block *made = qd_calibration_quantize(q->calibration, q->block, report,
+                                                 (qd_progress){report_block, q}, err);
+        bool written =
+            made && qd_json_save(report_path, report, err) &&
+            qd_shard_write(device, q->folder, q->source, q->weights, q->block, made, err);
+        qd_block_free(made);
+        if (!written)
+            return false;
     }
-    qd_block_free(block);
+    qd_block *stored = qd_shard_load(device, q->folder, q->source, q->block, err);
+    bool ok = stored && json_object_update_new(report, qd_json_load(report_path, 0, err)) == 0 &&
+              qd_calibration_advance(q->calibration, q->block, stored, err);
+    qd_block_free(stored);
     return ok;
+}
+
+static void warn_of_few_tokens(const quantizing *q) {
+    const qd_arch *arch = &q->weights->arch;
+    qd_shape widest = {0};
+    for (qd_shape shape = {0}; qd_arch_next_shape(arch, &shape);)
+        if (shape.cols > widest.cols && qd_scheme_grid(&q->recipe.scheme, arch, shape).bits)
+            widest = shape;
+    if (q->recipe.rounding.gptq && qd_sequences_rows(&q->samples) < widest.cols)
+        qd_worker_warn(q->w,
+                       "There are fewer calibration tokens (%d) than columns in %s (%ld), so GPTQ "
+                       "has little to go on. Give it more text.",
+                       qd_sequences_rows(&q->samples), qd_first_module(arch, widest).text,
+                       widest.cols);
+}
+
+static void warn_of_fallbacks(qd_worker *w, const json_t *layers) {
+    size_t count = qd_count_fallbacks(layers);
+    if (count)
+        qd_worker_warn(
+            w,
+            "%zu weights got nearest rounding, for want of tokens or of a usable Hessian. "
+            "The layers' diagnostics list them.",
+            count);
 }
 
 static bool calibrate(quantizing *q) {
@@ -81,12 +110,15 @@ static bool calibrate(quantizing *q) {
     const qd_arch *arch = &q->source->weights.arch;
     q->progress = qd_worker_stage(w, "calibrate", calibration_cost(q));
     q->parts = q->recipe.transform == QD_LEARNED ? QD_MAX(q->recipe.training.epochs, 1) : 1;
-    q->calibration = qd_calibration_new(w->device, &q->source->weights, &q->recipe, &q->samples,
-                                        q->token_weights);
+    q->calibration =
+        qd_calibration_new(w->device, q->weights, &q->recipe, &q->samples, q->token_weights);
+    warn_of_few_tokens(q);
+    json_t *layers = qd_worker_layers(w, arch);
     bool ok = true;
     for (q->block = 0; ok && q->block < qd_block_count(arch); q->block++)
-        ok = run_block(q, json_array_get(qd_worker_layers(w, arch), (size_t)q->block)) &&
-             qd_worker_publish(w, json_object());
+        ok = run_block(q, json_array_get(layers, (size_t)q->block)) &&
+             qd_worker_publish(w, qd_experts_part(layers));
+    warn_of_fallbacks(w, layers);
     qd_calibration_free(q->calibration);
     qd_arena_free(&w->device->scratch);
     return ok;
@@ -110,8 +142,10 @@ static bool export(quantizing *q, const char *record_path) {
     qd_progress_report(qd_worker_stage(w, "export", 0), 0, 1);
     QD_AUTOFREE char *source_folder = qd_worker_path(w, "inputs/checkpoint");
     json_auto_t *manifest = manifest_of(q);
-    return qd_shard_write(q->folder, q->source, QD_OUTER_SHARD, NULL, w->err) &&
-           qd_artifact_finish(q->folder, source_folder, q->source, manifest, w->err) &&
+    return qd_shard_write(w->device, q->folder, q->source, q->weights, QD_OUTER_SHARD, NULL,
+                          w->err) &&
+           qd_artifact_finish(q->folder, source_folder, q->source, &q->weights->arch, manifest,
+                              w->err) &&
            qd_json_save(record_path, manifest, w->err);
 }
 
@@ -150,18 +184,18 @@ bool qd_run_quantize(qd_worker *w) {
     qd_weights *teacher = qd_worker_open_model(w, "checkpoint");
     if (!teacher)
         return false;
-    quantizing q = {w, (qd_checkpoint *)teacher, .folder = qd_worker_path(w, "artifact")};
+    quantizing q = {w, (qd_checkpoint *)teacher, teacher, .folder = qd_worker_path(w, "artifact")};
     q.recipe = qd_recipe_of(w->options, q.source->type);
+    if (q.recipe.transform == QD_HADAMARD)
+        q.weights = qd_rotated_weights(teacher, w->device, q.recipe.seed);
     bool evaluated = qd_json_flag(w->options, "evaluation");
-    w->cost_ahead = evaluated ? qd_evaluation_cost(w) : 0;
+    w->cost_ahead = evaluated ? qd_evaluation_cost(w, &teacher->arch) : 0;
     QD_AUTOFREE char *record_path = qd_worker_path(w, "artifact.json");
     bool ok =
         (qd_path_exists(record_path) || make_artifact(&q, record_path)) && announce(w, record_path);
-    if (ok && evaluated) {
-        qd_weights *written = qd_artifact_open(q.folder, w->err);
-        ok = written && qd_stage_evaluate(w, teacher, written);
-        qd_weights_close(written);
-    }
+    ok = ok && (!evaluated || qd_stage_evaluate(w, teacher, q.folder));
+    if (q.weights != teacher)
+        qd_weights_close(q.weights);
     qd_sequences_free(&q.samples);
     free(q.token_weights);
     free(q.folder);

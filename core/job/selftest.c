@@ -8,6 +8,7 @@
 #include "core/model/model.h"
 #include "core/model/synthetic.h"
 #include "core/quant/trainer.h"
+#include "kernels/selftest/selftest.h"
 
 /* Grouped heads, biases, widths that are no multiple of a tile, and unequal lengths. */
 static const char config_text[] =
@@ -35,7 +36,7 @@ static float *training_step(qd_device *device, const qd_weights *weights, int64_
     qd_embed(device, weights, state, samples.tokens);
     device->ops->copy(target, state);
     qd_block *block = qd_block_load(device, weights, 0);
-    qd_block_forward(block, &batch, target, NULL, QD_FOR_OUTPUT);
+    qd_block_forward(block, &batch, target, (qd_run){0});
 
     qd_scheme scheme = {{.bits = 8, .symmetric = true}, 8};
     qd_targets targets = qd_targets_of(block, &scheme);
@@ -86,7 +87,7 @@ static bool check(qd_device *device, bool quick, FILE *log, qd_error *err) {
     qd_device *cpu = qd_device_open("cpu", device->fault, err);
     if (!cpu)
         return false;
-    bool ok = quick || true;
+    bool ok = qd_selftest_operations(device->ops, cpu->ops, quick, log);
     ok = check_training_step(device, cpu, log) && ok;
     qd_device_close(cpu);
     return ok ||

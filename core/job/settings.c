@@ -23,7 +23,9 @@ static qd_scheme scheme_of(const json_t *options, qd_type type) {
     int32_t activation_bits = (int32_t)strtol(name + 3, NULL, 10) % 16;
     return (qd_scheme){{name[1] - '0', qd_setting(options, "", "group_size"),
                         qd_json_flag(options, "symmetric"), !activation_bits, type},
-                       activation_bits};
+                       activation_bits,
+                       qd_json_is(options, "targets", "experts"),
+                       qd_setting(options, "", "always_on_bits")};
 }
 
 qd_recipe qd_recipe_of(const json_t *options, qd_type type) {
@@ -41,6 +43,15 @@ qd_recipe qd_recipe_of(const json_t *options, qd_type type) {
                 .decay = real(options, "calibration.weight_decay"),
                 .smoothing = real(options, "calibration.smoothing"),
                 .clip_start = real(options, "calibration.clip_start"),
+            },
+        .rounding =
+            {
+                .gptq = qd_json_is(options, "rounding", "gptq"),
+                .clip_search = qd_json_flag(options, "clip_search"),
+                .sequential = qd_json_flag(options, "sequential"),
+                .damping = real(options, "damping"),
+                .aggregation = (qd_aggregation)qd_option_choice(options, "aggregation"),
+                .correction = (qd_correction)qd_option_choice(options, "correction"),
             },
         .seed = seed_of(options),
     };

@@ -5,7 +5,7 @@
 
 #include "core/base/progress.h"
 #include "core/model/checkpoint.h"
-#include "core/model/model.h"
+#include "core/model/denoise.h"
 #include "core/text/samples.h"
 
 /* The current stage's share of the job's cost, and where its clock started. */
@@ -46,6 +46,9 @@ bool qd_worker_publish(qd_worker *w, json_t *parts);
 
 /* Opens a checkpoint or an artifact, and its tokenizer if none is open yet. */
 qd_weights *qd_worker_open_model(qd_worker *w, const char *role);
+qd_weights *qd_worker_open_folder(qd_worker *w, const char *folder, bool artifact);
+/* Some diffusion models name their mask only in the tokenizer. */
+bool qd_find_mask_token(qd_arch *arch, qd_tokenizer *tokenizer, qd_error *err);
 
 /* Both take the rows of the input `role` that are meant for it, and warn if there are too few. */
 bool qd_worker_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch, const char *role,
@@ -64,7 +67,10 @@ bool qd_run_generate(qd_worker *w);
 
 /* The stages that `quantize` shares with other jobs. The first returns the prior, borrowed. */
 json_t *qd_stage_probe(qd_worker *w, const qd_weights *teacher);
-double qd_evaluation_cost(const qd_worker *w);
-bool qd_stage_evaluate(qd_worker *w, const qd_weights *teacher, const qd_weights *quantized);
+double qd_evaluation_cost(const qd_worker *w, const qd_arch *arch);
+bool qd_stage_evaluate(qd_worker *w, const qd_weights *teacher, const char *artifact_folder);
+/* Appends what the model writes after each prompt, decoding as its family does. */
+void qd_generate(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
+                 qd_decoding settings, qd_progress progress);
 /* The diagnostics' "layers", with one entry per block. Borrowed. */
 json_t *qd_worker_layers(qd_worker *w, const qd_arch *arch);

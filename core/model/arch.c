@@ -1,12 +1,13 @@
 #include "core/model/arch.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 #include "core/base/json.h"
-#include "kernels/backend.h"
 
-enum { MAX_LAYERS = 1024, MAX_WIDTH = 1 << 17, MAX_VOCABULARY = 1 << 21, MAX_CONTEXT = 1 << 30 };
+enum {
+    MAX_WIDTH = 1 << 17,
+    MAX_VOCABULARY = 1 << 21,
+    MAX_CONTEXT = 1 << 30,
+    MAX_ALL_EXPERTS = 1 << 16
+};
 
 /* Reads config keys in turn and keeps the first error. */
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
 } reader;
 
 #define REQUIRED NAN
+#define REFUSE(r, ...) ((r)->ok = (r)->ok && qd_fail((r)->err, QD_INVALID, __VA_ARGS__))
 
 static double read_real(reader *r, const char *key, double low, double high, double absent) {
     json_t *given = json_object_get(r->config, key);
@@ -24,9 +26,7 @@ static double read_real(reader *r, const char *key, double low, double high, dou
                                                  : NAN;
     if (value == absent || (value >= low && value <= high))
         return value;
-    if (r->ok)
-        r->ok = qd_fail(r->err, QD_INVALID, "config.json must give %s, from %.10g to %.10g.", key,
-                        low, high);
+    REFUSE(r, "config.json must give %s, from %.10g to %.10g.", key, low, high);
     return high;
 }
 
@@ -34,129 +34,160 @@ static int32_t read_size(reader *r, const char *key, double high, double absent)
     return (int32_t)read_real(r, key, 1, high, absent);
 }
 
-/* Of a list of ids, the first. */
-static int32_t read_token(reader *r, const char *key, const qd_arch *arch, double absent) {
-    json_t *given = json_object_get(r->config, key);
-    json_auto_t *first =
-        json_pack("{s:O?}", key, json_is_array(given) ? json_array_get(given, 0) : given);
-    reader inner = {first, r->err, r->ok};
-    int32_t token = (int32_t)read_real(&inner, key, 0, arch->vocabulary - 1, absent);
-    r->ok = inner.ok;
-    return token;
+static void read_sizes(reader *r, qd_arch *arch) {
+    const qd_config_keys *keys = arch->family->keys;
+    arch->layers = read_size(r, keys->layers, QD_MAX_LAYERS, REQUIRED);
+    arch->width = read_size(r, keys->width, MAX_WIDTH, REQUIRED);
+    arch->heads = read_size(r, keys->heads, QD_MAX_FACTOR, REQUIRED);
+    arch->kv_heads = read_size(r, keys->kv_heads, arch->heads, arch->heads);
+    int32_t even_share = arch->width / arch->heads;
+    arch->head_dim = read_size(r, "head_dim", QD_MAX_HEAD_DIM, even_share);
+    arch->vocabulary = read_size(r, keys->vocabulary, MAX_VOCABULARY, REQUIRED);
+    arch->context = read_size(r, keys->context, MAX_CONTEXT, REQUIRED);
+    if (arch->heads % arch->kv_heads)
+        REFUSE(r, "In config.json, %s must divide %s.", keys->kv_heads, keys->heads);
+    if (!arch->head_dim || arch->head_dim % 2 || arch->head_dim > QD_MAX_HEAD_DIM)
+        REFUSE(r, "config.json gives heads of %d values. quantd takes even sizes up to %d.",
+               arch->head_dim, QD_MAX_HEAD_DIM);
+}
+
+/* Each scaling slows some frequencies by `factor`, and blends between. This is the share of pair j
+ * that stays fast. */
+static double llama3_share(reader *r, double frequency) {
+    double turns = read_size(r, "original_max_position_embeddings", MAX_CONTEXT, REQUIRED) *
+                   frequency / (2 * M_PI);
+    double low = read_real(r, "low_freq_factor", 0, 1e6, REQUIRED);
+    return (turns - low) / (read_real(r, "high_freq_factor", low, 1e6, REQUIRED) - low);
+}
+
+static double yarn_share(reader *r, const qd_arch *arch, int32_t j) {
+    double context = read_size(r, "original_max_position_embeddings", MAX_CONTEXT, arch->context);
+    double pairs = arch->head_dim / (2 * log(arch->rope_theta));
+    double low = pairs * log(context / (2 * M_PI * read_real(r, "beta_fast", 1e-6, 1e6, 32)));
+    double high = pairs * log(context / (2 * M_PI * read_real(r, "beta_slow", 1e-6, 1e6, 1)));
+    bool whole = !json_is_false(json_object_get(r->config, "truncate"));
+    low = fmax(whole ? floor(low) : low, 0);
+    high = fmin(whole ? ceil(high) : high, arch->head_dim - 1);
+    return 1 - (j - low) / (high == low ? 0.001 : high - low);
+}
+
+static double yarn_gain(reader *r, double factor) {
+    double above = read_real(r, "mscale", 0, 1e3, 0),
+           below = read_real(r, "mscale_all_dim", 0, 1e3, 0);
+    double step = 0.1 * log(factor);
+    return read_real(r, "attention_factor", 0, 1e3,
+                     above > 0 && below > 0 ? (1 + above * step) / (1 + below * step) : 1 + step);
+}
+
+static void read_rope(reader *r, qd_arch *arch) {
+    const char *type = qd_json_string(r->config, "rope_type");
+    bool scaled = type && strcmp(type, "default") != 0;
+    bool llama3 = scaled && strcmp(type, "llama3") == 0, yarn = scaled && strcmp(type, "yarn") == 0;
+    if (scaled && !llama3 && !yarn && strcmp(type, "linear") != 0)
+        REFUSE(
+            r,
+            "config.json asks for the RoPE scaling \"%.40s\". quantd implements default, linear, "
+            "llama3 and yarn.",
+            type);
+    arch->rope_theta = read_real(r, "rope_theta", 2, 1e15, 10000);
+    double factor = scaled ? read_real(r, "factor", 1, 1e6, REQUIRED) : 1;
+    arch->rope_gain = yarn ? (float)yarn_gain(r, factor) : 1;
+    for (int32_t j = 0; r->ok && j < arch->head_dim / 2; j++) {
+        double frequency = pow(arch->rope_theta, -2.0 * j / arch->head_dim);
+        double fast = llama3 ? llama3_share(r, frequency) : yarn ? yarn_share(r, arch, j) : 0;
+        fast = fmin(fmax(fast, 0), 1);
+        arch->frequencies[j] = (float)(frequency * (fast + (1 - fast) / factor));
+    }
+}
+
+static void read_windows(reader *r, qd_arch *arch) {
+    if (!qd_json_flag(r->config, "use_sliding_window"))
+        return;
+    arch->window = read_size(r, "sliding_window", MAX_CONTEXT, 0);
+    json_t *types = json_object_get(r->config, "layer_types");
+    double first = read_real(r, "max_window_layers", 0, MAX_CONTEXT, 0);
+    for (int32_t i = 0; i < arch->layers; i++) {
+        const char *type = json_string_value(json_array_get(types, (size_t)i));
+        arch->slides[i] =
+            arch->window && (type ? strcmp(type, "sliding_attention") == 0 : i >= first);
+    }
+}
+
+/* Each family has one of these ways to say which layers are dense. */
+static bool layer_routes(reader *r, const qd_arch *arch, int32_t layer) {
+    json_t *flag = json_array_get(json_object_get(r->config, "moe_layer_freq"), (size_t)layer);
+    json_t *dense = json_object_get(r->config, "mlp_only_layers");
+    for (size_t i = 0; i < json_array_size(dense); i++)
+        if (json_integer_value(json_array_get(dense, i)) == layer)
+            return false;
+    return layer >= arch->experts.first_layer && (!flag || json_integer_value(flag)) &&
+           (layer + 1) % read_size(r, "decoder_sparse_step", QD_MAX_LAYERS, 1) == 0;
+}
+
+static void read_experts(reader *r, qd_arch *arch) {
+    const qd_expert_names *names = arch->family->experts;
+    qd_experts *e = &arch->experts;
+    e->count = read_size(r, names->count_key, QD_MAX_EXPERTS, REQUIRED);
+    if (e->count * arch->layers > MAX_ALL_EXPERTS)
+        REFUSE(r, "config.json has more than the limit of %d experts in all layers.",
+               MAX_ALL_EXPERTS);
+    e->ffn = read_size(r, names->ffn_key, MAX_WIDTH, REQUIRED);
+    if (names->always_on[0])
+        e->always_on_ffn = e->ffn * (int32_t)read_real(r, "n_shared_experts", 0, 64, 0);
+    e->pre_gate = qd_json_flag(r->config, "pre_gate");
+    e->first_layer = (int32_t)read_real(r, "first_k_dense_replace", e->pre_gate, QD_MAX_LAYERS,
+                                        e->pre_gate ? REQUIRED : 0);
+    e->share = read_size(r, "experts_shared_frequency", QD_MAX_LAYERS, 1);
+    e->router = (qd_router){read_size(r, "num_experts_per_tok", e->count, REQUIRED),
+                            qd_json_is(r->config, "scoring_func", "sigmoid"),
+                            qd_json_flag(r->config, "norm_topk_prob"),
+                            (float)read_real(r, "routed_scaling_factor", 1e-6, 1e6, 1), 1};
+    for (int32_t i = 0; i < arch->layers; i++) {
+        arch->routes[i] = layer_routes(r, arch, i);
+        if (e->share > 1 && i >= e->first_layer && !arch->routes[i])
+            REFUSE(r, "config.json puts the dense layer %d among layers that share experts.", i);
+    }
 }
 
 bool qd_arch_parse(qd_arch *arch, const json_t *config, qd_error *err) {
-    *arch = (qd_arch){qd_family_of(config, err)};
-    if (!arch->family)
+    const qd_family *family = qd_family_of(config, err);
+    if (!family)
         return false;
-    const qd_config_keys *keys = arch->family->keys;
-    reader r = {config, err, true};
-    arch->layers = read_size(&r, keys->layers, MAX_LAYERS, REQUIRED);
-    arch->width = read_size(&r, keys->width, MAX_WIDTH, REQUIRED);
-    arch->ffn = read_size(&r, keys->ffn, MAX_WIDTH, REQUIRED);
-    arch->heads = read_size(&r, keys->heads, QD_MAX_FACTOR, REQUIRED);
-    arch->kv_heads = read_size(&r, keys->kv_heads, arch->heads, arch->heads);
-    int32_t even_share = arch->width / arch->heads;
-    arch->head_dim = read_size(&r, "head_dim", QD_MAX_HEAD_DIM, even_share);
-    arch->vocabulary = read_size(&r, keys->vocabulary, MAX_VOCABULARY, REQUIRED);
-    arch->context = read_size(&r, keys->context, MAX_CONTEXT, REQUIRED);
-    arch->epsilon = (float)read_real(&r, "rms_norm_eps", 1e-30, 1, REQUIRED);
-    arch->rope_theta = read_real(&r, "rope_theta", 1, 1e15, 10000);
-    arch->mask_token = read_token(&r, "mask_token_id", arch, REQUIRED);
-    arch->end_token = read_token(&r, "eos_token_id", arch, -1);
-    arch->tied = qd_json_flag(config, keys->tied);
-    if (!r.ok)
-        return false;
-    if (arch->heads % arch->kv_heads)
-        return qd_fail(err, QD_INVALID, "In config.json, %s must divide %s.", keys->kv_heads,
-                       keys->heads);
-    if (!arch->head_dim || arch->head_dim % 2 || arch->head_dim > QD_MAX_HEAD_DIM)
-        return qd_fail(err, QD_INVALID,
-                       "config.json gives heads of %d values. quantd takes even sizes up to %d.",
-                       arch->head_dim, QD_MAX_HEAD_DIM);
-    return true;
+    json_auto_t *complete = qd_family_complete(family, config);
+    reader r = {complete, err, true};
+    *arch = (qd_arch){family, .causal = strcmp(family->policy, "greedy") == 0,
+                      .tied = qd_json_flag(config, family->keys->tied)};
+    read_sizes(&r, arch);
+    read_rope(&r, arch);
+    read_windows(&r, arch);
+    if (family->experts)
+        read_experts(&r, arch);
+    if (memchr(arch->routes, false, (size_t)arch->layers))
+        arch->ffn = read_size(&r, family->ffn_key ? family->ffn_key : "intermediate_size",
+                              MAX_WIDTH, REQUIRED);
+    arch->epsilon = (float)read_real(&r, "rms_norm_eps", 1e-30, 1, 1e-6);
+    arch->mask_token = (int32_t)read_real(&r, "mask_token_id", 0, arch->vocabulary - 1, -1);
+    memset(arch->end_tokens, -1, sizeof arch->end_tokens);
+    qd_arch_add_end_tokens(arch, config);
+    return r.ok;
 }
 
-const char *const qd_site_names[QD_SITES] = {"qkv", "out", "gate_up", "down"};
-
-qd_shape qd_arch_shape(const qd_arch *arch, int32_t layer, qd_site site) {
-    int64_t head_dim = arch->head_dim, ffn = arch->ffn;
-    switch (site) {
-    case QD_QKV:
-        return (qd_shape){layer, site, (arch->heads + 2 * arch->kv_heads) * head_dim, arch->width};
-    case QD_OUT:
-        return (qd_shape){layer, site, arch->width, arch->heads * head_dim};
-    case QD_GATE_UP:
-        return (qd_shape){layer, site, 2 * ffn, arch->width};
-    default:
-        return (qd_shape){layer, site, arch->width, ffn};
+void qd_arch_add_end_tokens(qd_arch *arch, const json_t *config) {
+    json_t *given = json_object_get(config, "eos_token_id");
+    for (size_t i = 0; i < QD_MAX(json_array_size(given), 1); i++) {
+        json_t *id = json_is_array(given) ? json_array_get(given, i) : given;
+        json_int_t token = json_is_integer(id) ? json_integer_value(id) : -1;
+        int32_t *place = arch->end_tokens;
+        while (place < arch->end_tokens + QD_MAX_END_TOKENS - 1 && *place >= 0 && *place != token)
+            place++;
+        if (token >= 0 && token < arch->vocabulary)
+            *place = (int32_t)token;
     }
 }
 
-bool qd_arch_slice(qd_slice *slice, const qd_arch *arch, qd_shape shape, int index) {
-    const qd_module_names *names = arch->family->modules;
-    int64_t q = (int64_t)arch->heads * arch->head_dim,
-            kv = (int64_t)arch->kv_heads * arch->head_dim;
-    int modules = shape.site == QD_QKV ? 3 : shape.site == QD_GATE_UP ? 2 : 1;
-    if (index >= modules)
-        return false;
-    const char *module = shape.site == QD_QKV   ? names->qkv[index]
-                         : shape.site == QD_OUT ? names->out
-                                                : names->mlp[modules == 2 ? index : 2];
-    slice->module = qd_layer_module(arch, shape.layer, module);
-    slice->rows = shape.site != QD_QKV ? shape.rows / modules : index ? kv : q;
-    slice->first = shape.site == QD_QKV && index ? q + (index - 1) * kv : index * slice->rows;
-    return true;
-}
-
-qd_name qd_layer_module(const qd_arch *arch, int32_t layer, const char *module) {
-    qd_name name;
-    snprintf(name.text, sizeof name.text, "%.30s.%d.%.60s", arch->family->modules->layer, layer,
-             module);
-    return name;
-}
-
-qd_name qd_tensor_name(const char *module, const char *suffix) {
-    qd_name name;
-    snprintf(name.text, sizeof name.text, "%.96s.%.30s", module, suffix);
-    return name;
-}
-
-int32_t qd_tensor_layer(const qd_arch *arch, const char *name) {
-    const char *prefix = arch->family->modules->layer;
-    size_t length = strlen(prefix);
-    return strncmp(name, prefix, length) == 0 && name[length] == '.'
-               ? (int32_t)strtol(name + length + 1, NULL, 10)
-               : -1;
-}
-
-/* `cols` is 0 for a vector. */
-static void expect(json_t *tensors, const char *module, const char *suffix, json_int_t rows,
-                   json_int_t cols, bool optional) {
-    json_t *shape = cols ? json_pack("[II]", rows, cols) : json_pack("[I]", rows);
-    json_object_set_new(tensors, qd_tensor_name(module, suffix).text,
-                        json_pack("{s:o, s:b}", "shape", shape, "optional", optional));
-}
-
-json_t *qd_arch_tensors(const qd_arch *arch) {
-    const qd_module_names *names = arch->family->modules;
-    json_t *tensors = json_object();
-    expect(tensors, names->embedding, "weight", arch->vocabulary, arch->width, false);
-    expect(tensors, names->final_norm, "weight", arch->width, 0, false);
-    expect(tensors, names->head, "weight", arch->vocabulary, arch->width, arch->tied);
-    for (int32_t layer = 0; layer < arch->layers; layer++) {
-        const char *norms[] = {names->attention_norm, names->mlp_norm};
-        for (int i = 0; i < 2; i++)
-            expect(tensors, qd_layer_module(arch, layer, norms[i]).text, "weight", arch->width, 0,
-                   false);
-        for (qd_site site = 0; site < QD_SITES; site++) {
-            qd_shape shape = qd_arch_shape(arch, layer, site);
-            qd_slice slice;
-            for (int i = 0; qd_arch_slice(&slice, arch, shape, i); i++) {
-                expect(tensors, slice.module.text, "weight", slice.rows, shape.cols, false);
-                expect(tensors, slice.module.text, "bias", slice.rows, 0, true);
-            }
-        }
-    }
-    return tensors;
+bool qd_arch_ends_with(const qd_arch *arch, int32_t token) {
+    for (int i = 0; i < QD_MAX_END_TOKENS; i++)
+        if (arch->end_tokens[i] == token)
+            return true;
+    return false;
 }

@@ -1,50 +1,37 @@
-/* One model's architecture, and the names and shapes of its tensors. */
+/* One model's architecture, as its config.json gives it. */
 #pragma once
 
 #include "core/model/family.h"
+#include "kernels/backend.h"
+
+enum { QD_MAX_LAYERS = 512, QD_MAX_EXPERTS = 1024, QD_MAX_END_TOKENS = 8 };
+
+typedef struct {
+    int32_t count, ffn;
+    int32_t always_on_ffn; /* 0: none */
+    int32_t first_layer;
+    int32_t share; /* adjacent layers that use one pool; the first of them stores it */
+    bool pre_gate; /* a router reads the normed state of the layer before its own */
+    qd_router router;
+} qd_experts;
 
 typedef struct {
     const qd_family *family;
     int32_t layers, width, ffn, heads, kv_heads, head_dim, vocabulary, context;
     float epsilon;
+    bool causal;
+    bool tied;                             /* the head is the embedding */
+    int32_t mask_token;                    /* -1 where the config leaves it to the tokenizer */
+    int32_t end_tokens[QD_MAX_END_TOKENS]; /* -1 after the last; the first closes documents */
     double rope_theta;
-    int32_t mask_token, end_token; /* -1: none */
-    bool tied;                     /* the head is the embedding */
+    float frequencies[QD_MAX_HEAD_DIM / 2]; /* RoPE's, scaled */
+    float rope_gain;                        /* multiplies its cosines and sines */
+    qd_experts experts;
+    int32_t window; /* of the layers that slide */
+    bool slides[QD_MAX_LAYERS], routes[QD_MAX_LAYERS];
 } qd_arch;
 
 bool qd_arch_parse(qd_arch *arch, const json_t *config, qd_error *err);
-
-/* A layer's distinct inputs. The modules that read one are stacked, and treated as one linear. */
-typedef enum { QD_QKV, QD_OUT, QD_GATE_UP, QD_DOWN, QD_SITES } qd_site;
-
-extern const char *const qd_site_names[QD_SITES];
-
-typedef struct {
-    int32_t layer;
-    qd_site site;
-    int64_t rows, cols;
-} qd_shape;
-
-qd_shape qd_arch_shape(const qd_arch *arch, int32_t layer, qd_site site);
-
-typedef struct {
-    char text[128];
-} qd_name;
-
-/* One module of a stack. */
-typedef struct {
-    qd_name module;
-    int64_t first, rows;
-} qd_slice;
-
-/* For `for (int i = 0; qd_arch_slice(&slice, arch, shape, i); i++)`. */
-bool qd_arch_slice(qd_slice *slice, const qd_arch *arch, qd_shape shape, int index);
-
-/* "model.layers.3." and `module`; then "MODULE.SUFFIX". */
-qd_name qd_layer_module(const qd_arch *arch, int32_t layer, const char *module);
-qd_name qd_tensor_name(const char *module, const char *suffix);
-/* The layer that a tensor's name puts it in, or -1. */
-int32_t qd_tensor_layer(const qd_arch *arch, const char *name);
-
-/* {name: {"shape": [...], "optional": bool}} for every tensor that a checkpoint may hold. */
-json_t *qd_arch_tensors(const qd_arch *arch);
+/* Adds the ids of a config's "eos_token_id", which may be a list. */
+void qd_arch_add_end_tokens(qd_arch *arch, const json_t *config);
+bool qd_arch_ends_with(const qd_arch *arch, int32_t token);

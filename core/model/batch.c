@@ -30,28 +30,41 @@ void qd_sequences_free(qd_sequences *sequences) {
     *sequences = (qd_sequences){0};
 }
 
-int32_t qd_pass_rows(const qd_arch *arch) {
+static int32_t pass_rows(const qd_arch *arch) {
     return QD_MIN(QD_MAX(8 * arch->width, 1024), 8192);
 }
 
 qd_sequences qd_sequences_pass(const qd_sequences *sequences, int32_t first, const qd_arch *arch) {
     qd_sequences view = {sequences->tokens, sequences->starts + first, 1};
     while (first + view.count < sequences->count &&
-           view.starts[view.count + 1] - view.starts[0] <= qd_pass_rows(arch))
+           view.starts[view.count + 1] - view.starts[0] <= pass_rows(arch))
         view.count++;
     return view;
 }
 
-/* Frequencies and angles are rounded to fp32, as in the code that the models were trained with. */
+qd_sequences qd_sequences_canvas(const qd_sequences *prompts, int32_t first, int32_t window,
+                                 const qd_arch *arch) {
+    qd_sequences canvas = {0};
+    for (int32_t i = first; i < prompts->count; i++) {
+        int32_t length = qd_sequence_length(prompts, i), whole = length + window;
+        if (i > first && qd_sequences_rows(&canvas) + whole > pass_rows(arch))
+            break;
+        int32_t *tokens = qd_sequences_add(&canvas, whole);
+        for (int32_t j = 0; j < whole; j++)
+            tokens[j] = j < length ? prompts->tokens[prompts->starts[i] + j] : arch->mask_token;
+    }
+    return canvas;
+}
+
+/* Angles are rounded to fp32, as in the code that the models were trained with. */
 static void grow_table(qd_rope *rope, int64_t positions) {
     int64_t dim = rope->arch->head_dim, half = dim / 2;
     QD_AUTOFREE float *table = QD_NEW(float, positions *dim);
     for (int64_t j = 0; j < half; j++) {
-        float frequency = (float)pow(rope->arch->rope_theta, -(double)j / (double)half);
         for (int64_t position = 0; position < positions; position++) {
-            float angle = (float)position * frequency;
-            table[position * dim + j] = cosf(angle);
-            table[position * dim + half + j] = sinf(angle);
+            float angle = (float)position * rope->arch->frequencies[j];
+            table[position * dim + j] = rope->arch->rope_gain * cosf(angle);
+            table[position * dim + half + j] = rope->arch->rope_gain * sinf(angle);
         }
     }
     qd_arena_free(&rope->arena);
@@ -73,8 +86,9 @@ qd_batch qd_batch_of_spans(qd_rope *rope, const qd_span *spans, int32_t count) {
     if (attention.most_keys > rope->table.rows)
         grow_table(rope, 2 * (int64_t)attention.most_keys);
     attention.spans = qd_arena_copy(&device->scratch, spans, (size_t)count * sizeof *spans);
-    return (qd_batch){device, rope->arch, rope->table,
-                      qd_arena_copy(&device->scratch, positions, rows * 4), attention};
+    return (qd_batch){device,      rope->arch,
+                      rope->table, qd_arena_copy(&device->scratch, positions, rows * 4),
+                      attention,   (int64_t)rows};
 }
 
 qd_batch qd_batch_of(qd_rope *rope, const qd_sequences *sequences) {

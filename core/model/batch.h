@@ -26,7 +26,9 @@ static inline int32_t qd_sequence_length(const qd_sequences *sequences, int32_t 
 /* A view of the sequences from `first` on that one pass should take: enough rows for efficient
  * products, and few enough for the cache. Its `starts` are still those of the whole. */
 qd_sequences qd_sequences_pass(const qd_sequences *sequences, int32_t first, const qd_arch *arch);
-int32_t qd_pass_rows(const qd_arch *arch);
+/* As many prompts, from `first` on, as one pass should take, each followed by `window` masks. */
+qd_sequences qd_sequences_canvas(const qd_sequences *prompts, int32_t first, int32_t window,
+                                 const qd_arch *arch);
 
 static inline int32_t qd_sequences_rows(const qd_sequences *sequences) {
     return sequences->count ? sequences->starts[sequences->count] - sequences->starts[0] : 0;
@@ -46,6 +48,11 @@ typedef struct {
     qd_mat rope;
     const int32_t *positions;
     qd_attention attention; /* the spans; the layer adds the rest */
+    int64_t rows;
+    /* Optional: the first layer's keys and values, with each later layer's after them, and the
+     * spans on the host. */
+    qd_mat cache;
+    const qd_span *host_spans;
 } qd_batch;
 
 /* `spans` is on the host. */

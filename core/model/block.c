@@ -2,13 +2,23 @@
 
 #include "core/base/memory.h"
 
+/* The layers before the first pool are a block each. */
+static int32_t lone_layers(const qd_arch *arch) {
+    return arch->experts.share > 1 ? QD_MIN(arch->experts.first_layer, arch->layers) : arch->layers;
+}
+
 int32_t qd_block_count(const qd_arch *arch) {
-    return arch->layers;
+    int32_t lone = lone_layers(arch);
+    return lone == arch->layers
+               ? lone
+               : lone + (int32_t)qd_ceil_div(arch->layers - lone, arch->experts.share);
 }
 
 qd_layer_range qd_block_layers(const qd_arch *arch, int32_t index) {
-    (void)arch;
-    return (qd_layer_range){index, 1};
+    int32_t lone = lone_layers(arch), first = lone + (index - lone) * arch->experts.share;
+    return index < lone
+               ? (qd_layer_range){index, 1}
+               : (qd_layer_range){first, QD_MIN(arch->experts.share, arch->layers - first)};
 }
 
 float *qd_weights_vector(const qd_weights *weights, qd_arena *arena, const char *module,
@@ -30,7 +40,7 @@ static void load_linear(qd_linear *linear, qd_arena *arena, const qd_weights *we
             weights->read(weights, device, qd_mat_rows(linear->weight, slice.first, slice.rows),
                           qd_tensor_name(slice.module.text, "weight").text, (qd_rows){0});
         qd_name bias = qd_tensor_name(slice.module.text, "bias");
-        if (!weights->has(weights, bias.text))
+        if (qd_site_is_routed(shape.site) || !weights->has(weights, bias.text))
             continue;
         if (!linear->bias)
             linear->bias = qd_arena_floats(arena, shape.rows);
@@ -45,27 +55,53 @@ static float *load_norm(qd_block *block, const qd_weights *weights, int32_t laye
                              qd_layer_module(block->arch, layer, module).text, "weight", size);
 }
 
-qd_block *qd_block_load(qd_device *device, const qd_weights *weights, int32_t index) {
-    const qd_arch *arch = &weights->arch;
+static void load_router(qd_layer *layer, qd_block *block, const qd_weights *weights) {
+    const qd_arch *arch = block->arch;
+    const qd_expert_names *names = arch->family->experts;
+    qd_device *device = block->arena.device;
+    qd_name router = qd_layer_module(arch, layer->index, names->router);
+    layer->router = qd_arena_mat(&block->arena, device->work, arch->experts.count, arch->width);
+    weights->read(weights, device, layer->router, qd_tensor_name(router.text, "weight").text,
+                  (qd_rows){0});
+    if (names->router_bias)
+        layer->router_bias = qd_weights_vector(weights, &block->arena, router.text,
+                                               names->router_bias, arch->experts.count);
+}
+
+static void load_layer(qd_layer *layer, qd_block *block, const qd_weights *weights) {
+    const qd_arch *arch = block->arch;
     const qd_module_names *names = arch->family->modules;
-    qd_layer_range range = qd_block_layers(arch, index);
+    layer->attention_norm =
+        load_norm(block, weights, layer->index, names->attention_norm, arch->width);
+    layer->mlp_norm = load_norm(block, weights, layer->index, names->mlp_norm, arch->width);
+    for (int i = 0; arch->family->qk_norm && i < 2; i++)
+        layer->qk_norms[i] =
+            load_norm(block, weights, layer->index, names->qk_norms[i], arch->head_dim);
+    if (arch->routes[layer->index])
+        load_router(layer, block, weights);
+    for (qd_site site = 0; site < QD_SITES; site++) {
+        qd_shape shape = qd_arch_shape(arch, layer->index, site);
+        if (shape.layer != layer->index) {
+            layer->linears[site] = block->layers[0].linears[site];
+        } else if (shape.rows) {
+            qd_linear *linear = layer->linears[site] = &block->linears[block->linear_count++];
+            linear->shape = shape;
+            load_linear(linear, &block->arena, weights);
+        }
+    }
+}
+
+qd_block *qd_block_load(qd_device *device, const qd_weights *weights, int32_t index) {
+    qd_layer_range range = qd_block_layers(&weights->arch, index);
     qd_block *block = QD_NEW(qd_block, 1);
-    *block = (qd_block){arch,
+    *block = (qd_block){&weights->arch,
                         {device},
                         QD_NEW(qd_layer, range.count),
                         range.count,
                         QD_NEW(qd_linear, range.count * QD_SITES)};
     for (int32_t i = 0; i < range.count; i++) {
-        qd_layer *layer = &block->layers[i];
-        layer->index = range.first + i;
-        layer->attention_norm =
-            load_norm(block, weights, layer->index, names->attention_norm, arch->width);
-        layer->mlp_norm = load_norm(block, weights, layer->index, names->mlp_norm, arch->width);
-        for (qd_site site = 0; site < QD_SITES; site++) {
-            qd_linear *linear = layer->linears[site] = &block->linears[block->linear_count++];
-            linear->shape = qd_arch_shape(arch, layer->index, site);
-            load_linear(linear, &block->arena, weights);
-        }
+        block->layers[i].index = range.first + i;
+        load_layer(&block->layers[i], block, weights);
     }
     return block;
 }

@@ -1,12 +1,15 @@
-/* A block: the layers that are loaded, calibrated and written together. */
+/* A block: the layers that are loaded, calibrated and written together. That is one layer, or all
+ * that share a pool of experts. */
 #pragma once
 
 #include "core/model/weights.h"
 
 typedef struct {
     int32_t index;
-    float *attention_norm, *mlp_norm;
-    qd_linear *linears[QD_SITES];
+    float *attention_norm, *mlp_norm, *qk_norms[2];
+    qd_mat router; /* work; absent in a dense layer */
+    float *router_bias;
+    qd_linear *linears[QD_SITES]; /* NULL for a site that it lacks */
 } qd_layer;
 
 typedef struct {

@@ -86,6 +86,14 @@ static bool head_is_tied(const qd_checkpoint *checkpoint) {
                                     memcmp(head->bytes, embedding->bytes, head->size) == 0));
 }
 
+/* Chat models often name the token that ends a turn only here. */
+static bool read_generation_config(qd_arch *arch, const char *folder, qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("%s/generation_config.json", folder);
+    json_auto_t *config = qd_path_exists(path) ? qd_json_load(path, 0, err) : json_object();
+    qd_arch_add_end_tokens(arch, config);
+    return config;
+}
+
 qd_checkpoint *qd_checkpoint_open(const char *folder, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/config.json", folder);
     if (!qd_path_exists(path)) {
@@ -97,6 +105,7 @@ qd_checkpoint *qd_checkpoint_open(const char *folder, qd_error *err) {
     checkpoint->weights = (qd_weights){.has = has, .read = read_rows, .close = close_checkpoint};
     checkpoint->config = qd_json_load(path, 0, err);
     if (!checkpoint->config || !qd_arch_parse(&checkpoint->weights.arch, checkpoint->config, err) ||
+        !read_generation_config(&checkpoint->weights.arch, folder, err) ||
         !qd_tensors_add_folder(&checkpoint->tensors, folder, err)) {
         close_checkpoint(&checkpoint->weights);
         return NULL;
@@ -155,8 +164,7 @@ static bool check_tensor(const qd_tensor *tensor, const json_t *expected, qd_err
                    tensor->name);
 }
 
-/* Older versions of transformers saved RoPE's frequencies, which the config also gives. */
-static bool is_derived(const qd_tensor *tensor) {
+bool qd_tensor_is_derived(const qd_tensor *tensor) {
     return strstr(tensor->name, "rotary_emb.inv_freq");
 }
 
@@ -165,8 +173,15 @@ bool qd_checkpoint_check(const qd_checkpoint *checkpoint, qd_error *err) {
         return qd_fail(err, QD_INVALID,
                        "config.json has a quantization_config, so this model is already quantized. "
                        "Upload the original.");
-    json_auto_t *expected = qd_arch_tensors(&checkpoint->weights.arch);
     const qd_tensors *tensors = &checkpoint->tensors;
+    for (const qd_tensor *t = tensors->items; t < tensors->items + tensors->count; t++)
+        if (t->rank == 3 && strstr(t->name, ".experts."))
+            return qd_fail(
+                err, QD_INVALID,
+                "%s holds all its experts fused in one tensor. Save the model with a tensor "
+                "for each, as transformers does with save_original_format=True.",
+                t->name);
+    json_auto_t *expected = qd_arch_tensors(&checkpoint->weights.arch);
     const char *name;
     json_t *entry;
     json_object_foreach (expected, name, entry)
@@ -176,7 +191,7 @@ bool qd_checkpoint_check(const qd_checkpoint *checkpoint, qd_error *err) {
                            "together, and that every shard was saved.",
                            name);
     for (const qd_tensor *t = tensors->items; t < tensors->items + tensors->count; t++)
-        if (!is_derived(t) && !check_tensor(t, json_object_get(expected, t->name), err))
+        if (!qd_tensor_is_derived(t) && !check_tensor(t, json_object_get(expected, t->name), err))
             return false;
     return true;
 }
@@ -186,7 +201,7 @@ int64_t qd_checkpoint_parameters(const qd_checkpoint *checkpoint) {
     int64_t count = 0;
     qd_type type;
     for (const qd_tensor *t = tensors->items; t < tensors->items + tensors->count; t++)
-        if (!is_derived(t) && qd_tensor_type(t, &type))
+        if (!qd_tensor_is_derived(t) && qd_tensor_type(t, &type))
             count += (int64_t)t->size / qd_type_size(type);
     return count;
 }

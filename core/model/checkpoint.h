@@ -18,6 +18,9 @@ qd_checkpoint *qd_checkpoint_open(const char *folder, qd_error *err);
 bool qd_checkpoint_check(const qd_checkpoint *checkpoint, qd_error *err);
 int64_t qd_checkpoint_parameters(const qd_checkpoint *checkpoint);
 
+/* Older versions of transformers saved RoPE's frequencies, which the config also gives. */
+bool qd_tensor_is_derived(const qd_tensor *tensor);
+
 /* Safetensors' name of a type, and the type of a tensor; false unless it is a float type. */
 const char *qd_type_name(qd_type type);
 bool qd_tensor_type(const qd_tensor *tensor, qd_type *type);

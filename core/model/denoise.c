@@ -6,15 +6,8 @@
 qd_denoiser *qd_denoiser_new(const qd_arch *arch, qd_decoding settings, const qd_sequences *prompts,
                              int32_t first) {
     qd_denoiser *denoiser = QD_NEW(qd_denoiser, 1);
-    *denoiser = (qd_denoiser){arch, settings, first};
-    for (int32_t i = first; i < prompts->count; i++) {
-        int32_t length = qd_sequence_length(prompts, i), whole = length + settings.window;
-        if (i > first && qd_sequences_rows(&denoiser->canvas) + whole > qd_pass_rows(arch))
-            break;
-        int32_t *tokens = qd_sequences_add(&denoiser->canvas, whole);
-        for (int32_t j = 0; j < whole; j++)
-            tokens[j] = j < length ? prompts->tokens[prompts->starts[i] + j] : arch->mask_token;
-    }
+    *denoiser = (qd_denoiser){arch, settings, first,
+                              qd_sequences_canvas(prompts, first, settings.window, arch)};
     int32_t slots = qd_denoiser_slots(denoiser);
     denoiser->choices = QD_NEW(qd_choice, slots);
     denoiser->commit_steps = QD_NEW(int32_t, slots);

@@ -14,13 +14,14 @@ typedef enum {
     QD_MASKGIT_PLUS,
     QD_TOPK_MARGIN,
     QD_ENTROPY,
+    QD_GREEDY, /* causal models: see complete.h */
 } qd_policy;
 
 typedef struct {
     qd_policy policy;
     int32_t window, steps, block_length;
     float temperature;
-    float top_p; /* these three are Dream's policies' only */
+    float top_p; /* these two are not for LLaDA's policies */
     int32_t top_k;
     float order_temperature; /* above 0, commits are drawn from the softmax of their scores */
     uint64_t key;

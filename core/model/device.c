@@ -35,7 +35,7 @@ qd_device *qd_device_open(const char *id, qd_fault_handler *fault, qd_error *err
     *device = (qd_device){ops, ops->work_type, "cpu", .scratch = {device}, .fault = fault};
     if (gpu)
         snprintf(device->id, sizeof device->id, "cuda:%d", (uint16_t)index);
-    ops->describe((int)index, device->name, sizeof device->name);
+    device->bytes = ops->describe((int)index, device->name, sizeof device->name);
     ops->open((int)index, fault);
     return device;
 }
@@ -107,4 +107,22 @@ void qd_arena_free(qd_arena *arena) {
 void qd_device_read(const qd_device *device, void *host, const void *data, size_t size) {
     if (size)
         device->ops->download(host, QD_I32, qd_mat_of((void *)data, QD_I32, 1, (int64_t)size / 4));
+}
+
+qd_mat qd_gather(qd_device *device, qd_mat from, const int32_t *rows, int64_t count) {
+    if (!from.data)
+        return from;
+    qd_mat picked = qd_scratch(device, from.type, count, from.cols);
+    device->ops->mix(picked, from, rows, NULL, 1, false);
+    return picked;
+}
+
+qd_mat qd_as_type(qd_device *device, qd_mat m, qd_type type) {
+    return m.type == type ? m : qd_duplicate(device, m, type);
+}
+
+qd_mat qd_duplicate(qd_device *device, qd_mat m, qd_type type) {
+    qd_mat copy = qd_scratch(device, type, m.rows, m.cols);
+    device->ops->copy(copy, m);
+    return copy;
 }

@@ -25,6 +25,7 @@ struct qd_device {
     qd_type work; /* ops->work_type */
     char id[16];  /* "cpu" or "cuda:N" */
     char name[128];
+    int64_t bytes; /* of memory, in all */
     qd_arena scratch;
     qd_fault_handler *fault;
 };
@@ -59,3 +60,10 @@ static inline qd_mat qd_vector(const float *data, int64_t count) {
 
 /* Copies device memory, whose size is a multiple of 4, to the host. */
 void qd_device_read(const qd_device *device, void *host, const void *data, size_t size);
+
+/* Rows of `from`, in scratch and of its type; absent if it is. `rows` is on the device. */
+qd_mat qd_gather(qd_device *device, qd_mat from, const int32_t *rows, int64_t count);
+/* A copy in scratch, or `m` itself if it already has that type. */
+qd_mat qd_as_type(qd_device *device, qd_mat m, qd_type type);
+/* Always a copy. */
+qd_mat qd_duplicate(qd_device *device, qd_mat m, qd_type type);

@@ -5,13 +5,14 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 
-static const qd_config_keys olmo_keys = {
-    "n_layers",   "d_model",        "mlp_hidden_size",     "n_heads",
-    "n_kv_heads", "embedding_size", "max_sequence_length", "weight_tying"};
+static const qd_config_keys olmo_keys = {"n_layers",    "d_model",        "n_heads",
+                                         "n_kv_heads",  "embedding_size", "max_sequence_length",
+                                         "weight_tying"};
 
-static const qd_config_keys llama_keys = {
-    "num_hidden_layers",   "hidden_size", "intermediate_size",       "num_attention_heads",
-    "num_key_value_heads", "vocab_size",  "max_position_embeddings", "tie_word_embeddings"};
+static const qd_config_keys llama_keys = {"num_hidden_layers",   "hidden_size",
+                                          "num_attention_heads", "num_key_value_heads",
+                                          "vocab_size",          "max_position_embeddings",
+                                          "tie_word_embeddings"};
 
 static const qd_module_names olmo_modules = {
     .embedding = "model.transformer.wte",
@@ -35,23 +36,72 @@ static const qd_module_names llama_modules = {
     .out = "self_attn.o_proj",
     .mlp_norm = "post_attention_layernorm",
     .mlp = {"mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"},
+    .qk_norms = {"self_attn.q_norm", "self_attn.k_norm"},
 };
 
 #define JSON(...) #__VA_ARGS__
+#define LLAMA &llama_keys, &llama_modules
+#define PROJECTIONS                                                                                \
+    "mlp.experts", {                                                                               \
+        "gate_proj", "up_proj", "down_proj"                                                        \
+    }
 
 // clang-format off
-static const char olmo_fixed[] = JSON({
-    "block_type": "llama", "block_group_size": 1, "activation_type": "silu",
-    "layer_norm_type": "rms", "layer_norm_with_affine": true, "bias_for_layer_norm": false,
-    "attention_layer_norm": false, "rope": true, "alibi": false, "input_emb_norm": false,
-    "scale_logits": false, "multi_query_attention": false, "clip_qkv": null});
+static const qd_expert_names
+    llada_experts = {"num_experts", "expert_intermediate_size", "mlp.gate", NULL, PROJECTIONS},
+    qwen_experts = {"num_experts", "moe_intermediate_size", "mlp.gate", NULL, PROJECTIONS},
+    mixtral_experts = {"num_experts", "intermediate_size", "block_sparse_moe.gate", NULL,
+                       "block_sparse_moe.experts", {"w1", "w3", "w2"}},
+    megrez_experts = {"n_routed_experts", "moe_intermediate_size", "mlp.gate",
+                      "e_score_correction_bias", PROJECTIONS,
+                      {"mlp.shared_experts.gate_proj", "mlp.shared_experts.up_proj",
+                       "mlp.shared_experts.down_proj"}};
 
-static const char dream_fixed[] = JSON({
-    "hidden_act": "silu", "use_sliding_window": false, "use_mrope": false, "rope_scaling": null});
+static const char
+    olmo_fixed[] = JSON({
+        "block_type": "llama", "block_group_size": 1, "activation_type": "silu",
+        "layer_norm_type": "rms", "layer_norm_with_affine": true, "bias_for_layer_norm": false,
+        "attention_layer_norm": false, "rope": true, "alibi": false, "input_emb_norm": false,
+        "scale_logits": false, "multi_query_attention": false, "clip_qkv": null}),
+    causal_fixed[] = JSON({"hidden_act": "silu", "partial_rotary_factor": 1, "is_causal": true}),
+    diffusion_fixed[] = JSON({
+        "hidden_act": "silu", "partial_rotary_factor": 1, "use_sliding_window": false,
+        "use_mrope": false}),
+    llada_moe_fixed[] = JSON({
+        "hidden_act": "silu", "qk_layernorm": true, "clip_qkv": null, "norm_topk_prob": false,
+        "shared_expert_intermediate_size": null, "moe_router_enable_expert_bias": false,
+        "moe_router_score_function": "softmax", "routed_scaling_factor": 1,
+        "partial_rotary_factor": 1}),
+    megrez_fixed[] = JSON({
+        "hidden_act": "silu", "scoring_func": "sigmoid", "topk_method": "noaux_tc", "n_group": 1,
+        "topk_group": 1, "moe_layer_freq": 1, "rope_type": "default"}),
+    qwen_defaults[] = JSON({"sliding_window": 4096, "max_window_layers": 28}),
+    qwen3_defaults[] = JSON({"sliding_window": 4096, "max_window_layers": 28, "head_dim": 128}),
+    no_window[] = JSON({"use_sliding_window": false});
 
 const qd_family qd_families[] = {
-    {"llada", {"LLaDAModelLM"}, &olmo_keys, &olmo_modules, olmo_fixed, "low_confidence"},
-    {"dream", {"DreamModel"}, &llama_keys, &llama_modules, dream_fixed, "entropy", .shift = true},
+    {"llada", {"LLaDAModelLM"}, &olmo_keys, &olmo_modules, "low_confidence", olmo_fixed,
+     JSON({"rms_norm_eps": 1e-5}), .ffn_key = "mlp_hidden_size"},
+    {"dream", {"DreamModel"}, LLAMA, "entropy", diffusion_fixed, .shift = true},
+    {"llada-moe", {"LLaDAMoEModelLM", "LLaDAMoEModel"}, LLAMA, "low_confidence", llada_moe_fixed,
+     JSON({"rms_norm_eps": 1e-5}), no_window, "dense_intermediate_size", &llada_experts,
+     .qk_norm = true},
+    {"a2d-qwen2", {"A2DQwen2LMHeadModel"}, LLAMA, "low_confidence", diffusion_fixed},
+    {"a2d-qwen3", {"A2DQwen3LMHeadModel"}, LLAMA, "low_confidence", diffusion_fixed, qwen3_defaults,
+     .qk_norm = true},
+    {"megrez2", {"MegrezMoeForCausalLM"}, LLAMA, "greedy", megrez_fixed,
+     JSON({"scoring_func": "sigmoid"}), no_window, .experts = &megrez_experts},
+    {"llama", {"LlamaForCausalLM"}, LLAMA, "greedy", causal_fixed, NULL, no_window},
+    {"mistral", {"MistralForCausalLM"}, LLAMA, "greedy", causal_fixed, JSON({"sliding_window": 4096}),
+     JSON({"use_sliding_window": true, "max_window_layers": 0})},
+    {"mixtral", {"MixtralForCausalLM"}, LLAMA, "greedy", causal_fixed,
+     JSON({"rope_theta": 1e6, "rms_norm_eps": 1e-5}),
+     JSON({"use_sliding_window": true, "max_window_layers": 0, "norm_topk_prob": true}),
+     .experts = &mixtral_experts},
+    {"qwen2", {"Qwen2ForCausalLM"}, LLAMA, "greedy", causal_fixed, qwen_defaults},
+    {"qwen3", {"Qwen3ForCausalLM"}, LLAMA, "greedy", causal_fixed, qwen3_defaults, .qk_norm = true},
+    {"qwen3-moe", {"Qwen3MoeForCausalLM"}, LLAMA, "greedy", causal_fixed, qwen_defaults,
+     JSON({"max_window_layers": 0}), .experts = &qwen_experts, .qk_norm = true},
 };
 // clang-format on
 
@@ -59,10 +109,11 @@ const size_t qd_family_count = QD_COUNT(qd_families);
 
 static bool check_fixed(const qd_family *family, const json_t *config, qd_error *err) {
     json_auto_t *fixed = json_loads(family->fixed, 0, NULL);
+    json_auto_t *complete = qd_family_complete(family, config);
     const char *key;
     json_t *wanted;
     json_object_foreach (fixed, key, wanted) {
-        json_t *given = json_object_get(config, key);
+        json_t *given = json_object_get(complete, key);
         if (!given || json_is_null(given) || json_equal(given, wanted) ||
             (json_is_number(given) && json_is_number(wanted) &&
              json_number_value(given) == json_number_value(wanted)))
@@ -93,4 +144,26 @@ const qd_family *qd_family_of(const json_t *config, qd_error *err) {
                  "%.100s. quantd knows %s.",
                  wanted ? wanted : "(none)", type ? type : "(none)", known);
     return NULL;
+}
+
+/* Copies a key to another name, unless that is given. */
+static void respell(json_t *to, const char *key, const json_t *from, const char *other) {
+    json_t *own = json_object_get(to, key), *value = json_object_get(from, other);
+    if (value && (!own || json_is_null(own)))
+        json_object_set(to, key, value);
+}
+
+json_t *qd_family_complete(const qd_family *family, const json_t *config) {
+    json_t *complete = json_deep_copy(config);
+    respell(complete, "num_experts", config, "num_local_experts");
+    /* transformers 5 moved rope_scaling and rope_theta into rope_parameters. */
+    respell(complete, "rope_scaling", config, "rope_parameters");
+    json_t *rope = json_deep_copy(json_object_get(complete, "rope_scaling"));
+    respell(rope, "rope_type", rope, "type");
+    json_object_update_new(complete, rope);
+    if (family->defaults)
+        json_object_update_missing_new(complete, json_loads(family->defaults, 0, NULL));
+    if (family->implied)
+        json_object_update_new(complete, json_loads(family->implied, 0, NULL));
+    return complete;
 }

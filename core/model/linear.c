@@ -13,55 +13,82 @@ static bool runs_on_integers(const qd_linear *linear) {
            linear->packed.grid.symmetric && !linear->packed.grid.group;
 }
 
-static void integer_product(qd_device *device, qd_mat out, const qd_linear *linear, qd_mat in,
-                            bool accumulate) {
-    qd_quantized x = {.codes = qd_scratch(device, QD_U8, in.rows, in.cols),
-                      .scales = qd_scratch(device, QD_F32, in.rows, 1)};
-    device->ops->quantize(x, in, linear->input);
-    device->ops->matmul_integer(out, x.codes, x.scales.data, linear->input.grid.bits,
-                                linear->packed, accumulate);
+qd_mat qd_expert_entries(qd_mat m, const int32_t *offsets, int32_t expert) {
+    return offsets ? qd_mat_rows(m, offsets[expert], offsets[expert + 1] - offsets[expert]) : m;
 }
 
-static void float_product(qd_device *device, qd_mat out, const qd_linear *linear, qd_mat in,
-                          bool accumulate) {
-    qd_mat weight = linear->weight;
-    if (!weight.data) {
-        weight = qd_scratch(device, device->work, out.cols, in.cols);
-        device->ops->unpack(weight, linear->packed);
-    }
-    device->ops->matmul(out, in, weight, QD_TRANSPOSE_B | (accumulate ? QD_ACCUMULATE : 0));
+qd_mat qd_expert_rows(qd_mat m, qd_shape shape, int32_t first, int32_t count) {
+    int64_t height = shape.rows / shape.experts;
+    return qd_mat_rows(m, first * height, count * height);
 }
 
-qd_linear_input qd_linear_forward(qd_device *device, qd_mat out, const qd_linear *linear, qd_mat in,
-                                  bool accumulate) {
-    qd_linear_input input = {in, runs_on_integers(linear) ? (qd_mat){0} : in};
-    if (input.quantized.data && changes_input(linear)) {
-        input.quantized = qd_scratch(device, device->work, in.rows, in.cols);
-        device->ops->quantize((qd_quantized){input.quantized}, in, linear->input);
-    }
-    qd_mark mark = qd_scratch_mark(device);
-    if (input.quantized.data)
-        float_product(device, out, linear, input.quantized, accumulate);
+qd_packed qd_packed_experts(qd_packed packed, qd_shape shape, int32_t first, int32_t count) {
+    packed.words = qd_expert_rows(packed.words, shape, first, count);
+    packed.scales = qd_expert_rows(packed.scales, shape, first, count);
+    packed.zeros = qd_expert_rows(packed.zeros, shape, first, count);
+    return packed;
+}
+
+qd_linear_input qd_linear_prepare(qd_device *device, const qd_linear *linear, qd_mat in) {
+    qd_linear_input input = {in, {in}};
+    if (!changes_input(linear))
+        return input;
+    if (runs_on_integers(linear))
+        input.quantized = (qd_quantized){.codes = qd_scratch(device, QD_U8, in.rows, in.cols),
+                                         .scales = qd_scratch(device, QD_F32, in.rows, 1)};
     else
-        integer_product(device, out, linear, in, accumulate);
-    qd_scratch_rewind(device, mark);
-    if (linear->bias)
-        device->ops->add_bias(out, linear->bias);
+        input.quantized.values = qd_scratch(device, device->work, in.rows, in.cols);
+    device->ops->quantize(input.quantized, in, linear->input);
     return input;
 }
 
+static void multiply(qd_device *device, qd_mat out, const qd_linear *linear, qd_quantized x,
+                     const int32_t *offsets, int32_t expert, bool accumulate) {
+    qd_packed packed = qd_packed_experts(linear->packed, linear->shape, expert, 1);
+    if (x.codes.data) {
+        device->ops->matmul_integer(out, qd_expert_entries(x.codes, offsets, expert),
+                                    qd_expert_entries(x.scales, offsets, expert).data,
+                                    linear->input.grid.bits, packed, accumulate);
+        return;
+    }
+    qd_mark mark = qd_scratch_mark(device);
+    qd_mat weight = qd_expert_rows(linear->weight, linear->shape, expert, 1);
+    if (!weight.data) {
+        weight = qd_scratch(device, device->work, out.cols, linear->shape.cols);
+        device->ops->unpack(weight, packed);
+    }
+    device->ops->matmul(out, qd_expert_entries(x.values, offsets, expert), weight,
+                        QD_TRANSPOSE_B | (accumulate ? QD_ACCUMULATE : 0));
+    qd_scratch_rewind(device, mark);
+}
+
+void qd_linear_forward(qd_device *device, qd_mat out, const qd_linear *linear,
+                       qd_linear_input input, const int32_t *offsets, bool accumulate) {
+    for (int32_t expert = 0; expert < linear->shape.experts; expert++) {
+        qd_mat own = qd_expert_entries(out, offsets, expert);
+        if (own.rows)
+            multiply(device, own, linear, input.quantized, offsets, expert, accumulate);
+    }
+    if (linear->bias)
+        device->ops->add_bias(out, linear->bias);
+}
+
 qd_mat qd_linear_backward(qd_device *device, const qd_linear *linear, qd_linear_input input,
-                          qd_mat d_out, bool wanted) {
+                          const int32_t *offsets, qd_mat d_out, bool wanted) {
     const qd_ops *ops = device->ops;
     qd_mat d_in = qd_scratch(device, device->work, input.raw.rows, input.raw.cols);
-    if (d_out.type != device->work) {
-        qd_mat narrowed = qd_scratch(device, device->work, d_out.rows, d_out.cols);
-        ops->copy(narrowed, d_out);
-        d_out = narrowed;
+    d_out = qd_as_type(device, d_out, device->work);
+    for (int32_t expert = 0; expert < linear->shape.experts; expert++) {
+        qd_mat d_own = qd_expert_entries(d_out, offsets, expert);
+        if (!d_own.rows)
+            continue;
+        if (linear->grad.weight.data)
+            ops->matmul(qd_expert_rows(linear->grad.weight, linear->shape, expert, 1), d_own,
+                        qd_expert_entries(input.quantized.values, offsets, expert),
+                        QD_TRANSPOSE_A | (offsets ? QD_ACCUMULATE : 0));
+        ops->matmul(qd_expert_entries(d_in, offsets, expert), d_own,
+                    qd_expert_rows(linear->weight, linear->shape, expert, 1), 0);
     }
-    if (linear->grad.weight.data)
-        ops->matmul(linear->grad.weight, d_out, input.quantized, QD_TRANSPOSE_A);
-    ops->matmul(d_in, d_out, linear->weight, 0);
     if (changes_input(linear))
         ops->quantize_backward(wanted ? d_in : (qd_mat){0}, linear->grad.transform,
                                linear->grad.clips, d_in, input.raw, linear->input);

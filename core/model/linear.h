@@ -3,20 +3,31 @@
 
 #include "core/model/weights.h"
 
-/* A linear's input before and after its quantizer. They are the same matrix where it has none;
- * `quantized` is absent where the product ran on integers. */
+/* `offsets`, on the host, divides the rows of inputs and outputs among the experts (see routing.h).
+ * It is NULL for a linear that is not routed. */
+
+/* The quantized input has codes and scales where the product runs on integers, and else values,
+ * which are `raw` itself where the linear has no quantizer. */
 typedef struct {
-    qd_mat raw, quantized;
+    qd_mat raw; /* work */
+    qd_quantized quantized;
 } qd_linear_input;
 
-/* out (real) = linear(in), or += with `accumulate`. `in` is work. Takes scratch. */
-qd_linear_input qd_linear_forward(qd_device *device, qd_mat out, const qd_linear *linear, qd_mat in,
-                                  bool accumulate);
+/* Takes scratch. */
+qd_linear_input qd_linear_prepare(qd_device *device, const qd_linear *linear, qd_mat in);
+/* out (real) = linear(input), or += with `accumulate`. */
+void qd_linear_forward(qd_device *device, qd_mat out, const qd_linear *linear,
+                       qd_linear_input input, const int32_t *offsets, bool accumulate);
 
-/* Fills linear->grad and returns the gradient of the raw input (work), unless it is not
- * `wanted`. d_out is real. The weight must be dense. Takes scratch. */
+/* Fills linear->grad, adding to a routed one's weight gradient, and returns the gradient of the raw
+ * input (work) if it is `wanted`. d_out is real. The weight must be dense. Takes scratch. */
 qd_mat qd_linear_backward(qd_device *device, const qd_linear *linear, qd_linear_input input,
-                          qd_mat d_out, bool wanted);
+                          const int32_t *offsets, qd_mat d_out, bool wanted);
+
+/* Views: one expert's rows of an input or output, and some experts' rows of a weight. */
+qd_mat qd_expert_entries(qd_mat m, const int32_t *offsets, int32_t expert);
+qd_mat qd_expert_rows(qd_mat m, qd_shape shape, int32_t first, int32_t count);
+qd_packed qd_packed_experts(qd_packed packed, qd_shape shape, int32_t first, int32_t count);
 
 /* Activations are symmetric, with one scale per token. */
 static inline qd_grid qd_activation_grid(int32_t bits) {

@@ -37,10 +37,14 @@ void qd_model_free(qd_model *model) {
 
 void qd_embed(qd_device *device, const qd_weights *weights, qd_mat state, const int32_t *tokens) {
     qd_name name = qd_tensor_name(weights->arch.family->modules->embedding, "weight");
-    weights->read(weights, device, state, name.text, (qd_rows){.list = tokens});
+    if (state.cols > weights->arch.width)
+        device->ops->zero(state);
+    weights->read(weights, device, qd_residual(&weights->arch, state), name.text,
+                  (qd_rows){.list = tokens});
 }
 
-void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_mat state) {
+void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_mat state,
+                        qd_run run) {
     qd_block *block = model->blocks[index];
     if (!block) {
         block = qd_block_load(model->device, model->weights, index);
@@ -49,28 +53,35 @@ void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, q
             model->blocks[index] = block;
         }
     }
-    qd_block_forward(block, batch, state, NULL, QD_FOR_OUTPUT);
+    qd_block_forward(block, batch, state, run);
     if (!model->blocks[index])
         qd_block_free(block);
 }
 
-static void run_pass(qd_model *model, qd_mat hidden, const qd_sequences *pass,
-                     const int32_t *rows) {
+void qd_model_run(qd_model *model, qd_mat hidden, const qd_batch *batch, const int32_t *tokens,
+                  const int32_t *rows) {
     qd_device *device = model->device;
     qd_mark mark = qd_scratch_mark(device);
-    qd_batch batch = qd_batch_of(&model->rope, pass);
-    qd_mat state = qd_scratch(device, QD_F32, qd_sequences_rows(pass), hidden.cols);
-    qd_embed(device, model->weights, state, pass->tokens + pass->starts[0]);
+    qd_mat state = qd_scratch(device, QD_F32, batch->rows, qd_state_width(model->arch));
+    qd_embed(device, model->weights, state, tokens);
     for (int32_t i = 0; i < qd_block_count(model->arch); i++)
-        qd_model_run_block(model, i, &batch, state);
+        qd_model_run_block(model, i, batch, state, (qd_run){0});
+    qd_mat picked =
+        qd_gather(device, qd_residual(model->arch, state),
+                  qd_arena_copy(&device->scratch, rows, (size_t)hidden.rows * 4), hidden.rows);
+    device->ops->norm(hidden, picked, model->final_norm, hidden.cols, model->arch->epsilon);
+    qd_scratch_rewind(device, mark);
+}
+
+static void run_pass(qd_model *model, qd_mat hidden, const qd_sequences *pass,
+                     const int32_t *rows) {
     QD_AUTOFREE int32_t *local = QD_NEW(int32_t, hidden.rows);
     for (int64_t i = 0; i < hidden.rows; i++)
         local[i] = rows[i] - pass->starts[0];
-    qd_mat picked = qd_scratch(device, QD_F32, hidden.rows, hidden.cols);
-    device->ops->gather(picked, state,
-                        qd_arena_copy(&device->scratch, local, (size_t)hidden.rows * 4));
-    device->ops->norm(hidden, picked, model->final_norm, hidden.cols, model->arch->epsilon);
-    qd_scratch_rewind(device, mark);
+    qd_mark mark = qd_scratch_mark(model->device);
+    qd_batch batch = qd_batch_of(&model->rope, pass);
+    qd_model_run(model, hidden, &batch, pass->tokens + pass->starts[0], local);
+    qd_scratch_rewind(model->device, mark);
 }
 
 qd_mat qd_model_hidden(qd_model *model, const qd_sequences *sequences, const int32_t *rows,

@@ -22,7 +22,12 @@ void qd_model_free(qd_model *model);
 /* Writes the state that tokens (on the host) enter the first block with. */
 void qd_embed(qd_device *device, const qd_weights *weights, qd_mat state, const int32_t *tokens);
 
-void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_mat state);
+void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_mat state,
+                        qd_run run);
+/* Runs one batch, and writes the final norm's output at `rows` of it. Both lists are on the host.
+ */
+void qd_model_run(qd_model *model, qd_mat hidden, const qd_batch *batch, const int32_t *tokens,
+                  const int32_t *rows);
 
 /* Runs the model and returns, in scratch, the final norm's output at `rows` of the sequences.
  * `rows` is on the host and rises. */

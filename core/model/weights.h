@@ -2,8 +2,8 @@
  * up. Tensors go by their names in the checkpoint. Reading one that is not there is a fault. */
 #pragma once
 
-#include "core/model/arch.h"
 #include "core/model/device.h"
+#include "core/model/layout.h"
 
 /* y = quantize(x, input) weight^T + bias */
 typedef struct {

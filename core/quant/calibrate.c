@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "core/model/model.h"
 #include "core/quant/learn.h"
+#include "core/quant/rotate.h"
 #include "core/quant/round.h"
 
 struct qd_calibration {
@@ -11,6 +12,7 @@ struct qd_calibration {
     qd_arena arena;
     qd_rope rope;
     qd_stream stream;
+    int32_t taught; /* blocks that stream.target has been through */
 };
 
 qd_calibration *qd_calibration_new(qd_device *device, const qd_weights *teacher,
@@ -20,14 +22,19 @@ qd_calibration *qd_calibration_new(qd_device *device, const qd_weights *teacher,
     *c = (qd_calibration){
         teacher, recipe, {device}, {&teacher->arch, {device}}, {device, samples, &c->rope}};
     qd_stream *stream = &c->stream;
-    int64_t rows = qd_sequences_rows(samples), width = teacher->arch.width;
+    int64_t rows = qd_sequences_rows(samples), width = qd_state_width(&teacher->arch);
     if (!rows)
         return c;
     stream->input = qd_arena_mat(&c->arena, QD_F32, rows, width);
     for (qd_pass pass = {0}; qd_stream_next(stream, &pass);)
         qd_embed(device, teacher, qd_pass_of(&pass, stream->input), samples->tokens + pass.first);
-    stream->target = qd_arena_mat(&c->arena, QD_F32, rows, width);
-    device->ops->copy(stream->target, stream->input);
+    bool corrected = recipe->rounding.gptq && recipe->rounding.correction;
+    if (corrected)
+        stream->teacher_input = qd_arena_mat(&c->arena, QD_F32, rows, width);
+    if (corrected || recipe->transform == QD_LEARNED || recipe->block_input == QD_TEACHER_INPUT) {
+        stream->target = qd_arena_mat(&c->arena, QD_F32, rows, width);
+        device->ops->copy(stream->target, stream->input);
+    }
     if (token_weights)
         stream->weights =
             qd_mat_of(qd_arena_copy(&c->arena, token_weights, (size_t)rows * 4), QD_F32, rows, 1);
@@ -45,12 +52,13 @@ void qd_calibration_free(qd_calibration *calibration) {
 /* Takes stream.target through the teacher's block, noting how large each input column gets. */
 static void run_teacher(const qd_stream *stream, qd_targets targets) {
     qd_block *block = targets.block;
+    if (stream->teacher_input.data)
+        stream->device->ops->copy(stream->teacher_input, stream->target);
     QD_AUTOFREE qd_tape *tapes = QD_NEW(qd_tape, block->layer_count);
     for (qd_target *target = targets.items; target < targets.items + targets.count; target++)
         target->input_absmax = qd_arena_floats(&block->arena, target->linear->shape.cols);
     for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
-        qd_block_forward(block, &pass.batch, qd_pass_of(&pass, stream->target), tapes,
-                         QD_FOR_OUTPUT);
+        qd_block_forward(block, &pass.batch, qd_pass_of(&pass, stream->target), (qd_run){tapes});
         for (qd_target *target = targets.items; target < targets.items + targets.count; target++)
             for (int32_t i = 0; i < block->layer_count; i++) {
                 qd_site site = target->linear->shape.site;
@@ -86,45 +94,55 @@ static bool check_finite(const qd_stream *stream, qd_mat states, const qd_block 
                    block->layers[block->layer_count - 1].index, i);
 }
 
-/* Makes stream.input the next block's. */
-static void advance_input(qd_calibration *c, const qd_block *quantized) {
+static bool quantize(qd_calibration *c, int32_t index, qd_targets targets, json_t *report,
+                     qd_progress progress, qd_error *err) {
     const qd_stream *stream = &c->stream;
-    if (!stream->input.data)
-        return;
-    if (c->recipe->block_input == QD_TEACHER_INPUT)
-        stream->device->ops->copy(stream->input, stream->target);
-    else
-        qd_stream_advance(stream, stream->input, quantized);
+    const qd_recipe *recipe = c->recipe;
+    if (stream->target.data)
+        run_teacher(stream, targets);
+    c->taught = index + 1;
+    if (!check_finite(stream, stream->target, targets.block, err))
+        return false;
+    qd_targets_round_inputs(targets, &recipe->scheme);
+    if (recipe->transform == QD_HADAMARD && recipe->scheme.activation_bits)
+        qd_targets_rotate_inputs(targets, recipe->seed);
+    if (recipe->transform == QD_LEARNED)
+        json_object_set_new(report, "loss", qd_learn(targets, stream, recipe, progress));
+    if (!recipe->rounding.gptq) {
+        qd_round_nearest(targets, recipe->rounding.clip_search);
+        return true;
+    }
+    qd_block *teacher =
+        stream->teacher_input.data ? qd_block_load(stream->device, c->teacher, index) : NULL;
+    bool ok = qd_round_gptq(targets, teacher, stream, recipe->rounding, report, err);
+    qd_block_free(teacher);
+    return ok;
 }
 
 qd_block *qd_calibration_quantize(qd_calibration *c, int32_t index, json_t *report,
                                   qd_progress progress, qd_error *err) {
-    const qd_stream *stream = &c->stream;
-    qd_block *block = qd_block_load(stream->device, c->teacher, index);
+    qd_block *block = qd_block_load(c->stream.device, c->teacher, index);
     qd_targets targets = qd_targets_of(block, &c->recipe->scheme);
-    if (stream->target.data)
-        run_teacher(stream, targets);
-    bool ok = check_finite(stream, stream->target, block, err);
-    if (ok) {
-        qd_targets_round_inputs(targets, &c->recipe->scheme);
-        if (c->recipe->transform == QD_LEARNED)
-            json_object_set_new(report, "loss", qd_learn(targets, stream, c->recipe, progress));
-        for (int32_t i = 0; i < targets.count; i++)
-            qd_round_nearest(block, &targets.items[i]);
-        advance_input(c, block);
-        ok = check_finite(stream, stream->input, block, err);
-    }
+    bool ok = !targets.count || quantize(c, index, targets, report, progress, err);
     free(targets.items);
     if (!ok)
         qd_block_free(block);
     return ok ? block : NULL;
 }
 
-void qd_calibration_skip(qd_calibration *c, int32_t index, const qd_block *quantized) {
-    if (c->stream.target.data) {
-        qd_block *teacher = qd_block_load(c->stream.device, c->teacher, index);
-        qd_stream_advance(&c->stream, c->stream.target, teacher);
+bool qd_calibration_advance(qd_calibration *c, int32_t index, const qd_block *stored,
+                            qd_error *err) {
+    const qd_stream *stream = &c->stream;
+    if (!stream->input.data)
+        return true;
+    if (stream->target.data && c->taught <= index) {
+        qd_block *teacher = qd_block_load(stream->device, c->teacher, index);
+        qd_stream_advance(stream, stream->target, teacher);
         qd_block_free(teacher);
     }
-    advance_input(c, quantized);
+    if (c->recipe->block_input == QD_TEACHER_INPUT)
+        stream->device->ops->copy(stream->input, stream->target);
+    else
+        qd_stream_advance(stream, stream->input, stored);
+    return check_finite(stream, stream->input, stored, err);
 }

@@ -1,5 +1,4 @@
-/* The calibration driver, which runs every recipe. It holds one block at a time: for each in turn,
- * call either qd_calibration_quantize or, for one that is already made, qd_calibration_skip. */
+/* The calibration driver, which runs every recipe, one block at a time and in order. */
 #pragma once
 
 #include "core/base/progress.h"
@@ -15,8 +14,11 @@ qd_calibration *qd_calibration_new(qd_device *device, const qd_weights *teacher,
                                    const float *token_weights);
 void qd_calibration_free(qd_calibration *calibration);
 
-/* Returns the block, packed, and adds what happened to `report`. Fails if the teacher's own
- * activations are not finite. */
+/* Returns the block, packed, and adds what happened to `report`. Leave this out for a block that
+ * is already made. */
 qd_block *qd_calibration_quantize(qd_calibration *calibration, int32_t index, json_t *report,
                                   qd_progress progress, qd_error *err);
-void qd_calibration_skip(qd_calibration *calibration, int32_t index, const qd_block *quantized);
+/* Moves on past a block, given as it was stored, so that a resumed job sees the same states. Both
+ * fail where states are not finite. */
+bool qd_calibration_advance(qd_calibration *calibration, int32_t index, const qd_block *stored,
+                            qd_error *err);

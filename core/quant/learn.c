@@ -20,20 +20,13 @@ static double whole_loss(qd_trainer *trainer, const qd_stream *stream, float *lo
     qd_trainer_refresh(trainer);
     for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
         qd_mat state = qd_pass_copy(&pass, stream->input);
-        qd_block_forward(trainer->targets.block, &pass.batch, state, NULL, QD_FOR_OUTPUT);
-        stream->device->ops->loss(&losses[passes++], (qd_mat){0}, state,
-                                  qd_pass_of(&pass, stream->target),
+        qd_block_forward(trainer->targets.block, &pass.batch, state, (qd_run){0});
+        stream->device->ops->loss(&losses[passes++], (qd_mat){0},
+                                  qd_residual(pass.batch.arch, state),
+                                  qd_residual(pass.batch.arch, qd_pass_of(&pass, stream->target)),
                                   qd_pass_of(&pass, stream->weights).data);
     }
     return sum_of(stream->device, losses, passes);
-}
-
-static qd_mat gathered(qd_device *device, qd_mat from, const int32_t *rows, int64_t count) {
-    if (!from.data)
-        return from;
-    qd_mat picked = qd_scratch(device, QD_F32, count, from.cols);
-    device->ops->gather(picked, from, rows);
-    return picked;
 }
 
 static void batch_gradients(qd_trainer *trainer, float *loss, const qd_stream *stream,
@@ -50,9 +43,9 @@ static void batch_gradients(qd_trainer *trainer, float *loss, const qd_stream *s
     int64_t total = qd_sequences_rows(&chosen);
     const int32_t *rows = qd_arena_copy(&device->scratch, chosen.tokens, (size_t)total * 4);
     qd_batch batch = qd_batch_of(stream->rope, &chosen);
-    qd_mat state = gathered(device, stream->input, rows, total);
-    qd_mat target = gathered(device, stream->target, rows, total);
-    qd_mat weights = gathered(device, stream->weights, rows, total);
+    qd_mat state = qd_gather(device, stream->input, rows, total);
+    qd_mat target = qd_gather(device, stream->target, rows, total);
+    qd_mat weights = qd_gather(device, stream->weights, rows, total);
     qd_trainer_gradients(trainer, loss, &batch, state, target, weights.data);
     qd_scratch_rewind(device, mark);
     qd_sequences_free(&chosen);
@@ -82,10 +75,10 @@ json_t *qd_learn(qd_targets targets, const qd_stream *stream, const qd_recipe *r
     qd_mat first_values = qd_arena_mat(&trainer->arena, QD_F32, 1, trainer->count);
     ops->copy(first_values, values);
     float *losses = qd_arena_floats(&trainer->arena, stream->samples->count);
-    double size = (double)stream->input.rows * (double)stream->input.cols;
+    double size = (double)stream->input.rows * (double)targets.block->arch->width;
     if (stream->weights.data)
         size = sum_of(stream->device, stream->weights.data, (int32_t)stream->weights.rows) *
-               (double)stream->input.cols;
+               (double)targets.block->arch->width;
 
     double start = whole_loss(trainer, stream, losses);
     json_t *curve = json_array();

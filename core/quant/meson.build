@@ -1,2 +1,3 @@
-core_sources += files('calibrate.c', 'factors.c', 'learn.c', 'prior.c', 'recipe.c', 'round.c',
+core_sources += files('calibrate.c', 'factors.c', 'findings.c', 'gptq.c', 'learn.c', 'moments.c',
+                      'rotate.c', 'prior.c', 'recipe.c', 'round.c',
                       'stream.c', 'trainer.c')

@@ -4,11 +4,24 @@
 #include "core/model/linear.h"
 #include "core/quant/factors.h"
 
+qd_grid qd_scheme_grid(const qd_scheme *scheme, const qd_arch *arch, qd_shape shape) {
+    bool expert = arch->routes[shape.layer] && shape.site >= QD_GATE_UP;
+    qd_grid grid = scheme->weights;
+    if (scheme->experts_only && !expert)
+        grid.bits = 0;
+    if (scheme->always_on_bits && expert && !qd_site_is_routed(shape.site))
+        grid.bits = scheme->always_on_bits;
+    return grid;
+}
+
 qd_targets qd_targets_of(qd_block *block, const qd_scheme *scheme) {
     qd_targets targets = {block, QD_NEW(qd_target, block->linear_count)};
-    for (int32_t i = 0; i < block->linear_count; i++)
-        targets.items[targets.count++] =
-            (qd_target){&block->linears[i], {.grid = scheme->weights, .per_row = true}};
+    for (qd_linear *linear = block->linears; linear < block->linears + block->linear_count;
+         linear++) {
+        qd_grid grid = qd_scheme_grid(scheme, block->arch, linear->shape);
+        if (grid.bits || !scheme->experts_only)
+            targets.items[targets.count++] = (qd_target){linear, {.grid = grid, .per_row = true}};
+    }
     return targets;
 }
 
@@ -17,67 +30,67 @@ void qd_targets_round_inputs(qd_targets targets, const qd_scheme *scheme) {
         targets.items[i].linear->input.grid = qd_activation_grid(scheme->activation_bits);
 }
 
-typedef bool shape_test(const qd_arch *arch, qd_shape shape, int32_t value);
-
-/* The first quantized linear that fails a test, if any. */
-static bool find_misfit(qd_shape *misfit, const qd_arch *arch, shape_test *fits, int32_t value) {
-    for (int32_t layer = 0; layer < arch->layers; layer++)
-        for (qd_site site = 0; site < QD_SITES; site++) {
-            *misfit = qd_arch_shape(arch, layer, site);
-            if (!fits(arch, *misfit, value))
-                return true;
-        }
+static bool next_target(const qd_scheme *scheme, const qd_arch *arch, qd_shape *shape) {
+    while (qd_arch_next_shape(arch, shape))
+        if (qd_scheme_grid(scheme, arch, *shape).bits)
+            return true;
     return false;
 }
 
-static bool group_divides(const qd_arch *arch, qd_shape shape, int32_t group) {
-    (void)arch;
-    return !group || shape.cols % group == 0;
+/* The first target that the group size does not divide; one with no rows if there is none. */
+static qd_shape group_misfit(const qd_scheme *scheme, const qd_arch *arch, int32_t group) {
+    for (qd_shape shape = {0}; group && next_target(scheme, arch, &shape);)
+        if (shape.cols % group)
+            return shape;
+    return (qd_shape){0};
 }
 
-static bool factors_within(const qd_arch *arch, qd_shape shape, int32_t most) {
-    qd_transform factors = qd_factors_of(arch, shape);
-    return factors.a <= most && factors.c <= most;
+bool qd_scheme_takes_group(const qd_scheme *scheme, const qd_arch *arch, int32_t group) {
+    return !group_misfit(scheme, arch, group).rows;
 }
 
-int32_t qd_scheme_default_group(const qd_arch *arch) {
-    qd_shape misfit;
-    for (int32_t group = 128; group >= 32; group /= 2)
-        if (!find_misfit(&misfit, arch, group_divides, group))
-            return group;
-    return 0;
+static bool check_group(const qd_scheme *scheme, const qd_arch *arch, qd_error *err) {
+    qd_shape misfit = group_misfit(scheme, arch, scheme->weights.group);
+    if (!misfit.rows)
+        return true;
+    QD_AUTOFREE char *fitting = qd_format("0 (whole rows)");
+    for (int32_t size = 8; size <= 1024; size += 8)
+        if (qd_scheme_takes_group(scheme, arch, size)) {
+            QD_AUTOFREE char *text = qd_format("%d", size);
+            qd_list_add(&fitting, text);
+        }
+    return qd_fail(
+        err, QD_INVALID,
+        "group_size %d does not divide the %ld columns of %s. Sizes that fit this model: %s.",
+        scheme->weights.group, misfit.cols, qd_first_module(arch, misfit).text, fitting);
 }
 
-static qd_name first_module(const qd_arch *arch, qd_shape shape) {
-    qd_slice slice;
-    qd_arch_slice(&slice, arch, shape, 0);
-    return slice.module;
-}
-
-bool qd_recipe_check(const qd_recipe *recipe, const qd_arch *arch, qd_error *err) {
-    qd_shape misfit, other;
-    int32_t group = recipe->scheme.weights.group;
-    if (find_misfit(&misfit, arch, group_divides, group)) {
-        QD_AUTOFREE char *fitting = qd_format("0 (whole rows)");
-        for (int32_t size = 8; size <= 1024; size += 8)
-            if (!find_misfit(&other, arch, group_divides, size)) {
-                QD_AUTOFREE char *text = qd_format("%d", size);
-                qd_list_add(&fitting, text);
-            }
+static bool check_transform(const qd_recipe *recipe, const qd_arch *arch, qd_error *err) {
+    if (recipe->transform == QD_HADAMARD && arch->experts.share > 1)
         return qd_fail(err, QD_INVALID,
-                       "group_size %d does not divide the %ld columns of %s. Sizes that fit this "
-                       "model: %s.",
-                       group, misfit.cols, first_module(arch, misfit).text, fitting);
-    }
-    if (recipe->transform == QD_LEARNED &&
-        find_misfit(&misfit, arch, factors_within, QD_MAX_FACTOR))
-        return qd_fail(err, QD_INVALID,
-                       "The %ld columns of %s have no two factors of at most %d, which a transform "
-                       "needs. Choose a method without one.",
-                       misfit.cols, first_module(arch, misfit).text, QD_MAX_FACTOR);
+                       "A Hadamard rotation folds each norm into the weights after it, but this "
+                       "model's shared experts follow several norms. Choose clha, or the transform "
+                       "learned.");
+    for (qd_shape shape = {0}; recipe->transform && qd_arch_next_shape(arch, &shape);)
+        if (qd_factors_of(arch, shape).c > QD_MAX_FACTOR)
+            return qd_fail(err, QD_INVALID,
+                           "The %ld columns of %s have no two factors of at most %d, which a "
+                           "transform needs. Choose a method without one.",
+                           shape.cols, qd_first_module(arch, shape).text, QD_MAX_FACTOR);
     return true;
 }
 
+bool qd_recipe_check(const qd_recipe *recipe, const qd_arch *arch, qd_error *err) {
+    const qd_scheme *scheme = &recipe->scheme;
+    if (!next_target(scheme, arch, &(qd_shape){0}))
+        return qd_fail(err, QD_INVALID, "This model has no experts. Set targets to all.");
+    if (scheme->always_on_bits && !arch->experts.always_on_ffn)
+        return qd_fail(err, QD_INVALID,
+                       "This model has no always-on expert to give more bits to. Choose clha, and "
+                       "leave always_on_bits out.");
+    return check_group(scheme, arch, err) && check_transform(recipe, arch, err);
+}
+
 bool qd_recipe_needs_text(const qd_recipe *recipe) {
-    return recipe->transform == QD_LEARNED;
+    return recipe->transform == QD_LEARNED || recipe->rounding.gptq;
 }

@@ -7,9 +7,11 @@
 typedef struct {
     qd_grid weights;
     int32_t activation_bits; /* 0: not quantized */
+    bool experts_only;
+    int32_t always_on_bits; /* of always-on experts' weights; 0: as the rest */
 } qd_scheme;
 
-typedef enum { QD_NO_TRANSFORM, QD_LEARNED } qd_transform_kind;
+typedef enum { QD_NO_TRANSFORM, QD_LEARNED, QD_HADAMARD } qd_transform_kind;
 typedef enum { QD_TEACHER_INPUT, QD_QUANTIZED_INPUT } qd_block_input;
 
 typedef struct {
@@ -19,11 +21,24 @@ typedef struct {
     float clip_start; /* a logit */
 } qd_training;
 
+typedef enum { QD_BY_ROUTING, QD_EQUALLY, QD_PRIMARY_ONLY } qd_aggregation;
+/* The first three are twice the correction's strength. */
+typedef enum { QD_UNCORRECTED, QD_HALF_CORRECTED, QD_CORRECTED, QD_BEST_CORRECTED } qd_correction;
+
+typedef struct {
+    bool gptq, clip_search;
+    bool sequential; /* each linear sees the rounding of those before it in its block */
+    float damping;
+    qd_aggregation aggregation;
+    qd_correction correction;
+} qd_rounding;
+
 typedef struct {
     qd_scheme scheme;
     qd_transform_kind transform;
     qd_block_input block_input;
     qd_training training;
+    qd_rounding rounding;
     uint64_t seed;
 } qd_recipe;
 
@@ -43,13 +58,16 @@ typedef struct {
     int32_t count;
 } qd_targets;
 
+/* A linear's weight grid, which has 0 bits if the scheme leaves it alone. */
+qd_grid qd_scheme_grid(const qd_scheme *scheme, const qd_arch *arch, qd_shape shape);
+
 /* The block's linears that the scheme quantizes, each with its weight grid. Free `items`. */
 qd_targets qd_targets_of(qd_block *block, const qd_scheme *scheme);
 /* Turns on the rounding of their inputs, after which the block is no longer the teacher's. */
 void qd_targets_round_inputs(qd_targets targets, const qd_scheme *scheme);
 
-/* The largest of 128, 64 and 32 that divides every quantized width, or else 0 for whole rows. */
-int32_t qd_scheme_default_group(const qd_arch *arch);
-/* Refuses a group size or a transform that some width does not allow. */
+/* Whether a group size divides every quantized width. */
+bool qd_scheme_takes_group(const qd_scheme *scheme, const qd_arch *arch, int32_t group);
+/* Refuses what the model's shape does not allow. */
 bool qd_recipe_check(const qd_recipe *recipe, const qd_arch *arch, qd_error *err);
 bool qd_recipe_needs_text(const qd_recipe *recipe);

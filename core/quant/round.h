@@ -1,6 +1,12 @@
-/* Turns a target's weight into packed codes. */
+/* Turns the targets' weights into packed codes. */
 #pragma once
 
 #include "core/quant/recipe.h"
+#include "core/quant/stream.h"
 
-void qd_round_nearest(qd_block *block, const qd_target *target);
+void qd_round_nearest(qd_targets targets, bool clip_search);
+
+/* `teacher` is the untouched block, or NULL without the correction. Adds "linears" to `report`:
+ * see findings.h. */
+bool qd_round_gptq(qd_targets targets, const qd_block *teacher, const qd_stream *stream,
+                   qd_rounding rounding, json_t *report, qd_error *err);

@@ -15,12 +15,10 @@ bool qd_stream_next(const qd_stream *stream, qd_pass *pass) {
 }
 
 qd_mat qd_pass_copy(const qd_pass *pass, qd_mat states) {
-    qd_mat copy = qd_scratch(pass->batch.device, states.type, pass->rows, states.cols);
-    pass->batch.device->ops->copy(copy, qd_pass_of(pass, states));
-    return copy;
+    return qd_duplicate(pass->batch.device, qd_pass_of(pass, states), states.type);
 }
 
 void qd_stream_advance(const qd_stream *stream, qd_mat states, const qd_block *block) {
     for (qd_pass pass = {0}; qd_stream_next(stream, &pass);)
-        qd_block_forward(block, &pass.batch, qd_pass_of(&pass, states), NULL, QD_FOR_OUTPUT);
+        qd_block_forward(block, &pass.batch, qd_pass_of(&pass, states), (qd_run){0});
 }

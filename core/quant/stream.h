@@ -8,9 +8,10 @@ typedef struct {
     const qd_sequences *samples;
     qd_rope *rope;
     /* One row per token of the samples. */
-    qd_mat input;   /* what the block that is being quantized is fed */
-    qd_mat target;  /* the teacher's output of that block; absent if no step needs it */
-    qd_mat weights; /* one column; absent where all tokens weigh the same */
+    qd_mat input;         /* what the block that is being quantized is fed */
+    qd_mat target;        /* the teacher's output of that block; absent if no step needs it */
+    qd_mat teacher_input; /* of that block; only for the correction */
+    qd_mat weights;       /* one column; absent where all tokens weigh the same */
 } qd_stream;
 
 /* One pass's worth of the samples. */

@@ -147,9 +147,10 @@ void qd_trainer_gradients(qd_trainer *trainer, float *loss, const qd_batch *batc
     QD_AUTOFREE qd_tape *tapes = QD_NEW(qd_tape, block->layer_count);
     qd_trainer_refresh(trainer);
     ops->zero(qd_vector(trainer->grads, 2 * trainer->count));
-    qd_block_forward(block, batch, state, tapes, QD_FOR_GRADIENTS);
-    ops->loss(loss, state, state, target, weights);
-    qd_block_backward(block, batch, state, tapes);
+    qd_block_forward(block, batch, state, (qd_run){tapes, .for_gradients = true});
+    qd_mat x = qd_residual(block->arch, state);
+    ops->loss(loss, x, x, qd_residual(block->arch, target), weights);
+    qd_block_backward(block, batch, x, tapes);
     qd_scratch_rewind(trainer->device, mark);
     for (int32_t i = 0; i < trainer->targets.count; i++) {
         const qd_target *item = &trainer->targets.items[i];

@@ -108,7 +108,7 @@ static void multiply_task(const integer_product *p, int64_t first_row, int64_t f
     int64_t panel_bytes = p->planes * p->quads * PANEL * 4;
     int64_t width = QD_MIN((int64_t)TASK_PANELS * PANEL, p->out.cols - first_column);
     uint8_t *panels = (uint8_t *)qd_cpu_scratch(TASK_PANELS * panel_bytes / 4 + p->quads);
-    float scales[TASK_PANELS * PANEL];
+    float scales[TASK_PANELS * PANEL] = {0};
     for (int64_t j = 0; j < width; j++)
         scales[j] = *qd_row(p->weight.scales, first_column + j);
     for (int64_t j = 0; j < width; j += PANEL)

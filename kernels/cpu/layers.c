@@ -77,3 +77,11 @@ void qd_cpu_swiglu_backward(qd_mat d_gate_up, qd_mat d_out, qd_mat gate_up) {
             qd_swiglu_backward(gate[j], up[j], dy[j], &d_gate[j], &d_up[j]);
     }
 }
+
+void qd_cpu_route(int32_t *experts, float *shares, qd_mat logits, const float *bias,
+                  qd_router router) {
+    QD_PARALLEL_ROWS(logits)
+    for (int64_t i = 0; i < logits.rows; i++)
+        qd_route_row(experts + i * router.top_k, shares + i * router.top_k, qd_row(logits, i), bias,
+                     (int32_t)logits.cols, router);
+}

@@ -50,8 +50,34 @@ void qd_cpu_copy(qd_mat out, qd_mat in) {
         memcpy(qd_row(out, i), qd_row(in, i), row_bytes(out));
 }
 
-void qd_cpu_gather(qd_mat out, qd_mat in, const int32_t *rows) {
+void qd_cpu_transpose(qd_mat out, qd_mat in) {
+    enum { STRIP = 16 }; /* a cache line of `in` */
+    QD_PARALLEL_ROWS(out)
+    for (int64_t first = 0; first < out.rows; first += STRIP)
+        for (int64_t j = 0; j < out.cols; j++)
+            for (int64_t i = first; i < QD_MIN(first + STRIP, out.rows); i++)
+                qd_row(out, i)[j] = qd_row(in, j)[i];
+}
+
+static void add_row(float *restrict to, const float *from, float factor, int64_t count) {
+    for (int64_t j = 0; j < count; j++)
+        to[j] += factor * from[j];
+}
+
+void qd_cpu_add(qd_mat out, qd_mat in, float factor) {
     QD_PARALLEL_ROWS(out)
     for (int64_t i = 0; i < out.rows; i++)
-        memcpy(qd_row(out, i), qd_row(in, rows[i]), row_bytes(out));
+        add_row(qd_row(out, i), qd_row(in, i), factor, out.cols);
+}
+
+void qd_cpu_mix(qd_mat out, qd_mat in, const int32_t *rows, const float *shares, int32_t count,
+                bool accumulate) {
+    QD_PARALLEL_ROWS(out)
+    for (int64_t i = 0; i < out.rows; i++) {
+        if (!accumulate)
+            memset(qd_row(out, i), 0, row_bytes(out));
+        for (int64_t at = i * count; at < (i + 1) * count; at++)
+            add_row(qd_row(out, i), qd_row(in, rows ? rows[at] : at), shares ? shares[at] : 1,
+                    out.cols);
+    }
 }

@@ -1,4 +1,5 @@
-cpu_sources = files('attention.c', 'backend.c', 'integer.c', 'invert.c', 'layers.c', 'logits.c',
+cpu_sources = files('attention.c', 'backend.c', 'gptq.c', 'integer.c',
+                    'invert.c', 'layers.c', 'logits.c',
                     'matmul.c', 'memory.c', 'pack.c', 'quantize.c', 'training.c')
 cpu_dependencies = [dependency('openblas'), dependency('openmp'), libm]
 

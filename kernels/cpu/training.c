@@ -13,6 +13,12 @@ void qd_cpu_column_absmax(float *most, qd_mat m) {
         }
 }
 
+void qd_cpu_row_dots(float *dots, qd_mat a, qd_mat b) {
+    QD_PARALLEL_ROWS(a)
+    for (int64_t i = 0; i < a.rows; i++)
+        dots[i] = qd_dot(qd_row(a, i), qd_row(b, i), a.cols);
+}
+
 void qd_cpu_loss(float *loss, qd_mat d_out, qd_mat out, qd_mat target, const float *weights) {
     float *errors = qd_cpu_shared_scratch(out.rows + 1);
     QD_PARALLEL_ROWS(out)

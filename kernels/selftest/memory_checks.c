@@ -55,8 +55,8 @@ static void check_copies(qd_trial *t, const void *settings) {
         qd_mat out = qd_trial_output(t, types[i % 2], s->rows, s->cols);
         t->ops->copy(out, qd_mat_rows(in, 1, s->rows));
         qd_trial_keep(t, "copied", out, QD_EXACTLY);
-        t->ops->gather(out, in,
-                       qd_trial_integers(t, QD_I32, 1, s->rows, 0, (int32_t)s->rows + 1).data);
+        t->ops->mix(out, in, qd_trial_integers(t, QD_I32, 1, s->rows, 0, (int32_t)s->rows + 1).data,
+                    NULL, 1, false);
         qd_trial_keep(t, "gathered", out, QD_EXACTLY);
     }
 }

@@ -6,6 +6,7 @@
 #include "core/base/memory.h"
 #include "core/export/artifact.h"
 #include "core/model/model.h"
+#include "core/quant/rotate.h"
 #include "core/quant/trainer.h"
 #include "kernels/math/random.h"
 
@@ -78,13 +79,13 @@ static void show_step(const qd_weights *weights, const qd_sequences *sequences, 
     int32_t index = (int32_t)qd_json_integer(request, "block"), rows = qd_sequences_rows(sequences);
     qd_model *model = qd_model_new(device, weights, 0);
     qd_batch batch = qd_batch_of(&model->rope, sequences);
-    qd_mat state = qd_scratch(device, QD_F32, rows, weights->arch.width);
+    qd_mat state = qd_scratch(device, QD_F32, rows, qd_state_width(&weights->arch));
     qd_mat target = qd_scratch(device, QD_F32, rows, state.cols);
     qd_embed(device, weights, state, sequences->tokens);
     for (int32_t i = 0; i < index; i++)
-        qd_model_run_block(model, i, &batch, state);
+        qd_model_run_block(model, i, &batch, state, (qd_run){0});
     device->ops->copy(target, state);
-    qd_model_run_block(model, index, &batch, target);
+    qd_model_run_block(model, index, &batch, target, (qd_run){0});
     QD_AUTOFREE float *shares = QD_NEW(float, rows);
     for (int32_t i = 0; i < rows; i++)
         shares[i] = qd_uniform(qd_key(2, (uint64_t)i));
@@ -121,6 +122,8 @@ int main(void) {
                               : (qd_weights *)qd_checkpoint_open(folder, &err);
     if (!weights)
         fail(false, err.message);
+    if (qd_json_flag(request, "rotated"))
+        weights = qd_rotated_weights(weights, device, 0);
     qd_sequences sequences = sequences_of(request);
     (qd_json_is(request, "show", "step") ? show_step : show_logits)(weights, &sequences, request);
     if (!qd_safetensors_write(qd_json_string(request, "out"), outputs, output_count, json_object(),

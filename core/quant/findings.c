@@ -1,0 +1,78 @@
+#include "core/quant/findings.h"
+
+#include "core/base/json.h"
+#include "core/base/memory.h"
+
+qd_mat qd_rounding_change(qd_device *device, qd_problem problem) {
+    const qd_linear *linear = problem.target->linear;
+    qd_mat weight = qd_problem_rows(problem, linear->weight);
+    qd_mat change = qd_duplicate(device, weight, device->work);
+    qd_mark mark = qd_scratch_mark(device);
+    qd_mat rounded = qd_scratch(device, QD_F32, weight.rows, weight.cols);
+    device->ops->unpack(
+        rounded, qd_packed_experts(linear->packed, linear->shape, problem.first, problem.count));
+    device->ops->add(change, rounded, -1);
+    qd_scratch_rewind(device, mark);
+    return change;
+}
+
+static json_t *outlier_of(qd_device *device, const qd_moments *moments) {
+    int64_t count = moments->hessian.cols, largest = 0;
+    QD_AUTOFREE float *absmax = QD_NEW(float, count);
+    qd_device_read(device, absmax, moments->absmax, (size_t)count * 4);
+    for (int64_t j = 0; j < count; j++)
+        largest = absmax[j] > absmax[largest] ? j : largest;
+    return json_pack("{s:I, s:o}", "channel", (json_int_t)largest, "value",
+                     qd_json_number(absmax[largest]));
+}
+
+/* A later run of a pool's experts goes on with the entry that its first run made. */
+static json_t *entry_for(json_t *linears, const qd_solver *solver, const qd_moments *moments,
+                         int32_t use, const qd_arch *arch) {
+    qd_shape shape = solver->problem.target->linear->shape;
+    if (solver->problem.first)
+        return json_array_get(linears,
+                              json_array_size(linears) - (size_t)(solver->problem.uses - use));
+    json_t *entry = json_pack("{s:i, s:s, s:s, s:o, s:[], s:[], s:[], s:[], s:[], s:[], s:[]}",
+                              "layer", shape.layer + use, "input", qd_site_names[shape.site],
+                              "module", qd_first_module(arch, shape).text, "largest_input",
+                              outlier_of(solver->device, &moments[use]), "tokens", "alpha", "error",
+                              "signal", "damping", "correction", "fallback");
+    json_array_append_new(linears, entry);
+    return entry;
+}
+
+static void append(json_t *entry, const char *key, json_t *value) {
+    json_array_append_new(json_object_get(entry, key), value);
+}
+
+void qd_findings_add(json_t *linears, const qd_solver *solver, const qd_moments *moments,
+                     const float *strengths, const qd_arch *arch, qd_aggregation aggregation) {
+    qd_device *device = solver->device;
+    qd_problem problem = solver->problem;
+    QD_AUTOFREE double *errors = QD_NEW(double, problem.count);
+    QD_AUTOFREE double *signals = QD_NEW(double, problem.count);
+    qd_mat change = qd_rounding_change(device, problem);
+    qd_mat weight = qd_problem_rows(problem, problem.target->linear->weight);
+    for (int32_t use = 0; use < problem.uses; use++) {
+        const qd_moments *m = &moments[use];
+        json_t *entry = entry_for(linears, solver, moments, use, arch);
+        qd_moments_errors(errors, device, problem, change, m->hessian, (qd_mat){0});
+        qd_moments_errors(signals, device, problem, weight, m->hessian, (qd_mat){0});
+        for (int32_t e = 0; e < problem.count; e++) {
+            double share = m->mass[e] > 0 ? 1 / m->mass[e] : 0, pooled = 0;
+            for (int32_t other = 0; other < problem.uses; other++)
+                pooled += qd_moments_alpha(moments, problem, other, e, aggregation);
+            append(entry, "tokens", json_integer(m->tokens[e]));
+            append(entry, "alpha",
+                   json_real(qd_moments_alpha(moments, problem, use, e, aggregation)));
+            append(entry, "error", qd_json_number(errors[e] * share));
+            append(entry, "signal", qd_json_number(signals[e] * share));
+            append(entry, "damping", json_real(round(solver->dampings[e] * 1e9) / 1e9));
+            append(entry, "correction", json_real(strengths ? strengths[e] : 0));
+            append(entry, "fallback",
+                   solver->dampings[e] > 0 ? json_null()
+                                           : json_string(pooled > 0 ? "singular" : "no_tokens"));
+        }
+    }
+}

@@ -1,0 +1,12 @@
+/* What GPTQ reports of each linear. */
+#pragma once
+
+#include "core/quant/gptq.h"
+
+/* The problem's weights less their rounded values, as work, in scratch. */
+qd_mat qd_rounding_change(qd_device *device, qd_problem problem);
+
+/* Adds a solved problem to `linears`, the block's list of entries, one for each layer's use of a
+ * linear. A pool's runs of experts must come in order. `strengths` may be NULL. */
+void qd_findings_add(json_t *linears, const qd_solver *solver, const qd_moments *moments,
+                     const float *strengths, const qd_arch *arch, qd_aggregation aggregation);

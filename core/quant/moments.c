@@ -1,0 +1,190 @@
+#include "core/quant/moments.h"
+
+#include "core/base/memory.h"
+
+static qd_mat zeros(qd_arena *arena, int64_t rows, int64_t cols) {
+    qd_mat m = qd_arena_mat(arena, QD_F32, rows, cols);
+    arena->device->ops->zero(m);
+    return m;
+}
+
+static void start(qd_moments *m, qd_arena *arena, qd_problem problem, bool corrected) {
+    qd_mat weight = qd_problem_rows(problem, problem.target->linear->weight);
+    m->hessian = zeros(arena, problem.count * weight.cols, weight.cols);
+    m->cross = corrected ? zeros(arena, weight.rows, weight.cols) : (qd_mat){0};
+    m->absmax = qd_arena_floats(arena, weight.cols);
+}
+
+qd_moments *qd_moments_new(qd_arena *arena, const qd_block *block, qd_problem problem,
+                           bool corrected) {
+    qd_moments *moments = QD_NEW(qd_moments, problem.uses);
+    for (int32_t use = 0; use < problem.uses; use++) {
+        moments[use].layer = problem.target->linear->shape.layer - block->layers[0].index + use;
+        start(&moments[use], arena, problem, corrected);
+    }
+    return moments;
+}
+
+static void add_expert(qd_device *device, qd_moments *into, const qd_moments *from,
+                       qd_problem problem, int32_t e, float factor) {
+    device->ops->add(qd_problem_part(problem, into->hessian, e),
+                     qd_problem_part(problem, from->hessian, e), factor);
+    if (from->cross.data)
+        device->ops->add(qd_problem_part(problem, into->cross, e),
+                         qd_problem_part(problem, from->cross, e), factor);
+    into->tokens[e] += from->tokens[e];
+    into->mass[e] += factor * from->mass[e];
+}
+
+void qd_moments_merge(qd_device *device, qd_moments *into, const qd_moments *from,
+                      qd_problem problem) {
+    for (int32_t use = 0; use < problem.uses; use++) {
+        for (int32_t e = 0; e < problem.count; e++)
+            add_expert(device, &into[use], &from[use], problem, e, 1);
+        device->ops->column_absmax(into[use].absmax,
+                                   qd_vector(from[use].absmax, from[use].hessian.cols));
+    }
+}
+
+/* A few strips that start at the diagonal do little more than half the work of the square. */
+static void add_triangle(const qd_ops *ops, qd_mat hessian, qd_mat weighted, qd_mat x) {
+    int64_t n = x.cols, strip = QD_MAX(qd_ceil_div(n, (int64_t)12 * 64) * 64, 128);
+    for (int64_t first = 0; first < n; first += strip) {
+        int64_t height = QD_MIN(strip, n - first);
+        ops->matmul(qd_mat_cols(qd_mat_rows(hessian, first, height), first, n - first),
+                    qd_mat_cols(weighted, first, height), qd_mat_cols(x, first, n - first),
+                    QD_TRANSPOSE_A | QD_ACCUMULATE);
+    }
+}
+
+/* W (x - xq)^T, transposed: what the output lacks before any rounding of the weight. */
+static qd_mat output_gap(qd_device *device, const qd_linear *linear, const qd_tape *tape,
+                         const qd_tape *teacher) {
+    qd_site site = linear->shape.site;
+    qd_mat xq = tape->inputs[site].quantized.values;
+    qd_mat gap = qd_scratch(device, device->work, xq.rows, xq.cols);
+    device->ops->quantize((qd_quantized){gap}, teacher->inputs[site].raw,
+                          (qd_quantizer){linear->input.transform});
+    device->ops->add(gap, xq, -1);
+    qd_linear bare = {linear->shape, linear->weight};
+    qd_mat out =
+        qd_scratch(device, device->work, xq.rows, linear->shape.rows / linear->shape.experts);
+    qd_linear_forward(device, out, &bare, (qd_linear_input){gap, {gap}},
+                      qd_tape_offsets(tape, site), false);
+    return out;
+}
+
+static void add_use(qd_moments *m, qd_device *device, qd_problem problem, const qd_tape *tape,
+                    const qd_tape *teacher, qd_mat weights) {
+    const qd_linear *linear = problem.target->linear;
+    const int32_t *offsets = qd_tape_offsets(tape, linear->shape.site);
+    qd_linear_input input = tape->inputs[linear->shape.site];
+    qd_mat x = input.quantized.values, weighted = x;
+    qd_mark mark = qd_scratch_mark(device);
+    QD_AUTOFREE float *host_weights = QD_NEW(float, x.rows);
+    if (weights.data) {
+        weights = offsets ? qd_gather(device, weights, tape->routing.rows, x.rows) : weights;
+        weighted = qd_scratch(device, x.type, x.rows, x.cols);
+        device->ops->mix(weighted, x, NULL, weights.data, 1, false);
+        qd_device_read(device, host_weights, weights.data, (size_t)x.rows * 4);
+    }
+    qd_mat gap = teacher ? output_gap(device, linear, tape, teacher) : (qd_mat){0};
+    device->ops->column_absmax(m->absmax, input.raw);
+    for (int32_t e = 0, expert = problem.first; e < problem.count; e++, expert++) {
+        qd_mat own = qd_expert_entries(weighted, offsets, expert);
+        if (!own.rows)
+            continue;
+        add_triangle(device->ops, qd_problem_part(problem, m->hessian, e), own,
+                     qd_expert_entries(x, offsets, expert));
+        if (teacher)
+            device->ops->matmul(qd_problem_part(problem, m->cross, e),
+                                qd_expert_entries(gap, offsets, expert), own,
+                                QD_TRANSPOSE_A | QD_ACCUMULATE);
+        m->tokens[e] += own.rows;
+        for (int64_t i = 0; i < own.rows; i++)
+            m->mass[e] += weights.data ? host_weights[(offsets ? offsets[expert] : 0) + i] : 1;
+    }
+    qd_scratch_rewind(device, mark);
+}
+
+/* The linear whose input is known last. A pool's last use is in the block's last layer. */
+static const qd_linear *last_linear(const qd_problem *problems, int32_t count) {
+    const qd_linear *last = NULL;
+    int32_t last_place = -1;
+    for (const qd_problem *p = problems; p < problems + count; p++) {
+        qd_shape shape = p->target->linear->shape;
+        int32_t place = (shape.layer + p->uses - 1) * QD_SITES + (int32_t)shape.site;
+        last = place > last_place ? p->target->linear : last;
+        last_place = QD_MAX(place, last_place);
+    }
+    return last;
+}
+
+void qd_moments_gather(qd_moments *const *moments, const qd_problem *problems, int32_t count,
+                       const qd_stream *stream, const qd_block *block, const qd_block *teacher) {
+    QD_AUTOFREE qd_tape *tapes = QD_NEW(qd_tape, block->layer_count);
+    QD_AUTOFREE qd_tape *exact = QD_NEW(qd_tape, block->layer_count);
+    const qd_linear *last = last_linear(problems, count);
+    for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
+        qd_block_forward(block, &pass.batch, qd_pass_copy(&pass, stream->input),
+                         (qd_run){tapes, .until = last});
+        if (teacher)
+            qd_block_forward(
+                teacher, &pass.batch, qd_pass_copy(&pass, stream->teacher_input),
+                (qd_run){exact, false, tapes, &teacher->linears[last - block->linears]});
+        for (int32_t i = 0; i < count; i++)
+            for (qd_moments *m = moments[i]; m < moments[i] + problems[i].uses; m++)
+                add_use(m, stream->device, problems[i], &tapes[m->layer],
+                        teacher ? &exact[m->layer] : NULL, qd_pass_of(&pass, stream->weights));
+    }
+}
+
+double qd_moments_alpha(const qd_moments *moments, qd_problem problem, int32_t use, int32_t expert,
+                        qd_aggregation aggregation) {
+    double total = 0, active = 0, own = moments[use].mass[expert];
+    for (int32_t other = 0; other < problem.uses; other++) {
+        total += moments[other].mass[expert];
+        active += moments[other].mass[expert] > 0;
+    }
+    return own <= 0                       ? 0
+           : aggregation == QD_BY_ROUTING ? own / total
+           : aggregation == QD_EQUALLY    ? 1 / active
+                                          : use == 0;
+}
+
+qd_moments *qd_moments_pool(qd_device *device, const qd_moments *moments, qd_problem problem,
+                            qd_aggregation aggregation) {
+    qd_moments *pooled = QD_NEW(qd_moments, 1);
+    start(pooled, &device->scratch, problem, moments->cross.data);
+    for (int32_t use = 0; use < problem.uses; use++)
+        for (int32_t e = 0; e < problem.count; e++) {
+            double alpha = qd_moments_alpha(moments, problem, use, e, aggregation);
+            if (alpha > 0)
+                add_expert(device, pooled, &moments[use], problem, e,
+                           (float)(alpha / moments[use].mass[e]));
+        }
+    return pooled;
+}
+
+void qd_moments_errors(double *errors, qd_device *device, qd_problem problem, qd_mat change,
+                       qd_mat hessian, qd_mat cross) {
+    const qd_ops *ops = device->ops;
+    qd_mark mark = qd_scratch_mark(device);
+    qd_mat whole = qd_scratch(device, device->work, change.cols, change.cols);
+    qd_mat product = qd_scratch(device, QD_F32, change.rows, change.cols);
+    for (int32_t e = 0; e < problem.count; e++) {
+        ops->arrange(whole, qd_problem_part(problem, hessian, e), NULL, NULL);
+        ops->matmul(qd_problem_part(problem, product, e), qd_problem_part(problem, change, e),
+                    whole, 0);
+        errors[e] = 0;
+    }
+    if (cross.data)
+        ops->add(product, cross, 2);
+    float *dots = qd_scratch(device, QD_F32, 1, change.rows).data;
+    ops->row_dots(dots, product, change);
+    QD_AUTOFREE float *rows = QD_NEW(float, change.rows);
+    qd_device_read(device, rows, dots, (size_t)change.rows * 4);
+    for (int64_t i = 0; i < change.rows; i++)
+        errors[i * problem.count / change.rows] += rows[i];
+    qd_scratch_rewind(device, mark);
+}

@@ -1,0 +1,57 @@
+/* The statistics that GPTQ rounds by, gathered from the calibration samples. */
+#pragma once
+
+#include "core/quant/recipe.h"
+#include "core/quant/stream.h"
+
+/* One layer's use of some experts of one linear, stacked by expert. They are never keyed by the
+ * weight alone, which would silently mix the layers that share it. With xq the input that the
+ * quantized model sees, x the teacher's and w a token's weight: */
+typedef struct {
+    int32_t layer;  /* within the block */
+    qd_mat hessian; /* sum w xq^T xq, in the upper triangle */
+    qd_mat cross;   /* sum w W (x - xq)^T xq; absent without the correction */
+    float *absmax;  /* of each column of the raw input */
+    int64_t tokens[QD_MAX_EXPERTS];
+    double mass[QD_MAX_EXPERTS]; /* sum w */
+} qd_moments;
+
+/* What one solve covers: a dense linear, or a run of a pool's experts. */
+typedef struct {
+    const qd_target *target;
+    int32_t first, count;
+    int32_t uses; /* layers */
+} qd_problem;
+
+/* One for each use, zeroed. The caller frees the array. */
+qd_moments *qd_moments_new(qd_arena *arena, const qd_block *block, qd_problem problem,
+                           bool corrected);
+void qd_moments_merge(qd_device *device, qd_moments *into, const qd_moments *from,
+                      qd_problem problem);
+
+/* Adds the stream's samples to moments[i] for each problem, in one pass that ends at the last of
+ * them. `teacher` is the untouched block, or NULL without the correction. */
+void qd_moments_gather(qd_moments *const *moments, const qd_problem *problems, int32_t count,
+                       const qd_stream *stream, const qd_block *block, const qd_block *teacher);
+
+/* A use's share of one expert's Hessian. */
+double qd_moments_alpha(const qd_moments *moments, qd_problem problem, int32_t use, int32_t expert,
+                        qd_aggregation aggregation);
+/* sum alpha * the use's mean, as one set of moments in scratch. */
+qd_moments *qd_moments_pool(qd_device *device, const qd_moments *moments, qd_problem problem,
+                            qd_aggregation aggregation);
+
+/* One expert's part of a matrix that is stacked for a problem. */
+static inline qd_mat qd_problem_part(qd_problem problem, qd_mat m, int32_t expert) {
+    return qd_mat_rows(m, m.rows / problem.count * expert, m.rows / problem.count);
+}
+
+/* The problem's rows of a matrix that has all of the linear's. */
+static inline qd_mat qd_problem_rows(qd_problem problem, qd_mat m) {
+    return qd_expert_rows(m, problem.target->linear->shape, problem.first, problem.count);
+}
+
+/* Per expert, tr(D H D^T) + 2 tr(C D^T), for a change D (work) to the weights; `cross` is C, or
+ * absent. That is the weighted squared error of the output, but for a constant. */
+void qd_moments_errors(double *errors, qd_device *device, qd_problem problem, qd_mat change,
+                       qd_mat hessian, qd_mat cross);
