@@ -105,7 +105,7 @@ typedef struct {
 /* Stacked n x n Hessians, factored. Place i of a matrix stands for column orders[i] of its weight,
  * whose rows are stacked in the same way. */
 typedef struct {
-    qd_mat factors;        /* H = U^T U, with U in the upper triangle */
+    qd_mat factors;        /* H = U^T U, with U in the upper triangle and anything below it */
     const int32_t *orders; /* n for each matrix */
 } qd_factored;
 
@@ -233,6 +233,17 @@ typedef struct {
     /* Row i of `out`: KL(p, q) and |p - q|^2, for the softmaxes of row i of the two. */
     void (*compare)(qd_mat out, qd_mat p_logits, qd_mat q_logits);
 } qd_ops;
+
+/* The names in qd_ops, in its order, for a back end to declare its functions and fill its table. */
+// clang-format off
+#define QD_OPERATIONS(X)                                                                           \
+    X(count) X(describe) X(open) X(spare_bytes) X(alloc) X(free) X(upload) X(download) X(wait)     \
+    X(zero) X(copy) X(transpose) X(add) X(mix) X(add_bias) X(row_dots) X(column_absmax) X(matmul)  \
+    X(norm) X(norm_backward) X(rope) X(attend) X(attend_backward) X(swiglu) X(swiglu_backward)     \
+    X(route) X(quantize) X(quantize_backward) X(invert) X(invert_backward) X(search) X(arrange)    \
+    X(cholesky) X(solve) X(round_columns) X(pack) X(unpack) X(matmul_integer) X(loss) X(adamw)     \
+    X(filter) X(choose) X(compare)
+// clang-format on
 
 extern __attribute__((visibility("default"))) const qd_ops qd_backend;
 

@@ -81,4 +81,4 @@ float *qd_cpu_shared_scratch(int64_t count) {
 
 #define ENTRY(name) .name = qd_cpu_##name,
 const qd_ops qd_backend = {
-    .version = QD_BACKEND_VERSION, .work_type = QD_F32, QD_CPU_OPERATIONS(ENTRY)};
+    .version = QD_BACKEND_VERSION, .work_type = QD_F32, QD_OPERATIONS(ENTRY)};

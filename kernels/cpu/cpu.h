@@ -46,14 +46,5 @@ void qd_cpu_small_gram(float *c, const float *a, const float *b, int64_t m, int6
 void qd_cpu_unpack_row(uint8_t *codes, qd_packed weight, int64_t row);
 
 /* Declares qd_cpu_NAME with the type of the table's entry. */
-// clang-format off
-#define QD_CPU_OPERATIONS(X)                                                                       \
-    X(count) X(describe) X(open) X(spare_bytes) X(alloc) X(free) X(upload) X(download) X(wait)     \
-    X(zero) X(copy) X(add_bias) X(column_absmax) X(matmul) X(norm) X(norm_backward)      \
-    X(rope) X(attend) X(attend_backward) X(swiglu) X(swiglu_backward) X(quantize)                  \
-    X(quantize_backward) X(invert) X(invert_backward) X(pack) X(unpack) X(matmul_integer) X(loss)  \
-    X(adamw) X(filter) X(choose) X(compare) X(transpose) X(add) X(mix) X(row_dots) X(route)        \
-    X(search) X(arrange) X(cholesky) X(solve) X(round_columns)
-// clang-format on
 #define QD_CPU_DECLARE(name) __typeof__(*qd_backend.name) qd_cpu_##name;
-QD_CPU_OPERATIONS(QD_CPU_DECLARE)
+QD_OPERATIONS(QD_CPU_DECLARE)

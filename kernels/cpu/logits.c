@@ -41,11 +41,6 @@ static bool enough(const float *logits, const softmax *s, int64_t count, float f
     return (top_p < 1 && mass > top_p * (1 + s->rest)) || (top_k && kept >= top_k);
 }
 
-/* Numbers the floats in rising order. */
-static float ranked_float(uint32_t rank) {
-    return qd_bits_float(rank >> 31 ? rank ^ 0x80000000U : ~rank);
-}
-
 void qd_cpu_filter(qd_mat logits, float temperature, float top_p, int32_t top_k) {
     QD_PARALLEL_ROWS(logits)
     for (int64_t i = 0; i < logits.rows; i++) {
@@ -57,10 +52,10 @@ void qd_cpu_filter(qd_mat logits, float temperature, float top_p, int32_t top_k)
         softmax s = softmax_of(row, logits.cols, qd_cpu_scratch(2 * logits.cols));
         uint32_t rank = 0; /* of the highest floor that keeps enough, found bit by bit */
         for (uint32_t bit = 1U << 31; bit; bit >>= 1)
-            if (enough(row, &s, logits.cols, ranked_float(rank | bit), top_p, top_k))
+            if (enough(row, &s, logits.cols, qd_ranked_float(rank | bit), top_p, top_k))
                 rank |= bit;
         for (int64_t t = 0; t < logits.cols; t++)
-            row[t] = row[t] < ranked_float(rank) ? -INFINITY : row[t];
+            row[t] = row[t] < qd_ranked_float(rank) ? -INFINITY : row[t];
     }
 }
 

@@ -127,4 +127,4 @@ void *workspace_bytes(int slot, int64_t bytes) {
 
 #define ENTRY(name) .name = gpu::name,
 const qd_ops qd_backend = {
-    .version = QD_BACKEND_VERSION, .work_type = QD_BF16, QD_CUDA_OPERATIONS(ENTRY)};
+    .version = QD_BACKEND_VERSION, .work_type = QD_BF16, QD_OPERATIONS(ENTRY)};

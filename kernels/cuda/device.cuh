@@ -8,18 +8,9 @@
 
 namespace gpu {
 
-/* In the order of qd_ops. */
-// clang-format off
-#define QD_CUDA_OPERATIONS(X)                                                                      \
-    X(count) X(describe) X(open) X(spare_bytes) X(alloc) X(free) X(upload) X(download) X(wait)     \
-    X(zero) X(copy) X(gather) X(add_bias) X(column_absmax) X(matmul) X(norm) X(norm_backward)      \
-    X(rope) X(attend) X(attend_backward) X(swiglu) X(swiglu_backward) X(quantize)                  \
-    X(quantize_backward) X(invert) X(invert_backward) X(pack) X(unpack) X(matmul_integer) X(loss)  \
-    X(adamw) X(filter) X(choose) X(compare)
-// clang-format on
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared
 #define QD_CUDA_DECLARE(name) __typeof__(*qd_backend.name) name;
-QD_CUDA_OPERATIONS(QD_CUDA_DECLARE)
+QD_OPERATIONS(QD_CUDA_DECLARE)
 
 constexpr int WARP = 32;
 constexpr int THREADS = 256;          /* in a block, unless a kernel has reason to differ */
@@ -81,7 +72,18 @@ QD_INLINE bool is_aligned(const void *pointer, uintptr_t bytes) {
 }
 
 template <class T> QD_INLINE T *row_of(const qd_mat &m, int64_t row) {
+#ifndef __CUDACC__ /* emulated: the CPU back end cannot tell when a caller mixes fp32 and work up  \
+                    */
+    REQUIRE(qd_type_size(m.type) == sizeof(T));
+#endif
     return static_cast<T *>(m.data) + row * m.stride;
+}
+
+/* `zeros` is absent for a symmetric grid. */
+QD_DEVICE qd_cell cell_at(const qd_mat &scales, const qd_mat &zeros, qd_grid grid, int64_t row,
+                          int group) {
+    return {row_of<float>(scales, row)[group],
+            zeros.data ? row_of<float>(zeros, row)[group] : qd_grid_middle(grid)};
 }
 
 } // namespace gpu

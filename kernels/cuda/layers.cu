@@ -1,4 +1,4 @@
-/* A block's light layers: RMS norm, rotary positions and SwiGLU. */
+/* A block's light layers: RMS norm, rotary positions, SwiGLU and routing. */
 #include "kernels/cuda/team.cuh"
 
 namespace gpu {
@@ -89,6 +89,13 @@ void swiglu_backward(qd_mat d_gate_up, qd_mat d_out, qd_mat gate_up) {
         uint16_t *d_at = row_of<uint16_t>(d_gate_up, row) + col;
         store(d_at, left, d_gate);
         store(d_at + d_out.cols, left, d_up);
+    });
+}
+
+void route(int32_t *experts, float *shares, qd_mat logits, const float *bias, qd_router router) {
+    each_cell(logits.rows, 1, [=] __device__(int64_t row, int64_t) {
+        qd_route_row(experts + row * router.top_k, shares + row * router.top_k,
+                     row_of<float>(logits, row), bias, (int32_t)logits.cols, router);
     });
 }
 

@@ -57,11 +57,6 @@ struct Softmax {
     }
 };
 
-/* Numbers the floats in rising order. */
-QD_DEVICE float ranked_float(uint32_t rank) {
-    return qd_bits_float(rank >> 31 ? rank ^ 0x80000000U : ~rank);
-}
-
 } // namespace
 
 void filter(qd_mat logits, float temperature, float top_p, int32_t top_k) {
@@ -74,7 +69,7 @@ void filter(qd_mat logits, float temperature, float top_p, int32_t top_k) {
         Softmax softmax(logits, row);
         uint32_t rank = 0; /* of the highest floor that keeps enough, found bit by bit */
         for (uint32_t bit = 1U << 31; bit; bit >>= 1) {
-            float floor = ranked_float(rank | bit), mass = 0;
+            float floor = qd_ranked_float(rank | bit), mass = 0;
             int32_t kept = 0;
             each_token(logits, row, [&](int, float x) {
                 mass += x >= floor ? softmax.weight(x) : 0;
@@ -86,7 +81,7 @@ void filter(qd_mat logits, float temperature, float top_p, int32_t top_k) {
                 rank |= bit;
         }
         each_token(logits, row, [&](int token, float x) {
-            if (x < ranked_float(rank))
+            if (x < qd_ranked_float(rank))
                 row_of<float>(logits, row)[token] = -INFINITY;
         });
     });

@@ -1,9 +1,10 @@
-/* Products through cuBLASLt. It is column-major, so it sees every matrix transposed and is asked
+/* Products through cuBLAS. It is column-major, so it sees every matrix transposed and is asked
  * for c^T = b^T a^T. */
 #include "kernels/cuda/matmul.cuh"
 
 #include <array>
 #include <cublasLt.h>
+#include <cublas_v2.h>
 #include <map>
 
 namespace gpu {
@@ -133,6 +134,22 @@ void matmul(qd_mat c, qd_mat a, qd_mat b, int flags) {
 void matmul_bytes(qd_mat c, qd_mat a, qd_mat b) {
     int32_t one = 1, keep = 0;
     run(c, a, b, QD_TRANSPOSE_B, &one, &keep);
+}
+
+/* The library's default mode never takes TF32 for this call. */
+void add_stacked_products(qd_mat c, qd_mat a, qd_mat b, int64_t count, int64_t b_step) {
+    static cublasHandle_t handle;
+    if (!handle) {
+        check_blas(cublasCreate(&handle));
+        check_blas(cublasSetStream(handle, stream));
+    }
+    float one = 1;
+    int64_t height = c.rows / count;
+    check_blas(cublasSgemmStridedBatched(handle, CUBLAS_OP_T, CUBLAS_OP_N, (int)c.cols, (int)height,
+                                         (int)a.cols, &one, row_of<float>(b, 0), (int)b.stride,
+                                         b_step * b.stride, row_of<float>(a, 0), (int)a.stride,
+                                         height * a.stride, &one, row_of<float>(c, 0),
+                                         (int)c.stride, height * c.stride, (int)count));
 }
 
 } // namespace gpu

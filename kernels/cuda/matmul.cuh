@@ -9,4 +9,8 @@ namespace gpu {
 constexpr int64_t INTEGER_MULTIPLE = 16;
 void matmul_bytes(qd_mat c, qd_mat a, qd_mat b);
 
+/* c += a b^T in true fp32, for each of `count` matrices stacked in c and in a. Their b's start
+ * `b_step` rows apart. No side is empty. */
+void add_stacked_products(qd_mat c, qd_mat a, qd_mat b, int64_t count, int64_t b_step);
+
 } // namespace gpu

@@ -1,7 +1,26 @@
-/* Clearing, copying and scanning matrices on the device. */
-#include "kernels/cuda/quad.cuh"
+/* Clearing, copying, adding and scanning matrices on the device. */
+#include "kernels/cuda/team.cuh"
 
 namespace gpu {
+namespace {
+
+/* A block turns one square in shared memory, so that it both reads and writes along rows. */
+__global__ void __launch_bounds__(THREADS) transpose_kernel(qd_mat out, qd_mat in, int64_t across) {
+    static_assert(THREADS * QUAD == WARP * WARP);
+    __shared__ float square[WARP][WARP + 1];
+    int64_t top = blockIdx.x / across * WARP, side = blockIdx.x % across * WARP;
+    int i = (int)threadIdx.x / (WARP / QUAD), j = (int)threadIdx.x % (WARP / QUAD) * QUAD;
+    if (top + i < in.rows && side + j < in.cols) {
+        Quad x = load(in, top + i, side + j, (int)QD_MIN(in.cols - side - j, QUAD));
+        for_quad([&](int e) { square[i][j + e] = x.v[e]; });
+    }
+    __syncthreads();
+    if (side + i < out.rows && top + j < out.cols)
+        store(out, side + i, top + j, (int)QD_MIN(out.cols - top - j, QUAD),
+              make_quad([&](int e) { return square[j + e][i]; }));
+}
+
+} // namespace
 
 void zero(qd_mat m) {
     int64_t size = qd_type_size(m.type);
@@ -14,12 +33,29 @@ void zero(qd_mat m) {
 }
 
 void copy(qd_mat out, qd_mat in) {
-    gather(out, in, nullptr);
+    each_quad(out.rows, out.cols, [=] __device__(int64_t row, int64_t col, int left) {
+        store(out, row, col, left, load(in, row, col, left));
+    });
 }
 
-void gather(qd_mat out, qd_mat in, const int32_t *rows) {
+void transpose(qd_mat out, qd_mat in) {
+    int64_t across = qd_ceil_div(in.cols, WARP);
+    launch(transpose_kernel, {across * qd_ceil_div(in.rows, WARP)}, THREADS, 0, out, in, across);
+}
+
+void add(qd_mat out, qd_mat in, float factor) {
     each_quad(out.rows, out.cols, [=] __device__(int64_t row, int64_t col, int left) {
-        store(out, row, col, left, load(in, rows ? rows[row] : row, col, left));
+        store(out, row, col, left, load(out, row, col, left) + load(in, row, col, left) * factor);
+    });
+}
+
+void mix(qd_mat out, qd_mat in, const int32_t *rows, const float *shares, int32_t count,
+         bool accumulate) {
+    each_quad(out.rows, out.cols, [=] __device__(int64_t row, int64_t col, int left) {
+        Quad sum = accumulate ? load(out, row, col, left) : Quad{};
+        for (int64_t at = row * count; at < (row + 1) * count; at++)
+            sum = sum + load(in, rows ? rows[at] : at, col, left) * (shares ? shares[at] : 1.0F);
+        store(out, row, col, left, sum);
     });
 }
 
@@ -27,6 +63,19 @@ void add_bias(qd_mat m, const float *bias) {
     each_quad(m.rows, m.cols, [=] __device__(int64_t row, int64_t col, int left) {
         store(m, row, col, left, load(m, row, col, left) + load(bias + col, left));
     });
+}
+
+void row_dots(float *dots, qd_mat a, qd_mat b) {
+    auto run = [=] __device__(Team team, int64_t row, bool live) {
+        float sum = 0;
+        team.each_quad(0, live ? (int)a.cols : 0, [&](int col, int left) {
+            sum += dot(load(a, row, col, left), load(b, row, col, left));
+        });
+        sum = team.sum(sum);
+        if (live && team.rank == 0)
+            dots[row] = sum;
+    };
+    each_team(a.rows, team_size(a.cols, THREADS), run);
 }
 
 void column_absmax(float *most, qd_mat m) {

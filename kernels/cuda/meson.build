@@ -1,11 +1,12 @@
-cuda_sources = files('attention.cu', 'attention_backward.cu', 'device.cu', 'invert.cu', 'layers.cu',
-                     'logits.cu', 'matmul.cu', 'memory.cu', 'pack.cu', 'quantize.cu',
-                     'quantize_backward.cu', 'training.cu', 'transfer.cu')
+cuda_sources = files('attention.cu', 'attention_backward.cu', 'cholesky.cu', 'device.cu', 'gptq.cu',
+                     'invert.cu', 'layers.cu', 'logits.cu', 'matmul.cu', 'memory.cu', 'pack.cu',
+                     'quantize.cu', 'quantize_backward.cu', 'search.cu', 'training.cu',
+                     'transfer.cu')
 
 nvcc = find_program('nvcc', required: get_option('cuda'))
 if nvcc.found()
   add_languages('cuda', native: false)
-  cuda_dependencies = [dependency('cuda', modules: ['cudart', 'cublasLt']),
+  cuda_dependencies = [dependency('cuda', modules: ['cudart', 'cublas', 'cublasLt', 'cusolver']),
                        cc.find_library('stdc++'), libm]
 
   # Machine code for each architecture, and the last one's PTX for newer GPUs.

@@ -67,9 +67,7 @@ void unpack(qd_mat out, qd_packed weight) {
     int size = (int)qd_grid_group(weight.grid, weight.cols);
     each_quad(out.rows, weight.cols, [=] __device__(int64_t row, int64_t col, int left) {
         auto cell_of = [&](int group) {
-            return qd_cell{row_of<float>(weight.scales, row)[group],
-                           weight.zeros.data ? row_of<float>(weight.zeros, row)[group]
-                                             : qd_grid_middle(weight.grid)};
+            return cell_at(weight.scales, weight.zeros, weight.grid, row, group);
         };
         qd_cell first = cell_of((int)col / size);
         int in_first = size - (int)col % size;

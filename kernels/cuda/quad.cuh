@@ -101,6 +101,10 @@ QD_DEVICE void store(const qd_mat &m, int64_t row, int64_t col, int count, Quad 
         store(row_of<uint16_t>(m, row) + col, count, x);
 }
 
+QD_DEVICE float load_one(const qd_mat &m, int64_t row, int64_t col) {
+    return load(m, row, col, 1).v[0];
+}
+
 /* A block covers `across` cells of each of THREADS / across rows. */
 template <class F>
 __global__ void __launch_bounds__(THREADS)

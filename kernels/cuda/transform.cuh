@@ -175,6 +175,19 @@ template <bool SHARED> struct Kronecker {
     }
 };
 
+/* Of a row's columns first .. end - 1. The whole block must call it. */
+template <class Row> QD_DEVICE qd_range range_of(Team team, const Row &values, int first, int end) {
+    auto widest = [](qd_range x, qd_range y) {
+        return qd_range{fminf(x.low, y.low), fmaxf(x.high, y.high)};
+    };
+    qd_range range = {0, 0};
+    team.each_quad(first, end, [&](int col, int left) {
+        Quad x = values.get(col, left);
+        for_quad([&](int e) { range = widest(range, qd_range{x.v[e], x.v[e]}); });
+    });
+    return team.reduce(range, widest);
+}
+
 /* A group of columns, and the team that rounds it. */
 struct Group {
     Team team;
@@ -198,15 +211,7 @@ QD_DEVICE void each_group(const Row &values, int cols, const qd_quantizer &quant
         clips += 2 * row;
     for (int index = team.index; index - team.index < groups; index += team.count) {
         int first = index * size, end = index < groups ? first + size : first;
-        auto widest = [](qd_range x, qd_range y) {
-            return qd_range{fminf(x.low, y.low), fmaxf(x.high, y.high)};
-        };
-        qd_range range = {0, 0};
-        team.each_quad(first, end, [&](int col, int left) {
-            Quad x = values.get(col, left);
-            for_quad([&](int e) { range = widest(range, qd_range{x.v[e], x.v[e]}); });
-        });
-        range = team.reduce(range, widest);
+        qd_range range = range_of(team, values, first, end);
         visit(Group{team, index, first, end,
                     qd_group_fit(quantizer.grid, range, clips, quantizer.per_row)});
     }

@@ -43,6 +43,11 @@ QD_INLINE float qd_bits_float(uint32_t bits) {
     return x;
 }
 
+/* Numbers the floats in rising order. */
+QD_INLINE float qd_ranked_float(uint32_t rank) {
+    return qd_bits_float(rank >> 31 ? rank ^ 0x80000000U : ~rank);
+}
+
 QD_INLINE float qd_bf16_widen(uint16_t half) {
     return qd_bits_float((uint32_t)half << 16);
 }

@@ -58,6 +58,33 @@ static void check_copies(qd_trial *t, const void *settings) {
         t->ops->mix(out, in, qd_trial_integers(t, QD_I32, 1, s->rows, 0, (int32_t)s->rows + 1).data,
                     NULL, 1, false);
         qd_trial_keep(t, "gathered", out, QD_EXACTLY);
+        qd_mat turned = qd_trial_output(t, out.type, s->cols, s->rows);
+        t->ops->transpose(turned, qd_mat_rows(in, 1, s->rows));
+        qd_trial_keep(t, "transposed", turned, QD_EXACTLY);
+    }
+}
+
+static void check_sums(qd_trial *t, const void *settings) {
+    enum { TERMS = 3 };
+    const qd_shape *s = settings;
+    const qd_type types[] = {QD_F32, t->ops->work_type};
+    int64_t entries = s->rows * TERMS;
+    for (int i = 0; i < 4; i++) {
+        qd_tolerance tolerance = i % 2 ? QD_AS_BF16 : QD_AS_F32;
+        qd_mat in = qd_trial_normal(t, types[i / 2], entries, s->cols, 1);
+        qd_mat out = qd_trial_normal(t, types[i % 2], s->rows, s->cols, 1);
+        qd_mat dots = qd_trial_output(t, QD_F32, 1, s->rows);
+        t->ops->row_dots(dots.data, out, qd_mat_rows(in, 0, s->rows));
+        qd_trial_keep(t, "dots", dots, QD_AS_F32);
+        t->ops->add(out, qd_mat_rows(in, 0, s->rows), -0.3F);
+        qd_trial_keep(t, "added", out, tolerance);
+        const float *shares = qd_trial_normal(t, QD_F32, 1, entries, 1).data;
+        t->ops->mix(out, in, NULL, shares, TERMS, false);
+        qd_trial_keep(t, "mixed", out, tolerance);
+        out = qd_trial_normal(t, out.type, s->rows, s->cols, 1);
+        t->ops->mix(out, in, qd_trial_integers(t, QD_I32, 1, entries, 0, (int32_t)entries - 1).data,
+                    shares, TERMS, true);
+        qd_trial_keep(t, "mixed in", out, tolerance);
     }
 }
 
@@ -123,10 +150,13 @@ const qd_check qd_memory_checks[] = {
     {"upload, download: 9 MB", QD_FULL, check_long_transfer, &(qd_shape){1100, 2051}},
     {"zero", QD_QUICK, check_zero, &(qd_shape){5, 37}},
     {"zero: no rows", QD_QUICK, check_zero, &(qd_shape){0, 8}},
-    {"copy, gather", QD_QUICK, check_copies, &(qd_shape){19, 37}},
-    {"copy, gather: no rows", QD_QUICK, check_copies, &(qd_shape){0, 8}},
-    {"copy, gather: wide", QD_FULL, check_copies, &(qd_shape){3, 4100}},
-    {"copy, gather: tall", QD_FULL, check_copies, &(qd_shape){70000, 1}},
+    {"copy, gather, transpose", QD_QUICK, check_copies, &(qd_shape){35, 37}},
+    {"copy, gather, transpose: no rows", QD_QUICK, check_copies, &(qd_shape){0, 8}},
+    {"copy, gather, transpose: wide", QD_FULL, check_copies, &(qd_shape){3, 4100}},
+    {"copy, gather, transpose: tall", QD_FULL, check_copies, &(qd_shape){70000, 1}},
+    {"add, mix, row_dots", QD_QUICK, check_sums, &(qd_shape){19, 37}},
+    {"add, mix, row_dots: no rows", QD_QUICK, check_sums, &(qd_shape){0, 8}},
+    {"add, mix, row_dots: wide", QD_FULL, check_sums, &(qd_shape){5, 4100}},
     {"column_absmax, add_bias", QD_QUICK, check_columns, &(qd_shape){70, 37}},
     {"column_absmax, add_bias: no rows", QD_QUICK, check_columns, &(qd_shape){0, 8}},
     {"pack, unpack: 4 bits", QD_QUICK, check_packing, &(packing){5, 37, 0, {4, 0, true}}},

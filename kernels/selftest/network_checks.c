@@ -127,6 +127,25 @@ static void check_attention(qd_trial *t, const void *settings) {
     qd_trial_keep(t, "d_v", d_v, QD_AS_BF16_GRADIENT);
 }
 
+typedef struct {
+    int64_t rows, experts;
+    qd_router router;
+} routing;
+
+/* With whole logits and biases, two ranks either tie or differ by far more than their errors. */
+static void check_route(qd_trial *t, const void *settings) {
+    const routing *s = settings;
+    for (int biased = 0; biased < 2; biased++) {
+        qd_mat experts = qd_trial_output(t, QD_I32, 1, s->rows * s->router.top_k);
+        qd_mat shares = qd_trial_output(t, QD_F32, 1, experts.cols);
+        const float *bias = biased ? qd_trial_integers(t, QD_F32, 1, s->experts, 0, 1).data : NULL;
+        t->ops->route(experts.data, shares.data,
+                      qd_trial_integers(t, QD_F32, s->rows, s->experts, -2, 2), bias, s->router);
+        qd_trial_keep(t, "experts", experts, QD_EXACTLY);
+        qd_trial_keep(t, "shares", shares, QD_AS_F32);
+    }
+}
+
 const qd_check qd_network_checks[] = {
     {"matmul", QD_QUICK, check_matmul, &(product){13, 21, 37}},
     {"matmul: no rows", QD_QUICK, check_matmul, &(product){0, 8, 8}},
@@ -145,6 +164,10 @@ const qd_check qd_network_checks[] = {
     {"swiglu", QD_QUICK, check_swiglu, &(qd_shape){7, 37}},
     {"swiglu: 12288 wide", QD_FULL, check_swiglu, &(qd_shape){3, 12288}},
     {"swiglu: no rows", QD_QUICK, check_swiglu, &(qd_shape){0, 8}},
+    {"route: softmax", QD_QUICK, check_route, &(routing){9, 7, {2, false, false, 1, 1}}},
+    {"route: sigmoids", QD_QUICK, check_route, &(routing){9, 7, {3, true, true, 2.5F, 2}}},
+    {"route: 8 of 64", QD_FULL, check_route, &(routing){300, 64, {8, false, true, 1, 0.5F}}},
+    {"route: no rows", QD_QUICK, check_route, &(routing){0, 4, {2, false, false, 1, 1}}},
     {"attend: heads of 32, shared keys", QD_QUICK, check_attention,
      &(attending){4, 2, 32, {70, 1, 17}}},
     {"attend: heads of 64, causal", QD_QUICK, check_attention,

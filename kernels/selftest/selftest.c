@@ -3,8 +3,8 @@
 
 #include "kernels/selftest/trial.h"
 
-static const qd_check *const tables[] = {qd_memory_checks, qd_network_checks, qd_quantize_checks,
-                                         qd_training_checks, qd_sampling_checks};
+static const qd_check *const tables[] = {qd_memory_checks, qd_network_checks,  qd_quantize_checks,
+                                         qd_gptq_checks,   qd_training_checks, qd_sampling_checks};
 static const char *const layout_names[QD_LAYOUTS] = {"dense", "aligned views", "odd views"};
 
 typedef struct {

@@ -59,7 +59,7 @@ typedef struct {
 } qd_shape;
 
 extern const qd_check qd_memory_checks[], qd_network_checks[], qd_quantize_checks[],
-    qd_training_checks[], qd_sampling_checks[];
+    qd_gptq_checks[], qd_training_checks[], qd_sampling_checks[];
 
 /* The trial owns all that these return. */
 

@@ -35,5 +35,5 @@ $(OUT)/%.o: $(ROOT)/kernels/cuda/%.cu $(HEADERS) | $(OUT)
 		-Xcompiler=-fPIC,-fvisibility=hidden -I$(ROOT) -c $< -o $@
 
 $(OUT)/quantd-cuda.so: $(CUDA_OBJECTS)
-	$(NVCC) -arch=sm_$(ARCH) -shared $^ -o $@ -lcublasLt \
+	$(NVCC) -arch=sm_$(ARCH) -shared $^ -o $@ -lcublas -lcublasLt -lcusolver \
 		-Xlinker=-rpath,$(dir $(realpath $(shell command -v $(NVCC))))../lib64

@@ -1,6 +1,8 @@
 /* Plain loops in place of OpenBLAS, so that the CPU back end builds with a C compiler alone. */
 #include "kernels/cpu/blas.h"
 
+#include <assert.h>
+#include <math.h>
 #include <stdint.h>
 
 void openblas_set_num_threads(int count) {
@@ -24,4 +26,43 @@ void sgemm_(const char *transpose_a, const char *transpose_b, const int *m, cons
                 sum += element(a, *transpose_a, *lda, i, l) * element(b, *transpose_b, *ldb, l, j);
             *out = *alpha * sum + (*beta == 0 ? 0 : *beta * *out);
         }
+}
+
+/* Both take only the lower triangle, "L". */
+void spotrf_(const char *triangle, const int *n, float *a, const int *lda, int *failure,
+             size_t length) {
+    assert(*triangle == 'L' && length == 1);
+    *failure = 0;
+    for (int64_t j = 0; j < *n; j++) {
+        float *column = a + j * *lda;
+        for (int64_t k = 0; k < j; k++)
+            for (int64_t i = j; i < *n; i++)
+                column[i] -= a[i + k * *lda] * a[j + k * *lda];
+        if (!(column[j] > 0)) {
+            *failure = (int)j + 1;
+            return;
+        }
+        float pivot = sqrtf(column[j]);
+        for (int64_t i = j; i < *n; i++)
+            column[i] /= pivot;
+    }
+}
+
+void spotrs_(const char *triangle, const int *n, const int *columns, const float *factor,
+             const int *lda, float *b, const int *ldb, int *failure, size_t length) {
+    assert(*triangle == 'L' && length == 1);
+    *failure = 0;
+    for (int64_t column = 0; column < *columns; column++) {
+        float *x = b + column * *ldb;
+        for (int64_t j = 0; j < *n; j++) {
+            x[j] /= factor[j + j * *lda];
+            for (int64_t i = j + 1; i < *n; i++)
+                x[i] -= factor[i + j * *lda] * x[j];
+        }
+        for (int64_t j = *n - 1; j >= 0; j--) {
+            for (int64_t i = j + 1; i < *n; i++)
+                x[j] -= factor[i + j * *lda] * x[i];
+            x[j] /= factor[j + j * *lda];
+        }
+    }
 }

@@ -1,16 +1,10 @@
 /* Stands in for cuBLASLt's header, with just what kernels/cuda uses. */
 #pragma once
 
-#include "tests/kernels/emulation/cuda_runtime.h"
+#include "tests/kernels/emulation/cublas_v2.h"
 
-enum cublasStatus_t {
-    CUBLAS_STATUS_SUCCESS,
-    CUBLAS_STATUS_ALLOC_FAILED,
-    CUBLAS_STATUS_NOT_SUPPORTED
-};
 enum cudaDataType { CUDA_R_32F, CUDA_R_16BF, CUDA_R_32I, CUDA_R_8I };
 enum cublasComputeType_t { CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32I };
-enum cublasOperation_t { CUBLAS_OP_N, CUBLAS_OP_T };
 enum cublasLtReductionScheme_t { CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE };
 enum cublasLtMatmulDescAttributes_t { CUBLASLT_MATMUL_DESC_TRANSA, CUBLASLT_MATMUL_DESC_TRANSB };
 enum cublasLtMatmulPreferenceAttributes_t {

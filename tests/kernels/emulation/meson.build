@@ -2,16 +2,17 @@
 add_languages('cpp', native: false)
 as_cpp = generator(find_program('cp'), output: '@BASENAME@.cpp', arguments: ['@INPUT@', '@OUTPUT@'])
 emulated_modules = [
-  shared_module('quantd-cuda', as_cpp.process(cuda_sources), 'cublas_lt.cpp', 'ptx.cpp',
-                'runtime.cpp', 'threads.cpp', name_prefix: '', include_directories: root,
+  shared_module('quantd-cuda', as_cpp.process(cuda_sources), 'cublas_lt.cpp', 'linear_algebra.cpp',
+                'ptx.cpp', 'runtime.cpp', 'threads.cpp', '../blas.c', name_prefix: '',
+                include_directories: root,
                 # A misaligned vector access is a fault on a GPU, so it is one here.
                 cpp_args: ['-fsanitize=alignment', '-fsanitize-undefined-trap-on-error',
                            '-fno-strict-aliasing', '-fno-math-errno', '-Wno-unknown-pragmas',
                            '-Wno-missing-field-initializers', '-g1'],
                 override_options: ['cpp_std=c++20', 'optimization=2'],
-                gnu_symbol_visibility: 'hidden', build_by_default: false),
+                gnu_symbol_visibility: 'hidden'),
   custom_target('emulation_modules', input: cpu_modules, output: module_names,
-                command: copy_modules),
+                command: copy_modules, build_by_default: true),
 ]
 
 emulated_selftest = executable('selftest', selftest_main, dependencies: core)

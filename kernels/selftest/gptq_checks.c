@@ -1,0 +1,137 @@
+/* Checks of the clip search and of GPTQ's steps, on stacks of matrices. */
+#include "kernels/selftest/trial.h"
+
+typedef struct {
+    int64_t count, height, n; /* the matrices, and each weight's rows and columns */
+    qd_grid grid;
+} stack;
+
+static int64_t groups_of(const stack *s) {
+    return s->n / qd_grid_group(s->grid, s->n);
+}
+
+static void check_search(qd_trial *t, const void *settings) {
+    const stack *s = settings;
+    const double flips = 0.02; /* two trials' errors may differ by less than their sums' */
+    int64_t rows = s->count * s->height;
+    for (int work = 0; work < 2; work++) {
+        qd_mat weight = qd_trial_normal(t, work ? t->ops->work_type : QD_F32, rows, s->n, 1);
+        qd_mat importance = work ? (qd_mat){0} : qd_trial_uniform(t, QD_F32, s->count, s->n, 0, 4);
+        qd_quantized out = {.scales = qd_trial_output(t, QD_F32, rows, groups_of(s))};
+        if (!s->grid.symmetric)
+            out.zeros = qd_trial_output(t, QD_F32, rows, groups_of(s));
+        if (work)
+            out.codes = qd_trial_output(t, QD_U8, rows, s->n);
+        t->ops->search(out, weight, s->grid, importance);
+        qd_trial_keep(t, "scales", out.scales, (qd_tolerance){QD_AS_F32.error, flips});
+        qd_trial_keep(t, "zeros", out.zeros, (qd_tolerance){0, flips});
+        qd_trial_keep(t, "codes", out.codes, (qd_tolerance){0, flips});
+    }
+}
+
+static const int32_t *shuffled_orders(qd_trial *t, const stack *s) {
+    int32_t *orders = qd_trial_draft(t, s->count * s->n, sizeof *orders);
+    for (int32_t *order = orders; order < orders + s->count * s->n; order += s->n)
+        for (int32_t j = 0; j < s->n; j++) {
+            int32_t other = qd_trial_pick(t, 0, j);
+            order[j] = order[other];
+            order[other] = j;
+        }
+    return qd_trial_structs(t, orders, s->count * s->n, sizeof *orders);
+}
+
+/* Well conditioned as Hessians and as factors. Entries are short binary fractions, the diagonal's
+ * are powers of two, and below it is NaN. */
+static float *triangles(qd_trial *t, const stack *s) {
+    float *values = qd_trial_draft(t, s->count * s->n * s->n, sizeof *values);
+    for (int64_t row = 0; row < s->count * s->n; row++)
+        for (int64_t i = row % s->n, j = 0; j < s->n; j++)
+            values[row * s->n + j] = j < i   ? NAN
+                                     : j > i ? (float)qd_trial_pick(t, -2, 2) / 64
+                                             : (float)(1 << qd_trial_pick(t, 0, 2));
+    return values;
+}
+
+static qd_mat stacked(qd_trial *t, const stack *s, const float *values) {
+    return qd_trial_given(t, QD_F32, s->count * s->n, s->n, values);
+}
+
+static void keep_upper_triangles(qd_trial *t, qd_mat m) {
+    float *values = qd_trial_draft(t, m.rows * m.cols, sizeof *values);
+    t->ops->download(values, QD_F32, m);
+    for (int64_t row = 0; row < m.rows; row++)
+        memset(values + row * m.cols, 0, (size_t)(row % m.cols) * sizeof *values);
+    qd_trial_keep_host(t, "factors", values, QD_F32, m.rows * m.cols, QD_AS_F32);
+}
+
+static void factor(qd_trial *t, qd_mat matrices) {
+    qd_mat failures = qd_trial_output(t, QD_I32, 1, matrices.rows / matrices.cols);
+    int32_t *failed = qd_trial_draft(t, failures.cols, sizeof *failed);
+    t->ops->cholesky(failures.data, matrices);
+    t->ops->download(failed, QD_I32, failures);
+    for (int64_t i = 0; i < failures.cols; i++)
+        failed[i] = failed[i] != 0;
+    qd_trial_keep_host(t, "failed", failed, QD_I32, failures.cols, QD_EXACTLY);
+}
+
+static void check_solving(qd_trial *t, const void *settings) {
+    const stack *s = settings;
+    qd_mat hessians = stacked(t, s, triangles(t, s));
+    qd_mat whole = qd_trial_output(t, t->ops->work_type, hessians.rows, s->n);
+    t->ops->arrange(whole, hessians, NULL, NULL);
+    qd_trial_keep(t, "mirrored", whole, QD_EXACTLY);
+    qd_factored factored = {qd_trial_output(t, QD_F32, hessians.rows, s->n), shuffled_orders(t, s)};
+    t->ops->arrange(factored.factors, hessians, factored.orders,
+                    qd_trial_uniform(t, QD_F32, 1, s->count, 0.5F, 1).data);
+    qd_trial_keep(t, "arranged", factored.factors, QD_EXACTLY);
+    factor(t, factored.factors);
+    keep_upper_triangles(t, factored.factors);
+    qd_mat m = qd_trial_normal(t, QD_F32, s->count * s->height, s->n, 1);
+    t->ops->solve(m, factored);
+    qd_trial_keep(t, "solved", m, QD_AS_F32);
+}
+
+/* The first matrix fails, and must not take the others with it. */
+static void check_indefinite(qd_trial *t, const void *settings) {
+    const stack *s = settings;
+    float *values = triangles(t, s);
+    values[s->n / 2 * (s->n + 1)] = -1;
+    qd_mat matrices = stacked(t, s, values);
+    t->ops->arrange(matrices, stacked(t, s, values), NULL, NULL);
+    factor(t, matrices);
+    keep_upper_triangles(t, qd_mat_rows(matrices, s->n, matrices.rows - s->n));
+}
+
+/* One flipped code would change the rest of its row, so the inputs make every sum exact. */
+static void check_rounding(qd_trial *t, const void *settings) {
+    const stack *s = settings;
+    int64_t rows = s->count * s->height;
+    int32_t top = (int32_t)qd_grid_top(s->grid);
+    qd_factored factored = {stacked(t, s, triangles(t, s)), shuffled_orders(t, s)};
+    qd_quantized out = {.codes = qd_trial_output(t, QD_U8, rows, s->n),
+                        .scales = qd_trial_integers(t, QD_F32, rows, groups_of(s), 5, 9)};
+    if (!s->grid.symmetric)
+        out.zeros = qd_trial_integers(t, QD_F32, rows, groups_of(s), top / 2, top / 2 + 1);
+    t->ops->round_columns(out, qd_trial_integers(t, QD_F32, rows, s->n, -3 * top, 3 * top), s->grid,
+                          factored);
+    qd_trial_keep(t, "codes", out.codes, QD_EXACTLY);
+}
+
+const qd_check qd_gptq_checks[] = {
+    {"search: groups", QD_QUICK, check_search, &(stack){2, 7, 72, {3, 18}}},
+    {"search: rows", QD_FULL, check_search, &(stack){1, 3, 1101, {4, 0, true, true, QD_BF16}}},
+    {"search: groups of 128", QD_FULL, check_search,
+     &(stack){3, 5, 512, {2, 128, .scale_type = QD_F16}}},
+    {"search: no rows", QD_QUICK, check_search, &(stack){1, 0, 8, {4, 0, true}}},
+    {"arrange, cholesky, solve", QD_QUICK, check_solving, &(stack){1, 5, 37}},
+    {"arrange, cholesky, solve: a batch", QD_QUICK, check_solving, &(stack){3, 4, 22}},
+    {"arrange, cholesky, solve: wide", QD_FULL, check_solving, &(stack){2, 40, 300}},
+    {"arrange, cholesky, solve: no rows", QD_QUICK, check_solving, &(stack){1, 0, 8}},
+    {"cholesky: indefinite", QD_QUICK, check_indefinite, &(stack){1, 0, 9}},
+    {"cholesky: indefinite in a batch", QD_QUICK, check_indefinite, &(stack){3, 0, 9}},
+    {"round_columns", QD_QUICK, check_rounding, &(stack){2, 5, 141, {3, 47}}},
+    {"round_columns: whole strips", QD_FULL, check_rounding, &(stack){3, 70, 384, {4, 128, true}}},
+    {"round_columns: narrow", QD_FULL, check_rounding, &(stack){1, 100, 5, {8, 0, true}}},
+    {"round_columns: no rows", QD_QUICK, check_rounding, &(stack){1, 0, 8, {4, 0, true}}},
+    {NULL},
+};
