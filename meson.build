@@ -35,4 +35,6 @@ if nvcc.found()
                                 link_args: '-Wl,--no-undefined')
 endif
 
+alias_target('product', quantd, cpu_modules, cuda_modules)
+
 subdir('tests')

@@ -23,9 +23,9 @@ prepare() {
     exit 1
 }
 
-# Drops clang-tidy's count of the findings that it hides in system headers.
+# clang_tidy EXTENSIONS OPTION...: drops the count of the findings hidden in system headers.
 clang_tidy() {
-    sources c | xargs -n 1 -P "$(nproc)" clang-tidy-14 --quiet -p "$BUILD" 2>&1 |
+    sources "$1" | xargs -I {} -P "$(nproc)" clang-tidy-14 --quiet {} "${@:2}" 2>&1 |
         sed '/^[0-9]* warnings\? generated\.$/d'
 }
 
@@ -40,17 +40,18 @@ run_pytest() {
     step "$2" ".tools/$1/bin/pytest" "tests/$2" --junitxml "$reports/$2.xml"
 }
 
-prepare build
+prepare build all
 prepare need_python light
 for suite in "$@"; do
     case $suite in
     lint)
         prepare need_linters
-        mapfile -t c_files < <(sources c h cu cuh)
+        mapfile -t c_files < <(sources c h cpp cu cuh)
         mapfile -t scripts < <(sources sh)
         mapfile -t typed < <(sources py | grep -v ^tests/)
         step clang-format clang-format-14 --dry-run --Werror "${c_files[@]}"
-        step clang-tidy clang_tidy
+        step clang-tidy clang_tidy c -p "$BUILD"
+        step clang-tidy-cuda clang_tidy 'cu|cpp' -- -x c++ -std=c++20 -I. -Itests/kernels/emulation
         step ruff .tools/light/bin/ruff check --quiet
         step ruff-format .tools/light/bin/ruff format --quiet --diff
         step mypy .tools/light/bin/mypy --strict --no-error-summary "${typed[@]}"

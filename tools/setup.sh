@@ -39,11 +39,12 @@ need_linters() {
     need_packages clang-format-14 clang-tidy-14 libomp-14-dev shellcheck && need_python light
 }
 
+# build TARGET: `product` is the program and its back ends, and `all` adds the tests.
 build() {
     need_packages gcc g++ libc6-dev meson ninja-build pkg-config libarchive-dev libcmocka-dev \
         libjansson-dev libmicrohttpd-dev libopenblas-openmp-dev libpcre2-dev libsqlite3-dev \
         libssl-dev libutf8proc-dev &&
-        { [[ -f $BUILD/build.ninja ]] || meson setup "$BUILD"; } && ninja -C "$BUILD"
+        { [[ -f $BUILD/build.ninja ]] || meson setup "$BUILD"; } && ninja -C "$BUILD" "$1"
 }
 
 # sources EXTENSION...: lists the project's files of those kinds.
