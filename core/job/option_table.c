@@ -57,7 +57,7 @@ const qd_option qd_options[] = {
     {"damping", Q, QD_NUMBER, NULL,
      "GPTQ: the share of a Hessian's mean diagonal that is added to it. By default 0.01.", 1e-9, 1},
     {"sequential", Q, QD_FLAG, NULL,
-     "GPTQ: whether a linear sees the rounding of those before it in its block. By default the method's."},
+     "GPTQ: whether a linear sees the rounding of those before it in its block. By default true with a correction."},
     {"correction", Q, QD_CHOICE, NULL,
      "GPTQ: how far weights make up for the error in their input; auto chooses on held-back samples. "
      "By default the method's.", .choices = "none half full auto"},

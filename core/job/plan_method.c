@@ -1,6 +1,7 @@
 /* Methods, as rows of defaults for the recipe's options. */
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/job/options.h"
 #include "core/job/planner.h"
 #include "core/job/settings.h"
 
@@ -37,7 +38,8 @@ static void plan_recipe(qd_planner *p, qd_scheme scheme) {
     qd_plan_default(p, "calibration.length", json_integer(method->length));
     bool gptq = qd_json_is(p->options, "rounding", "gptq");
     qd_plan_default(p, "clip_search", json_boolean(gptq));
-    json_auto_t *defaults = json_pack("{s:f, s:b, s:s, s:s}", "damping", 0.01, "sequential", false,
+    json_auto_t *defaults = json_pack("{s:f, s:b, s:s, s:s}", "damping", 0.01, "sequential",
+                                      qd_option_choice(p->options, "correction") != QD_UNCORRECTED,
                                       "correction", "none", "aggregation", "routing");
     const char *key;
     json_t *value;

@@ -118,9 +118,9 @@ static bool layer_routes(reader *r, const qd_arch *arch, int32_t layer) {
     json_t *flag = json_array_get(json_object_get(r->config, "moe_layer_freq"), (size_t)layer);
     json_t *dense = json_object_get(r->config, "mlp_only_layers");
     for (size_t i = 0; i < json_array_size(dense); i++)
-        if (json_integer_value(json_array_get(dense, i)) == layer)
+        if (json_number_value(json_array_get(dense, i)) == layer)
             return false;
-    return layer >= arch->experts.first_layer && (!flag || json_integer_value(flag)) &&
+    return layer >= arch->experts.first_layer && (!flag || json_number_value(flag) != 0) &&
            (layer + 1) % read_size(r, "decoder_sparse_step", QD_MAX_LAYERS, 1) == 0;
 }
 
@@ -176,7 +176,7 @@ void qd_arch_add_end_tokens(qd_arch *arch, const json_t *config) {
     json_t *given = json_object_get(config, "eos_token_id");
     for (size_t i = 0; i < QD_MAX(json_array_size(given), 1); i++) {
         json_t *id = json_is_array(given) ? json_array_get(given, i) : given;
-        json_int_t token = json_is_integer(id) ? json_integer_value(id) : -1;
+        double token = json_is_number(id) ? json_number_value(id) : -1;
         int32_t *place = arch->end_tokens;
         while (place < arch->end_tokens + QD_MAX_END_TOKENS - 1 && *place >= 0 && *place != token)
             place++;

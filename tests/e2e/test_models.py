@@ -10,7 +10,7 @@ import pytest
 from support import MODELS, problem, tar_of
 from support.tensors import edited_copy, largest_gap, logits, read_file, run_inspect
 
-FAMILIES = ["tiny-llada", "tiny-dream"]
+FAMILIES = ["tiny-llada", "tiny-dream", "tiny-megrez"]
 LLADA = MODELS / "tiny-llada"
 
 
@@ -56,9 +56,10 @@ def test_decodes_match_in_a_batch(daemon, model):
     cases = decodes(model)
     prompts = [case["prompt"] for case in cases]
     for index, case in enumerate(cases):
-        keys = {"policy", "window", "steps", "block_length", "temperature"} & case.keys()
-        outputs = generate(daemon, model, prompts, **{key: case[key] for key in keys})
-        assert outputs[index] == {"ids": case["ids"], "text": case["text"]}
+        keys = {"policy", "steps", "block_length", "temperature"} & case.keys()
+        pair = [prompts[index - 1], prompts[index]]
+        outputs = generate(daemon, model, pair, window=64, **{key: case[key] for key in keys})
+        assert outputs[1] == {"ids": case["ids"], "text": case["text"]}
 
 
 @pytest.mark.parametrize(
@@ -116,6 +117,13 @@ FULL_SIZE = [
         {"hidden_size": 3584, "num_hidden_layers": 28, "num_attention_heads": 28}
         | {"num_key_value_heads": 4, "intermediate_size": 18944, "vocab_size": 152064},
         (339, 7_615_616_512),
+    ),
+    (
+        "tiny-megrez",
+        {"hidden_size": 2048, "num_hidden_layers": 31, "num_attention_heads": 16}
+        | {"num_key_value_heads": 4, "intermediate_size": 10944, "vocab_size": 122880}
+        | {"n_routed_experts": 64, "n_shared_experts": 4, "moe_intermediate_size": 1408},
+        (2262, 7_474_249_600),
     ),
 ]
 

@@ -9,6 +9,7 @@ from torch.nn import functional
 from support.tensors import dequantize, packed_linears, read_config, read_folder
 
 ALIASES = {
+    r"shared_experts\.": "",
     r"transformer\.blocks": "layers",
     r"transformer\.wte": "embed_tokens",
     r"transformer\.ln_f": "norm",
@@ -18,7 +19,7 @@ ALIASES = {
     r"(\d)\.([qkv])_proj": r"\1.self_attn.\2_proj",
     r"attn_out": "self_attn.o_proj",
     r"ff_proj": "mlp.gate_proj",
-    r"(\d)\.up_proj": r"\1.mlp.up_proj",
+    r"(layers\.\d+)\.up_proj": r"\1.mlp.up_proj",
     r"ff_out": "mlp.down_proj",
 }
 SITES = {
@@ -26,6 +27,8 @@ SITES = {
     "out": ["self_attn.o_proj"],
     "gate_up": ["mlp.gate_proj", "mlp.up_proj"],
     "down": ["mlp.down_proj"],
+    "expert_gate_up": ["mlp.experts.{}.gate_proj", "mlp.experts.{}.up_proj"],
+    "expert_down": ["mlp.experts.{}.down_proj"],
 }
 
 
@@ -72,6 +75,9 @@ class Network:
         self.heads = config.get("n_heads") or config["num_attention_heads"]
         self.layers = config.get("n_layers") or config["num_hidden_layers"]
         self.shift = config["model_type"] == "Dream"
+        self.causal = "Causal" in config["architectures"][0]
+        self.experts = config.get("n_routed_experts") or config.get("num_local_experts", 0)
+        self.theta = (config.get("rope_parameters") or config)["rope_theta"]
         tensors, self.activation_bits = read_folder(folder), {}
         for entry in packed_linears(folder):
             self.activation_bits[llama_name(entry["modules"][0])] = entry["activation_bits"]
@@ -79,50 +85,94 @@ class Network:
                 tensors[f"{module}.weight"] = dequantize(tensors, module, entry["bits"])
         self.w = {llama_name(k): torch.from_numpy(v).to(dtype) for k, v in tensors.items()}
 
-    def stacked(self, layer, site, suffix):
-        parts = [self.w.get(f"model.layers.{layer}.{name}.{suffix}") for name in SITES[site]]
+    def modules(self, layer, site, expert=0):
+        if "expert" in site:
+            layer -= (layer - 1) % self.config.get("experts_shared_frequency", 1)
+        return [f"model.layers.{layer}.{name.format(expert)}" for name in SITES[site]]
+
+    def stacked(self, layer, site, suffix, expert=0):
+        parts = [self.w.get(f"{name}.{suffix}") for name in self.modules(layer, site, expert)]
         return None if parts[0] is None else torch.cat(parts)
 
-    def linear(self, layer, site, x):
-        first = f"model.layers.{layer}.{SITES[site][0]}"
+    def linear(self, layer, site, x, expert=0):
+        first = self.modules(layer, site)[0]
         x = transformed(
             x, *(self.w.get(f"{first}.transform_{p}") for p in ("scale", "left", "right"))
         )
         if self.activation_bits.get(first):
             x = fake_quantize(x, self.activation_bits[first], self.w.get(f"{first}.input_clips"))
-        return functional.linear(x, *(self.stacked(layer, site, s) for s in ("weight", "bias")))
+        return functional.linear(
+            x, *(self.stacked(layer, site, s, expert) for s in ("weight", "bias"))
+        )
 
     def norm(self, x, name):
         gain = self.w[f"model.{name}.weight"]
         return functional.rms_norm(x, gain.shape, gain, self.config["rms_norm_eps"])
 
-    def attend(self, qkv, width):
-        size = width // self.heads
+    def attend(self, layer, qkv):
+        size = self.stacked(layer, "out", "weight").shape[1] // self.heads
         heads = qkv.unflatten(-1, (-1, size)).transpose(0, 1)
         q, k, v = heads[: self.heads], *heads[self.heads :].chunk(2)
-        frequencies = self.config["rope_theta"] ** (-torch.arange(0, size, 2) / size)
+        if f"model.layers.{layer}.self_attn.q_norm.weight" in self.w:
+            q = self.norm(q, f"layers.{layer}.self_attn.q_norm")
+            k = self.norm(k, f"layers.{layer}.self_attn.k_norm")
+        frequencies = self.theta ** (-torch.arange(0, size, 2) / size)
         angles = (torch.arange(len(qkv))[:, None] * frequencies).repeat(1, 2).to(qkv.dtype)
 
         def turn(x):
             first, second = x.chunk(2, -1)
             return x * angles.cos() + torch.cat([-second, first], -1) * angles.sin()
 
-        mixed = functional.scaled_dot_product_attention(turn(q), turn(k), v, enable_gqa=True)
+        seen = torch.ones(len(qkv), len(qkv), dtype=torch.bool)
+        if self.causal:
+            seen = seen.tril().triu(1 - (self.config.get("sliding_window") or len(qkv)))
+        mixed = functional.scaled_dot_product_attention(turn(q), turn(k), v, seen, enable_gqa=True)
         return mixed.transpose(0, 1).flatten(1)
 
-    def layer(self, layer, x, lengths):
+    def mlp(self, layer, prefix, x, expert=0):
+        gate, up = self.linear(layer, f"{prefix}gate_up", x, expert).chunk(2, -1)
+        return self.linear(layer, f"{prefix}down", functional.silu(gate) * up, expert)
+
+    def routed(self, layer, x, router_input):
+        """No gradient flows through the routing."""
+        router = f"model.layers.{layer}.mlp.gate"
+        logits = router_input.detach() @ self.w[f"{router}.weight"].T
+        scores = logits.sigmoid() if "scoring_func" in self.config else logits.softmax(-1)
+        ranks = scores + self.w.get(f"{router}.e_score_correction_bias", 0)
+        chosen = ranks.topk(self.config["num_experts_per_tok"]).indices
+        shares = scores.gather(1, chosen)
+        shares = shares / shares.sum(1, True) if self.config["norm_topk_prob"] else shares
+        total = torch.zeros_like(x)
+        for expert in chosen.unique().tolist():
+            rows, places = (chosen == expert).nonzero().T
+            output = self.mlp(layer, "expert_", x[rows], expert)
+            total = total.index_add(0, rows, shares[rows, places, None] * output)
+        return total
+
+    def layer(self, layer, state, lengths):
+        """With pre-gating, the state is x followed by the last MLP's input."""
+        pre_gate = self.config.get("pre_gate")
+        x, last = state.chunk(2, -1) if pre_gate else (state, None)
         qkv = self.linear(layer, "qkv", self.norm(x, f"layers.{layer}.input_layernorm"))
-        mixed = torch.cat([self.attend(part, x.shape[1]) for part in qkv.split(lengths)])
+        mixed = torch.cat([self.attend(layer, part) for part in qkv.split(lengths)])
         x = x + self.linear(layer, "out", mixed)
         normed = self.norm(x, f"layers.{layer}.post_attention_layernorm")
-        gate, up = self.linear(layer, "gate_up", normed).chunk(2, -1)
-        return x + self.linear(layer, "down", functional.silu(gate) * up)
+        if self.stacked(layer, "down", "weight") is not None:
+            x = x + self.mlp(layer, "", normed)
+        if f"model.layers.{layer}.mlp.gate.weight" in self.w:
+            x = x + self.routed(layer, normed, last if pre_gate else normed)
+        return torch.cat([x, normed], -1) if pre_gate else x
+
+    def embed(self, ids):
+        return self.w["model.embed_tokens.weight"][ids].repeat(
+            1, 1 + self.config.get("pre_gate", 0)
+        )
 
     def logits(self, ids):
-        x = self.w["model.embed_tokens.weight"][ids]
+        state, head = self.embed(ids), self.w["lm_head.weight"]
         for layer in range(self.layers):
-            x = self.layer(layer, x, [len(ids)])
-        return self.norm(x, "norm") @ self.w["lm_head.weight"].T
+            state = self.layer(layer, state, [len(ids)])
+        return self.norm(state[:, : head.shape[1]], "norm") @ head.T
 
     def predict(self, canvas, window):
         """Log-probabilities over the window."""

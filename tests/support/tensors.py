@@ -119,11 +119,17 @@ def packed_linears(folder):
         yield from (json.loads(text) for key, text in metadata.items() if key != "format")
 
 
-def dequantize(tensors, module, bits):
+def grid_of(tensors, module, bits):
+    """Each weight's code, scale and zero."""
     rows, cols = tensors[f"{module}.weight_shape"]
-    scales = tensors[f"{module}.weight_scale"].astype("f4")
+    scales = tensors[f"{module}.weight_scale"].astype("f8")
     zeros = np.full(scales.shape, 1 << bits - 1)
     if f"{module}.weight_zero_point" in tensors:
         zeros = unpack(tensors[f"{module}.weight_zero_point"].T, bits, rows).T
-    codes = unpack(tensors[f"{module}.weight_packed"], bits, cols).reshape(*scales.shape, -1)
-    return (scales[..., None] * (codes - zeros[..., None])).reshape(rows, cols).astype("f4")
+    cells = (values.repeat(cols // scales.shape[1], 1) for values in (scales, zeros))
+    return unpack(tensors[f"{module}.weight_packed"], bits, cols), *cells
+
+
+def dequantize(tensors, module, bits):
+    codes, scales, zeros = grid_of(tensors, module, bits)
+    return (scales * (codes - zeros)).astype("f4")

@@ -99,6 +99,10 @@ static void show_step(const qd_weights *weights, const qd_sequences *sequences, 
     float *loss = qd_arena_floats(&device->scratch, 1);
     qd_trainer_gradients(trainer, loss, &batch, state, target, token_weights);
     output("loss", qd_vector(loss, 1));
+    for (int32_t i = 0; i < trainer->targets.count; i++) {
+        const qd_linear *linear = trainer->targets.items[i].linear;
+        output(qd_format("%s", qd_first_module(model->arch, linear->shape).text), linear->weight);
+    }
     output("grads", qd_vector(trainer->grads, trainer->count));
     for (int32_t step = 0; step < 3; step++)
         qd_trainer_update(trainer, step, 3);

@@ -70,12 +70,32 @@ static void factors_are_flatquants(void **state) {
     }
 }
 
+static void hadamard_matrices_are_orthogonal_and_flat(void **state) {
+    (void)state;
+    static const int32_t sizes[] = {1, 2, 64, 12, 20, 28, 36, 44, 96, 148, 224, 172, 7};
+    for (size_t s = 0; s < QD_COUNT(sizes); s++) {
+        int64_t n = sizes[s];
+        QD_AUTOFREE float *h = QD_NEW(float, n *n);
+        qd_hadamard(h, sizes[s], 0);
+        for (int64_t i = 0; i < n * n; i++) {
+            double dot = 0;
+            for (int64_t k = 0; k < n; k++)
+                dot += (double)h[i / n * n + k] * h[i % n * n + k];
+            assert_near(dot, i / n == i % n);
+            if (n != 172 && n != 7) /* these two are random */
+                assert_near(fabsf(h[i]), 1 / sqrt((double)n));
+        }
+    }
+    assert_int_equal(qd_hadamard_factors(18944).c, 148);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(answers_compare_by_value),
         cmocka_unit_test(lag_counts_to_the_last_disagreement),
         cmocka_unit_test(tied_values_share_a_rank),
         cmocka_unit_test(a_prior_lies_on_the_rows_that_predict_the_window),
+        cmocka_unit_test(hadamard_matrices_are_orthogonal_and_flat),
         cmocka_unit_test(factors_are_flatquants),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
