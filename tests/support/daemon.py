@@ -54,8 +54,9 @@ class Daemon(Client):
     With `token=None` the daemon makes its own.
     """
 
-    def __init__(self, data, token=TOKEN, **variables):
+    def __init__(self, data, token=TOKEN, program=QUANTD, **variables):
         super().__init__(None, token)
+        self.program = program
         self.data = Path(data)
         self.log = self.data.with_suffix(".log")
         self.environment = environment_with({"QUANTD_TOKEN": token or "", **variables})
@@ -64,7 +65,7 @@ class Daemon(Client):
     def start(self):
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                [QUANTD, "serve", "--data", self.data, "--port", "0"],
+                [self.program, "serve", "--data", self.data, "--port", "0"],
                 env=self.environment,
                 stdout=subprocess.PIPE,
                 stderr=log,

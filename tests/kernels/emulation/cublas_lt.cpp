@@ -1,7 +1,9 @@
-/* cuBLASLt's product in plain loops, under the rules that its manual states. */
+/* cuBLASLt's product in plain loops, under the rules that its manual states.
+ * QD_EMULATED_FLAW makes float products 1% too large, as a device that must be refused. */
 #include "kernels/math/scalar.h"
 #include "tests/kernels/emulation/cublasLt.h"
 
+#include <cstdlib>
 #include <numeric>
 #include <vector>
 
@@ -138,6 +140,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, Operation *operation, const void
         return CUBLAS_STATUS_SUCCESS;
     }
     float weight = *static_cast<const float *>(alpha), keep = *static_cast<const float *>(beta);
+    if (getenv("QD_EMULATED_FLAW"))
+        weight *= 1.01F;
     multiply<float>(*operation, a_data, *a, b_data, *b, *d, [&](int64_t at, float sum) {
         float old = keep == 0 ? 0 : keep * qd_load(c_data, type_of(*c), at);
         qd_store(d_data, type_of(*d), at, weight * sum + old);

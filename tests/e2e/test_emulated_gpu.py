@@ -1,0 +1,141 @@
+"""Whole jobs on the CUDA back end under its host emulation, beside the same jobs on the CPU.
+
+bf16 tips some codes over, and these jobs have few tokens to average that out: hence the tolerances.
+"""
+
+import re
+import shutil
+
+import pytest
+
+from support import CORPORA, MODELS, QUANTD, Daemon
+from support.tensors import edited_copy
+
+EMULATED = QUANTD.parent / "tests/kernels/emulation/quantd-cuda.so"
+EVALUATION = {"samples": 2, "prompt_length": 8, "window": 8}
+
+
+def installed(folder):
+    """A copy of the program, which loads the modules beside it."""
+    for module in QUANTD.parent.glob("quantd-cpu*.so"):
+        shutil.copy(module, folder)
+    shutil.copy(EMULATED, folder)
+    return shutil.copy(QUANTD, folder)
+
+
+def first_layers(family, folder, key, count):
+    def drop_the_rest(tensors):
+        for name in list(tensors):
+            if (layer := re.search(r"\.(\d+)\.", name)) and int(layer[1]) >= count:
+                del tensors[name]
+
+    return edited_copy(MODELS / f"tiny-{family}", folder / family, drop_the_rest, **{key: count})
+
+
+@pytest.fixture(scope="module")
+def daemons(tmp_path_factory):
+    """On the emulated GPU, which `auto` must choose, and on the CPU."""
+    folder = tmp_path_factory.mktemp("emulated")
+    program = installed(folder)
+    checkpoints = [
+        first_layers("llada", folder, "n_layers", 1),
+        first_layers("megrez", folder, "num_hidden_layers", 3),
+    ]
+    with (
+        Daemon(folder / "gpu", program=program, QUANTD_DEVICE="auto") as gpu,
+        Daemon(folder / "cpu", QUANTD_DEVICE="cpu") as cpu,
+    ):
+        for daemon in (gpu, cpu):
+            daemon.upload_corpus("mixed", CORPORA / "mixed-calibration.jsonl")
+            for checkpoint in checkpoints:
+                daemon.upload_checkpoint(checkpoint.name, checkpoint)
+        yield gpu, cpu
+
+
+def run_on_both(daemons, **request):
+    submitted = [daemon.submit(**request) for daemon in daemons]
+    jobs = [daemon.wait(job) for daemon, job in zip(daemons, submitted, strict=True)]
+    assert [job["error"] for job in jobs] == [None, None]
+    assert [job["device"] for job in jobs] == ["cuda:0", "cpu"]
+    return jobs
+
+
+def diagnose_on_both(daemons, **request):
+    jobs = run_on_both(daemons, corpus="mixed", **request)
+    return [daemon.diagnostics(job) for daemon, job in zip(daemons, jobs, strict=True)]
+
+
+def assert_near(found, wanted, key, share):
+    """Of two lists of diagnostics' entries."""
+    assert wanted
+    assert [entry[key] for entry in found] == pytest.approx(
+        [entry[key] for entry in wanted], rel=share
+    )
+
+
+def test_fair_calib_with_evaluation_and_generation(daemons):
+    gpu, cpu = diagnose_on_both(
+        daemons,
+        name="fair",
+        checkpoint="llada",
+        method="fair-calib",
+        scheme="w4a4",
+        calibration={"samples": 4, "length": 24, "epochs": 2},
+        probe={"samples": 2, "prompt_length": 8, "window": 8, "steps": 2},
+        evaluation=EVALUATION | {"steps": 2},
+    )
+    assert gpu["prior"]["weights"] == pytest.approx(cpu["prior"]["weights"], rel=0.05)
+    loss = gpu["layers"][0]["loss"]
+    assert loss["end"] < loss["start"]
+    assert loss["curve"] == pytest.approx(cpu["layers"][0]["loss"]["curve"], rel=0.15)
+    assert_near(gpu["layers"], cpu["layers"], "error", 0.15)
+    assert gpu["flips"]["commit_kl"] == pytest.approx(cpu["flips"]["commit_kl"], rel=0.5)
+
+    for job in run_on_both(daemons, type="generate", model="fair", prompts=["It was"], window=4):
+        assert len(job["result"]["outputs"][0]["ids"]) == 4
+
+
+def test_corrected_clha(daemons):
+    gpu, cpu = diagnose_on_both(
+        daemons,
+        checkpoint="megrez",
+        method="clha",
+        correction="full",
+        calibration={"samples": 8, "length": 32},
+        evaluation=EVALUATION | {"length": 32},
+    )
+    assert_near(gpu["layers"], cpu["layers"], "error", 0.1)
+    assert_near(gpu["experts"], cpu["experts"], "error", 0.1)
+    assert_near(gpu["experts"], cpu["experts"], "routing_divergence", 0.1)
+    assert not any(layer["fallbacks"] for layer in gpu["experts"])
+    for key, share in {"teacher": 0.01, "quantized": 0.05, "kl": 0.3}.items():
+        assert gpu["perplexity"][key] == pytest.approx(cpu["perplexity"][key], rel=share)
+
+
+def test_quarot(daemons):
+    gpu, cpu = diagnose_on_both(
+        daemons,
+        checkpoint="llada",
+        method="quarot",
+        scheme="w4a8",
+        correction="auto",
+        calibration={"samples": 8, "length": 24},
+        evaluation=EVALUATION | {"samples": 8, "prompt_length": 32, "steps": 2},
+    )
+    assert_near(gpu["layers"], cpu["layers"], "error", 0.15)
+
+
+def test_greedy_generation_gives_the_same_tokens(daemons):
+    gpu, cpu = run_on_both(daemons, type="generate", model="megrez", prompts=["It was"], window=4)
+    assert gpu["result"] == cpu["result"]
+
+
+def test_a_worker_refuses_a_device_that_computes_wrongly(tmp_path):
+    settings = {"QUANTD_DEVICE": "cuda", "QD_EMULATED_FLAW": "1"}
+    with Daemon(tmp_path / "data", program=installed(tmp_path), **settings) as daemon:
+        daemon.upload_checkpoint("llada", MODELS / "tiny-llada")
+        job = daemon.wait(daemon.submit(checkpoint="llada", method="rtn", evaluation=False))
+    assert job["state"] == "failed"
+    assert job["error"]["code"] == "device"
+    assert "cuda:0 (emulated GPU) does not compute what the CPU does" in str(job["error"])
+    assert not job["artifact"]
