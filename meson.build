@@ -10,6 +10,11 @@ add_project_arguments('-D_GNU_SOURCE', '-DQD_VERSION="@0@"'.format(meson.project
 root = include_directories('.')
 libm = cc.find_library('m')
 
+# A file's bytes as the body of a C array.
+embed = generator(find_program('sh'), output: '@PLAINNAME@.inc', capture: true,
+                  arguments: ['-c', 'od -An -v -tx1 "$0" | sed "s/[0-9a-f][0-9a-f]/0x&,/g"',
+                              '@INPUT@'])
+
 # Each folder lists its own sources. What is loaded or run by path is declared here, so that it
 # lands beside the program.
 subdir('kernels')

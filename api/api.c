@@ -71,6 +71,10 @@ static bool take_piece(exchange *self, const char *bytes, size_t size) {
 /* Whatever its content type, since `curl -d` calls JSON a form. */
 static bool parse_body(exchange *self) {
     qd_request *request = &self->request;
+    if (request->route->is_hub) {
+        request->form = qd_format("%.*s", (int)self->received, self->text ? self->text : "");
+        return true;
+    }
     if (request->upload || (!self->text && !request->route->takes_json))
         return true;
     request->body = qd_json_parse(self->text ? self->text : "", (size_t)self->received,
@@ -168,6 +172,8 @@ static void on_completed(void *context, struct MHD_Connection *connection, void 
         MHD_destroy_response(request->response);
     json_decref(request->body);
     json_decref(request->query);
+    free(request->form);
+    free(request->revision);
     free(request->path);
     free(request->name);
     free(self->text);

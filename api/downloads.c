@@ -46,9 +46,8 @@ static bool narrow_to_range(const char *header, int64_t *start, int64_t *end) {
     return true;
 }
 
-bool qd_get_file(qd_request *request, qd_error *err) {
-    json_auto_t *record = qd_object_find(request->store, request->kind, request->name, err);
-    const json_t *file = record ? qd_object_file(record, request->path, err) : NULL;
+bool qd_reply_file(qd_request *request, const json_t *record, qd_error *err) {
+    const json_t *file = qd_object_file(record, request->path, err);
     if (!file)
         return false;
     QD_AUTOFREE char *tag = qd_format("\"%s\"", qd_json_string(file, "sha256"));
@@ -81,6 +80,11 @@ bool qd_get_file(qd_request *request, qd_error *err) {
         qd_reply_header(request, "Content-Range", "bytes %" PRId64 "-%" PRId64 "/%" PRId64, start,
                         end - 1, size);
     return true;
+}
+
+bool qd_get_file(qd_request *request, qd_error *err) {
+    json_auto_t *record = qd_object_find(request->store, request->kind, request->name, err);
+    return record && qd_reply_file(request, record, err);
 }
 
 /* A tar is, for each file, a header, the content and zeros up to a whole block; then TAR_END zeros.

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/base/json.h"
+#include "core/base/memory.h"
 
 enum { DEFAULT_PAGE = 100 };
 
@@ -93,7 +94,13 @@ json_t *qd_problem_of(const qd_error *err) {
 
 bool qd_reply_problem(qd_request *request, json_t *problem) {
     unsigned status = (unsigned)qd_json_integer(problem, "status");
+    /* Hub clients show this header, and an answer to HEAD has no other place for the detail. */
+    QD_AUTOFREE char *message = qd_format("%s", qd_json_string(problem, "detail"));
+    for (unsigned char *at = (unsigned char *)message; *at; at++)
+        if (*at < ' ' || *at > '~')
+            *at = '?';
     bool ok = reply_as(request, status, "application/problem+json", problem);
+    qd_reply_header(request, "X-Error-Message", "%s", message);
     if (status == MHD_HTTP_UNAUTHORIZED)
         qd_reply_header(request, "WWW-Authenticate", "Bearer");
     return ok;

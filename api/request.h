@@ -24,9 +24,11 @@ typedef struct {
     const qd_route *route;
     const char *kind; /* of what the route is about */
     char *name;       /* the route's first parameter, decoded */
-    char *path;       /* its second */
+    char *path;       /* its last, if it has another */
+    char *revision;   /* its {revision} */
     json_t *query;    /* decoded strings, by name */
     json_t *body;     /* an object, for a route that takes no upload */
+    char *form;       /* a Hub route's body, still encoded */
     qd_upload *upload;
 
     unsigned status;

@@ -8,6 +8,8 @@
 #include "core/base/memory.h"
 #include "core/store/names.h"
 
+#define HUB "artifact", .is_hub = true
+
 /* A test compares this with openapi.json. Every GET also answers HEAD. */
 static const qd_route routes[] = {
     {"GET", "/healthz", qd_get_health, .is_public = true},
@@ -45,6 +47,15 @@ static const qd_route routes[] = {
     {"DELETE", "/v1/artifacts/{name}", qd_delete_object, "artifact"},
     {"GET", "/v1/artifacts/{name}/files/{path}", qd_get_file, "artifact"},
     {"GET", "/v1/artifacts/{name}/archive", qd_get_archive, "artifact"},
+
+    {"GET", "/api/models/quantd/{name}", qd_hub_get_model, HUB},
+    {"GET", "/api/models/quantd/{name}/revision/{revision}", qd_hub_get_model, HUB},
+    {"GET", "/api/models/quantd/{name}/tree/{revision}", qd_hub_list_tree, HUB,
+     .query = "recursive"},
+    {"GET", "/api/models/quantd/{name}/tree/{revision}/{path}", qd_hub_list_tree, HUB,
+     .query = "recursive"},
+    {"POST", "/api/models/quantd/{name}/paths-info/{revision}", qd_hub_describe_paths, HUB},
+    {"GET", "/quantd/{name}/resolve/{revision}/{path}", qd_hub_get_file, HUB},
 };
 
 typedef struct {
@@ -52,19 +63,26 @@ typedef struct {
     size_t length;
 } span;
 
+typedef struct {
+    span name, revision, path;
+} parameters;
+
 /* The URL is still encoded here, so that %2F cannot end a segment. */
-static bool matches(const char *pattern, const char *url, span parameters[2]) {
-    parameters[0] = parameters[1] = (span){0};
+static bool matches(const char *pattern, const char *url, parameters *found) {
+    *found = (parameters){0};
     while (*pattern) {
         if (*pattern != '{') {
             if (*pattern++ != *url++)
                 return false;
             continue;
         }
-        *parameters = (span){url, strcspn(url, strcmp(pattern, "{path}") == 0 ? "" : "/")};
-        if (!parameters->length)
+        span *parameter = !found->name.start                         ? &found->name
+                          : strstr(pattern, "{revision}") == pattern ? &found->revision
+                                                                     : &found->path;
+        *parameter = (span){url, strcspn(url, strcmp(pattern, "{path}") == 0 ? "" : "/")};
+        if (!parameter->length)
             return false;
-        url += parameters++->length;
+        url += parameter->length;
         pattern = strchr(pattern, '}') + 1;
     }
     return !*url;
@@ -84,9 +102,9 @@ static bool authenticate(const qd_request *request, qd_error *err) {
     static const char scheme[] = "Bearer ";
     const char *header = qd_request_header(request, "Authorization");
     if (!header || strncasecmp(header, scheme, sizeof scheme - 1) != 0)
-        return qd_fail(
-            err, QD_UNAUTHORIZED,
-            "This request needs a token. Send the header 'Authorization: Bearer TOKEN'.");
+        return qd_fail(err, QD_UNAUTHORIZED,
+                       "This request needs a token. Send the header 'Authorization: Bearer TOKEN', "
+                       "or for Hugging Face's tools set HF_TOKEN.");
     const char *token = header + sizeof scheme - 1;
     token += strspn(token, " ");
     qd_digest given = qd_hash(token, strlen(token));
@@ -111,7 +129,8 @@ static bool add_parameter(qd_request *request, const char *key, const char *valu
         return false;
     const char *known = request->route->query;
     if (!known || !lists(known, name))
-        return qd_fail(err, QD_INVALID, "Unknown query parameter '%.100s'. This request takes %s.",
+        return request->route->is_hub ||
+               qd_fail(err, QD_INVALID, "Unknown query parameter '%.100s'. This request takes %s.",
                        name, known ? known : "none");
     if (json_object_get(request->query, name))
         return qd_fail(err, QD_INVALID, "The query gives '%s' twice. Give it once.", name);
@@ -135,12 +154,15 @@ static enum MHD_Result read_parameter(void *context, enum MHD_ValueKind kind, co
 static bool refuse_unrouted(qd_request *request, const char *url, qd_error *err) {
     QD_AUTOFREE char *allowed = NULL;
     for (size_t i = 0; i < QD_COUNT(routes); i++)
-        if (matches(routes[i].pattern, url, (span[2]){0}))
+        if (matches(routes[i].pattern, url, &(parameters){0}))
             qd_list_add(&allowed,
                         strcmp(routes[i].method, "GET") == 0 ? "GET, HEAD" : routes[i].method);
-    if (!allowed)
-        return qd_fail(err, QD_NOT_FOUND,
-                       "There is nothing at %.300s. /openapi.json lists what is.", url);
+    if (!allowed) {
+        qd_error_set(err, QD_NOT_FOUND, "There is nothing at %.300s. /openapi.json lists what is.",
+                     url);
+        qd_hub_refuse_foreign(request, url, err);
+        return false;
+    }
     qd_error_set(err, QD_MALFORMED, "%.300s takes only %s.", url, allowed);
     qd_reply_problem(
         request, qd_problem_new(MHD_HTTP_METHOD_NOT_ALLOWED, "method-not-allowed", err->message));
@@ -151,9 +173,9 @@ static bool refuse_unrouted(qd_request *request, const char *url, qd_error *err)
 bool qd_route_request(qd_request *request, const char *method, const char *url, qd_error *err) {
     const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method;
     const qd_route *route = NULL;
-    span parameters[2];
+    parameters found;
     for (size_t i = 0; i < QD_COUNT(routes) && !route; i++)
-        if (strcmp(routes[i].method, wanted) == 0 && matches(routes[i].pattern, url, parameters))
+        if (strcmp(routes[i].method, wanted) == 0 && matches(routes[i].pattern, url, &found))
             route = &routes[i];
     if (!(route && route->is_public) && !authenticate(request, err))
         return false;
@@ -165,6 +187,7 @@ bool qd_route_request(qd_request *request, const char *method, const char *url, 
     request->query = json_object();
     query_reader reader = {request, err, true};
     MHD_get_connection_values(request->connection, MHD_GET_ARGUMENT_KIND, read_parameter, &reader);
-    return reader.ok && decode(parameters[0], &request->name, err) &&
-           decode(parameters[1], &request->path, err);
+    return reader.ok && decode(found.name, &request->name, err) &&
+           decode(found.revision, &request->revision, err) &&
+           decode(found.path, &request->path, err);
 }

@@ -15,6 +15,7 @@ struct qd_route {
     qd_handler *upload; /* called before the body, to open request->upload; it makes no reply */
     bool takes_json;
     bool is_public;
+    bool is_hub; /* its clients are not ours: a body is a form, and unknown parameters pass */
 };
 
 /* Checks the token, finds the route and fills in the request's parameters. On failure it may have
@@ -27,6 +28,12 @@ qd_handler qd_get_health, qd_get_openapi, qd_get_system;
 qd_handler qd_list_objects, qd_get_object, qd_delete_object, qd_list_files, qd_delete_file;
 /* downloads.c */
 qd_handler qd_get_file, qd_get_archive;
+/* Answers with the record's file at request->path. */
+bool qd_reply_file(qd_request *request, const json_t *record, qd_error *err);
+/* hub.c */
+qd_handler qd_hub_get_model, qd_hub_list_tree, qd_hub_describe_paths, qd_hub_get_file;
+/* Makes the reply if a URL without a route is a Hub client's, for somebody else's repository. */
+void qd_hub_refuse_foreign(qd_request *request, const char *url, qd_error *err);
 /* jobs.c */
 qd_handler qd_post_job, qd_list_jobs, qd_get_job, qd_delete_job, qd_cancel_job, qd_retry_job,
     qd_get_diagnostics;

@@ -95,7 +95,7 @@ bool qd_jobs_check_unneeded(qd_store *store, const char *kind, const char *name,
 static bool check_artifact_name(qd_store *store, const char *name, const char *id, qd_error *err) {
     if (!name)
         return true;
-    if (!qd_name_check(name, err))
+    if (!qd_name_check(name, err) || !qd_name_check_for_hub(name, err))
         return false;
     json_auto_t *owner = qd_object_find(store, "model", name, err);
     if (!owner)
@@ -175,10 +175,12 @@ json_t *qd_jobs_submit(qd_store *store, json_t *plan, bool dry_run, qd_error *er
         return NULL;
     json_t *request = json_object_get(plan, "request");
     bool makes_artifact = qd_json_is(request, "type", "quantize");
-    if (makes_artifact && !dry_run && !qd_json_string(request, "name"))
-        json_object_set_new(request, "name",
-                            json_sprintf("%.64s-%s-%s", qd_json_string(request, "checkpoint"),
-                                         qd_json_string(request, "scheme"), id));
+    if (makes_artifact && !dry_run && !qd_json_string(request, "name")) {
+        QD_AUTOFREE char *name = qd_format("%.64s-%s-%s", qd_json_string(request, "checkpoint"),
+                                           qd_json_string(request, "scheme"), id);
+        qd_name_squeeze(name);
+        json_object_set_new(request, "name", json_string(name));
+    }
     const char *name = makes_artifact ? qd_json_string(request, "name") : NULL;
     if (!check_artifact_name(store, name, id, err))
         return NULL;

@@ -1,5 +1,6 @@
 #include "core/store/names.h"
 
+#include <fnmatch.h>
 #include <jansson.h>
 #include <string.h>
 
@@ -20,6 +21,26 @@ bool qd_name_check(const char *name, qd_error *err) {
                    "'%.200s' cannot be a name. Use up to %d letters, digits, dots, underscores "
                    "and hyphens, starting with a letter or a digit.",
                    name, QD_MAX_NAME_BYTES);
+}
+
+bool qd_name_check_for_hub(const char *name, qd_error *err) {
+    static const char *const refused[] = {"*--*", "*..*", "*[.-]", "*.git"};
+    for (size_t i = 0; i < QD_COUNT(refused); i++)
+        if (fnmatch(refused[i], name, 0) == 0)
+            return qd_fail(
+                err, QD_INVALID,
+                "Hugging Face's libraries could not download an artifact named '%s'. "
+                "Use a name without '--' or '..' that does not end in '.', '-' or '.git'.",
+                name);
+    return true;
+}
+
+void qd_name_squeeze(char *name) {
+    char *end = name;
+    for (const char *at = name; *at; at++)
+        if (end == name || *at != end[-1] || !strchr(".-", *at))
+            *end++ = *at;
+    *end = '\0';
 }
 
 static const char *fault_of_path(const char *path) {

@@ -9,6 +9,10 @@ bool qd_is_utf8(const char *text);
 
 /* The name of a checkpoint, a corpus or an artifact. */
 bool qd_name_check(const char *name, qd_error *err);
+/* An artifact's name must also pass as the Hub repository quantd/NAME. */
+bool qd_name_check_for_hub(const char *name, qd_error *err);
+/* Drops each dot or hyphen that repeats the one before it, which a Hub name cannot have. */
+void qd_name_squeeze(char *name);
 
 /* A file's path inside a folder: text that cannot lead out of it. */
 bool qd_relative_path_check(const char *path, qd_error *err);
