@@ -7,6 +7,7 @@ subdir('model')
 subdir('quant')
 subdir('eval')
 subdir('export')
+subdir('export/loader')
 subdir('job')
 subdir('store')
 

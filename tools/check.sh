@@ -7,6 +7,7 @@ source tools/setup.sh
 reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
 steps=()
+loader=core/export/loader/quantd_loader.py # its types come from the peers' packages
 
 # step NAME COMMAND...: the command may list its cases in $reports/NAME.xml, as JUnit.
 step() {
@@ -48,7 +49,7 @@ for suite in "$@"; do
         prepare need_linters
         mapfile -t c_files < <(sources c h cpp cu cuh)
         mapfile -t scripts < <(sources sh)
-        mapfile -t typed < <(sources py | grep -v ^tests/)
+        mapfile -t typed < <(sources py | grep -v -e ^tests/ -e "^$loader")
         step clang-format clang-format-14 --dry-run --Werror "${c_files[@]}"
         step clang-tidy clang_tidy c -p "$BUILD"
         step clang-tidy-cuda clang_tidy 'cu|cpp' -- -x c++ -std=c++20 -I. -Itests/kernels/emulation
@@ -61,6 +62,7 @@ for suite in "$@"; do
     e2e) run_pytest light e2e ;;
     peers)
         prepare need_python peers
+        step mypy-loader .tools/peers/bin/mypy --strict --no-error-summary "$loader"
         run_pytest peers peers
         ;;
     esac
