@@ -55,6 +55,15 @@ QD_INLINE qd_mat qd_mat_cols(qd_mat m, int64_t first, int64_t count) {
     return m;
 }
 
+/* `zeros` is absent for a symmetric grid. */
+QD_INLINE qd_cell qd_cell_at(qd_mat scales, qd_mat zeros, qd_grid grid, int64_t row,
+                             int64_t group) {
+    qd_cell cell = {((const float *)scales.data)[row * scales.stride + group],
+                    zeros.data ? ((const float *)zeros.data)[row * zeros.stride + group]
+                               : qd_grid_middle(grid)};
+    return cell;
+}
+
 enum { QD_TRANSPOSE_A = 1, QD_TRANSPOSE_B = 2, QD_ACCUMULATE = 4 };
 
 /* One sequence of a batch. Its queries are the last `queries` positions of its `keys`. */
@@ -90,7 +99,7 @@ typedef struct {
 /* Any part may be absent. */
 typedef struct {
     qd_mat values;        /* real, rows x cols */
-    qd_mat codes;         /* u8, rows x cols */
+    qd_mat codes;         /* u8, rows x cols: qd_code_bits */
     qd_mat scales, zeros; /* rows x groups */
 } qd_quantized;
 
@@ -197,10 +206,14 @@ typedef struct {
     void (*invert_backward)(const qd_transform *d_transforms, const qd_transform *d_inverses,
                             const qd_transform *inverses, int count);
 
-    /* Fills `out` but for its values, with the cells that math/search.h finds for the error
+    /* Fills out.scales and out.zeros with the cells that math/search.h finds for the error
      * sum_j importance[j] (x_j - q_j)^2. `importance` has a row for each matrix of the stacked
      * `weight` (real), or is absent for 1. */
     void (*search)(qd_quantized out, qd_mat weight, qd_grid grid, qd_mat importance);
+    void (*nest)(qd_quantized cells, qd_grid grid); /* qd_cells_nest, in place */
+    /* Writes out.codes, nearest on the cells given in out.scales and out.zeros. `weight` is real.
+     */
+    void (*encode)(qd_quantized out, qd_mat weight, qd_grid grid);
     /* For stacked symmetric matrices, of which only the upper triangles are read: out (real) gets
      * H[orders[i]][orders[j]], plus that matrix's damping on the diagonal. Both may be NULL. */
     void (*arrange)(qd_mat out, qd_mat hessians, const int32_t *orders, const float *dampings);
@@ -242,7 +255,7 @@ typedef struct {
     X(norm) X(norm_backward) X(rope) X(attend) X(attend_backward) X(swiglu) X(swiglu_backward)     \
     X(route) X(quantize) X(quantize_backward) X(invert) X(invert_backward) X(search) X(arrange)    \
     X(cholesky) X(solve) X(round_columns) X(pack) X(unpack) X(matmul_integer) X(loss) X(adamw)     \
-    X(filter) X(choose) X(compare)
+    X(filter) X(choose) X(compare) X(nest) X(encode)
 // clang-format on
 
 extern __attribute__((visibility("default"))) const qd_ops qd_backend;

@@ -4,6 +4,9 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/export/card.h"
+#include "core/export/config.h"
+#include "core/export/gguf.h"
 #include "core/export/shards.h"
 
 static const char manifest_name[] = "quantd.json";
@@ -35,7 +38,8 @@ static bool copy_side_file(void *context, const char *relative, qd_error *err) {
     if (!is_side_file(relative))
         return true;
     QD_AUTOFREE char *from = qd_format("%s/%s", w->from, relative);
-    QD_AUTOFREE char *to = qd_format("%s/%s", w->to, relative);
+    QD_AUTOFREE char *to =
+        qd_format("%s/%s", w->to, strcmp(relative, "README.md") == 0 ? QD_SOURCE_CARD : relative);
     qd_mapping file;
     bool ok = qd_mapping_open(&file, from, err) && qd_folder_make_for(to, err) &&
               qd_file_write(to, file.bytes, file.size, err);
@@ -55,67 +59,104 @@ static bool list_file(void *context, const char *relative, qd_error *err) {
     return true;
 }
 
-/* Compares the shards with the source: what they add stands for what they lack. */
-static void measure(json_t *manifest, const qd_checkpoint *source, const qd_tensors *written) {
-    double bytes = 0, weights = 0;
-    qd_type type;
-    for (const qd_tensor *t = written->items; t < written->items + written->count; t++)
-        if (!qd_tensors_find(&source->tensors, t->name) &&
-            qd_tensor_layer(&source->weights.arch, t->name) >= 0)
-            bytes += (double)t->size;
-    const qd_tensors *original = &source->tensors;
-    for (const qd_tensor *t = original->items; t < original->items + original->count; t++)
-        if (!qd_tensors_find(written, t->name) && qd_tensor_type(t, &type))
-            weights += (double)t->size / (double)qd_type_size(type);
-    json_object_set_new(manifest, "bits_per_weight", qd_json_number(8 * bytes / weights));
-    json_object_set_new(manifest, "quantized_share",
-                        qd_json_number(weights / (double)qd_checkpoint_parameters(source)));
-}
-
-static bool write_index(const char *folder, const qd_checkpoint *source, json_t *manifest,
-                        qd_error *err) {
-    const qd_arch *arch = &source->weights.arch;
-    json_auto_t *map = json_object();
-    qd_tensors written = {0};
-    json_int_t total = 0;
-    bool ok = true;
-    for (int32_t index = QD_OUTER_SHARD; ok && index < qd_block_count(arch); index++) {
-        QD_AUTOFREE char *path = qd_shard_path(folder, arch, index);
-        size_t first = written.count;
-        ok = qd_tensors_add_file(&written, path, err);
-        for (size_t i = first; i < written.count; i++) {
-            json_object_set_new(map, written.items[i].name, json_string(qd_path_name(path)));
-            total += (json_int_t)written.items[i].size;
-        }
+/* Counts all that is stored for the quantized modules, but for their biases. */
+static void measure(json_t *manifest, const qd_export *export, const qd_tensors *shards) {
+    const qd_tensors *source = &export->source->tensors;
+    double bits = 0, weights = 0;
+    for (qd_shape shape = {0}; qd_arch_next_shape(export->arch, &shape);) {
+        qd_grid grid = qd_scheme_grid(export->scheme, export->arch, shape);
+        double count = grid.bits ? (double)(shape.rows * shape.cols) : 0;
+        weights += count;
+        bits += export->format == QD_GGUF ? count * qd_gguf_bits_per_weight(grid) : 0;
     }
-    measure(manifest, source, &written);
-    qd_tensors_close(&written);
+    for (size_t i = 0; export->format != QD_GGUF && i < shards->count; i++) {
+        const qd_tensor *tensor = &shards->items[i],
+                        *original = qd_tensors_find(source, tensor->name);
+        if (qd_tensor_layer(export->arch, tensor->name) >= 0 &&
+            (!original || strcmp(original->dtype, tensor->dtype) != 0))
+            bits += 8.0 * (double)tensor->size;
+    }
+    json_object_set_new(manifest, "bits_per_weight", qd_json_number(bits / weights));
+    json_object_set_new(manifest, "quantized_share",
+                        qd_json_number(weights / (double)qd_checkpoint_parameters(export->source)));
+}
+
+static bool write_index(const qd_export *export, const qd_tensors *shards, qd_error *err) {
+    json_t *map = json_object(), *header, *entry;
+    json_int_t total = 0;
+    size_t i;
+    const char *name;
+    json_array_foreach (shards->headers, i, header) {
+        QD_AUTOFREE char *path = qd_shard_path("", export->arch, QD_OUTER_SHARD + (int32_t)i);
+        json_object_foreach (header, name, entry)
+            if (qd_tensors_find(shards, name)) {
+                json_object_set_new(map, name, json_string(qd_path_name(path)));
+                total += (json_int_t)qd_tensors_find(shards, name)->size;
+            }
+    }
     json_auto_t *index =
-        json_pack("{s:{s:I}, s:O}", "metadata", "total_size", total, "weight_map", map);
-    return ok && save(folder, "model.safetensors.index.json", index, err);
+        json_pack("{s:{s:I}, s:o}", "metadata", "total_size", total, "weight_map", map);
+    return save(export->folder, "model.safetensors.index.json", index, err);
 }
 
-static bool write_config(const char *folder, const qd_checkpoint *source, const qd_arch *arch,
-                         qd_error *err) {
-    json_auto_t *config = json_deep_copy(source->config);
-    if (qd_json_flag(config, arch->family->keys->tied) != arch->tied)
-        json_object_set_new(config, arch->family->keys->tied, json_boolean(arch->tied));
-    json_object_set_new(
-        config, "quantization_config",
-        json_pack("{s:s, s:i}", "quant_method", "quantd", "format_version", QD_FORMAT_VERSION));
-    return save(folder, "config.json", config, err);
+static bool write_weights(const qd_export *export, json_t *manifest, qd_error *err) {
+    qd_checkpoint shards;
+    bool ok = qd_shards_open(&shards, export->shard_folder, export->source, QD_OUTER_SHARD,
+                             qd_block_count(export->arch), err);
+    shards.weights.arch = *export->arch;
+    measure(manifest, export, &shards.tensors);
+    ok =
+        ok && (export->format == QD_GGUF ? qd_gguf_write(export->folder, export->device,
+                                                         &shards.weights, export->source->type, err)
+                                         : write_index(export, &shards.tensors, err));
+    qd_tensors_close(&shards.tensors);
+    return ok;
 }
 
-bool qd_artifact_finish(const char *folder, const char *source_folder, const qd_checkpoint *source,
-                        const qd_arch *arch, json_t *manifest, qd_error *err) {
-    QD_AUTOFREE char *own_path = qd_format("%s/%s", folder, manifest_name);
+/* The source's numbers must not change, even those that take all 17 digits. */
+static bool write_config(const qd_export *export, qd_error *err) {
+    json_auto_t *config = qd_artifact_config(export);
+    QD_AUTOFREE char *brief = qd_json_text(config);
+    QD_AUTOFREE char *exact = json_dumps(config, JSON_INDENT(2));
+    json_auto_t *reread = json_loads(brief, 0, NULL);
+    const char *text = json_equal(reread, config) ? brief : exact;
+    QD_AUTOFREE char *path = qd_format("%s/config.json", export->folder);
+    return qd_file_write(path, text, strlen(text), err);
+}
+
+static bool write_card(const qd_export *export, const json_t *manifest, const json_t *layers,
+                       qd_error *err) {
+    enum { LONGEST_HEADER = 1 << 16 };
+    QD_AUTOFREE char *source_path = qd_format("%s/README.md", export->source_folder);
+    QD_AUTOFREE char *path = qd_format("%s/README.md", export->folder);
+    qd_mapping file = {0};
+    if (qd_path_exists(source_path) && !qd_mapping_open(&file, source_path, err))
+        return false;
+    QD_AUTOFREE char *source =
+        file.bytes ? strndup((const char *)file.bytes, QD_MIN(file.size, LONGEST_HEADER)) : NULL;
+    qd_mapping_close(&file);
+    QD_AUTOFREE char *text = qd_card_text(manifest, layers, source);
+    return qd_file_write(path, text, strlen(text), err);
+}
+
+bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t *layers,
+                        qd_error *err) {
+    QD_AUTOFREE char *own_path = qd_format("%s/%s", export->folder, manifest_name);
     qd_path_remove(own_path); /* an interrupted run's; it cannot list itself */
     json_auto_t *files = json_array();
-    walk w = {source_folder, folder, files};
-    json_object_set_new(manifest, "format_version", json_integer(QD_FORMAT_VERSION));
-    return write_index(folder, source, manifest, err) && write_config(folder, source, arch, err) &&
-           qd_folder_walk(source_folder, copy_side_file, &w, err) &&
-           qd_folder_walk(folder, list_file, &w, err) &&
+    walk w = {export->source_folder, export->folder, files};
+    json_object_update_new(
+        manifest, json_pack("{s:s, s:i, s:o, s:o*}", "format", qd_format_names[export->format],
+                            "format_version", QD_FORMAT_VERSION, "runtimes",
+                            qd_format_runtimes(export->format, export->scheme, export->arch),
+                            "tensor_parallel_sizes",
+                            export->format == QD_COMPRESSED_TENSORS
+                                ? qd_tensor_parallel_sizes(export->scheme, export->arch)
+                                : NULL));
+    return write_config(export, err) &&
+           qd_folder_walk(export->source_folder, copy_side_file, &w, err) &&
+           write_weights(export, manifest, err) && write_card(export, manifest, layers, err) &&
+           qd_folder_walk(export->folder, list_file, &w, err) &&
            json_object_set(manifest, "files", files) == 0 &&
            qd_json_save(own_path, manifest, err) && list_file(&w, manifest_name, err);
 }
@@ -134,6 +175,8 @@ qd_weights *qd_artifact_open(const char *folder, qd_error *err) {
                      "The artifact is in a later format. Upgrade quantd to open it.");
         return NULL;
     }
+    if (qd_json_is(manifest, "format", qd_format_names[QD_GGUF]))
+        return qd_gguf_open(folder, err);
     qd_checkpoint *artifact = qd_checkpoint_open(folder, err);
     if (!artifact)
         return NULL;

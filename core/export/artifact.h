@@ -1,15 +1,26 @@
 /* An artifact as a whole: a Hugging Face folder with a manifest, quantd.json. */
 #pragma once
 
+#include "core/export/format.h"
 #include "core/model/checkpoint.h"
 
 enum { QD_FORMAT_VERSION = 1 };
 
-/* Completes a folder whose shards are written: the index, the config, the source's side files and
- * the manifest. `arch` is the written model's. `manifest` says how it was made, and gains
- * "format_version", "bits_per_weight", "quantized_share" and "files". */
-bool qd_artifact_finish(const char *folder, const char *source_folder, const qd_checkpoint *source,
-                        const qd_arch *arch, json_t *manifest, qd_error *err);
+typedef struct {
+    qd_format_kind format;
+    const char *folder;
+    const char *shard_folder; /* the same, unless the shards only lead up to a GGUF file */
+    const char *source_folder;
+    const qd_checkpoint *source;
+    const qd_arch *arch; /* the written model's */
+    const qd_scheme *scheme;
+    qd_device *device;
+} qd_export;
+
+/* Completes an artifact whose shards are written. `manifest` says how it was made, and gains what
+ * was written. `layers` is calibration's report, for the model card. */
+bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t *layers,
+                        qd_error *err);
 
 /* Its quantd.json. */
 json_t *qd_artifact_manifest(const char *folder, qd_error *err);

@@ -15,6 +15,10 @@ char *qd_shard_path(const char *folder, const qd_arch *arch, int32_t index);
 bool qd_shard_write(qd_device *device, const char *folder, const qd_checkpoint *source,
                     const qd_weights *weights, int32_t index, const qd_block *block, qd_error *err);
 
+/* Maps the shards from `first` up to `end`. Close only its `tensors`, even on failure. */
+bool qd_shards_open(qd_checkpoint *shards, const char *folder, const qd_checkpoint *source,
+                    int32_t first, int32_t end, qd_error *err);
+
 /* Reads one written block back, before the rest of the artifact exists. */
 qd_block *qd_shard_load(qd_device *device, const char *folder, const qd_checkpoint *source,
                         int32_t index, qd_error *err);

@@ -28,19 +28,24 @@ const qd_option qd_options[] = {
 
     {"method", Q, QD_CHOICE, "\"auto\"", "A named choice of the recipe's options.",
      .choices = "auto rtn gptq quarot flatquant fair-calib clha clha-mp"},
-    {"scheme", Q, QD_CHOICE, "\"w4a16\"", "The bits of weights and of activations.",
-     .choices = "w2a4 w2a8 w2a16 w3a4 w3a8 w3a16 w4a4 w4a8 w4a16 w8a4 w8a8 w8a16"},
+    {"scheme", Q, QD_CHOICE, "\"w4a16\"", "The bits of weights and of activations, or a float grid.",
+     .choices = "w2a4 w2a8 w2a16 w3a4 w3a8 w3a16 w4a4 w4a8 w4a16 w8a4 w8a8 w8a16 "
+                "fp8 nvfp4 mxfp4"},
     {"group_size", Q, QD_INTEGER, NULL,
      "Columns that share a scale; 0 is a whole row. By default 0 when activations are quantized, "
      "else the largest of 128, 64 and 32 that divides every width.", 0, 131072},
     {"symmetric", Q, QD_FLAG, NULL,
-     "Whether weights have no zero points. By default true, except for weight-only 2 and 3 bits."},
+     "Whether weights have no zero points. By default true, except for weight-only 2 and 3 bits "
+     "where the format keeps zero points."},
     {"targets", Q, QD_CHOICE, "\"all\"",
      "Every linear of every layer, or only routed and always-on experts. Never routers.",
      .choices = "all experts"},
     {"always_on_bits", Q, QD_INTEGER, NULL,
      "The bits of always-on experts' weights. clha-mp makes it one more than the scheme's.", 2, 8},
-    {"format", Q, QD_CHOICE, "\"quantd\"", "The artifact's format.", .choices = "quantd"},
+    {"format", Q, QD_CHOICE, NULL, "By default the first that can hold the result.",
+     .choices = "compressed-tensors quantd gguf"},
+    {"tensor_parallel", Q, QD_INTEGER, NULL,
+     "The number of GPUs that the artifact must divide among; it also limits the default group size.", 1, 16},
 
     {"weighting", Q, QD_CHOICE, NULL,
      "Token weights: all equal, FAIR-Calib's position prior, or 1 over its window. By default the method's.",

@@ -22,7 +22,7 @@ static const struct method {
 };
 
 static const char *best_method(const qd_arch *arch, qd_scheme scheme) {
-    if (scheme.activation_bits == 4)
+    if (scheme.activations.bits == 4)
         return arch->causal ? "flatquant" : "fair-calib";
     return arch->experts.share > 1 ? "clha" : "gptq";
 }
@@ -54,28 +54,24 @@ static void plan_recipe(qd_planner *p, qd_scheme scheme) {
         qd_plan_drop(p, "", "router_sharpness", "on a model with no experts");
 }
 
-static int32_t default_group(const qd_scheme *scheme, const qd_arch *arch) {
-    for (int32_t group = 128; !scheme->activation_bits && group >= 32; group /= 2)
-        if (qd_scheme_takes_group(scheme, arch, group))
-            return group;
-    return 0;
-}
-
 bool qd_plan_method(qd_planner *p) {
     qd_scheme scheme = qd_recipe_of(p->options, QD_F32).scheme;
     plan_recipe(p, scheme);
-    qd_plan_default(p, "group_size", json_integer(default_group(&scheme, &p->arch)));
-    qd_plan_default(p, "symmetric",
-                    json_boolean(scheme.activation_bits || scheme.weights.bits > 3));
     if (qd_json_is(p->options, "method", "clha-mp"))
         qd_plan_default(p, "always_on_bits", json_integer(scheme.weights.bits + 1));
     qd_recipe recipe = qd_recipe_of(p->options, QD_F32);
-    if (recipe.scheme.always_on_bits > 8)
+    if (recipe.scheme.always_on_bits > 8 || (recipe.scheme.always_on_bits && scheme.weights.levels))
         return qd_fail(p->err, QD_INVALID,
-                       "clha-mp has no bit to add to 8-bit weights. Choose clha.");
+                       "There is no bit to add to 8-bit or float weights. Choose clha.");
+    if (recipe.transform == QD_LEARNED && scheme.weights.levels)
+        return qd_fail(p->err, QD_INVALID,
+                       "Learned transforms need an integer scheme. Choose gptq, or w4a16.");
     if (!qd_recipe_needs_text(&recipe) && !qd_json_is(p->options, "weighting", "uniform"))
         return qd_fail(p->err, QD_INVALID,
                        "weighting has no effect on plain rounding. Set it to uniform, or choose a "
                        "method that calibrates.");
+    if (!qd_plan_format(p))
+        return false;
+    recipe = qd_recipe_of(p->options, QD_F32);
     return qd_recipe_check(&recipe, &p->arch, p->err);
 }

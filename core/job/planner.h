@@ -24,5 +24,7 @@ void qd_plan_drop(qd_planner *p, const char *section, const char *key, const cha
 
 /* Resolves the method, its recipe, the scheme and the format. */
 bool qd_plan_method(qd_planner *p);
+/* Resolves the format, and the grid options whose defaults depend on it. */
+bool qd_plan_format(qd_planner *p);
 /* Resolves the window, steps, blocks and policy of "", "probe." or "evaluation.". */
 bool qd_plan_decoding(qd_planner *p, const char *section);

@@ -15,7 +15,7 @@ typedef struct {
     qd_checkpoint *source;
     qd_weights *weights; /* the source's, or their rotated view */
     qd_recipe recipe;
-    char *folder; /* the artifact's */
+    char *folder, *shard_folder; /* see qd_export */
     qd_sequences samples;
     float *token_weights;
     qd_calibration *calibration;
@@ -60,7 +60,7 @@ static void report_block(void *context, int64_t done, int64_t total) {
 /* A block's report is saved before its shard, so a shard on disk means that both are. */
 static bool run_block(quantizing *q, json_t *report) {
     qd_error *err = q->w->err;
-    QD_AUTOFREE char *shard = qd_shard_path(q->folder, &q->source->weights.arch, q->block);
+    QD_AUTOFREE char *shard = qd_shard_path(q->shard_folder, &q->source->weights.arch, q->block);
     QD_AUTOFREE char *report_path = qd_format("%s/work/block-%d.json", q->w->folder, q->block);
     qd_device *device = q->w->device;
     if (!qd_path_exists(shard)) {
@@ -69,12 +69,12 @@ static bool run_block(quantizing *q, json_t *report) {
                                                  (qd_progress){report_block, q}, err);
         bool written =
             made && qd_json_save(report_path, report, err) &&
-            qd_shard_write(device, q->folder, q->source, q->weights, q->block, made, err);
+            qd_shard_write(device, q->shard_folder, q->source, q->weights, q->block, made, err);
         qd_block_free(made);
         if (!written)
             return false;
     }
-    qd_block *stored = qd_shard_load(device, q->folder, q->source, q->block, err);
+    qd_block *stored = qd_shard_load(device, q->shard_folder, q->source, q->block, err);
     bool ok = stored && json_object_update_new(report, qd_json_load(report_path, 0, err)) == 0 &&
               qd_calibration_advance(q->calibration, q->block, stored, err);
     qd_block_free(stored);
@@ -129,12 +129,11 @@ static json_t *manifest_of(const quantizing *q) {
     const qd_worker *w = q->w;
     json_t *request = qd_options_nest(w->options);
     json_object_del(request, "name");
-    return json_pack("{s:O, s:s, s:o, s:O, s:O*, s:s, s:s, s:[s]}", "format",
-                     json_object_get(w->options, "format"), "family",
+    return json_pack("{s:s, s:o, s:O, s:O*, s:s, s:s}", "family",
                      q->source->weights.arch.family->name, "request", request, "inputs",
                      json_object_get(w->plan, "inputs"), "calibration",
                      json_object_get(w->result, "calibration"), "quantd_version", QD_VERSION,
-                     "device", w->device->name, "runtimes", "quantd");
+                     "device", w->device->name);
 }
 
 static bool export(quantizing *q, const char *record_path) {
@@ -142,10 +141,17 @@ static bool export(quantizing *q, const char *record_path) {
     qd_progress_report(qd_worker_stage(w, "export", 0), 0, 1);
     QD_AUTOFREE char *source_folder = qd_worker_path(w, "inputs/checkpoint");
     json_auto_t *manifest = manifest_of(q);
-    return qd_shard_write(w->device, q->folder, q->source, q->weights, QD_OUTER_SHARD, NULL,
+    qd_export plan = {(qd_format_kind)qd_option_choice(w->options, "format"),
+                      q->folder,
+                      q->shard_folder,
+                      source_folder,
+                      q->source,
+                      &q->weights->arch,
+                      &q->recipe.scheme,
+                      w->device};
+    return qd_shard_write(w->device, q->shard_folder, q->source, q->weights, QD_OUTER_SHARD, NULL,
                           w->err) &&
-           qd_artifact_finish(q->folder, source_folder, q->source, &q->weights->arch, manifest,
-                              w->err) &&
+           qd_artifact_finish(&plan, manifest, qd_worker_layers(w, plan.arch), w->err) &&
            qd_json_save(record_path, manifest, w->err);
 }
 
@@ -185,6 +191,8 @@ bool qd_run_quantize(qd_worker *w) {
     if (!teacher)
         return false;
     quantizing q = {w, (qd_checkpoint *)teacher, teacher, .folder = qd_worker_path(w, "artifact")};
+    q.shard_folder =
+        qd_worker_path(w, qd_json_is(w->options, "format", "gguf") ? "work" : "artifact");
     q.recipe = qd_recipe_of(w->options, q.source->type);
     if (q.recipe.transform == QD_HADAMARD)
         q.weights = qd_rotated_weights(teacher, w->device, q.recipe.seed);
@@ -199,6 +207,7 @@ bool qd_run_quantize(qd_worker *w) {
     qd_sequences_free(&q.samples);
     free(q.token_weights);
     free(q.folder);
+    free(q.shard_folder);
     qd_weights_close(teacher);
     return ok;
 }

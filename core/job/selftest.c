@@ -38,7 +38,7 @@ static float *training_step(qd_device *device, const qd_weights *weights, int64_
     qd_block *block = qd_block_load(device, weights, 0);
     qd_block_forward(block, &batch, target, (qd_run){0});
 
-    qd_scheme scheme = {{.bits = 8, .symmetric = true}, 8};
+    qd_scheme scheme = {{.bits = 8, .symmetric = true}, {.bits = 8, .symmetric = true}};
     qd_targets targets = qd_targets_of(block, &scheme);
     qd_targets_round_inputs(targets, &scheme);
     for (int32_t i = 0; i < targets.count; i++)

@@ -2,6 +2,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/export/format.h"
 #include "core/job/options.h"
 #include "kernels/math/random.h"
 
@@ -19,13 +20,13 @@ static uint64_t seed_of(const json_t *options) {
 }
 
 static qd_scheme scheme_of(const json_t *options, qd_type type) {
-    const char *name = qd_json_string(options, "scheme"); /* wBaC */
-    int32_t activation_bits = (int32_t)strtol(name + 3, NULL, 10) % 16;
-    return (qd_scheme){{name[1] - '0', qd_setting(options, "", "group_size"),
-                        qd_json_flag(options, "symmetric"), !activation_bits, type},
-                       activation_bits,
-                       qd_json_is(options, "targets", "experts"),
-                       qd_setting(options, "", "always_on_bits")};
+    qd_scheme scheme = {.experts_only = qd_json_is(options, "targets", "experts"),
+                        .always_on_bits = qd_setting(options, "", "always_on_bits")};
+    qd_format_set_grids(&scheme, (qd_format_kind)qd_option_choice(options, "format"),
+                        (qd_scheme_choice){qd_json_string(options, "scheme"),
+                                           qd_setting(options, "", "group_size"),
+                                           qd_json_flag(options, "symmetric"), type});
+    return scheme;
 }
 
 qd_recipe qd_recipe_of(const json_t *options, qd_type type) {

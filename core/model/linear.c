@@ -9,7 +9,7 @@ static bool changes_input(const qd_linear *linear) {
 
 /* With one symmetric scale per token and one per row, both scales come out of the sum. */
 static bool runs_on_integers(const qd_linear *linear) {
-    return !linear->weight.data && linear->input.grid.bits && !linear->input.grid.group &&
+    return !linear->weight.data && linear->input.grid.bits && !linear->input.grid.levels &&
            linear->packed.grid.symmetric && !linear->packed.grid.group;
 }
 

@@ -29,10 +29,5 @@ qd_mat qd_expert_entries(qd_mat m, const int32_t *offsets, int32_t expert);
 qd_mat qd_expert_rows(qd_mat m, qd_shape shape, int32_t first, int32_t count);
 qd_packed qd_packed_experts(qd_packed packed, qd_shape shape, int32_t first, int32_t count);
 
-/* Activations are symmetric, with one scale per token. */
-static inline qd_grid qd_activation_grid(int32_t bits) {
-    return (qd_grid){.bits = bits, .symmetric = true, .scale_type = QD_F32};
-}
-
 /* Room for a packed weight. */
 qd_packed qd_packed_new(qd_arena *arena, qd_shape shape, qd_grid grid);

@@ -7,8 +7,7 @@
 
 enum { MAX_HEADER_BYTES = 100000000 }; /* the format's own limit */
 
-/* 0 if it is not known. */
-static size_t element_size(const char *dtype) {
+size_t qd_dtype_size(const char *dtype) {
     static const struct {
         const char *name;
         size_t size;
@@ -22,7 +21,7 @@ static size_t element_size(const char *dtype) {
 
 /* SIZE_MAX if it overflows. */
 static size_t size_of(const qd_tensor *tensor) {
-    size_t size = element_size(tensor->dtype);
+    size_t size = qd_dtype_size(tensor->dtype);
     for (int i = 0; i < tensor->rank; i++)
         if (tensor->shape[i] < 0 || __builtin_mul_overflow(size, tensor->shape[i], &size))
             return SIZE_MAX;
@@ -37,7 +36,7 @@ static bool parse_entry(qd_tensor *tensor, json_t *entry, qd_mapping data, qd_er
         !json_is_array(shape) || json_array_size(shape) > QD_MAX_RANK)
         return qd_fail(err, QD_INVALID, "the entry for %s is malformed. Save the model again.",
                        tensor->name);
-    if (!element_size(tensor->dtype))
+    if (!qd_dtype_size(tensor->dtype))
         return qd_fail(err, QD_INVALID, "%s has the dtype %s. Save it as bf16, fp16 or fp32.",
                        tensor->name, tensor->dtype);
     tensor->rank = (int)json_array_size(shape);
@@ -182,7 +181,7 @@ void qd_tensors_close(qd_tensors *tensors) {
 /* Wider elements go first, which aligns every tensor. */
 static int by_place(const void *left, const void *right) {
     const qd_tensor *a = left, *b = right;
-    int wider = (int)element_size(b->dtype) - (int)element_size(a->dtype);
+    int wider = (int)qd_dtype_size(b->dtype) - (int)qd_dtype_size(a->dtype);
     return wider ? wider : strcmp(a->name, b->name);
 }
 

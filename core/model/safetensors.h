@@ -16,6 +16,9 @@ typedef struct {
     size_t size;
 } qd_tensor;
 
+/* In bytes; 0 if it is not known. */
+size_t qd_dtype_size(const char *dtype);
+
 /* The tensors of any number of files, mapped. Start it zeroed. */
 typedef struct {
     qd_tensor *items;

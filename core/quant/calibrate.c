@@ -104,7 +104,7 @@ static bool quantize(qd_calibration *c, int32_t index, qd_targets targets, json_
     if (!check_finite(stream, stream->target, targets.block, err))
         return false;
     qd_targets_round_inputs(targets, &recipe->scheme);
-    if (recipe->transform == QD_HADAMARD && recipe->scheme.activation_bits)
+    if (recipe->transform == QD_HADAMARD && recipe->scheme.activations.bits)
         qd_targets_rotate_inputs(targets, recipe->seed);
     if (recipe->transform == QD_LEARNED)
         json_object_set_new(report, "loss", qd_learn(targets, stream, recipe, progress));

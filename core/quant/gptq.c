@@ -93,6 +93,16 @@ static qd_mat importance_of(const qd_solver *s) {
                      QD_F32, s->problem.count, factors.cols);
 }
 
+void qd_fit_cells(qd_device *device, qd_quantized out, qd_mat weight, qd_quantizer quantizer,
+                  bool clip_search, qd_mat importance) {
+    if (clip_search)
+        device->ops->search(out, weight, quantizer.grid, importance);
+    else
+        device->ops->quantize(out, weight, quantizer);
+    if (quantizer.grid.nested_bits)
+        device->ops->nest(out, quantizer.grid);
+}
+
 void qd_solver_round(const qd_solver *s, const float *strengths, bool clip_search) {
     qd_device *device = s->device;
     qd_problem problem = s->problem;
@@ -107,10 +117,8 @@ void qd_solver_round(const qd_solver *s, const float *strengths, bool clip_searc
     qd_quantized cells = {.scales = packed.scales, .zeros = packed.zeros};
     qd_quantizer quantizer = problem.target->quantizer;
     quantizer.clips = qd_problem_rows(problem, qd_mat_of(quantizer.clips, QD_F32, 0, 2)).data;
-    if (clip_search)
-        device->ops->search(cells, weight, packed.grid, importance_of(s));
-    else
-        device->ops->quantize(cells, weight, quantizer);
+    qd_fit_cells(device, cells, weight, quantizer, clip_search,
+                 clip_search ? importance_of(s) : (qd_mat){0});
     cells.codes = qd_scratch(device, QD_U8, weight.rows, weight.cols);
     device->ops->round_columns(cells, weight, packed.grid, s->factored);
     device->ops->pack(packed.words, cells.codes, packed.grid.bits);

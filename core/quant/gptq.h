@@ -21,3 +21,7 @@ bool qd_solver_start(qd_solver *solver, qd_device *device, qd_problem problem, q
 /* Writes the problem's rows of linear->packed. `strengths` has each expert's share of the
  * correction, and may be NULL for none. */
 void qd_solver_round(const qd_solver *solver, const float *strengths, bool clip_search);
+
+/* Fills out.scales and out.zeros, by the clip search or else by the quantizer's own clips. */
+void qd_fit_cells(qd_device *device, qd_quantized out, qd_mat weight, qd_quantizer quantizer,
+                  bool clip_search, qd_mat importance);

@@ -1,12 +1,13 @@
 #include "core/quant/recipe.h"
 
 #include "core/base/memory.h"
-#include "core/model/linear.h"
 #include "core/quant/factors.h"
 
 qd_grid qd_scheme_grid(const qd_scheme *scheme, const qd_arch *arch, qd_shape shape) {
     bool expert = arch->routes[shape.layer] && shape.site >= QD_GATE_UP;
     qd_grid grid = scheme->weights;
+    if (grid.nested_bits && shape.cols % QD_NEST)
+        grid = scheme->fallback;
     if (scheme->experts_only && !expert)
         grid.bits = 0;
     if (scheme->always_on_bits && expert && !qd_site_is_routed(shape.site))
@@ -27,7 +28,7 @@ qd_targets qd_targets_of(qd_block *block, const qd_scheme *scheme) {
 
 void qd_targets_round_inputs(qd_targets targets, const qd_scheme *scheme) {
     for (int32_t i = 0; i < targets.count; i++)
-        targets.items[i].linear->input.grid = qd_activation_grid(scheme->activation_bits);
+        targets.items[i].linear->input.grid = scheme->activations;
 }
 
 static bool next_target(const qd_scheme *scheme, const qd_arch *arch, qd_shape *shape) {

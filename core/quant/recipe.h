@@ -6,7 +6,9 @@
 
 typedef struct {
     qd_grid weights;
-    int32_t activation_bits; /* 0: not quantized */
+    qd_grid
+        activations;  /* symmetric, with one scale per token; no bits if they are not quantized */
+    qd_grid fallback; /* for widths that nested weights do not divide */
     bool experts_only;
     int32_t always_on_bits; /* of always-on experts' weights; 0: as the rest */
 } qd_scheme;

@@ -16,28 +16,44 @@ static void bake(qd_block *block, qd_target *target) {
     target->quantizer.transform = (qd_transform){0};
 }
 
-static void make_room(qd_block *block, const qd_target *target) {
-    target->linear->packed =
-        qd_packed_new(&block->arena, target->linear->shape, target->quantizer.grid);
+/* The power of two that puts the largest scale near the top of E4M3's range, with some room for
+ * GPTQ's correction. Being exact, it costs no rounding in any loader. */
+static float scale_unit(qd_device *device, qd_mat weight, qd_grid grid) {
+    qd_mark mark = qd_scratch_mark(device);
+    float *columns = qd_arena_floats(&device->scratch, weight.cols), most = 0x1p-60F;
+    device->ops->column_absmax(columns, weight);
+    QD_AUTOFREE float *host = QD_NEW(float, weight.cols);
+    qd_device_read(device, host, columns, (size_t)weight.cols * 4);
+    qd_scratch_rewind(device, mark);
+    for (int64_t j = 0; j < weight.cols; j++)
+        most = fmaxf(most, host[j]);
+    return qd_power_below(most / qd_grid_top(grid) / 128);
+}
+
+static void prepare(qd_block *block, qd_target *target) {
+    qd_grid *grid = &target->quantizer.grid;
+    bake(block, target);
+    if (grid->scaling == QD_E4M3_SCALE)
+        grid->unit = scale_unit(block->arena.device, target->linear->weight, *grid);
+    target->linear->packed = qd_packed_new(&block->arena, target->linear->shape, *grid);
 }
 
 void qd_round_nearest(qd_targets targets, bool clip_search) {
     qd_device *device = targets.block->arena.device;
     for (qd_target *target = targets.items; target < targets.items + targets.count; target++) {
         qd_linear *linear = target->linear;
-        make_room(targets.block, target);
+        prepare(targets.block, target);
+        qd_packed packed = linear->packed;
         qd_mark mark = qd_scratch_mark(device);
         qd_quantized out = {{0},
                             qd_scratch(device, QD_U8, linear->shape.rows, linear->shape.cols),
-                            linear->packed.scales,
-                            linear->packed.zeros};
-        if (clip_search) {
-            bake(targets.block, target);
-            device->ops->search(out, linear->weight, linear->packed.grid, (qd_mat){0});
-        } else {
-            device->ops->quantize(out, linear->weight, target->quantizer);
-        }
-        device->ops->pack(linear->packed.words, out.codes, linear->packed.grid.bits);
+                            packed.scales,
+                            packed.zeros};
+        qd_fit_cells(device, out, linear->weight, target->quantizer, clip_search, (qd_mat){0});
+        /* Learned clips also clamp, which the codes that came with the cells have taken in. */
+        if (clip_search || packed.grid.nested_bits)
+            device->ops->encode(out, linear->weight, packed.grid);
+        device->ops->pack(packed.words, out.codes, packed.grid.bits);
         qd_scratch_rewind(device, mark);
         linear->weight = (qd_mat){0};
     }
@@ -180,10 +196,8 @@ bool qd_round_gptq(qd_targets targets, const qd_block *teacher, const qd_stream 
                    qd_rounding rounding, json_t *report, qd_error *err) {
     rounder r = {targets.block, teacher, stream, rounding, json_array(), err};
     json_object_set_new(report, "linears", r.linears);
-    for (int32_t i = 0; i < targets.count; i++) {
-        bake(targets.block, &targets.items[i]);
-        make_room(targets.block, &targets.items[i]);
-    }
+    for (int32_t i = 0; i < targets.count; i++)
+        prepare(targets.block, &targets.items[i]);
     int32_t together = rounding.sequential ? 1 : targets.count;
     for (int32_t first = 0; first < targets.count; first += together)
         if (!round_together(&r, targets.items + first, together))

@@ -78,7 +78,7 @@ static void round_task(qd_quantized out, qd_mat weight, qd_grid grid, task t) {
     int64_t n = weight.cols, groups = out.scales.cols, size = n / groups;
     float *space = qd_cpu_scratch((n + 2 * groups + BLOCK) * TASK_ROWS);
     float *errors = qd_take(&space, n * TASK_ROWS), *scales = qd_take(&space, groups * TASK_ROWS);
-    float *zeros = qd_take(&space, groups * TASK_ROWS), *pulls = space, top = qd_grid_top(grid);
+    float *zeros = qd_take(&space, groups * TASK_ROWS), *pulls = space;
     transpose_rows(errors, weight, t, t.order, 0);
     transpose_rows(scales, out.scales, t, NULL, 1);
     transpose_rows(zeros, qd_mat_cols(out.zeros, 0, groups), t, NULL, qd_grid_middle(grid));
@@ -97,11 +97,12 @@ static void round_task(qd_quantized out, qd_mat weight, qd_grid grid, task t) {
             int64_t cells = t.order[j] / size * TASK_ROWS;
             for (int64_t r = 0; r < TASK_ROWS; r++) {
                 qd_cell cell = {scales[cells + r], zeros[cells + r]};
-                pull[r] = qd_cell_code(cell, top, w[r] + pull[r] / u[0]);
+                pull[r] = qd_cell_code(cell, grid, w[r] + pull[r] / u[0]);
                 w[r] -= qd_cell_value(cell, pull[r]);
             }
             for (int64_t r = 0; r < t.rows; r++)
-                *(uint8_t *)qd_mat_at(out.codes, t.first + r, t.order[j]) = (uint8_t)pull[r];
+                *(uint8_t *)qd_mat_at(out.codes, t.first + r, t.order[j]) =
+                    (uint8_t)qd_code_bits(grid.levels, pull[r]);
         }
     }
 }
@@ -112,10 +113,10 @@ void qd_cpu_round_columns(qd_quantized out, qd_mat weight, qd_grid grid, qd_fact
         round_task(out, weight, grid, task_of(weight, factored, index));
 }
 
-static float cell_error(qd_cell cell, float top, const float *x, const float *importance,
+static float cell_error(qd_cell cell, qd_grid grid, const float *x, const float *importance,
                         float *restrict squares, int64_t count) {
     for (int64_t j = 0; j < count; j++) {
-        float error = x[j] - qd_cell_value(cell, qd_cell_code(cell, top, x[j]));
+        float error = x[j] - qd_cell_value(cell, qd_cell_code(cell, grid, x[j]));
         squares[j] = error * error;
     }
     return importance ? qd_dot(squares, importance, count) : qd_sum(squares, count);
@@ -123,7 +124,6 @@ static float cell_error(qd_cell cell, float top, const float *x, const float *im
 
 void qd_cpu_search(qd_quantized out, qd_mat weight, qd_grid grid, qd_mat importance) {
     int64_t size = qd_grid_group(grid, weight.cols);
-    float top = qd_grid_top(grid);
     QD_PARALLEL_ROWS(weight)
     for (int64_t row = 0; row < weight.rows; row++)
         for (int64_t first = 0; first < weight.cols; first += size) {
@@ -134,12 +134,9 @@ void qd_cpu_search(qd_quantized out, qd_mat weight, qd_grid grid, qd_mat importa
             float *squares = qd_cpu_scratch(size);
             qd_search s = qd_search_start(grid, qd_range_of(x, size));
             while (qd_search_next(&s))
-                qd_search_report(&s, cell_error(s.trial, top, x, shares, squares, size));
+                qd_search_report(&s, cell_error(s.trial, grid, x, shares, squares, size));
             qd_row(out.scales, row)[first / size] = s.best.scale;
             if (out.zeros.data)
                 qd_row(out.zeros, row)[first / size] = s.best.zero;
-            for (int64_t j = 0; out.codes.data && j < size; j++)
-                *(uint8_t *)qd_mat_at(out.codes, row, first + j) =
-                    (uint8_t)qd_cell_code(s.best, top, x[j]);
         }
 }

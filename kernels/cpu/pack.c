@@ -53,11 +53,31 @@ void qd_cpu_unpack(qd_mat out, qd_packed weight) {
         float *restrict values = qd_row(out, i);
         qd_cpu_unpack_row(codes, weight, i);
         for (int64_t group = 0; group < weight.cols / size; group++) {
-            qd_cell cell = {qd_row(weight.scales, i)[group], weight.zeros.data
-                                                                 ? qd_row(weight.zeros, i)[group]
-                                                                 : qd_grid_middle(weight.grid)};
+            qd_cell cell = qd_cell_at(weight.scales, weight.zeros, weight.grid, i, group);
             for (int64_t j = group * size; j < (group + 1) * size; j++)
-                values[j] = qd_cell_value(cell, codes[j]);
+                values[j] = qd_cell_value(cell, qd_bits_code(weight.grid.levels, codes[j]));
+        }
+    }
+}
+
+void qd_cpu_nest(qd_quantized cells, qd_grid grid) {
+    QD_PARALLEL_ROWS(cells.scales)
+    for (int64_t i = 0; i < cells.scales.rows; i++)
+        for (int64_t first = 0; first < cells.scales.cols; first += QD_NEST / grid.group)
+            qd_cells_nest(grid, qd_row(cells.scales, i) + first,
+                          cells.zeros.data ? qd_row(cells.zeros, i) + first : NULL);
+}
+
+void qd_cpu_encode(qd_quantized out, qd_mat weight, qd_grid grid) {
+    int64_t size = qd_grid_group(grid, weight.cols);
+    QD_PARALLEL_ROWS(weight)
+    for (int64_t i = 0; i < weight.rows; i++) {
+        uint8_t *restrict codes = qd_mat_at(out.codes, i, 0);
+        const float *x = qd_row(weight, i);
+        for (int64_t group = 0; group < weight.cols / size; group++) {
+            qd_cell cell = qd_cell_at(out.scales, out.zeros, grid, i, group);
+            for (int64_t j = group * size; j < (group + 1) * size; j++)
+                codes[j] = (uint8_t)qd_code_bits(grid.levels, qd_cell_code(cell, grid, x[j]));
         }
     }
 }

@@ -131,7 +131,7 @@ static void round_row(const qd_quantized *out, const qd_quantizer *quantizer, in
         if (out->codes.data) {
             uint8_t *restrict codes = qd_mat_at(out->codes, row, 0);
             for (int64_t j = first; j < first + size; j++)
-                codes[j] = (uint8_t)(int32_t)qd_group_code(group, t[j]);
+                codes[j] = (uint8_t)qd_code_bits(group.grid.levels, qd_group_code(group, t[j]));
         }
         if (out->scales.data)
             qd_row(out->scales, row)[index] = group.cell.scale;

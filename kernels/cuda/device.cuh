@@ -79,11 +79,4 @@ template <class T> QD_INLINE T *row_of(const qd_mat &m, int64_t row) {
     return static_cast<T *>(m.data) + row * m.stride;
 }
 
-/* `zeros` is absent for a symmetric grid. */
-QD_DEVICE qd_cell cell_at(const qd_mat &scales, const qd_mat &zeros, qd_grid grid, int64_t row,
-                          int group) {
-    return {row_of<float>(scales, row)[group],
-            zeros.data ? row_of<float>(zeros, row)[group] : qd_grid_middle(grid)};
-}
-
 } // namespace gpu

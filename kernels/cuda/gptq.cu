@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(THREADS) strip_kernel(Rounding r, int start, i
     int64_t own = (int64_t)blockIdx.x * BLOCK_ROWS + threadIdx.x / ROW_LANES;
     int64_t row = blockIdx.y * r.height + own;
     int end = own < r.height ? width : 0;
-    float top = qd_grid_top(r.grid), weights[SLOTS], pulls[SLOTS], inverses[SLOTS];
+    float weights[SLOTS], pulls[SLOTS], inverses[SLOTS];
     qd_cell cells[SLOTS];
 #pragma unroll
     for (int slot = 0; slot < SLOTS; slot++) {
@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(THREADS) strip_kernel(Rounding r, int start, i
             weights[slot] = load_one(r.weight, row, col);
             pulls[slot] = row_of<float>(r.pulls, row)[start + j];
             inverses[slot] = 1 / row_of<float>(r.factored.factors, first + j)[start + j];
-            cells[slot] = cell_at(r.out.scales, r.out.zeros, r.grid, row, col / size);
+            cells[slot] = qd_cell_at(r.out.scales, r.out.zeros, r.grid, row, col / size);
         }
     }
 #pragma unroll
@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(THREADS) strip_kernel(Rounding r, int start, i
         float code = 0, error = 0;
 #pragma unroll 1
         for (int turn = QD_MIN(width - slot * ROW_LANES, ROW_LANES) - 1; turn >= 0; turn--) {
-            code = qd_cell_code(cells[slot], top, weights[slot] + pulls[slot] * inverses[slot]);
+            code = qd_cell_code(cells[slot], r.grid, weights[slot] + pulls[slot] * inverses[slot]);
             error = weights[slot] - qd_cell_value(cells[slot], code);
             float settled =
                 qd_bits_float(__shfl_xor_sync(0xFFFFFFFF, qd_float_bits(error), lane ^ turn));
@@ -76,7 +76,8 @@ __global__ void __launch_bounds__(THREADS) strip_kernel(Rounding r, int start, i
         int j = slot * ROW_LANES + lane;
         if (j < end) {
             row_of<float>(r.errors, row)[j] = error;
-            row_of<uint8_t>(r.out.codes, row)[r.factored.orders[first + j]] = (uint8_t)code;
+            row_of<uint8_t>(r.out.codes, row)[r.factored.orders[first + j]] =
+                (uint8_t)qd_code_bits(r.grid.levels, code);
         }
     }
 }

@@ -56,6 +56,25 @@ void scale_sums(qd_mat out, qd_mat sums, const float *scales, qd_mat weight_scal
 
 } // namespace
 
+void nest(qd_quantized cells, qd_grid grid) {
+    int count = QD_NEST / grid.group;
+    each_cell(cells.scales.rows, cells.scales.cols / count,
+              [=] __device__(int64_t row, int64_t index) {
+                  qd_cells_nest(grid, row_of<float>(cells.scales, row) + index * count,
+                                cells.zeros.data ? row_of<float>(cells.zeros, row) + index * count
+                                                 : nullptr);
+              });
+}
+
+void encode(qd_quantized out, qd_mat weight, qd_grid grid) {
+    int size = (int)qd_grid_group(grid, weight.cols);
+    each_cell(weight.rows, weight.cols, [=] __device__(int64_t row, int64_t col) {
+        qd_cell cell = qd_cell_at(out.scales, out.zeros, grid, row, (int)col / size);
+        row_of<uint8_t>(out.codes, row)[col] = (uint8_t)qd_code_bits(
+            grid.levels, qd_cell_code(cell, grid, load_one(weight, row, col)));
+    });
+}
+
 void pack(qd_mat words, qd_mat codes, int bits) {
     each_cell(words.rows, words.cols, [=] __device__(int64_t row, int64_t index) {
         row_of<uint32_t>(words, row)[index] =
@@ -67,14 +86,15 @@ void unpack(qd_mat out, qd_packed weight) {
     int size = (int)qd_grid_group(weight.grid, weight.cols);
     each_quad(out.rows, weight.cols, [=] __device__(int64_t row, int64_t col, int left) {
         auto cell_of = [&](int group) {
-            return cell_at(weight.scales, weight.zeros, weight.grid, row, group);
+            return qd_cell_at(weight.scales, weight.zeros, weight.grid, row, group);
         };
         qd_cell first = cell_of((int)col / size);
         int in_first = size - (int)col % size;
         store(out, row, col, left, make_quad([&](int e) {
                   return e < left
                              ? qd_cell_value(e < in_first ? first : cell_of(((int)col + e) / size),
-                                             code_at(weight, row, col + e))
+                                             qd_bits_code(weight.grid.levels,
+                                                          (int32_t)code_at(weight, row, col + e)))
                              : 0.0F;
               }));
     });

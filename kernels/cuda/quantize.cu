@@ -23,7 +23,9 @@ QD_DEVICE void round_row(const qd_quantized &out, const Row &values, int cols,
                 store(out.values, row, col, left,
                       make_quad([&](int e) { return qd_cell_value(cell, codes.v[e]); }));
             if (out.codes.data)
-                store(row_of<uint8_t>(out.codes, row) + col, left, codes);
+                store(row_of<uint8_t>(out.codes, row) + col, left, make_quad([&](int e) {
+                          return (float)qd_code_bits(quantizer.grid.levels, codes.v[e]);
+                      }));
         });
         if (group.leads() && out.scales.data)
             row_of<float>(out.scales, row)[group.index] = cell.scale;

@@ -9,7 +9,6 @@ void search(qd_quantized out, qd_mat weight, qd_grid grid, qd_mat importance) {
     auto run = [=] __device__(Team team, int64_t task, bool live) {
         int64_t row = task / groups, matrix = row * importance.rows / weight.rows;
         int group = (int)(task % groups), first = group * size, end = live ? first + size : first;
-        float top = qd_grid_top(grid);
         ScaledRow values = {weight, nullptr, row};
         qd_search s = qd_search_start(grid, range_of(team, values, first, end));
         while (qd_search_next(&s)) {
@@ -17,7 +16,7 @@ void search(qd_quantized out, qd_mat weight, qd_grid grid, qd_mat importance) {
             team.each_quad(first, end, [&](int col, int left) {
                 Quad x = values.get(col, left);
                 Quad gaps = make_quad([&](int e) {
-                    float rounded = qd_cell_value(s.trial, qd_cell_code(s.trial, top, x.v[e]));
+                    float rounded = qd_cell_value(s.trial, qd_cell_code(s.trial, grid, x.v[e]));
                     return e < left ? x.v[e] - rounded : 0.0F;
                 });
                 error += dot(gaps, importance.data
@@ -26,12 +25,6 @@ void search(qd_quantized out, qd_mat weight, qd_grid grid, qd_mat importance) {
             });
             qd_search_report(&s, team.sum(error));
         }
-        if (out.codes.data)
-            team.each_quad(first, end, [&](int col, int left) {
-                Quad x = values.get(col, left);
-                store(row_of<uint8_t>(out.codes, row) + col, left,
-                      make_quad([&](int e) { return qd_cell_code(s.best, top, x.v[e]); }));
-            });
         if (live && team.rank == 0) {
             row_of<float>(out.scales, row)[group] = s.best.scale;
             if (out.zeros.data)

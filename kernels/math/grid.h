@@ -1,8 +1,20 @@
 /* Quantization grids: fitting one to a range, rounding onto it, and the gradients of both.
- * A value is scale * (code - zero), with codes 0 .. 2^bits - 1. */
+ * A value is scale * (code - zero). Integer codes run from 0 to 2^bits - 1. On a float grid the
+ * code is the small float's own value, and zero is 0. */
 #pragma once
 
 #include "kernels/math/scalar.h"
+
+typedef enum { QD_INTEGERS, QD_E2M1, QD_E4M3 } qd_levels;
+
+typedef enum {
+    QD_PLAIN_SCALE,
+    QD_SIGNED_SCALE, /* symmetric: its sign puts the largest magnitude on the lowest code */
+    QD_POWER_SCALE,  /* a power of two */
+    QD_E4M3_SCALE,   /* an E4M3 number times the grid's `unit` */
+} qd_scaling;
+
+enum { QD_NEST = 256 }; /* columns */
 
 typedef struct {
     int32_t bits;  /* 0: values are left as they are */
@@ -10,6 +22,11 @@ typedef struct {
     bool symmetric;
     bool full_range;    /* symmetric only: absmax lands on (2^b - 1) / 2, not on 2^(b-1) - 1 */
     qd_type scale_type; /* scales are rounded to it before codes are chosen */
+    /* Gradients are only for grids that leave the rest 0. */
+    qd_levels levels;
+    qd_scaling scaling;
+    float unit;
+    int32_t nested_bits; /* GGUF's K-quants: see qd_cells_nest. Their zeros are fractions */
 } qd_grid;
 
 /* One group's grid. */
@@ -27,19 +44,22 @@ QD_INLINE int64_t qd_grid_group(qd_grid grid, int64_t cols) {
 }
 
 QD_INLINE float qd_grid_top(qd_grid grid) {
-    return (float)((1 << grid.bits) - 1);
+    return grid.levels == QD_E2M1   ? 6.0F
+           : grid.levels == QD_E4M3 ? 448.0F
+                                    : (float)((1 << grid.bits) - 1);
 }
 
 /* The zero of every symmetric cell. */
 QD_INLINE float qd_grid_middle(qd_grid grid) {
-    return (float)(1 << (grid.bits - 1));
+    return grid.levels ? 0.0F : (float)(1 << (grid.bits - 1));
 }
 
 /* The steps that absmax (symmetric) or high - low spans. */
 QD_INLINE float qd_grid_steps(qd_grid grid) {
-    return !grid.symmetric   ? qd_grid_top(grid)
-           : grid.full_range ? qd_grid_top(grid) / 2
-                             : qd_grid_middle(grid) - 1;
+    return !grid.symmetric || grid.levels    ? qd_grid_top(grid)
+           : grid.scaling == QD_SIGNED_SCALE ? qd_grid_middle(grid)
+           : grid.full_range                 ? qd_grid_top(grid) / 2
+                                             : qd_grid_middle(grid) - 1;
 }
 
 /* The nearest scale that `type` holds and that can be divided by. */
@@ -50,22 +70,95 @@ QD_INLINE float qd_scale_round(float scale, qd_type type) {
     return type == QD_BF16 ? qd_bf16_widen(qd_bf16_narrow(scale)) : scale;
 }
 
+QD_INLINE float qd_power_below(float x) {
+    return qd_bits_float(qd_float_bits(x) & 0x7F800000U);
+}
+
+/* The nearest E2M1 or E4M3 number; ties go to an even mantissa. */
+QD_INLINE float qd_small_float(qd_levels levels, float x) {
+    float top = levels == QD_E2M1 ? 6.0F : 448.0F, least = levels == QD_E2M1 ? 1.0F : 0x1p-6F;
+    x = qd_clamp(x, -top, top);
+    float step = QD_MAX(qd_power_below(x), least) * (levels == QD_E2M1 ? 0.5F : 0.125F);
+    return rintf(x / step) * step;
+}
+
+/* A code's stored bits, and back. Scaled down, a small float's bits are the top ones of an fp16. */
+QD_INLINE int32_t qd_code_bits(qd_levels levels, float code) {
+    if (!levels)
+        return (int32_t)code;
+    uint16_t half = qd_f16_narrow(code * (levels == QD_E2M1 ? 0x1p-14F : 0x1p-8F));
+    return levels == QD_E2M1 ? (half >> 12 & 8) | (half >> 9 & 7)
+                             : (half >> 8 & 128) | (half >> 7 & 127);
+}
+
+QD_INLINE float qd_bits_code(qd_levels levels, int32_t bits) {
+    if (!levels)
+        return (float)bits;
+    int32_t half = levels == QD_E2M1 ? (bits & 8) << 12 | (bits & 7) << 9
+                                     : (bits & 128) << 8 | (bits & 127) << 7;
+    return qd_f16_widen((uint16_t)half) * (levels == QD_E2M1 ? 0x1p14F : 0x1p8F);
+}
+
 QD_INLINE qd_cell qd_cell_fit(qd_grid grid, qd_range range) {
     float span = grid.symmetric ? QD_MAX(range.high, -range.low) : range.high - range.low;
-    qd_cell cell;
-    cell.scale = qd_scale_round(span / qd_grid_steps(grid), grid.scale_type);
-    cell.zero = grid.symmetric ? qd_grid_middle(grid)
-                               : qd_clamp(rintf(-range.low / cell.scale), 0, qd_grid_top(grid));
+    float scale = span / qd_grid_steps(grid);
+    if (grid.scaling == QD_POWER_SCALE) /* the largest magnitude lands between 3.5 and 7 */
+        scale = qd_power_below(scale * (6 / 3.5F));
+    if (grid.scaling == QD_E4M3_SCALE)
+        scale = QD_MAX(qd_small_float(QD_E4M3, scale / grid.unit), 0x1p-9F) * grid.unit;
+    qd_cell cell = {qd_scale_round(scale, grid.scale_type), qd_grid_middle(grid)};
+    if (grid.scaling == QD_SIGNED_SCALE && range.high > -range.low)
+        cell.scale = -cell.scale;
+    if (!grid.symmetric) {
+        float zero = -range.low / cell.scale;
+        cell.zero = qd_clamp(grid.nested_bits ? zero : rintf(zero), 0, qd_grid_top(grid));
+    }
     return cell;
 }
 
-/* `top` is qd_grid_top, taken out of the caller's loop. */
-QD_INLINE float qd_cell_code(qd_cell cell, float top, float x) {
-    return qd_clamp(rintf(x / cell.scale) + cell.zero, 0, top);
+QD_INLINE float qd_cell_code(qd_cell cell, qd_grid grid, float x) {
+    if (grid.levels)
+        return qd_small_float(grid.levels, x / cell.scale);
+    /* A whole zero is added after rounding, so that it cannot move a tie. */
+    float whole = grid.nested_bits ? 0 : cell.zero;
+    return qd_clamp(rintf(x / cell.scale + (cell.zero - whole)) + whole, 0, qd_grid_top(grid));
 }
 
 QD_INLINE float qd_cell_value(qd_cell cell, float code) {
     return cell.scale * (code - cell.zero);
+}
+
+/* Makes values whole multiples of one fp16 number. The one of largest magnitude becomes `extreme`
+ * times it, from which a writer finds that number again. The others become `least` to `most`
+ * times it, and 0 only if `least` is 0. */
+QD_INLINE void qd_values_nest(float *values, int count, float extreme, float least, float most) {
+    int largest = 0;
+    for (int i = 1; i < count; i++)
+        largest = fabsf(values[i]) > fabsf(values[largest]) ? i : largest;
+    float unit = values[largest] / extreme;
+    unit = copysignf(qd_scale_round(fabsf(unit), QD_F16), unit);
+    for (int i = 0; i < count; i++) {
+        float multiple = qd_clamp(rintf(values[i] / unit), least, most);
+        multiple = multiple == 0 && least != 0 ? copysignf(1, values[i] / unit) : multiple;
+        values[i] = unit * (i == largest ? extreme : multiple);
+    }
+}
+
+/* Over QD_NEST columns, a K-quant's scales are small integers times one fp16 number, and so are
+ * its offsets, scale * zero. `zeros` is NULL for a symmetric grid, whose integers are signed. */
+QD_INLINE void qd_cells_nest(qd_grid grid, float *scales, float *zeros) {
+    int count = QD_NEST / grid.group;
+    float top = (float)((1 << grid.nested_bits) - 1), half = (top + 1) / 2;
+    if (!zeros) {
+        qd_values_nest(scales, count, -half, -half, half - 1);
+        return;
+    }
+    for (int i = 0; i < count; i++)
+        zeros[i] *= scales[i];
+    qd_values_nest(scales, count, top, 1, top);
+    qd_values_nest(zeros, count, top, 0, top);
+    for (int i = 0; i < count; i++)
+        zeros[i] /= scales[i];
 }
 
 /* A group with learned clips, ready to round. */
@@ -74,7 +167,7 @@ typedef struct {
     qd_range shrink; /* the sigmoids of the two clips, or 1 */
     qd_range bounds; /* values are clamped to these first: infinite unless `clamp` */
     qd_cell cell;
-    float top;
+    qd_grid grid;
 } qd_group;
 
 /* `clips` is NULL or the logits {low, high}. */
@@ -87,12 +180,12 @@ QD_INLINE qd_group qd_group_fit(qd_grid grid, qd_range range, const float *clips
     group.bounds.low = clamp ? clipped.low : -INFINITY;
     group.bounds.high = clamp ? clipped.high : INFINITY;
     group.cell = qd_cell_fit(grid, clipped);
-    group.top = qd_grid_top(grid);
+    group.grid = grid;
     return group;
 }
 
 QD_INLINE float qd_group_code(qd_group group, float x) {
-    return qd_cell_code(group.cell, group.top, qd_clamp(x, group.bounds.low, group.bounds.high));
+    return qd_cell_code(group.cell, group.grid, qd_clamp(x, group.bounds.low, group.bounds.high));
 }
 
 /* One value's share of a group's gradients. All but `x` are summed over the group. */
@@ -107,7 +200,7 @@ typedef struct {
 QD_INLINE qd_group_grad qd_group_backward(qd_group group, float x, float dy) {
     float steps = qd_clamp(x, group.bounds.low, group.bounds.high) / group.cell.scale;
     float unbounded = rintf(steps) + group.cell.zero;
-    float code = qd_clamp(unbounded, 0, group.top);
+    float code = qd_clamp(unbounded, 0, qd_grid_top(group.grid));
     float through = code == unbounded ? dy : 0.0F;
     qd_group_grad grad;
     grad.scale = dy * (code - group.cell.zero) - through * steps;
@@ -126,7 +219,8 @@ QD_INLINE void qd_group_fit_backward(qd_grid grid, qd_group group, qd_group_grad
     qd_range clipped = {group.range.low * group.shrink.low, group.range.high * group.shrink.high};
     qd_range grad = {sum.low, sum.high};
     if (!grid.symmetric) {
-        float span = (sum.scale - sum.off_grid * clipped.low / group.cell.scale) / group.top;
+        float span =
+            (sum.scale - sum.off_grid * clipped.low / group.cell.scale) / qd_grid_top(grid);
         grad.low += sum.off_grid - span;
         grad.high += span;
     } else if (clipped.high >= -clipped.low) {

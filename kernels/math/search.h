@@ -32,7 +32,9 @@ QD_INLINE bool qd_search_next(qd_search *s) {
     if (round == (s->grid.symmetric ? 2 : 3))
         return false;
     /* Fewer levels, and longer groups, make deeper clips pay. */
-    float step = s->grid.bits <= 2 ? 0.1F : s->grid.bits == 3 ? 0.07F : 0.2F / (float)s->grid.bits;
+    float step = s->grid.levels == QD_E2M1 || s->grid.bits <= 2 ? 0.1F
+                 : s->grid.bits == 3                            ? 0.07F
+                                                                : 0.2F / (float)s->grid.bits;
     float offset = round ? ((float)index - 3.5F) * step / 4 : -(float)index * step;
     if (!index)
         s->centre = s->best_shrink;

@@ -1,4 +1,5 @@
 /* Checks of the clip search and of GPTQ's steps, on stacks of matrices. */
+#include "kernels/math/pack.h"
 #include "kernels/selftest/trial.h"
 
 typedef struct {
@@ -20,11 +21,19 @@ static void check_search(qd_trial *t, const void *settings) {
         qd_quantized out = {.scales = qd_trial_output(t, QD_F32, rows, groups_of(s))};
         if (!s->grid.symmetric)
             out.zeros = qd_trial_output(t, QD_F32, rows, groups_of(s));
-        if (work)
-            out.codes = qd_trial_output(t, QD_U8, rows, s->n);
+        out.codes = qd_trial_output(t, QD_U8, rows, s->n);
         t->ops->search(out, weight, s->grid, importance);
+        if (s->grid.nested_bits)
+            t->ops->nest(out, s->grid);
+        t->ops->encode(out, weight, s->grid);
+        qd_packed packed = {qd_trial_output(t, QD_I32, rows, qd_packed_words(s->n, s->grid.bits)),
+                            out.scales, out.zeros, s->grid, s->n};
+        qd_mat values = qd_trial_output(t, QD_F32, rows, s->n);
+        t->ops->pack(packed.words, out.codes, s->grid.bits);
+        t->ops->unpack(values, packed);
+        qd_trial_keep(t, "values", values, (qd_tolerance){QD_AS_F32.error, flips});
         qd_trial_keep(t, "scales", out.scales, (qd_tolerance){QD_AS_F32.error, flips});
-        qd_trial_keep(t, "zeros", out.zeros, (qd_tolerance){0, flips});
+        qd_trial_keep(t, "zeros", out.zeros, (qd_tolerance){QD_AS_F32.error, flips});
         qd_trial_keep(t, "codes", out.codes, (qd_tolerance){0, flips});
     }
 }
@@ -122,6 +131,14 @@ const qd_check qd_gptq_checks[] = {
     {"search: rows", QD_FULL, check_search, &(stack){1, 3, 1101, {4, 0, true, true, QD_BF16}}},
     {"search: groups of 128", QD_FULL, check_search,
      &(stack){3, 5, 512, {2, 128, .scale_type = QD_F16}}},
+    {"search: fp8", QD_FULL, check_search, &(stack){1, 9, 70, {8, 0, true, .levels = QD_E4M3}}},
+    {"search: nvfp4", QD_QUICK, check_search,
+     &(stack){1, 9, 64, {4, 16, true, .levels = QD_E2M1, QD_E4M3_SCALE, 0x1p-8F}}},
+    {"search: mxfp4", QD_FULL, check_search,
+     &(stack){1, 9, 64, {4, 32, true, .levels = QD_E2M1, QD_POWER_SCALE}}},
+    {"search: Q3_K", QD_FULL, check_search,
+     &(stack){1, 9, 512, {3, 16, true, .scaling = QD_SIGNED_SCALE, .nested_bits = 6}}},
+    {"search: Q4_K", QD_QUICK, check_search, &(stack){1, 5, 256, {4, 32, .nested_bits = 6}}},
     {"search: no rows", QD_QUICK, check_search, &(stack){1, 0, 8, {4, 0, true}}},
     {"arrange, cholesky, solve", QD_QUICK, check_solving, &(stack){1, 5, 37}},
     {"arrange, cholesky, solve: a batch", QD_QUICK, check_solving, &(stack){3, 4, 22}},
@@ -131,6 +148,8 @@ const qd_check qd_gptq_checks[] = {
     {"cholesky: indefinite in a batch", QD_QUICK, check_indefinite, &(stack){3, 0, 9}},
     {"round_columns", QD_QUICK, check_rounding, &(stack){2, 5, 141, {3, 47}}},
     {"round_columns: whole strips", QD_FULL, check_rounding, &(stack){3, 70, 384, {4, 128, true}}},
+    {"round_columns: fp4", QD_FULL, check_rounding,
+     &(stack){1, 9, 64, {4, 16, true, .levels = QD_E2M1}}},
     {"round_columns: narrow", QD_FULL, check_rounding, &(stack){1, 100, 5, {8, 0, true}}},
     {"round_columns: no rows", QD_QUICK, check_rounding, &(stack){1, 0, 8, {4, 0, true}}},
     {NULL},

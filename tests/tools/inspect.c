@@ -42,7 +42,7 @@ static qd_trainer *shaken_trainer(qd_block *block, json_t *request) {
     qd_scheme scheme = {{(int32_t)qd_json_integer(request, "bits"),
                          (int32_t)qd_json_integer(request, "group_size"),
                          qd_json_flag(request, "symmetric"), qd_json_flag(request, "full_range")},
-                        (int32_t)qd_json_integer(request, "activation_bits")};
+                        {(int32_t)qd_json_integer(request, "activation_bits"), .symmetric = true}};
     /* On the full range a clipped weight lies exactly on a tie, unless its scale is rounded. */
     scheme.weights.scale_type = scheme.weights.full_range ? QD_BF16 : QD_F32;
     qd_targets targets = qd_targets_of(block, &scheme);

@@ -1,0 +1,21 @@
+/* GGUF files, for llama.cpp. An artifact holds one, beside the source's config and side files. */
+#pragma once
+
+#include "core/model/weights.h"
+
+#define QD_GGUF_FILE "model.gguf"
+
+/* NULL if llama.cpp can run this architecture, or else why not, to follow "GGUF cannot hold this:".
+ */
+const char *qd_gguf_objection(const qd_arch *arch);
+
+/* What its block for a grid takes. */
+double qd_gguf_bits_per_weight(qd_grid grid);
+
+/* Writes FOLDER/model.gguf from a quantized model, whose grids are those of format.c. The folder
+ * already has the config and the tokenizer's files. `type` is that of the unquantized matrices. */
+bool qd_gguf_write(const char *folder, qd_device *device, const qd_weights *model, qd_type type,
+                   qd_error *err);
+
+/* Reads that file back, under the checkpoint's own tensor names. */
+qd_weights *qd_gguf_open(const char *folder, qd_error *err);

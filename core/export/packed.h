@@ -1,0 +1,26 @@
+/* A packed linear as safetensors tensors, both ways. The layouts are compressed-tensors' own, and
+ * docs/artifacts.md gives their bytes. */
+#pragma once
+
+#include "core/model/checkpoint.h"
+
+/* Tensors that own their names and bytes. Start it zeroed. */
+typedef struct {
+    qd_tensor *items;
+    size_t count, capacity;
+} qd_tensor_list;
+
+/* Returns its bytes, zeroed. `rows` is 0 for a vector. */
+void *qd_tensor_list_add(qd_tensor_list *list, const char *name, const char *dtype, int64_t rows,
+                         int64_t cols);
+void qd_tensor_list_free(qd_tensor_list *list);
+
+/* compressed-tensors' name for how weights and activations on these grids are stored. */
+const char *qd_layout_name(qd_grid weights, qd_grid activations);
+
+/* Adds the tensors of each of its modules, and returns its entry for the shard's metadata. */
+json_t *qd_packed_store(qd_tensor_list *list, qd_device *device, const qd_arch *arch,
+                        const qd_linear *linear);
+/* Fills `packed` and `input`, given that entry. */
+void qd_packed_restore(qd_linear *linear, qd_arena *arena, const qd_checkpoint *artifact,
+                       const json_t *entry);
