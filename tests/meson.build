@@ -9,6 +9,7 @@ support = declare_dependency(
 unit_tests = [
   'corpus',
   'evaluation',
+  'gguf',
   'samples',
   'tokenizer',
 ]

@@ -63,6 +63,7 @@ for suite in "$@"; do
     peers)
         prepare need_python peers
         step mypy-loader .tools/peers/bin/mypy --strict --no-error-summary "$loader"
+        prepare need_llama_cpp
         run_pytest peers peers
         ;;
     esac

@@ -34,6 +34,21 @@ need_python() {
         echo "$wanted" >"$venv/installed"
 }
 
+# Makes .tools/llama hold llama.cpp's programs, built for the CPU.
+need_llama_cpp() {
+    local wanted='llama.cpp=9222=cpu_*' folder=$PWD/.tools/llama
+    [[ $(cat "$folder/installed" 2>/dev/null) == "$folder $wanted" ]] && return
+    if ! command -v micromamba >/dev/null; then
+        echo "llama.cpp is installed with micromamba, which is not on PATH. To get it, see" \
+            "https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2
+        return 1
+    fi
+    echo "Installing llama.cpp into .tools/llama"
+    rm -rf "$folder" &&
+        micromamba create --quiet --yes --prefix "$folder" --override-channels \
+            --channel conda-forge "$wanted" && echo "$folder $wanted" >"$folder/installed"
+}
+
 # One version of clang's tools everywhere, since their verdicts change between versions.
 need_linters() {
     need_packages clang-format-14 clang-tidy-14 libomp-14-dev shellcheck && need_python light

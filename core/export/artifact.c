@@ -105,10 +105,9 @@ static bool write_weights(const qd_export *export, json_t *manifest, qd_error *e
                              qd_block_count(export->arch), err);
     shards.weights.arch = *export->arch;
     measure(manifest, export, &shards.tensors);
-    ok =
-        ok && (export->format == QD_GGUF ? qd_gguf_write(export->folder, export->device,
-                                                         &shards.weights, export->source->type, err)
-                                         : write_index(export, &shards.tensors, err));
+    ok = ok && (export->format == QD_GGUF
+                    ? qd_gguf_write(export->folder, export->device, &shards, export->scheme, err)
+                    : write_index(export, &shards.tensors, err));
     qd_tensors_close(&shards.tensors);
     return ok;
 }

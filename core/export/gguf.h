@@ -1,7 +1,8 @@
 /* GGUF files, for llama.cpp. An artifact holds one, beside the source's config and side files. */
 #pragma once
 
-#include "core/model/weights.h"
+#include "core/model/checkpoint.h"
+#include "core/quant/recipe.h"
 
 #define QD_GGUF_FILE "model.gguf"
 
@@ -9,13 +10,16 @@
  */
 const char *qd_gguf_objection(const qd_arch *arch);
 
+/* The objections that need the checkpoint itself: to its biases, and to the folder's tokenizer. */
+bool qd_gguf_check(const char *folder, const qd_weights *model, qd_error *err);
+
 /* What its block for a grid takes. */
 double qd_gguf_bits_per_weight(qd_grid grid);
 
 /* Writes FOLDER/model.gguf from a quantized model, whose grids are those of format.c. The folder
- * already has the config and the tokenizer's files. `type` is that of the unquantized matrices. */
-bool qd_gguf_write(const char *folder, qd_device *device, const qd_weights *model, qd_type type,
-                   qd_error *err);
+ * already has the config and the tokenizer's files. */
+bool qd_gguf_write(const char *folder, qd_device *device, const qd_checkpoint *model,
+                   const qd_scheme *scheme, qd_error *err);
 
 /* Reads that file back, under the checkpoint's own tensor names. */
 qd_weights *qd_gguf_open(const char *folder, qd_error *err);

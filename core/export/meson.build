@@ -1,2 +1,2 @@
-core_sources += files('artifact.c', 'card.c', 'config.c', 'format.c', 'gguf.c', 'packed.c',
-                      'shards.c')
+core_sources += files('artifact.c', 'card.c', 'config.c', 'format.c', 'packed.c', 'shards.c')
+subdir('gguf')

@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "core/eval/experts.h"
 #include "core/export/artifact.h"
+#include "core/export/gguf.h"
 #include "core/export/shards.h"
 #include "core/job/options.h"
 #include "core/job/settings.h"
@@ -168,7 +169,10 @@ static bool make_artifact(quantizing *q, const char *record_path) {
     w->cost_ahead += calibration_cost(q);
     if (qd_json_is(w->options, "weighting", "prior") && !qd_worker_input(w, "prior"))
         w->cost_ahead += qd_decoding_cost(w, "probe.");
-    return qd_folder_make(q->folder, w->err) &&
+    QD_AUTOFREE char *source_folder = qd_worker_path(w, "inputs/checkpoint");
+    return (!qd_json_is(w->options, "format", "gguf") ||
+            qd_gguf_check(source_folder, &q->source->weights, w->err)) &&
+           qd_folder_make(q->folder, w->err) &&
            qd_folder_walk(q->folder, remove_partial, q->folder, w->err) &&
            (!qd_recipe_needs_text(&q->recipe) ||
             qd_worker_samples(w, &q->samples, &q->source->weights.arch, "corpus",

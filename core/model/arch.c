@@ -60,12 +60,16 @@ static double llama3_share(reader *r, double frequency) {
     return (turns - low) / (read_real(r, "high_freq_factor", low, 1e6, REQUIRED) - low);
 }
 
-static double yarn_share(reader *r, const qd_arch *arch, int32_t j) {
-    double context = read_size(r, "original_max_position_embeddings", MAX_CONTEXT, arch->context);
+static double yarn_share(reader *r, qd_arch *arch, int32_t j) {
+    double context = arch->rope_scaling.yarn_context =
+        read_size(r, "original_max_position_embeddings", MAX_CONTEXT, arch->context);
+    double fast = read_real(r, "beta_fast", 1e-6, 1e6, 32),
+           slow = read_real(r, "beta_slow", 1e-6, 1e6, 1);
     double pairs = arch->head_dim / (2 * log(arch->rope_theta));
-    double low = pairs * log(context / (2 * M_PI * read_real(r, "beta_fast", 1e-6, 1e6, 32)));
-    double high = pairs * log(context / (2 * M_PI * read_real(r, "beta_slow", 1e-6, 1e6, 1)));
+    double low = pairs * log(context / (2 * M_PI * fast));
+    double high = pairs * log(context / (2 * M_PI * slow));
     bool whole = !json_is_false(json_object_get(r->config, "truncate"));
+    arch->rope_scaling.custom = fast != 32 || slow != 1 || !whole;
     low = fmax(whole ? floor(low) : low, 0);
     high = fmin(whole ? ceil(high) : high, arch->head_dim - 1);
     return 1 - (j - low) / (high == low ? 0.001 : high - low);
@@ -91,6 +95,7 @@ static void read_rope(reader *r, qd_arch *arch) {
             type);
     arch->rope_theta = read_real(r, "rope_theta", 2, 1e15, 10000);
     double factor = scaled ? read_real(r, "factor", 1, 1e6, REQUIRED) : 1;
+    arch->rope_scaling = (qd_rope_scaling){factor, .custom = llama3};
     arch->rope_gain = yarn ? (float)yarn_gain(r, factor) : 1;
     for (int32_t j = 0; r->ok && j < arch->head_dim / 2; j++) {
         double frequency = pow(arch->rope_theta, -2.0 * j / arch->head_dim);

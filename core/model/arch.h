@@ -15,6 +15,13 @@ typedef struct {
     qd_router router;
 } qd_experts;
 
+/* RoPE's scaling, for a runtime that works the frequencies out itself. */
+typedef struct {
+    double factor;
+    int32_t yarn_context; /* the original context; 0 unless it is YaRN */
+    bool custom;          /* neither linear nor YaRN with its default ramp */
+} qd_rope_scaling;
+
 typedef struct {
     const qd_family *family;
     int32_t layers, width, ffn, heads, kv_heads, head_dim, vocabulary, context;
@@ -26,6 +33,7 @@ typedef struct {
     double rope_theta;
     float frequencies[QD_MAX_HEAD_DIM / 2]; /* RoPE's, scaled */
     float rope_gain;                        /* multiplies its cosines and sines */
+    qd_rope_scaling rope_scaling;
     qd_experts experts;
     int32_t window; /* of the layers that slide */
     bool slides[QD_MAX_LAYERS], routes[QD_MAX_LAYERS];

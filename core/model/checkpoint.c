@@ -94,19 +94,24 @@ static bool read_generation_config(qd_arch *arch, const char *folder, qd_error *
     return config;
 }
 
-qd_checkpoint *qd_checkpoint_open(const char *folder, qd_error *err) {
+json_t *qd_config_open(qd_arch *arch, const char *folder, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/config.json", folder);
     if (!qd_path_exists(path)) {
         qd_error_set(err, QD_INVALID,
                      "There is no config.json. Upload the whole folder of a Hugging Face model.");
         return NULL;
     }
+    json_auto_t *config = qd_json_load(path, 0, err);
+    return config && qd_arch_parse(arch, config, err) && read_generation_config(arch, folder, err)
+               ? json_incref(config)
+               : NULL;
+}
+
+qd_checkpoint *qd_checkpoint_open(const char *folder, qd_error *err) {
     qd_checkpoint *checkpoint = QD_NEW(qd_checkpoint, 1);
     checkpoint->weights = (qd_weights){.has = has, .read = read_rows, .close = close_checkpoint};
-    checkpoint->config = qd_json_load(path, 0, err);
-    if (!checkpoint->config || !qd_arch_parse(&checkpoint->weights.arch, checkpoint->config, err) ||
-        !read_generation_config(&checkpoint->weights.arch, folder, err) ||
-        !qd_tensors_add_folder(&checkpoint->tensors, folder, err)) {
+    checkpoint->config = qd_config_open(&checkpoint->weights.arch, folder, err);
+    if (!checkpoint->config || !qd_tensors_add_folder(&checkpoint->tensors, folder, err)) {
         close_checkpoint(&checkpoint->weights);
         return NULL;
     }

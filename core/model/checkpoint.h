@@ -11,6 +11,9 @@ typedef struct {
     qd_type type; /* of most of its weights */
 } qd_checkpoint;
 
+/* Reads a folder's architecture, and returns its config.json. */
+json_t *qd_config_open(qd_arch *arch, const char *folder, qd_error *err);
+
 /* Reads the config and maps the shards. Close it through `weights`. */
 qd_checkpoint *qd_checkpoint_open(const char *folder, qd_error *err);
 

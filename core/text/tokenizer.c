@@ -99,8 +99,12 @@ static bool read_stages(qd_tokenizer *tokenizer, const json_t *spec, qd_error *e
 
 qd_tokenizer *qd_tokenizer_open(const char *folder, qd_error *err) {
     json_auto_t *spec = qd_tokenizer_files_load(folder, err);
+    return spec ? qd_tokenizer_new(spec, err) : NULL;
+}
+
+qd_tokenizer *qd_tokenizer_new(const json_t *spec, qd_error *err) {
     qd_tokenizer *tokenizer = QD_NEW(qd_tokenizer, 1);
-    if (spec && read_stages(tokenizer, spec, err))
+    if (read_stages(tokenizer, spec, err))
         return tokenizer;
     qd_tokenizer_free(tokenizer);
     return NULL;

@@ -1,7 +1,7 @@
 /* A checkpoint's BPE tokenizer. One tokenizer serves one thread at a time. */
 #pragma once
 
-#include "core/base/error.h"
+#include "core/base/json.h"
 #include "core/text/tokens.h"
 
 typedef struct qd_tokenizer qd_tokenizer;
@@ -9,6 +9,8 @@ typedef struct qd_tokenizer qd_tokenizer;
 /* Reads tokenizer.json, or else vocab.json with merges.txt, from a Hugging Face folder. A setting
  * that would change the ids and is not implemented is refused by name. */
 qd_tokenizer *qd_tokenizer_open(const char *folder, qd_error *err);
+/* From what qd_tokenizer_files_load gave. */
+qd_tokenizer *qd_tokenizer_new(const json_t *spec, qd_error *err);
 void qd_tokenizer_free(qd_tokenizer *tokenizer);
 
 /* One more than the highest id. */

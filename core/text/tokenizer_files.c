@@ -6,10 +6,6 @@
 
 enum { MAX_ID = 1 << 22, MAX_MERGES_BYTES = 64 << 20 };
 
-#define QWEN2_PATTERN                                                                              \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+"      \
-    "[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-
 int32_t qd_token_id(const json_t *number) {
     double value = json_is_number(number) ? json_number_value(number) : -1;
     return value >= 0 && value < MAX_ID && value == (int32_t)value ? (int32_t)value : -1;
@@ -76,8 +72,7 @@ static json_t *load_merges(const char *folder, qd_error *err) {
     return NULL;
 }
 
-/* A special token's text. Configs give it bare, or as an object. */
-static const char *token_text(const json_t *token) {
+const char *qd_token_text(const json_t *token) {
     return json_is_object(token) ? qd_json_string(token, "content") : json_string_value(token);
 }
 
@@ -105,8 +100,8 @@ static json_t *rules_of_class(const char *folder, const json_t *config, qd_error
     if (is_class(name, "Qwen2Tokenizer") || is_class(name, "DreamTokenizer"))
         return json_pack("{s:{s:s},s:{s:s,s:[{s:s,s:{s:s},s:s},{s:s,s:b}]}}", "normalizer", "type",
                          "NFC", "pre_tokenizer", "type", "Sequence", "pretokenizers", "type",
-                         "Split", "pattern", "Regex", QWEN2_PATTERN, "behavior", "Isolated", "type",
-                         "ByteLevel", "use_regex", false);
+                         "Split", "pattern", "Regex", QD_QWEN2_PATTERN, "behavior", "Isolated",
+                         "type", "ByteLevel", "use_regex", false);
     qd_tokenizer_refuse(err, "class", name);
     return NULL;
 }
@@ -149,10 +144,10 @@ static void add_specials(json_t *added, const json_t *vocab, const json_t *confi
     static const char *const roles[] = {"bos_token", "eos_token", "unk_token", "pad_token",
                                         "mask_token"};
     for (size_t i = 0; i < QD_COUNT(roles); i++)
-        add_special(added, vocab, token_text(json_object_get(config, roles[i])));
+        add_special(added, vocab, qd_token_text(json_object_get(config, roles[i])));
     const json_t *others = json_object_get(config, "additional_special_tokens");
     for (size_t i = 0; i < json_array_size(others); i++)
-        add_special(added, vocab, token_text(json_array_get(others, i)));
+        add_special(added, vocab, qd_token_text(json_array_get(others, i)));
 }
 
 /* Gathers the added tokens that transformers takes from the side files too. */
@@ -162,10 +157,10 @@ static bool gather_added(json_t *added, const json_t *spec, json_t *config, cons
     const char *key;
     json_t *value;
     json_array_foreach (json_object_get(spec, "added_tokens"), i, value)
-        add_token(added, token_text(value), json_incref(value));
+        add_token(added, qd_token_text(value), json_incref(value));
     json_object_foreach (json_object_get(config, "added_tokens_decoder"), key, value) {
         json_object_set_new(value, "id", json_loads(key, JSON_DECODE_ANY, NULL));
-        add_token(added, token_text(value), json_incref(value));
+        add_token(added, qd_token_text(value), json_incref(value));
     }
     json_auto_t *plain = load(folder, "added_tokens.json", err);
     json_auto_t *names = plain ? load(folder, "special_tokens_map.json", err) : NULL;
@@ -203,8 +198,9 @@ json_t *qd_tokenizer_files_load(const char *folder, qd_error *err) {
     json_object_foreach (added, content, token)
         json_array_append(list, token);
     json_object_set_new(spec, "added_tokens", list);
+    json_object_set(spec, "config", config);
 
-    const char *first = token_text(json_object_get(config, "bos_token"));
+    const char *first = qd_token_text(json_object_get(config, "bos_token"));
     if (!whole && first && qd_json_flag(config, "add_bos_token"))
         json_object_set_new(spec, "post_processor",
                             json_pack("{s:s,s:[{s:{s:s}},{s:{}}],s:{s:{s:[O?]}}}", "type",

@@ -21,6 +21,10 @@ typedef struct {
 /* For string literals. */
 #define QD_VIEW(literal) ((qd_view){literal, sizeof(literal) - 1})
 
+static inline qd_view qd_view_of(const char *text) {
+    return (qd_view){text, strlen(text)};
+}
+
 static inline qd_view qd_view_cut(qd_view view, size_t start, size_t end) {
     return (qd_view){view.bytes + start, end - start};
 }

@@ -128,13 +128,19 @@ QD_INLINE float qd_cell_value(qd_cell cell, float code) {
     return cell.scale * (code - cell.zero);
 }
 
+/* The place of the first value of largest magnitude. */
+QD_INLINE int qd_values_largest(const float *values, int count) {
+    int largest = 0;
+    for (int i = 1; i < count; i++)
+        largest = fabsf(values[i]) > fabsf(values[largest]) ? i : largest;
+    return largest;
+}
+
 /* Makes values whole multiples of one fp16 number. The one of largest magnitude becomes `extreme`
  * times it, from which a writer finds that number again. The others become `least` to `most`
  * times it, and 0 only if `least` is 0. */
 QD_INLINE void qd_values_nest(float *values, int count, float extreme, float least, float most) {
-    int largest = 0;
-    for (int i = 1; i < count; i++)
-        largest = fabsf(values[i]) > fabsf(values[largest]) ? i : largest;
+    int largest = qd_values_largest(values, count);
     float unit = values[largest] / extreme;
     unit = copysignf(qd_scale_round(fabsf(unit), QD_F16), unit);
     for (int i = 0; i < count; i++) {

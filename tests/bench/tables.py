@@ -1,4 +1,4 @@
-"""Prints one of the tables of docs/accuracy.md, measured through a daemon of its own."""
+"""Prints one of the tables in docs/, measured through a daemon of its own."""
 
 import argparse
 import importlib
@@ -8,6 +8,6 @@ from pathlib import Path
 from support import Daemon
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("table", choices=["clha", "peer"])
+parser.add_argument("table", choices=["clha", "gguf", "peer"])
 with tempfile.TemporaryDirectory() as scratch, Daemon(Path(scratch) / "data") as daemon:
     importlib.import_module(f"{parser.parse_args().table}_table").show(daemon, Path(scratch))

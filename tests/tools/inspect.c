@@ -1,5 +1,6 @@
-/* Shows tests what the API does not: logits, gradients and the tensors that a config implies.
- * Reads one JSON request on standard input, and writes the safetensors file that it names. */
+/* Shows tests what the API does not: logits, weights, gradients and the tensors that a config
+ * implies. Reads one JSON request on standard input, and writes the safetensors file that it names.
+ */
 #include <stdio.h>
 
 #include "core/base/json.h"
@@ -75,6 +76,21 @@ static void show_logits(const qd_weights *weights, const qd_sequences *sequences
     output("logits", qd_model_logits(model, qd_model_hidden(model, sequences, rows, count)));
 }
 
+/* Each module of the first block, as the model multiplies by it. */
+static void show_weights(const qd_weights *weights) {
+    qd_block *block = qd_block_load(device, weights, 0);
+    for (qd_linear *l = block->linears; l < block->linears + block->linear_count; l++) {
+        if (!l->weight.data) {
+            l->weight = qd_scratch(device, QD_F32, l->shape.rows, l->shape.cols);
+            device->ops->unpack(l->weight, l->packed);
+        }
+        qd_slice slice;
+        for (int i = 0; qd_arch_slice(&slice, block->arch, l->shape, i); i++)
+            output(qd_format("%s.weight", slice.module.text),
+                   qd_mat_rows(l->weight, slice.first, slice.rows));
+    }
+}
+
 static void show_step(const qd_weights *weights, const qd_sequences *sequences, json_t *request) {
     int32_t index = (int32_t)qd_json_integer(request, "block"), rows = qd_sequences_rows(sequences);
     qd_model *model = qd_model_new(device, weights, 0);
@@ -129,7 +145,11 @@ int main(void) {
     if (qd_json_flag(request, "rotated"))
         weights = qd_rotated_weights(weights, device, 0);
     qd_sequences sequences = sequences_of(request);
-    (qd_json_is(request, "show", "step") ? show_step : show_logits)(weights, &sequences, request);
+    if (qd_json_is(request, "show", "weights"))
+        show_weights(weights);
+    else
+        (qd_json_is(request, "show", "step") ? show_step : show_logits)(weights, &sequences,
+                                                                        request);
     if (!qd_safetensors_write(qd_json_string(request, "out"), outputs, output_count, json_object(),
                               &err))
         fail(false, err.message);

@@ -1,0 +1,196 @@
+#include "core/export/gguf/blocks.h"
+
+#include "core/base/memory.h"
+#include "core/export/gguf.h"
+#include "kernels/math/pack.h"
+
+/* A block taken apart. Group g's scale is units[0] * SCALES[g] and its offset units[1] * MINS[g];
+ * a block of one group has only units[0]. */
+enum { CODES = 0, SCALES = QD_NEST, MINS = SCALES + 16, VALUES = MINS + 16 };
+
+typedef struct {
+    uint8_t values[VALUES];
+    uint16_t units[2]; /* fp16 */
+} parts;
+
+/* `bits` bits, from bit `shift` up, of `count` values. The first `lanes` values go into as many
+ * bytes from `byte` on, at `bit`. The next go above them, and into new bytes once those are full.
+ */
+typedef struct {
+    int first, count, shift, bits, byte, bit, lanes;
+} plane;
+
+struct qd_gguf_layout {
+    int units[2]; /* their bytes */
+    plane planes[8];
+    uint8_t flip; /* makes a code a signed byte */
+};
+
+// clang-format off
+static const struct qd_gguf_layout
+    q8_0 = {{0},      {{CODES,       32, 0, 8,   2, 0, 32}}, 0x80},
+    q4_0 = {{0},      {{CODES,       32, 0, 4,   2, 0, 16}}},
+    q4_k = {{0, 2},   {{SCALES,       4, 0, 6,   4, 0,  4},
+                       {SCALES + 4,   4, 4, 2,   4, 6,  4},
+                       {MINS,         4, 0, 6,   8, 0,  4},
+                       {MINS + 4,     4, 4, 2,   8, 6,  4},
+                       {SCALES + 4,   4, 0, 4,  12, 0,  4},
+                       {MINS + 4,     4, 0, 4,  12, 4,  4},
+                       {CODES,      256, 0, 4,  16, 0, 32}}},
+    q3_k = {{108},    {{CODES,      256, 2, 1,   0, 0, 32},
+                       {CODES,      256, 0, 2,  32, 0, 32},
+                       {SCALES,      16, 0, 4,  96, 0,  8},
+                       {SCALES,      16, 4, 2, 104, 0,  4}}},
+    q2_k = {{80, 82}, {{SCALES,      16, 0, 4,   0, 0, 16},
+                       {MINS,        16, 0, 4,   0, 4, 16},
+                       {CODES,      256, 0, 2,  16, 0, 32}}};
+
+static const qd_gguf_type types[] = {
+    {"F32",   0,  0,   1,   4},
+    {"F16",   1,  1,   1,   2},
+    {"BF16", 30, 32,   1,   2},
+    {"Q8_0",  8,  7,  32,  34, {8, 32, true}, &q8_0},
+    {"Q4_0",  2,  2,  32,  18, {4, 32, true}, &q4_0},
+    {"Q4_K", 12, 14, 256, 144, {4, 32, false, .nested_bits = 6}, &q4_k},
+    {"Q3_K", 11, 11, 256, 110, {3, 16, true,  .nested_bits = 6}, &q3_k},
+    {"Q2_K", 10, 10, 256,  84, {2, 16, false, .nested_bits = 4}, &q2_k},
+};
+// clang-format on
+
+#define RETURN_TYPE_WHERE(condition)                                                               \
+    for (const qd_gguf_type *t = types; t < types + QD_COUNT(types); t++)                          \
+        if (condition)                                                                             \
+            return t;                                                                              \
+    return NULL
+
+const qd_gguf_type *qd_gguf_type_numbered(uint32_t id) {
+    RETURN_TYPE_WHERE(t->id == id);
+}
+
+const qd_gguf_type *qd_gguf_type_named(const char *name) {
+    RETURN_TYPE_WHERE(strcmp(t->name, name) == 0);
+}
+
+const qd_gguf_type *qd_gguf_type_of(qd_grid grid) {
+    RETURN_TYPE_WHERE(t->layout && t->grid.bits == grid.bits &&
+                      t->grid.nested_bits == grid.nested_bits);
+}
+
+double qd_gguf_bits_per_weight(qd_grid grid) {
+    const qd_gguf_type *type = qd_gguf_type_of(grid);
+    return type ? 8.0 * type->bytes / type->cols : 0;
+}
+
+static void copy_bits(uint8_t *restrict to, int to_bit, const uint8_t *restrict from, int from_bit,
+                      const plane *p) {
+    uint8_t mask = (uint8_t)((1 << p->bits) - 1);
+    for (int i = 0; i < p->lanes; i++)
+        to[i] |= (uint8_t)((from[i] >> from_bit & mask) << to_bit);
+}
+
+/* The side that is written starts zeroed. */
+static void move_bytes(const qd_gguf_type *type, uint8_t *block, parts *b, bool encoding) {
+    for (int i = 0; i < (type->grid.symmetric ? 1 : 2); i++) {
+        void *stored = block + type->layout->units[i], *unit = &b->units[i];
+        memcpy(encoding ? stored : unit, encoding ? unit : stored, 2);
+    }
+    for (const plane *p = type->layout->planes; p->count; p++)
+        for (int i = 0, byte = p->byte, bit = p->bit; i < p->count; i += p->lanes) {
+            if (encoding)
+                copy_bits(block + byte, bit, b->values + p->first + i, p->shift, p);
+            else
+                copy_bits(b->values + p->first + i, p->shift, block + byte, bit, p);
+            bit = (bit + p->bits) % 8;
+            byte += bit ? 0 : p->lanes;
+        }
+}
+
+/* With `bits` a constant, 32 codes are `bits` whole words and every shift is known. */
+QD_INLINE void move_run(uint32_t *restrict words, uint8_t *restrict codes, int bits,
+                        bool encoding) {
+    if (encoding) {
+#pragma GCC unroll 32
+        for (int k = 0; k < 32; k++)
+            codes[k] = (uint8_t)qd_unpack_code(words, bits, k);
+    } else {
+#pragma GCC unroll 8
+        for (int index = 0; index < bits; index++)
+            words[index] = qd_pack_word(codes, 32, bits, index);
+    }
+}
+
+/* Between the row's bit stream, from column `first` on, and the block's codes. */
+static void move_codes(const qd_gguf_type *type, qd_gguf_row row, int64_t first, parts *b,
+                       bool encoding) {
+    int bits = type->grid.bits;
+    for (int k = 0; k < type->cols; k += 32) {
+        uint32_t *words = row.words + (first + k) / 32 * bits;
+        uint8_t *codes = b->values + k;
+        if (bits == 2)
+            move_run(words, codes, 2, encoding);
+        else if (bits == 3)
+            move_run(words, codes, 3, encoding);
+        else if (bits == 4)
+            move_run(words, codes, 4, encoding);
+        else
+            for (int i = 0; i < 32; i++)
+                *(encoding ? &codes[i] : (uint8_t *)words + i) =
+                    (encoding ? ((uint8_t *)words)[i] : codes[i]) ^ type->layout->flip;
+    }
+}
+
+/* A symmetric K-quant stores its signed multiples raised by this. */
+static int lift_of(qd_grid grid) {
+    return grid.symmetric ? 1 << (grid.nested_bits - 1) : 0;
+}
+
+/* Undoes qd_values_nest, and returns the unit. */
+static uint16_t find_multiples(uint8_t *multiples, const float *values, qd_grid grid) {
+    int count = QD_NEST / grid.group, lift = lift_of(grid);
+    float extreme = (float)(lift ? -lift : (1 << grid.nested_bits) - 1);
+    uint16_t unit = qd_f16_narrow(values[qd_values_largest(values, count)] / extreme);
+    for (int i = 0; i < count; i++)
+        multiples[i] = (uint8_t)((int)rintf(values[i] / qd_f16_widen(unit)) + lift);
+    return unit;
+}
+
+static void encode_cells(parts *b, qd_grid grid, qd_gguf_row row, int64_t cell) {
+    const float *scales = row.scales + cell;
+    b->units[0] = grid.nested_bits ? find_multiples(b->values + SCALES, scales, grid)
+                                   : qd_f16_narrow(*scales);
+    if (grid.symmetric)
+        return;
+    float offsets[16] = {0};
+    for (int g = 0; g < QD_NEST / grid.group; g++)
+        offsets[g] = scales[g] * row.zeros[cell + g];
+    b->units[1] = find_multiples(b->values + MINS, offsets, grid);
+}
+
+static void decode_cells(qd_gguf_row row, int64_t cell, qd_grid grid, const parts *b) {
+    float *scales = row.scales + cell, unit = qd_f16_widen(b->units[0]);
+    *scales = unit;
+    for (int g = 0; grid.nested_bits && g < QD_NEST / grid.group; g++) {
+        scales[g] = unit * (float)(b->values[SCALES + g] - lift_of(grid));
+        if (!grid.symmetric)
+            row.zeros[cell + g] = qd_f16_widen(b->units[1]) * b->values[MINS + g] / scales[g];
+    }
+}
+
+void qd_gguf_encode(const qd_gguf_type *type, uint8_t *blocks, qd_gguf_row row) {
+    memset(blocks, 0, qd_gguf_size(type, row.cols));
+    for (int64_t first = 0; first < row.cols; first += type->cols, blocks += type->bytes) {
+        parts b;
+        encode_cells(&b, type->grid, row, first / row.group);
+        move_codes(type, row, first, &b, true);
+        move_bytes(type, blocks, &b, true);
+    }
+}
+
+void qd_gguf_decode(const qd_gguf_type *type, qd_gguf_row row, const uint8_t *blocks) {
+    for (int64_t first = 0; first < row.cols; first += type->cols, blocks += type->bytes) {
+        parts b = {0};
+        move_bytes(type, (uint8_t *)blocks, &b, false);
+        move_codes(type, row, first, &b, false);
+        decode_cells(row, first / row.group, type->grid, &b);
+    }
+}

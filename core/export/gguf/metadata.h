@@ -1,0 +1,11 @@
+/* The keys that llama.cpp builds a model and its tokenizer from. */
+#pragma once
+
+#include "core/export/gguf/container.h"
+#include "core/model/arch.h"
+
+void qd_gguf_describe_model(qd_gguf_header *header, const qd_arch *arch);
+
+/* Reads the folder's tokenizer, and refuses one that llama.cpp cannot reproduce. */
+bool qd_gguf_describe_vocabulary(qd_gguf_header *header, const qd_arch *arch, const char *folder,
+                                 qd_error *err);
