@@ -62,6 +62,8 @@ static json_t *describe_stage(const qd_request *request, const json_t *details) 
 }
 
 static bool publish(qd_request *request, const json_t *details, qd_error *err) {
+    if (!qd_stage_sync(request->upload->stage, err))
+        return false;
     json_auto_t *record = describe_stage(request, details);
     bool created;
     json_t *stored = qd_object_publish(request->store, record,
@@ -86,7 +88,7 @@ bool qd_put_checkpoint(qd_request *request, qd_error *err) {
 }
 
 bool qd_put_file(qd_request *request, qd_error *err) {
-    if (!qd_stage_end(request->upload->stage, err))
+    if (!qd_stage_end(request->upload->stage, err) || !qd_stage_sync(request->upload->stage, err))
         return false;
     bool created;
     json_t *file =

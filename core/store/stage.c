@@ -1,6 +1,11 @@
+/* A stage's names need not survive a crash, and its content need not until it is published. So it
+ * does without qd_writer, whose two syncs per file would be most of an upload of small files. */
 #include "core/store/stage.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/base/file.h"
@@ -14,7 +19,9 @@ struct qd_stage {
     json_t *files; /* by path */
 
     /* The file being written. */
-    qd_writer *writer;
+    FILE *file;
+    qd_hasher *hasher;
+    int failure; /* the first errno */
     char *path;
     json_int_t bytes;
 };
@@ -31,16 +38,36 @@ qd_stage *qd_stage_new(const qd_store *store, qd_error *err) {
     return stage;
 }
 
+static qd_digest close_file(qd_stage *stage) {
+    if (fclose(stage->file) != 0 && !stage->failure)
+        stage->failure = errno;
+    stage->file = NULL;
+    return qd_hasher_finish(stage->hasher);
+}
+
 void qd_stage_free(qd_stage *stage) {
     if (!stage)
         return;
-    qd_writer_discard(stage->writer);
+    if (stage->file)
+        close_file(stage);
     qd_path_remove(stage->root);
     json_decref(stage->files);
     free(stage->path);
     free(stage->folder);
     free(stage->root);
     free(stage);
+}
+
+/* Makes each folder that `target` names after its first `existing` bytes. */
+static bool make_folders(char *target, size_t existing, qd_error *err) {
+    bool ok = true;
+    for (char *slash = target + existing; ok && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        ok = mkdir(target, 0700) == 0 || errno == EEXIST ||
+             qd_fail_errno(err, "Cannot make the folder %s", qd_path_name(target));
+        *slash = '/';
+    }
+    return ok;
 }
 
 /* Checks that `path` can be a file, makes its folder, and returns where it goes. */
@@ -60,7 +87,7 @@ static char *make_room(const qd_stage *stage, const char *path, qd_error *err) {
         qd_error_set(err, QD_TOO_LARGE,
                      "The upload is over the limit of %d files. Send only the model's folder.",
                      QD_MAX_FILES);
-    else if (qd_folder_make_for(target, err))
+    else if (make_folders(target, strlen(stage->folder), err))
         return target;
     free(target);
     return NULL;
@@ -80,22 +107,51 @@ bool qd_stage_begin(qd_stage *stage, const char *path, qd_error *err) {
     free(stage->path);
     stage->path = qd_format("%s", path);
     stage->bytes = 0;
-    stage->writer = target ? qd_writer_open(target, err) : NULL;
-    return stage->writer != NULL;
+    if (!target)
+        return false;
+    unlink(target); /* an earlier file of this path may have other links */
+    int descriptor = open(target, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    stage->file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
+    if (!stage->file)
+        return qd_fail_errno(err, "Cannot create %s", path);
+    stage->hasher = qd_hasher_new();
+    return true;
 }
 
 void qd_stage_write(qd_stage *stage, const void *bytes, size_t size) {
-    qd_writer_add(stage->writer, bytes, size);
+    qd_hasher_add(stage->hasher, bytes, size);
+    if (!stage->failure && fwrite(bytes, 1, size, stage->file) != size)
+        stage->failure = errno;
     stage->bytes += (json_int_t)size;
 }
 
 bool qd_stage_end(qd_stage *stage, qd_error *err) {
-    qd_digest digest;
-    bool ok = qd_writer_commit(stage->writer, &digest, err);
-    stage->writer = NULL;
-    if (ok)
-        note_file(stage->files, stage->path, stage->bytes, digest.hex);
-    return ok;
+    qd_digest digest = close_file(stage);
+    errno = stage->failure;
+    if (stage->failure)
+        return qd_fail_errno(err, "Cannot write %s", stage->path);
+    note_file(stage->files, stage->path, stage->bytes, digest.hex);
+    return true;
+}
+
+/* Each fsync costs the disk a flush of some milliseconds. One syncfs serves any number of files,
+ * but also waits for whatever others have written, so it is kept for large numbers. */
+bool qd_stage_sync(const qd_stage *stage, qd_error *err) {
+    enum { MANY_FILES = 256 };
+    bool at_once = json_object_size(stage->files) >= MANY_FILES;
+    const char *path;
+    const json_t *entry;
+    json_object_foreach (stage->files, path, entry) {
+        QD_AUTOFREE char *target = qd_format("%s/%s", stage->folder, path);
+        int file = open(target, O_RDONLY | O_CLOEXEC);
+        bool ok = (file >= 0 && (at_once ? syncfs(file) : fsync(file)) == 0) ||
+                  qd_fail_errno(err, "Cannot write %s", path);
+        if (file >= 0)
+            close(file);
+        if (!ok || at_once)
+            return ok;
+    }
+    return true;
 }
 
 bool qd_stage_link(qd_stage *stage, const char *path, const char *source, const json_t *file,

@@ -18,6 +18,9 @@ bool qd_stage_begin(qd_stage *stage, const char *path, qd_error *err);
 void qd_stage_write(qd_stage *stage, const void *bytes, size_t size);
 bool qd_stage_end(qd_stage *stage, qd_error *err);
 
+/* Makes the files' content durable, which publishing needs. */
+bool qd_stage_sync(const qd_stage *stage, qd_error *err);
+
 /* Adds the file `source` as `path`, by a hard link. `file` gives its "bytes" and "sha256". */
 bool qd_stage_link(qd_stage *stage, const char *path, const char *source, const json_t *file,
                    qd_error *err);

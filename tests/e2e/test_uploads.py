@@ -314,3 +314,18 @@ def test_lists_come_in_pages(daemon):
     assert page("limit=2") == ("ab", True)
     assert page("limit=2&after=a") == ("bc", False)
     assert page("after=c") == ("", False)
+
+
+def test_many_small_files_survive_a_kill(own_daemon, tmp_path):
+    """Enough of them to be synced all at once."""
+    folder = shutil.copytree(MODELS / "tiny-llada", tmp_path / "model")
+    for number in range(300):
+        (folder / f"notes/{number % 7}").mkdir(parents=True, exist_ok=True)
+        (folder / f"notes/{number % 7}/{number}").write_text(str(number))
+    record = own_daemon.upload_checkpoint("many", folder)
+    own_daemon.stop(signal.SIGKILL)
+    own_daemon.start()
+    assert len(record["files"]) > 300
+    for path in (file["path"] for file in record["files"]):
+        content = own_daemon.get(f"/v1/checkpoints/many/files/{path}").content
+        assert content == (folder / path).read_bytes()
