@@ -140,6 +140,7 @@ def test_weights_stay_packed_and_tied(quantize):
     _, folder = quantize("llama")
     model = loader.load(folder)
     assert model.lm_head.weight is model.model.embed_tokens.weight
+    assert not hasattr(model.config, "quantization_config")  # which lm-eval would refuse
     held = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
     assert held < sum(path.stat().st_size for path in folder.glob("*.safetensors"))
 

@@ -222,6 +222,9 @@ def _build_empty(
 ) -> transformers.PreTrainedModel:
     """Parameters get no storage. Buffers do, since some, such as RoPE's, are in no checkpoint."""
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    # lm-eval, for one, refuses a model whose config names a quant_method that it does not know.
+    for key in ("quantization_config", "transformers_weights"):
+        vars(config).pop(key, None)
     remote = getattr(config, "auto_map", {}) if trust_remote_code else {}
     # Diffusion models offer the class that has the head under one of the last two names.
     names = ("AutoModelForCausalLM", "AutoModelForMaskedLM", "AutoModel")
@@ -230,7 +233,8 @@ def _build_empty(
     def without_storage(_module: nn.Module, _name: str, value: nn.Parameter) -> nn.Parameter:
         return value if value.is_meta else nn.Parameter(value.to("meta"), value.requires_grad)
 
-    with nn.modules.module.register_module_parameter_registration_hook(without_storage):
+    hook: Any = without_storage  # torch's annotation forgets that a hook may return a value
+    with nn.modules.module.register_module_parameter_registration_hook(hook):
         model: transformers.PreTrainedModel = auto_class.from_config(
             config, dtype=dtype or config.dtype, trust_remote_code=trust_remote_code
         )
