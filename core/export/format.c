@@ -79,11 +79,18 @@ const char *qd_format_objection(qd_format_kind format, const qd_recipe *recipe,
                              : compressed_tensors_objection(scheme, arch);
 }
 
+bool qd_transformers_misreads(const qd_scheme *scheme, const qd_arch *arch) {
+    bool fused = arch->experts.count && arch->causal && !arch->experts.pre_gate;
+    return fused && (scheme->weights.scaling == QD_E4M3_SCALE ||
+                     (scheme->activations.bits && !scheme->weights.levels));
+}
+
 json_t *qd_format_runtimes(qd_format_kind format, const qd_scheme *scheme, const qd_arch *arch) {
-    json_t *runtimes = json_pack("[ss]", "quantd",
-                                 format == QD_GGUF            ? "llama.cpp"
-                                 : format == QD_QUANTD_FORMAT ? "pytorch"
-                                                              : "transformers");
+    json_t *runtimes = json_pack("[s]", "quantd");
+    if (format != QD_COMPRESSED_TENSORS)
+        json_array_append_new(runtimes, json_string(format == QD_GGUF ? "llama.cpp" : "pytorch"));
+    else if (!qd_transformers_misreads(scheme, arch))
+        json_array_append_new(runtimes, json_string("transformers"));
     /* Neither server has the diffusion families or Megrez2, and SGLang has no 2 or 3 bits. */
     if (format == QD_COMPRESSED_TENSORS && arch->causal && !arch->experts.pre_gate) {
         json_array_append_new(runtimes, json_string("vllm"));

@@ -8,7 +8,7 @@ import time
 import torch
 from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
 from datasets import Dataset
-from huggingface_hub import snapshot_download
+from peers.checkpoints import real_model
 from llmcompressor import __version__, oneshot
 from llmcompressor.modifiers.quantization import GPTQModifier
 from markdown import header, row
@@ -19,11 +19,6 @@ from support.gptq import rows_of_ids
 from support.tensors import dequantize, packed_linears, read_folder
 
 SAMPLES, TEST_SAMPLES, LENGTH, GROUP = 32, 16, 512, 64
-
-
-def real_model():
-    patterns = ["*.json", "model.safetensors", "merges.txt", "README.md"]
-    return snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns)
 
 
 def load(folder):

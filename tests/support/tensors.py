@@ -13,6 +13,7 @@ import numpy as np
 from support.paths import QUANTD
 
 TYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "I32": "<i4", "I64": "<i8", "U8": "u1"}
+TYPES |= {"I8": "i1", "F8_E4M3": "u1"}
 
 
 def read_header(path):

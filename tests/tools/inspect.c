@@ -12,7 +12,7 @@
 #include "kernels/math/random.h"
 
 static qd_device *device;
-static qd_tensor outputs[64];
+static qd_tensor outputs[1024];
 static size_t output_count;
 
 static void fail(bool out_of_memory, const char *message) {
@@ -76,9 +76,9 @@ static void show_logits(const qd_weights *weights, const qd_sequences *sequences
     output("logits", qd_model_logits(model, qd_model_hidden(model, sequences, rows, count)));
 }
 
-/* Each module of the first block, as the model multiplies by it. */
-static void show_weights(const qd_weights *weights) {
-    qd_block *block = qd_block_load(device, weights, 0);
+/* Each module of a block, as the model multiplies by it. */
+static void show_weights(const qd_weights *weights, int32_t index) {
+    qd_block *block = qd_block_load(device, weights, index);
     for (qd_linear *l = block->linears; l < block->linears + block->linear_count; l++) {
         if (!l->weight.data) {
             l->weight = qd_scratch(device, QD_F32, l->shape.rows, l->shape.cols);
@@ -146,7 +146,8 @@ int main(void) {
         weights = qd_rotated_weights(weights, device, 0);
     qd_sequences sequences = sequences_of(request);
     if (qd_json_is(request, "show", "weights"))
-        show_weights(weights);
+        for (int32_t index = 0; index < qd_block_count(&weights->arch); index++)
+            show_weights(weights, index);
     else
         (qd_json_is(request, "show", "step") ? show_step : show_logits)(weights, &sequences,
                                                                         request);

@@ -1,0 +1,123 @@
+"""compressed-tensors artifacts, pulled from the daemon and run by transformers."""
+
+import numpy as np
+import pytest
+import torch
+from checkpoints import random_model, real_model
+from compressed_tensors.compressors import BaseCompressor
+from compressed_tensors.quantization import QuantizationConfig
+from compressed_tensors.utils import is_match
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
+
+from support import MODELS
+from support.gptq import rows_of_ids
+from support.hub import hub_at
+from support.tensors import inspect, logits, packed_linears, read_config, relative_gap
+
+SCHEMES = ["w2a16", "w3a16", "w4a16", "w8a16", "w8a8", "fp8", "nvfp4", "mxfp4"]
+IDS = np.random.default_rng(2).integers(0, 1000, (8, 48))
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+SMALL = {
+    "llama": ("llama", {"attention_bias": True, "tie_word_embeddings": True}),
+    "qwen3-moe": ("qwen3_moe", EXPERTS | {"mlp_only_layers": [0]}),
+    "mixtral": ("mixtral", {"num_local_experts": 4}),
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def stocked(daemon, tmp_path_factory):
+    for name, (model_type, config) in SMALL.items():
+        folder = tmp_path_factory.mktemp(name)
+        random_model(folder, model_type, torch.bfloat16, **config)
+        daemon.upload_checkpoint(name, folder)
+    daemon.upload_checkpoint("megrez", MODELS / "tiny-megrez")
+    daemon.upload_corpus("ids", rows_of_ids(IDS))
+
+
+def quantize(daemon, folder, **request):
+    job = daemon.run(corpus="ids", calibration={"length": 48}, evaluation=False, **request)
+    assert job["format"] == "compressed-tensors"
+    return job["name"], daemon.download(job["name"], folder / "artifact")
+
+
+def check_in_transformers(daemon, name, folder, sequences, tolerance):
+    with hub_at(daemon, folder.with_name("cache")):
+        model, keys = AutoModelForCausalLM.from_pretrained(
+            f"quantd/{name}", dtype=torch.float32, output_loading_info=True
+        )
+    assert not any(keys.values()), keys
+    with torch.no_grad():
+        wanted = model(torch.tensor(sequences)).logits
+    found = logits(folder, sequences).reshape(wanted.shape)
+    # One activation on a tie changes all that follows it, so the typical sequence must agree.
+    assert np.median([relative_gap(*pair) for pair in zip(found, wanted, strict=True)]) < tolerance
+
+
+def check_decompression(folder):
+    """The library's own decompression of every module, under the one group that targets it."""
+    config = QuantizationConfig.model_validate(read_config(folder)["quantization_config"])
+    stored = {k: v for shard in folder.glob("*.safetensors") for k, v in load_file(shard).items()}
+    own, layer = inspect(folder, [], "weights"), torch.nn.Linear(1, 1)
+
+    def groups_of(module):
+        return [g for g in config.config_groups.values() if is_match(module, layer, g.targets, config.ignore)]
+
+    modules = [module for entry in packed_linears(folder) for module in entry["modules"]]
+    for module in modules:
+        (group,) = groups_of(module)
+        state = {k.removeprefix(f"{module}."): v for k, v in stored.items() if k.startswith(f"{module}.")}
+        if state["weight_scale"].dtype == torch.bfloat16:
+            state["weight_scale"] = state["weight_scale"].float()
+        weight = BaseCompressor.get_value_from_registry(group.format).decompress(state, group)["weight"]
+        assert np.array_equal(weight.float(), own[f"{module}.weight"])
+    for name, tensor in stored.items():
+        module = name.removesuffix(".weight")
+        if module != name and tensor.dim() == 2 and module not in modules and "embed" not in name:
+            assert not groups_of(module)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("checkpoint", SMALL)
+def test_small_models(daemon, tmp_path, checkpoint, scheme):
+    name, folder = quantize(daemon, tmp_path, checkpoint=checkpoint, method="gptq", scheme=scheme)
+    check_decompression(folder)
+    moe = checkpoint != "llama"
+    runs = not (moe and scheme in ("w8a8", "nvfp4"))
+    assert ("transformers" in daemon.artifact(name)["runtimes"]) == runs
+    if runs:
+        # It leaves the activations of fused experts unrounded.
+        tolerance = 0.08 if moe and scheme == "fp8" else 1e-4
+        check_in_transformers(daemon, name, folder, IDS[:, :3], tolerance)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"checkpoint": "llama", "method": "quarot"},
+        {"checkpoint": "llama", "method": "rtn", "group_size": 0, "symmetric": False},
+        {"checkpoint": "qwen3-moe", "method": "gptq", "targets": "experts"},
+        {"checkpoint": "mixtral", "method": "quarot", "targets": "experts"},
+    ],
+)
+def test_other_recipes(daemon, tmp_path, options):
+    name, folder = quantize(daemon, tmp_path, **options)
+    check_decompression(folder)
+    check_in_transformers(daemon, name, folder, IDS, 1e-4)
+
+
+@pytest.mark.parametrize("targets", ["all", "experts"])
+def test_mixed_widths(daemon, tmp_path, targets):
+    _, folder = quantize(daemon, tmp_path, checkpoint="megrez", method="clha-mp", targets=targets)
+    assert {entry["bits"] for entry in packed_linears(folder)} == {4, 5}
+    check_decompression(folder)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_real_model(daemon, tmp_path, scheme):
+    if daemon.get("/v1/checkpoints/real").status_code == 404:
+        daemon.upload_checkpoint("real", real_model())
+    name, folder = quantize(daemon, tmp_path, checkpoint="real", method="rtn", scheme=scheme)
+    # Over 30 layers some activation always meets a tie, and then the roundings part ways.
+    check_in_transformers(daemon, name, folder, IDS[:3, :8], 0.3 if "8" in scheme[-1] else 1e-3)
+    daemon.delete(f"/v1/artifacts/{name}")
