@@ -17,9 +17,12 @@ enum {
     TASK_PANELS = 8,
 };
 
-/* sums += multiple * x panel^T over `quads`, which are too few to overflow 16 bits. */
-static inline void add_products(int32_t sums[ROWS][PANEL], const int8_t *x, int64_t x_stride,
-                                const uint8_t *panel, int64_t quads, int16_t multiple) {
+/* sums = multiple * x panel^T over `quads`, which are too few to overflow 16 bits; or +=. On its
+ * own, and with the addition spelled out, GCC keeps all twelve partial sums in registers. */
+__attribute__((noinline)) static void add_products(int32_t sums[ROWS][PANEL], const int8_t *x,
+                                                   int64_t x_stride, const uint8_t *panel,
+                                                   int64_t quads, int16_t multiple,
+                                                   bool accumulate) {
 #ifdef __AVX2__
     __m256i pairs[ROWS][2] = {0};
     for (int64_t quad = 0; quad < quads; quad++, panel += (int64_t)4 * PANEL)
@@ -29,19 +32,22 @@ static inline void add_products(int32_t sums[ROWS][PANEL], const int8_t *x, int6
             memcpy(&four, x + r * x_stride + 4 * quad, sizeof four);
             for (int v = 0; v < 2; v++) {
                 __m256i codes = _mm256_loadu_si256((const __m256i *)panel + v);
-                pairs[r][v] = _mm256_add_epi16(
-                    pairs[r][v], _mm256_maddubs_epi16(codes, _mm256_set1_epi32(four)));
-                __asm__(""
-                        : "+x"(pairs[r][v])); /* or GCC keeps a second copy of each, and spills */
+                __asm__("vpaddw %1, %0, %0"
+                        : "+x"(pairs[r][v])
+                        : "x"(_mm256_maddubs_epi16(codes, _mm256_set1_epi32(four))));
             }
         }
+#pragma GCC unroll 6
     for (int r = 0; r < ROWS; r++)
         for (int v = 0; v < 2; v++) {
             __m256i *sum = (__m256i *)sums[r] + v;
             __m256i wide = _mm256_madd_epi16(pairs[r][v], _mm256_set1_epi16(multiple));
-            _mm256_storeu_si256(sum, _mm256_add_epi32(_mm256_loadu_si256(sum), wide));
+            _mm256_storeu_si256(sum, accumulate ? _mm256_add_epi32(_mm256_loadu_si256(sum), wide)
+                                                : wide);
         }
 #else
+    if (!accumulate)
+        memset(sums, 0, sizeof(int32_t[ROWS][PANEL]));
     for (int64_t k = 0; k < 4 * quads; k++)
         for (int r = 0; r < ROWS; r++)
             for (int j = 0; j < PANEL; j++)
@@ -63,41 +69,43 @@ typedef struct {
 /* Fills one panel per plane from the weight's rows `first` on. */
 static void load_panel(uint8_t *panel, uint8_t *codes, const integer_product *p, int64_t first) {
     memset(codes, 0, (size_t)p->quads * 4);
+    const int64_t quads = p->quads, planes = p->planes;
     for (int64_t j = 0; j < PANEL; j++) {
         if (first + j < p->out.cols)
             qd_cpu_unpack_row(codes, p->weight, first + j);
-        for (int64_t plane = 0; plane < p->planes; plane++)
-            for (int64_t quad = 0; quad < p->quads; quad++) {
+        for (int64_t plane = 0; plane < planes; plane++)
+            for (int64_t quad = 0; quad < quads; quad++) {
                 uint32_t four;
                 memcpy(&four, codes + 4 * quad, sizeof four);
                 four = four >> 4 * plane & 0x0F0F0F0FU;
-                memcpy(panel + ((plane * p->quads + quad) * PANEL + j) * 4, &four, sizeof four);
+                memcpy(panel + ((plane * quads + quad) * PANEL + j) * 4, &four, sizeof four);
             }
     }
 }
 
 QD_INLINE void store_tile(const integer_product *p, int32_t sums[ROWS][PANEL], const float *scales,
                           int64_t row, int64_t column, int64_t width) {
-    bool accumulate = p->accumulate;
     for (int64_t r = 0; r < QD_MIN(ROWS, p->out.rows - row); r++) {
         float *out = qd_row(p->out, row + r) + column, x_scale = p->x_scales[row + r];
         int32_t offset = p->x_sums[row + r] * (1 << (p->weight.grid.bits - 1));
-        if (!accumulate)
-            memset(out, 0, (size_t)width * 4);
-#pragma omp simd
+        float values[PANEL];
         for (int64_t j = 0; j < width; j++)
-            out[j] += (float)(sums[r][j] - offset) * (x_scale * scales[j]);
+            values[j] = (float)(sums[r][j] - offset) * (x_scale * scales[j]);
+        if (p->accumulate)
+            for (int64_t j = 0; j < width; j++)
+                values[j] += out[j];
+        memcpy(out, values, (size_t)width * 4);
     }
 }
 
 static void multiply_tile(const integer_product *p, const uint8_t *panel, const float *scales,
                           int64_t row, int64_t column) {
-    int32_t sums[ROWS][PANEL] = {0};
+    int32_t sums[ROWS][PANEL];
     for (int64_t plane = 0; plane < p->planes; plane++)
         for (int64_t quad = 0; quad < p->quads; quad += p->safe_quads)
             add_products(sums, p->x + (row * p->quads + quad) * 4, p->quads * 4,
                          panel + (plane * p->quads + quad) * PANEL * 4,
-                         QD_MIN(p->safe_quads, p->quads - quad), plane ? 16 : 1);
+                         QD_MIN(p->safe_quads, p->quads - quad), plane ? 16 : 1, plane || quad);
     if (column + PANEL <= p->out.cols)
         store_tile(p, sums, scales, row, column, PANEL);
     else

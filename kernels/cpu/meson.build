@@ -4,7 +4,9 @@ cpu_sources = files('attention.c', 'backend.c', 'gptq.c', 'integer.c',
 cpu_dependencies = [dependency('openblas'), dependency('openmp'), libm]
 
 # The same sources are built once per instruction set, and module.c picks one at run time.
-cpu_variants = {'cpu': []}
+# A loop over a group vectorizes only once the test of the grid's kind is lifted out of it.
+cpu_flags = cc.get_id() == 'gcc' ? ['--param=max-unswitch-insns=500'] : []
+cpu_variants = {'cpu': cpu_flags}
 if host_machine.cpu_family() == 'x86_64'
-  cpu_variants += {'cpu-avx2': ['-mavx2', '-mfma', '-ffp-contract=fast']}
+  cpu_variants += {'cpu-avx2': cpu_flags + ['-mavx2', '-mfma', '-ffp-contract=fast']}
 endif
