@@ -42,13 +42,16 @@ def quantize(daemon, folder, **request):
 
 
 def check_in_transformers(daemon, name, folder, sequences, tolerance):
+    fp4 = "fp4" in read_config(folder)["quantization_config"]["format"]
     with hub_at(daemon, folder.with_name("cache")):
         model, keys = AutoModelForCausalLM.from_pretrained(
-            f"quantd/{name}", dtype=torch.float32, output_loading_info=True
+            f"quantd/{name}", dtype=torch.bfloat16 if fp4 else torch.float32, output_loading_info=True
         )
     assert not any(keys.values()), keys
     with torch.no_grad():
-        wanted = model(torch.tensor(sequences)).logits
+        if fp4:  # its first pass decompresses, and only to bf16, which holds these grids exactly
+            model(torch.tensor([[0]]))
+        wanted = torch.nn.Module.float(model)(torch.tensor(sequences)).logits
     found = logits(folder, sequences).reshape(wanted.shape)
     # One activation on a tie changes all that follows it, so the typical sequence must agree.
     assert np.median([relative_gap(*pair) for pair in zip(found, wanted, strict=True)]) < tolerance
@@ -86,8 +89,8 @@ def test_small_models(daemon, tmp_path, checkpoint, scheme):
     runs = not (moe and scheme in ("w8a8", "nvfp4"))
     assert ("transformers" in daemon.artifact(name)["runtimes"]) == runs
     if runs:
-        # It leaves the activations of fused experts unrounded.
-        tolerance = 0.08 if moe and scheme == "fp8" else 1e-4
+        # It rounds fused experts' weights to bf16, and leaves their activations unrounded.
+        tolerance = (0.08 if scheme == "fp8" else 0.01) if moe else 1e-4
         check_in_transformers(daemon, name, folder, IDS[:, :3], tolerance)
 
 
@@ -103,7 +106,7 @@ def test_small_models(daemon, tmp_path, checkpoint, scheme):
 def test_other_recipes(daemon, tmp_path, options):
     name, folder = quantize(daemon, tmp_path, **options)
     check_decompression(folder)
-    check_in_transformers(daemon, name, folder, IDS, 1e-4)
+    check_in_transformers(daemon, name, folder, IDS, 0.01 if "targets" in options else 1e-4)
 
 
 @pytest.mark.parametrize("targets", ["all", "experts"])
