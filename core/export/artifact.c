@@ -7,6 +7,7 @@
 #include "core/export/card.h"
 #include "core/export/config.h"
 #include "core/export/gguf.h"
+#include "core/export/loader/loader.h"
 #include "core/export/shards.h"
 
 static const char manifest_name[] = "quantd.json";
@@ -138,6 +139,12 @@ static bool write_card(const qd_export *export, const json_t *manifest, const js
     return qd_file_write(path, text, strlen(text), err);
 }
 
+static bool write_loader(const qd_export *export, qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("%s/quantd_loader.py", export->folder);
+    return export->format != QD_QUANTD_FORMAT ||
+           qd_file_write(path, qd_loader_source, qd_loader_size, err);
+}
+
 bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t *layers,
                         qd_error *err) {
     QD_AUTOFREE char *own_path = qd_format("%s/%s", export->folder, manifest_name);
@@ -155,7 +162,7 @@ bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t 
     return write_config(export, err) &&
            qd_folder_walk(export->source_folder, copy_side_file, &w, err) &&
            write_weights(export, manifest, err) && write_card(export, manifest, layers, err) &&
-           qd_folder_walk(export->folder, list_file, &w, err) &&
+           write_loader(export, err) && qd_folder_walk(export->folder, list_file, &w, err) &&
            json_object_set(manifest, "files", files) == 0 &&
            qd_json_save(own_path, manifest, err) && list_file(&w, manifest_name, err);
 }

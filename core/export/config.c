@@ -100,5 +100,10 @@ json_t *qd_artifact_config(const qd_export *export) {
             json_object_set_new(config, type_keys[i],
                                 json_string(qd_type_torch_name(export->source->type)));
     json_object_set_new(config, "quantization_config", quantization_of(export));
+    /* transformers passes over a quant_method that it does not know, and would give a model with
+     * random weights. It refuses this file name, and quotes it. */
+    if (export->format == QD_QUANTD_FORMAT)
+        json_object_set_new(config, "transformers_weights",
+                            json_string("none: load this model with its quantd_loader.py"));
     return config;
 }

@@ -3,17 +3,15 @@
 One PyTorch function scores every result, in fp32.
 """
 
-import time
-
 import torch
 from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
 from datasets import Dataset
-from peers.checkpoints import real_model
 from llmcompressor import __version__, oneshot
 from llmcompressor.modifiers.quantization import GPTQModifier
 from markdown import header, row
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from peers.checkpoints import real_model
 from support import CORPORA
 from support.gptq import rows_of_ids
 from support.tensors import dequantize, packed_linears, read_folder
@@ -68,22 +66,16 @@ def show(daemon, scratch):
     test = samples_of(folder, "prose-test.txt", TEST_SAMPLES)
     daemon.upload_checkpoint("real", folder)
     daemon.upload_corpus("ids", rows_of_ids(calibration))
-    rows = [("none", "the model itself", f"{perplexity(load(folder), test):.2f}", "")]
+    rows = [("none", "the model itself", f"{perplexity(load(folder), test):.2f}")]
     for bits, symmetric in [(4, True), (3, False)]:
         grid = f"W{bits}A16, {'symmetric' if symmetric else 'asymmetric'}"
-        model, start = load(folder), time.monotonic()
-        compress(model, calibration, bits, symmetric)
-        seconds = round(time.monotonic() - start)
-        rows.append(
-            (grid, f"llm-compressor {__version__}", f"{perplexity(model, test):.2f}", seconds)
-        )
+        model = compress(load(folder), calibration, bits, symmetric)
+        rows.append((grid, f"llm-compressor {__version__}", f"{perplexity(model, test):.2f}"))
         request = {"scheme": f"w{bits}a16", "symmetric": symmetric, "group_size": GROUP}
         request |= {"calibration": {"samples": SAMPLES, "length": LENGTH}, "evaluation": False}
-        start = time.monotonic()
         job = daemon.run(checkpoint="real", corpus="ids", method="gptq", **request)
-        seconds = round(time.monotonic() - start)
         model = with_weights_of(load(folder), daemon.download(job["name"], scratch / job["name"]))
-        rows.append((grid, "quantd `gptq`", f"{perplexity(model, test):.2f}", seconds))
-    header("Grid", "Made by", "Perplexity", "Seconds")
+        rows.append((grid, "quantd `gptq`", f"{perplexity(model, test):.2f}"))
+    header("Grid", "Made by", "Perplexity")
     for cells in rows:
         row(*cells)

@@ -11,7 +11,9 @@ from support.tensors import edited_copy, inspect, read_config, read_folder, read
 DREAM = MODELS / "tiny-dream"
 UP = "model.layers.0.mlp.gate_proj"
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
-E4M3 = np.array([(m + 8 * (e > 0)) * 2.0 ** (max(e, 1) - 10) for e in range(16) for m in range(8)])[:-1]
+E4M3 = np.array([(m + 8 * (e > 0)) * 2.0 ** (max(e, 1) - 10) for e in range(16) for m in range(8)])[
+    :-1
+]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -22,7 +24,9 @@ def stocked(daemon):
 
 
 def dry_run(daemon, **request):
-    return daemon.post("/v1/jobs?dry_run=true", json={"checkpoint": "llada", "corpus": "prose"} | request)
+    return daemon.post(
+        "/v1/jobs?dry_run=true", json={"checkpoint": "llada", "corpus": "prose"} | request
+    )
 
 
 @pytest.mark.parametrize(
@@ -49,10 +53,16 @@ def test_the_default_format_and_grid(daemon, options, wanted):
     ("options", "words"),
     [
         ({"format": "gguf", "scheme": "w8a8"}, "can: compressed-tensors, quantd."),
-        ({"format": "compressed-tensors", "method": "fair-calib"}, "transforms. Formats that can: quantd."),
+        (
+            {"format": "compressed-tensors", "method": "fair-calib"},
+            "transforms. Formats that can: quantd.",
+        ),
         ({"format": "compressed-tensors", "scheme": "w4a8"}, "can: quantd."),
         ({"format": "quantd", "scheme": "fp8"}, "can: compressed-tensors."),
-        ({"format": "compressed-tensors", "checkpoint": "megrez", "symmetric": False}, "zero points"),
+        (
+            {"format": "compressed-tensors", "checkpoint": "megrez", "symmetric": False},
+            "zero points",
+        ),
         ({"scheme": "mxfp4", "group_size": 64}, "group_size is 32"),
         ({"scheme": "nvfp4", "method": "flatquant"}, "integer scheme"),
         ({"group_size": 128, "tensor_parallel": 2}, "sizes that fit are [1]"),
@@ -62,7 +72,9 @@ def test_a_format_that_cannot_hold_a_job_names_those_that_can(daemon, options, w
     assert words in problem(dry_run(daemon, **options), 422)
 
 
-@pytest.mark.parametrize(("scheme", "group", "levels"), [("fp8", 160, E4M3), ("nvfp4", 16, E2M1), ("mxfp4", 32, E2M1)])
+@pytest.mark.parametrize(
+    ("scheme", "group", "levels"), [("fp8", 160, E4M3), ("nvfp4", 16, E2M1), ("mxfp4", 32, E2M1)]
+)
 def test_float_grids_take_the_nearest_value(daemon, tmp_path, scheme, group, levels):
     job = daemon.run(checkpoint="dream", method="rtn", scheme=scheme)
     folder = daemon.download(job["name"], tmp_path)
@@ -84,7 +96,10 @@ def test_float_grids_take_the_nearest_value(daemon, tmp_path, scheme, group, lev
 @pytest.mark.parametrize("scheme", ["w8a8", "fp8", "nvfp4", "mxfp4"])
 def test_gptq_beats_nearest_on_every_grid_and_each_generates(daemon, scheme):
     request = {"checkpoint": "megrez", "corpus": "prose", "scheme": scheme}
-    request |= {"calibration": {"samples": 48, "length": 128}, "evaluation": {"samples": 8, "length": 128}}
+    request |= {
+        "calibration": {"samples": 48, "length": 128},
+        "evaluation": {"samples": 8, "length": 128},
+    }
     jobs = [daemon.run(**request, method=method) for method in ("gptq", "rtn")]
     solved, plain = (daemon.diagnostics(job)["perplexity"]["kl"] for job in jobs)
     # At 8 bits the activations and the routing cause most of the error.
@@ -96,13 +111,20 @@ def test_gptq_beats_nearest_on_every_grid_and_each_generates(daemon, scheme):
 def test_an_artifact_is_faithful_to_its_source(daemon, tmp_path):
     lies = {"torch_dtype": "float32", "tie_word_embeddings": True, "initializer_range": 1 / 24}
     source = edited_copy(DREAM, tmp_path / "source", **lies)
-    card = "---\r\nlicense: other\r\nlicense_name: some-terms\r\ntags:\r\n- theirs\r\n---\r\n# Their card\r\n"
+    card = "---\r\nlicense: other\r\nlicense_name: some-terms\r\n"
+    card += "tags:\r\n- theirs\r\n---\r\n# Their card\r\n"
     kept = {"LICENSE": b"Terms \xff", "chat_template.jinja": b"{{ x }}", "code/model.py": b"pass"}
     for name, content in (kept | {"README.md": card.encode(), "pytorch_model.bin": b"old"}).items():
         (source / name).parent.mkdir(exist_ok=True)
         (source / name).write_bytes(content)
     daemon.upload_checkpoint("liar", source)
-    job = daemon.run(checkpoint="liar", corpus="prose", calibration={"samples": 4}, method="gptq", evaluation=False)
+    job = daemon.run(
+        checkpoint="liar",
+        corpus="prose",
+        calibration={"samples": 4},
+        method="gptq",
+        evaluation=False,
+    )
     folder = daemon.download(job["name"], tmp_path / "artifact")
 
     assert {name: (folder / name).read_bytes() for name in kept} == kept
@@ -116,10 +138,19 @@ def test_an_artifact_is_faithful_to_its_source(daemon, tmp_path):
     assert config.pop("quantization_config")["config_groups"]["group_0"]["targets"] == ["Linear"]
     assert config == read_config(source) | {"torch_dtype": "bfloat16", "tie_word_embeddings": False}
 
-    places = [(name, shard.name) for shard in folder.glob("*.safetensors") for name in read_header(shard) if name != "__metadata__"]
+    places = [
+        (name, shard.name)
+        for shard in folder.glob("*.safetensors")
+        for name in read_header(shard)
+        if name != "__metadata__"
+    ]
     index = json.loads((folder / "model.safetensors.index.json").read_text())
     assert sorted(places) == sorted(index["weight_map"].items())
-    sources = [name.removesuffix("_packed") for name, _ in places if not name.endswith(("_scale", "_shape"))]
+    sources = [
+        name.removesuffix("_packed")
+        for name, _ in places
+        if not name.endswith(("_scale", "_shape"))
+    ]
     assert sorted(sources) == sorted(read_folder(source))
     manifest = daemon.artifact(job["name"])
     assert manifest["bits_per_weight"] == pytest.approx(4.5, abs=0.01)

@@ -45,7 +45,9 @@ def check_in_transformers(daemon, name, folder, sequences, tolerance):
     fp4 = "fp4" in read_config(folder)["quantization_config"]["format"]
     with hub_at(daemon, folder.with_name("cache")):
         model, keys = AutoModelForCausalLM.from_pretrained(
-            f"quantd/{name}", dtype=torch.bfloat16 if fp4 else torch.float32, output_loading_info=True
+            f"quantd/{name}",
+            dtype=torch.bfloat16 if fp4 else torch.float32,
+            output_loading_info=True,
         )
     assert not any(keys.values()), keys
     with torch.no_grad():
@@ -64,15 +66,23 @@ def check_decompression(folder):
     own, layer = inspect(folder, [], "weights"), torch.nn.Linear(1, 1)
 
     def groups_of(module):
-        return [g for g in config.config_groups.values() if is_match(module, layer, g.targets, config.ignore)]
+        return [
+            g
+            for g in config.config_groups.values()
+            if is_match(module, layer, g.targets, config.ignore)
+        ]
 
     modules = [module for entry in packed_linears(folder) for module in entry["modules"]]
     for module in modules:
         (group,) = groups_of(module)
-        state = {k.removeprefix(f"{module}."): v for k, v in stored.items() if k.startswith(f"{module}.")}
+        state = {
+            k.removeprefix(f"{module}."): v for k, v in stored.items() if k.startswith(f"{module}.")
+        }
         if state["weight_scale"].dtype == torch.bfloat16:
             state["weight_scale"] = state["weight_scale"].float()
-        weight = BaseCompressor.get_value_from_registry(group.format).decompress(state, group)["weight"]
+        weight = BaseCompressor.get_value_from_registry(group.format).decompress(state, group)[
+            "weight"
+        ]
         assert np.array_equal(weight.float(), own[f"{module}.weight"])
     for name, tensor in stored.items():
         module = name.removesuffix(".weight")

@@ -195,7 +195,6 @@ def test_a_mistyped_folder_is_named(tmp_path):
 def test_from_pretrained_refuses_and_names_the_loader(quantize):
     """It would skip the unknown quant_method, and leave the linears random."""
     _, folder = quantize("llama")
-    update_config(folder, transformers_weights="none: load this model with its quantd_loader.py")
     with pytest.raises(ValueError, match=r"quantd_loader\.py"):
         transformers.AutoModelForCausalLM.from_pretrained(folder)
     assert relative_gap(run(folder), logits(folder, IDS)) < 1e-5
