@@ -6,20 +6,21 @@ Both quantize just the linears of the blocks, and calibrate on the same tokens.
 import re
 
 import gguf
-from huggingface_hub import snapshot_download
 from markdown import header, row
 from tokenizers import Tokenizer
 
 from support import CORPORA
 from support.gptq import rows_of_ids
 from support.llama_cpp import THREADS, run
+from support.real import real_model
 from support.tensors import read_config, read_folder
 
 SAMPLES, TEST_SAMPLES, LENGTH = 16, 8, 512
 CALIBRATION, TEST = CORPORA / "prose-calibration.txt", CORPORA / "prose-test.txt"
-SIZES = ["--ctx-size", LENGTH, "--batch-size", LENGTH, "--threads", THREADS, "--no-warmup"]
+SIZES = ["--ctx-size", LENGTH, "--batch-size", LENGTH, "--threads", THREADS]
 TEXT = {"corpus": "calibration", "calibration": {"samples": SAMPLES, "length": LENGTH}}
 RECIPES = {"`rtn`": {"method": "rtn"}, "`gptq`": {"method": "gptq"} | TEXT}
+RECIPES['`gptq`, `correction: "auto"`'] = RECIPES["`gptq`"] | {"correction": "auto"}
 
 
 def write_unquantized(path, quantized, folder):
@@ -48,8 +49,7 @@ def write_unquantized(path, quantized, folder):
 
 
 def show(daemon, scratch):
-    patterns = ["*.json", "model.safetensors", "merges.txt", "README.md"]
-    folder = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns)
+    folder = real_model()
     daemon.upload_checkpoint("real", folder)
     ids = Tokenizer.from_file(f"{folder}/tokenizer.json").encode(CALIBRATION.read_text()).ids
     chunks = [ids[i * LENGTH :][:LENGTH] for i in range(SAMPLES)]  # as llama-imatrix cuts them

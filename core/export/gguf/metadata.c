@@ -1,10 +1,18 @@
 #include "core/export/gguf/metadata.h"
 
+#include <stdio.h>
+
 #include "core/base/memory.h"
 #include "core/export/gguf/dialect.h"
 
 /* Most keys start with the architecture's name. */
-#define KEY(suffix) qd_tensor_name(qd_gguf_dialect_of(arch)->name, suffix).text
+static qd_name key_of(const qd_arch *arch, const char *suffix) {
+    qd_name key;
+    snprintf(key.text, sizeof key.text, "%s.%s", qd_gguf_dialect_of(arch)->name, suffix);
+    return key;
+}
+
+#define KEY(suffix) key_of(arch, suffix).text
 
 /* A custom scaling is the tensor rope_freqs instead. */
 static void describe_rope(qd_gguf_header *header, const qd_arch *arch) {

@@ -1,0 +1,235 @@
+"""GGUF artifacts against the `gguf` package, and in llama.cpp itself. -s shows the gaps."""
+
+import json
+
+import gguf
+import numpy as np
+import pytest
+import torch
+from checkpoints import random_model
+from test_families import EXPERTS, LLAMA3, SHORT, YARN, rewrite_config
+from test_tokenizer import LLAMA2, PHRASES, then_bytes
+from test_tokenizer import LLAMA3 as LLAMA3_PATTERN
+from tokenizers import Regex, Tokenizer, models, processors, trainers
+from tokenizers import pre_tokenizers as pre
+
+from support import CORPORA, MODELS
+from support.llama_cpp import THREADS, run
+from support.real import real_model
+from support.tensors import inspect, largest_gap, logits, read_config, relative_gap
+
+PROSE = (CORPORA / "prose-test.txt").read_text()
+PROMPT = " ".join(PROSE[5000:5250].split())
+TEXT = "\n".join([PROSE[:3000], *PHRASES, "def f(x):\n\treturn  x/2 + 12345 # it's <s>ok\n\n\nend"])
+WIDE = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 2}
+MOE = EXPERTS | {"moe_intermediate_size": 256}
+TYPES = {
+    "Q8_0": {"scheme": "w8a16"},
+    "Q4_0": {"scheme": "w4a16", "group_size": 64},
+    "Q4_K": {"scheme": "w4a16", "symmetric": False},
+    "Q3_K": {"scheme": "w3a16"},
+    "Q2_K": {"scheme": "w2a16"},
+}
+
+
+@pytest.fixture
+def quantize(daemon, tmp_path):
+    def quantize(source, **options):
+        name = f"m{abs(hash(tmp_path))}"
+        daemon.upload_checkpoint(name, source)
+        request = {"method": "rtn", "scheme": "w8a16", "format": "gguf"} | options
+        return daemon.download(daemon.run(checkpoint=name, **request)["name"], tmp_path / "out")
+
+    return quantize
+
+
+def keys_of(folder):
+    fields = gguf.GGUFReader(folder / "model.gguf").fields
+    return {key: field.contents() for key, field in fields.items()}
+
+
+def gap_to_llama_cpp(folder):
+    """The median over tokens, since a near tie between experts may fall either way."""
+    out = folder.with_name("results.gguf")
+    exact = ["--flash-attn", "off", "-ctk", "f32", "-ctv", "f32", "-c", 256]
+    run("results", "-m", folder / "model.gguf", "-o", out, "-p", PROMPT, "-t", THREADS, *exact)
+    results = {tensor.name: tensor.data for tensor in gguf.GGUFReader(out).tensors}
+    ids = results["tokens"]
+    assert len(ids) > 40
+    ours = logits(folder, [ids])
+    theirs = results["logits"].reshape(ours.shape)
+    gap = np.median([relative_gap(*rows) for rows in zip(theirs, ours, strict=True)])
+    print(f"gap {gap:.4f}")
+    return gap
+
+
+def ids_of_llama_cpp(folder, text):
+    path = folder.with_name("text.txt")
+    path.write_text(text)
+    printed = run("tokenize", "-m", folder / "model.gguf", "-f", path, "--ids", "--no-escape")
+    return json.loads(printed.splitlines()[-1])
+
+
+# llama.cpp rounds each input to 8 bits. A wrong permutation, scaling or bias gives 0.1 or more.
+ROUNDING = 0.025
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_block_type(quantize, tmp_path, name):
+    random_model(tmp_path / "source", "qwen3", torch.bfloat16, **WIDE, head_dim=64)
+    folder = quantize(tmp_path / "source", **TYPES[name])
+    stored = {tensor.name: tensor for tensor in gguf.GGUFReader(folder / "model.gguf").tensors}
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, 1)
+    ours = inspect(folder, [], "weights")
+    assert len(ours) == 7
+    for module, weight in ours.items():
+        tensor = stored[names.get_name(module, [".weight"])]
+        assert tensor.tensor_type.name == name
+        # These two have offsets: quantd takes scale * (code - zero), which rounds once more.
+        allowed = 2**-22 * np.abs(weight).max() if name in ("Q4_K", "Q2_K") else 0
+        assert largest_gap(gguf.dequantize(tensor.data, tensor.tensor_type), weight) <= allowed
+    assert stored["output.weight"].tensor_type.name == "BF16"
+    assert gap_to_llama_cpp(folder) < ROUNDING
+
+
+BIASES = {"attention_bias": True, "mlp_bias": True}
+FAMILIES = {
+    "llama-biases": ("llama", BIASES),
+    "llama-3": ("llama", {"rope_parameters": LLAMA3 | SHORT | {"rope_theta": 500.0}}),
+    "llama-linear": ("llama", {"rope_parameters": YARN | {"rope_type": "linear"}}),
+    "llama-own-yarn": ("llama", {"rope_parameters": YARN | SHORT | {"beta_fast": 4.0}}),
+    "mistral": ("mistral", {"sliding_window": 256, "head_dim": 32, "tie_word_embeddings": True}),
+    "mixtral": ("mixtral", {"num_local_experts": 4, "sliding_window": None}),
+    "qwen2-yarn": ("qwen2", {"rope_parameters": YARN | SHORT}),
+    "qwen2-gain": ("qwen2", {"rope_parameters": YARN | SHORT | {"attention_factor": 0.8}}),
+    "qwen3-moe": ("qwen3_moe", MOE | {"norm_topk_prob": True, "head_dim": 32}),
+    "A2DQwen2LMHeadModel": ("qwen2", {"tie_word_embeddings": True}),
+    "LLaDAMoEModelLM": ("qwen3_moe", MOE | {"tie_word_embeddings": True}),
+}
+
+
+@pytest.mark.parametrize("case", FAMILIES)
+def test_family(quantize, tmp_path, case):
+    source = tmp_path / "source"
+    random_model(source, FAMILIES[case][0], **WIDE | FAMILIES[case][1])
+    if "Model" in case:
+        rewrite_config(source, architectures=[case], expert_intermediate_size=256)
+    folder = quantize(source, **{"targets": "experts"} if case == "mixtral" else {})
+    assert gap_to_llama_cpp(folder) < ROUNDING
+    assert keys_of(folder).get("diffusion.shift_logits") is (False if "Model" in case else None)
+
+
+def test_a_rotated_model(quantize, daemon, tmp_path):
+    random_model(tmp_path / "source", "llama", torch.float16, **WIDE, tie_word_embeddings=True)
+    daemon.upload_corpus("prose", PROSE.encode())
+    text = {"corpus": "prose", "calibration": {"samples": 4, "length": 256}}
+    folder = quantize(tmp_path / "source", method="quarot", scheme="w3a16", **text)
+    assert gap_to_llama_cpp(folder) < ROUNDING
+
+
+@pytest.mark.parametrize("model", ["tiny-llada", "tiny-dream"])
+def test_diffusion_model(quantize, model):
+    folder = quantize(MODELS / model)
+    assert gap_to_llama_cpp(folder) < ROUNDING
+    reference = Tokenizer.from_file(str(MODELS / "tiny-llada/tokenizer.json"))
+    assert ids_of_llama_cpp(folder, TEXT) == reference.encode(TEXT).ids
+
+    # One step commits the likeliest token everywhere, after the chat template and the shift.
+    ids = reference.encode("Question: What is 12 + 30?\nAnswer:").ids
+    masks, shift = 4, model == "tiny-dream"
+    scores = logits(folder, [ids + [read_config(folder)["mask_token_id"]] * masks])
+    wanted = reference.decode(scores[len(ids) - shift :][:masks].argmax(-1).tolist())
+    options = ["-ub", len(ids) + masks, "--diffusion-steps", 1, "--diffusion-eps", 0.001]
+    options += ["--top-k", 1, "-t", THREADS, "-p", "What is 12 + 30?"]
+    assert len(wanted) >= masks
+    assert f"\n{wanted}\n" in run("diffusion-cli", "-m", folder / "model.gguf", *options)
+
+
+def test_a_real_model(quantize):
+    source = real_model()
+    folder = quantize(source, scheme="w4a16")
+    assert gap_to_llama_cpp(folder) < 2 * ROUNDING  # 30 layers, with outliers in their inputs
+    text = f"<|im_start|>user\n{TEXT}<|im_end|>"
+    reference = Tokenizer.from_file(f"{source}/tokenizer.json")
+    assert ids_of_llama_cpp(folder, text) == reference.encode(text).ids
+
+
+def split_by(pattern):
+    return then_bytes(pre.Split(Regex(pattern), "isolated"))
+
+
+LEAD = r"[^\r\n\p{L}\p{N}]?"
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+TEKKEN = rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|"
+TEKKEN += r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+BYTES = {
+    "gpt-2": (pre.ByteLevel(add_prefix_space=False), False),
+    "llama-bpe": (split_by(LLAMA3_PATTERN), True),
+    "dbrx": (split_by(LLAMA3_PATTERN), False),
+    "tekken": (split_by(TEKKEN), True),
+}
+
+
+def trained(pre_tokenizer, size, alphabet):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizer
+    specials = ["<unk>", "<s>", "</s>"]
+    trainer = trainers.BpeTrainer(vocab_size=size, special_tokens=specials, **alphabet)
+    tokenizer.train_from_iterator([PROSE[:30_000], TEXT], trainer)
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    return json.loads(tokenizer.to_str())
+
+
+def model_with(folder, tokenizer):
+    random_model(folder, "llama", num_hidden_layers=1)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    config = {"eos_token": {"content": "</s>"}, "chat_template": "older"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    return folder
+
+
+@pytest.mark.parametrize("name", BYTES)
+def test_byte_level_tokenizer(quantize, tmp_path, name):
+    spec = trained(BYTES[name][0], 1000, {"initial_alphabet": pre.ByteLevel.alphabet()})
+    spec["model"]["ignore_merges"] = BYTES[name][1]
+    del spec["model"]["merges"][-100:]  # only ignore_merges reaches their tokens
+    tokenizer = Tokenizer.from_str(json.dumps(spec))
+    folder = quantize(model_with(tmp_path / "source", tokenizer))
+    assert ids_of_llama_cpp(folder, TEXT) == tokenizer.encode(TEXT).ids
+    keys = keys_of(folder)
+    assert keys["tokenizer.ggml.pre"] == name
+    assert [keys[f"tokenizer.ggml.{role}_token_id"] for role in ("eos", "eot")] == [2, 1016]
+    assert keys["tokenizer.chat_template"] == "{{ messages[0].content }}"
+
+
+def metaspace_tokenizer(*, converted):
+    """A converted SentencePiece model has a merge for every way to cut a token in two."""
+    spec = trained(pre.Metaspace(), 760, {"limit_alphabet": 70})
+    vocab = spec["model"]["vocab"]
+    if converted:
+        cuts = ([token[:i], token[i:]] for token in vocab for i in range(1, len(token)))
+        spec["model"]["merges"] = [pair for pair in cuts if set(pair) <= vocab.keys()]
+    vocab |= {f"<0x{byte:02X}>": len(vocab) + byte for byte in range(256)}
+    spec["model"]["byte_fallback"] = True
+    spec["pre_tokenizer"] = None
+    return Tokenizer.from_str(json.dumps(spec))
+
+
+@pytest.mark.parametrize("style", ["llama2", "mistral"])
+def test_metaspace_tokenizer(quantize, tmp_path, style):
+    tokenizer, text = metaspace_tokenizer(converted=True), TEXT
+    if style == "llama2":
+        tokenizer.normalizer = LLAMA2
+    else:  # llama.cpp, like SentencePiece, also puts a space after a special token
+        tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme="first", split=False)
+        text = TEXT.replace("<s>", "").lstrip()
+    folder = quantize(model_with(tmp_path / "source", tokenizer))
+    assert ids_of_llama_cpp(folder, text) == tokenizer.encode(text).ids
+
+
+def test_merges_that_sentencepiece_cannot_follow_are_refused(quantize, tmp_path):
+    tokenizer = metaspace_tokenizer(converted=False)
+    tokenizer.normalizer = LLAMA2
+    with pytest.raises(AssertionError, match="merges for"):
+        quantize(model_with(tmp_path / "source", tokenizer))
