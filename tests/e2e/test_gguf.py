@@ -4,6 +4,7 @@ import json
 import shutil
 import struct
 import subprocess
+import uuid
 
 import numpy as np
 import pytest
@@ -120,6 +121,12 @@ def test_the_same_job_gives_the_same_bytes_which_evaluate_and_generate(daemon, t
     assert ours["outputs"][0]["ids"] == source["outputs"][0]["ids"]
 
 
+def request_for(daemon, folder):
+    name = uuid.uuid4().hex
+    daemon.upload_checkpoint(name, folder)
+    return RTN | {"checkpoint": name, "scheme": "w4a16"}
+
+
 QWEN2 = {"architectures": ["Qwen2ForCausalLM"]}
 
 
@@ -136,22 +143,18 @@ QWEN2 = {"architectures": ["Qwen2ForCausalLM"]}
     ],
 )
 def test_what_llama_cpp_would_run_differently_is_refused(daemon, tmp_path, changes, cause):
-    daemon.upload_checkpoint(
-        cause.replace(" ", "-").lower(), random_checkpoint(tmp_path / "m", **changes)
-    )
-    request = RTN | {"checkpoint": cause.replace(" ", "-").lower(), "scheme": "w4a16"}
+    request = request_for(daemon, random_checkpoint(tmp_path / "model", **changes))
     detail = problem(daemon.post("/v1/jobs", json=request), 422)
     assert cause in detail
     assert "Formats that can: compressed-tensors, quantd" in detail
 
 
 def early_failure(daemon, folder):
-    name = folder.parent.name.replace("_", "-")[-20:].strip("-") + folder.name
-    daemon.upload_checkpoint(name, folder)
-    job = daemon.wait(daemon.submit(checkpoint=name, scheme="w4a16", **RTN))
+    scant = {"method": "gptq", "corpus": "prose", "calibration": {"samples": 1, "length": 16}}
+    job = daemon.wait(daemon.submit(**request_for(daemon, folder) | scant))
     assert job["state"] == "failed"
-    assert "layers" not in daemon.get(f"/v1/jobs/{job['id']}/diagnostics").json()
-    return json.dumps(job["error"])
+    assert not job["warnings"]  # calibration starts by warning of so few tokens
+    return job["error"]["detail"]
 
 
 def test_a_bias_that_llama_cpp_drops_is_refused_before_calibration(daemon, tmp_path):

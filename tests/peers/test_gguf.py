@@ -1,6 +1,8 @@
 """GGUF artifacts against the `gguf` package, and in llama.cpp itself. -s shows the gaps."""
 
 import json
+import re
+import uuid
 
 import gguf
 import numpy as np
@@ -35,7 +37,7 @@ TYPES = {
 @pytest.fixture
 def quantize(daemon, tmp_path):
     def quantize(source, **options):
-        name = f"m{abs(hash(tmp_path))}"
+        name = uuid.uuid4().hex
         daemon.upload_checkpoint(name, source)
         request = {"method": "rtn", "scheme": "w8a16", "format": "gguf"} | options
         return daemon.download(daemon.run(checkpoint=name, **request)["name"], tmp_path / "out")
@@ -48,10 +50,10 @@ def keys_of(folder):
     return {key: field.contents() for key, field in fields.items()}
 
 
-def gap_to_llama_cpp(folder):
+def gap_to_llama_cpp(folder, *options):
     """The median over tokens, since a near tie between experts may fall either way."""
     out = folder.with_name("results.gguf")
-    exact = ["--flash-attn", "off", "-ctk", "f32", "-ctv", "f32", "-c", 256]
+    exact = ["--flash-attn", "off", "-ctk", "f32", "-ctv", "f32", "-c", 256, *options]
     run("results", "-m", folder / "model.gguf", "-o", out, "-p", PROMPT, "-t", THREADS, *exact)
     results = {tensor.name: tensor.data for tensor in gguf.GGUFReader(out).tensors}
     ids = results["tokens"]
@@ -59,7 +61,7 @@ def gap_to_llama_cpp(folder):
     ours = logits(folder, [ids])
     theirs = results["logits"].reshape(ours.shape)
     gap = np.median([relative_gap(*rows) for rows in zip(theirs, ours, strict=True)])
-    print(f"gap {gap:.4f}")
+    print(f"gap {gap:.1e}")
     return gap
 
 
@@ -70,8 +72,18 @@ def ids_of_llama_cpp(folder, text):
     return json.loads(printed.splitlines()[-1])
 
 
-# llama.cpp rounds each input to 8 bits. A wrong permutation, scaling or bias gives 0.1 or more.
-ROUNDING = 0.025
+def text_of_diffusion_cli(*arguments):
+    """The text is the last entry of a log that it does not flush, so a busy machine can lose it."""
+    for _ in range(20):
+        printed = run("diffusion-cli", *arguments)
+        if found := re.search(r"total time.*? I \n(.*)\n\Z", printed, re.DOTALL):
+            return found[1]
+    raise AssertionError(printed)
+
+
+# From 32 tokens up, llama.cpp multiplies dequantized weights with BLAS. For fewer, and for routed
+# experts, its own kernels round each input to 8 bits, for K-quants in runs of 256.
+EXACT, ROUNDING = 1e-4, 0.05
 
 
 @pytest.mark.parametrize("name", TYPES)
@@ -89,7 +101,8 @@ def test_block_type(quantize, tmp_path, name):
         allowed = 2**-22 * np.abs(weight).max() if name in ("Q4_K", "Q2_K") else 0
         assert largest_gap(gguf.dequantize(tensor.data, tensor.tensor_type), weight) <= allowed
     assert stored["output.weight"].tensor_type.name == "BF16"
-    assert gap_to_llama_cpp(folder) < ROUNDING
+    assert gap_to_llama_cpp(folder) < EXACT
+    assert EXACT < gap_to_llama_cpp(folder, "-ub", 8) < ROUNDING
 
 
 BIASES = {"attention_bias": True, "mlp_bias": True}
@@ -115,8 +128,10 @@ def test_family(quantize, tmp_path, case):
     if "Model" in case:
         rewrite_config(source, architectures=[case], expert_intermediate_size=256)
     folder = quantize(source, **{"targets": "experts"} if case == "mixtral" else {})
-    assert gap_to_llama_cpp(folder) < ROUNDING
-    assert keys_of(folder).get("diffusion.shift_logits") is (False if "Model" in case else None)
+    keys = keys_of(folder)
+    routed = any(key.endswith(".expert_count") for key in keys)
+    assert gap_to_llama_cpp(folder) < (ROUNDING if routed else EXACT)
+    assert keys.get("diffusion.shift_logits") is (False if "Model" in case else None)
 
 
 def test_a_rotated_model(quantize, daemon, tmp_path):
@@ -124,13 +139,13 @@ def test_a_rotated_model(quantize, daemon, tmp_path):
     daemon.upload_corpus("prose", PROSE.encode())
     text = {"corpus": "prose", "calibration": {"samples": 4, "length": 256}}
     folder = quantize(tmp_path / "source", method="quarot", scheme="w3a16", **text)
-    assert gap_to_llama_cpp(folder) < ROUNDING
+    assert gap_to_llama_cpp(folder) < EXACT
 
 
 @pytest.mark.parametrize("model", ["tiny-llada", "tiny-dream"])
 def test_diffusion_model(quantize, model):
     folder = quantize(MODELS / model)
-    assert gap_to_llama_cpp(folder) < ROUNDING
+    assert gap_to_llama_cpp(folder) < EXACT
     reference = Tokenizer.from_file(str(MODELS / "tiny-llada/tokenizer.json"))
     assert ids_of_llama_cpp(folder, TEXT) == reference.encode(TEXT).ids
 
@@ -142,13 +157,13 @@ def test_diffusion_model(quantize, model):
     options = ["-ub", len(ids) + masks, "--diffusion-steps", 1, "--diffusion-eps", 0.001]
     options += ["--top-k", 1, "-t", THREADS, "-p", "What is 12 + 30?"]
     assert len(wanted) >= masks
-    assert f"\n{wanted}\n" in run("diffusion-cli", "-m", folder / "model.gguf", *options)
+    assert text_of_diffusion_cli("-m", folder / "model.gguf", *options) == wanted
 
 
 def test_a_real_model(quantize):
     source = real_model()
     folder = quantize(source, scheme="w4a16")
-    assert gap_to_llama_cpp(folder) < 2 * ROUNDING  # 30 layers, with outliers in their inputs
+    assert gap_to_llama_cpp(folder) < EXACT
     text = f"<|im_start|>user\n{TEXT}<|im_end|>"
     reference = Tokenizer.from_file(f"{source}/tokenizer.json")
     assert ids_of_llama_cpp(folder, text) == reference.encode(text).ids
