@@ -22,7 +22,7 @@ from support.tensors import (
 )
 
 IDS = np.random.default_rng(0).integers(0, 1000, (1, 24))
-RTN = {"method": "rtn", "format": "gguf"}
+RTN = {"method": "rtn", "format": "gguf", "evaluation": False}
 DENSE = {"architectures": ["LlamaForCausalLM"], "hidden_size": 256, "intermediate_size": 512}
 DENSE |= {"num_hidden_layers": 1, "num_attention_heads": 4, "num_key_value_heads": 2}
 MOE = {"architectures": ["Qwen3MoeForCausalLM"], "num_experts": 3, "num_experts_per_tok": 2}
@@ -112,7 +112,7 @@ def test_the_same_job_gives_the_same_bytes_which_evaluate_and_generate(daemon, t
     assert (first / "model.gguf").read_bytes() == (second / "model.gguf").read_bytes()
 
     evaluation = {"corpus": "prose", "samples": 4, "length": 64}
-    job = daemon.run(checkpoint="wide", scheme="w8a16", evaluation=evaluation, **RTN)
+    job = daemon.run(checkpoint="wide", scheme="w8a16", **RTN | {"evaluation": evaluation})
     assert 0 < daemon.diagnostics(job)["perplexity"]["kl"] < 1e-3
 
     job = daemon.run(checkpoint="llada", scheme="w8a16", **RTN)

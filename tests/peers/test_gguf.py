@@ -39,7 +39,8 @@ def quantize(daemon, tmp_path):
     def quantize(source, **options):
         name = uuid.uuid4().hex
         daemon.upload_checkpoint(name, source)
-        request = {"method": "rtn", "scheme": "w8a16", "format": "gguf"} | options
+        request = {"method": "rtn", "scheme": "w8a16", "format": "gguf", "evaluation": False}
+        request |= options
         return daemon.download(daemon.run(checkpoint=name, **request)["name"], tmp_path / "out")
 
     return quantize

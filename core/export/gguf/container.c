@@ -2,7 +2,9 @@
 
 #include "core/base/memory.h"
 
-enum { MAGIC = 0x46554747, VERSION = 3, ALIGNMENT = 32 };
+enum { ALIGNMENT = 32 };
+
+static const uint64_t signature = 3ULL << 32 | 0x46554747; /* "GGUF", then the version */
 
 static size_t aligned(size_t size) {
     return (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
@@ -64,7 +66,7 @@ void qd_gguf_add_record(qd_gguf_header *header, const char *name, qd_gguf_record
 }
 
 void qd_gguf_header_write(const qd_gguf_header *header, qd_writer *writer) {
-    uint64_t start[] = {(uint64_t)VERSION << 32 | MAGIC, header->record_count, header->key_count};
+    uint64_t start[] = {signature, header->record_count, header->key_count};
     qd_writer_add(writer, start, sizeof start);
     qd_writer_add(writer, header->keys.bytes, header->keys.size);
     qd_writer_add(writer, header->records.bytes, header->records.size);
@@ -129,7 +131,7 @@ static qd_gguf_record take_record(cursor *c) {
 
 bool qd_gguf_records_parse(qd_gguf_records *records, qd_mapping file) {
     cursor c = {{(const char *)file.bytes, file.size}, true};
-    if (take_number(&c, 4) != MAGIC || take_number(&c, 4) != VERSION)
+    if (take_number(&c, 8) != signature)
         return false;
     uint64_t count = take_number(&c, 8);
     for (uint64_t keys = take_number(&c, 8); c.ok && keys; keys--)

@@ -102,17 +102,23 @@ static bool find_tensor(reader *r, size_t place, const qd_gguf_records *records)
     return size <= r->file.size - record->offset;
 }
 
-static bool find_tensors(reader *r, qd_error *err) {
-    qd_gguf_records records = {0};
-    const char *damaged = qd_gguf_objection(&r->weights.arch)         ? "config.json"
-                          : !qd_gguf_records_parse(&records, r->file) ? "its header"
-                                                                      : NULL;
-    if (!damaged)
-        r->listed = qd_gguf_tensors_of(&r->weights.arch);
+/* NULL, or the part that is damaged. */
+static const char *find_tensors(reader *r, qd_gguf_records *records) {
+    if (qd_gguf_objection(&r->weights.arch))
+        return "config.json";
+    if (!qd_gguf_records_parse(records, r->file))
+        return "its header";
+    r->listed = qd_gguf_tensors_of(&r->weights.arch);
     r->stored = (qd_tensors){QD_NEW(qd_tensor, r->listed.count), .index = json_object()};
-    for (size_t i = 0; !damaged && i < r->listed.count; i++)
-        if (!find_tensor(r, i, &records))
-            damaged = r->listed.items[i].name.text;
+    for (size_t i = 0; i < r->listed.count; i++)
+        if (!find_tensor(r, i, records))
+            return r->listed.items[i].name.text;
+    return NULL;
+}
+
+static bool read_header(reader *r, qd_error *err) {
+    qd_gguf_records records = {0};
+    const char *damaged = find_tensors(r, &records);
     qd_gguf_records_free(&records);
     return !damaged || qd_fail(err, QD_INVALID,
                                QD_GGUF_FILE " is damaged: %s is cut short or does not fit the "
@@ -125,7 +131,7 @@ qd_weights *qd_gguf_open(const char *folder, qd_error *err) {
     reader *r = QD_NEW(reader, 1);
     r->weights = (qd_weights){.has = has, read_rows, read_packed, close_reader};
     json_auto_t *config = qd_config_open(&r->weights.arch, folder, err);
-    if (config && qd_mapping_open(&r->file, path, err) && find_tensors(r, err))
+    if (config && qd_mapping_open(&r->file, path, err) && read_header(r, err))
         return &r->weights;
     close_reader(&r->weights);
     return NULL;
