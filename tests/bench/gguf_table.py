@@ -9,10 +9,10 @@ import gguf
 from markdown import header, row
 from tokenizers import Tokenizer
 
+from peers.checkpoints import real_model
 from support import CORPORA
 from support.gptq import rows_of_ids
 from support.llama_cpp import THREADS, run
-from support.real import real_model
 from support.tensors import read_config, read_folder
 
 SAMPLES, TEST_SAMPLES, LENGTH = 16, 8, 512

@@ -14,7 +14,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from peers.checkpoints import real_model
 from support import CORPORA
 from support.gptq import rows_of_ids
-from support.real import real_model
 from support.tensors import dequantize, packed_linears, read_folder
 
 SAMPLES, TEST_SAMPLES, LENGTH, GROUP = 32, 16, 512, 64

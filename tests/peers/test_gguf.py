@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 import pytest
 import torch
-from checkpoints import random_model
+from checkpoints import random_model, real_model
 from test_families import EXPERTS, LLAMA3, SHORT, YARN, rewrite_config
 from test_tokenizer import LLAMA2, PHRASES, then_bytes
 from test_tokenizer import LLAMA3 as LLAMA3_PATTERN
@@ -17,7 +17,6 @@ from tokenizers import pre_tokenizers as pre
 
 from support import CORPORA, MODELS
 from support.llama_cpp import THREADS, run
-from support.real import real_model
 from support.tensors import inspect, largest_gap, logits, read_config, relative_gap
 
 PROSE = (CORPORA / "prose-test.txt").read_text()
