@@ -91,9 +91,9 @@ def test_block_type(quantize, tmp_path, name):
     random_model(tmp_path / "source", "qwen3", torch.bfloat16, **WIDE, head_dim=64)
     folder = quantize(tmp_path / "source", **TYPES[name])
     stored = {tensor.name: tensor for tensor in gguf.GGUFReader(folder / "model.gguf").tensors}
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, 1)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, 2)
     ours = inspect(folder, [], "weights")
-    assert len(ours) == 7
+    assert len(ours) == 14
     for module, weight in ours.items():
         tensor = stored[names.get_name(module, [".weight"])]
         assert tensor.tensor_type.name == name
