@@ -42,6 +42,7 @@ static const qd_route routes[] = {
     {"GET", "/v1/jobs/{id}/diagnostics", qd_get_diagnostics},
     {"GET", "/v1/jobs/{id}/diagnostics/{part}", qd_get_diagnostics},
 
+    {"GET", "/v1/compare", qd_get_comparison, .query = "artifacts"},
     {"GET", "/v1/artifacts", qd_list_objects, "artifact", .query = "limit, after"},
     {"GET", "/v1/artifacts/{name}", qd_get_object, "artifact"},
     {"DELETE", "/v1/artifacts/{name}", qd_delete_object, "artifact"},

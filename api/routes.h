@@ -26,6 +26,8 @@ bool qd_route_request(qd_request *request, const char *method, const char *url, 
 qd_handler qd_get_health, qd_get_openapi, qd_get_system;
 /* objects.c */
 qd_handler qd_list_objects, qd_get_object, qd_delete_object, qd_list_files, qd_delete_file;
+/* compare.c */
+qd_handler qd_get_comparison;
 /* downloads.c */
 qd_handler qd_get_file, qd_get_archive;
 /* Answers with the record's file at request->path. */

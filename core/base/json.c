@@ -82,3 +82,12 @@ bool qd_json_is(const json_t *object, const char *key, const char *value) {
     const char *found = qd_json_string(object, key);
     return found && strcmp(found, value) == 0;
 }
+
+double *qd_json_doubles(const json_t *array) {
+    double *values = QD_NEW(double, json_array_size(array));
+    for (size_t i = 0; i < json_array_size(array); i++)
+        values[i] = json_is_number(json_array_get(array, i))
+                        ? json_number_value(json_array_get(array, i))
+                        : NAN;
+    return values;
+}

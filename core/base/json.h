@@ -5,6 +5,9 @@
 
 #include "core/base/error.h"
 
+/* JSON as a string, without the backslashes. */
+#define QD_JSON(...) #__VA_ARGS__
+
 /* Parses a JSON object, skipping a byte-order mark. `name` is what errors call the text. `flags`
  * are jansson's: files from the Hub need JSON_DECODE_INT_AS_REAL for their huge integers. */
 json_t *qd_json_parse(const void *bytes, size_t size, size_t flags, const char *name,
@@ -19,6 +22,8 @@ bool qd_json_save(const char *path, const json_t *value, qd_error *err);
 /* null where the value is not finite. */
 json_t *qd_json_number(double value);
 json_t *qd_json_numbers(const double *values, size_t count);
+/* The other way, with NaN for null. The caller frees them. */
+double *qd_json_doubles(const json_t *array);
 
 /* An object's member, or NULL, 0 or false where it is absent or of another type. */
 const char *qd_json_string(const json_t *object, const char *key);

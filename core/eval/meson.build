@@ -1,2 +1,2 @@
-core_sources += files('answer.c', 'experts.c', 'layers.c', 'lockstep.c', 'perplexity.c',
-                      'stability.c', 'statistics.c')
+core_sources += files('answer.c', 'compare.c', 'experts.c', 'flips.c', 'layers.c', 'perplexity.c',
+                      'stability.c', 'statistics.c', 'trajectories.c')

@@ -2,48 +2,112 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/model/predict.h"
+#include "core/eval/statistics.h"
+#include "core/model/denoise.h"
+#include "kernels/math/random.h"
+
+/* Tokens to predict, each with the sample that it counts toward and its share of that sample. */
+typedef struct {
+    qd_sequences inputs;
+    int32_t count, *rows, *samples;
+    qd_draw *targets;
+    double *shares;
+} questions;
+
+static void ask(questions *q, int32_t row, int32_t target, int32_t sample, double share) {
+    q->rows[q->count] = row;
+    q->targets[q->count].target = target;
+    q->samples[q->count] = sample;
+    q->shares[q->count++] = share;
+}
+
+static void ask_causally(questions *q, const int32_t *tokens, int32_t length, int32_t sample) {
+    int32_t start = qd_sequences_rows(&q->inputs);
+    qd_sequences_add_copy(&q->inputs, tokens, length);
+    for (int32_t i = 1; i < length; i++)
+        ask(q, start + i - 1, tokens[i], sample, 1.0 / (length - 1));
+}
+
+/* Masks k of the n tokens after the first. Over the draws, k is spread evenly on 1 .. n. */
+static void ask_with_masks(questions *q, const qd_arch *arch, const int32_t *tokens, int32_t length,
+                           int32_t sample, int32_t draws) {
+    int32_t n = length - 1;
+    uint64_t key = qd_key(0, (uint64_t)sample);
+    QD_AUTOFREE int32_t *order = QD_NEW(int32_t, n);
+    for (int32_t draw = 0; draw < draws; draw++) {
+        int32_t k = 1 + (int32_t)((draw + (double)qd_uniform(key)) / draws * n);
+        int32_t *input = qd_sequences_add(&q->inputs, length);
+        qd_permute(order, n, qd_key(key, (uint64_t)draw));
+        input[0] = tokens[0];
+        for (int32_t i = 1; i < length; i++) {
+            input[i] = order[i - 1] < k ? arch->mask_token : tokens[i];
+            if (order[i - 1] < k)
+                ask(q, qd_predicting_row(arch, &q->inputs, q->inputs.count - 1, length - i),
+                    tokens[i], sample, 1.0 / k / draws);
+        }
+    }
+}
 
 typedef struct {
-    double teacher, quantized, kl, count;
-} sums;
+    double *teacher, *quantized, *kl; /* per sample, in nats per token */
+} scores;
 
-static void score_pass(sums *total, qd_model *teacher, qd_model *quantized,
-                       const qd_sequences *pass) {
-    int32_t most = qd_sequences_rows(pass), count = 0;
-    QD_AUTOFREE int32_t *rows = QD_NEW(int32_t, most);
-    QD_AUTOFREE qd_draw *draws = QD_NEW(qd_draw, most);
-    QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, 2 * most);
-    QD_AUTOFREE qd_distance *distances = QD_NEW(qd_distance, most);
-    for (int32_t i = 0; i < pass->count; i++)
-        for (int32_t row = pass->starts[i]; row < pass->starts[i + 1] - 1; row++) {
-            draws[count].target = pass->tokens[row + 1];
-            rows[count++] = row;
-        }
+static void score(scores s, const questions *q, qd_model *teacher, qd_model *quantized) {
+    QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, 2 * q->count);
+    QD_AUTOFREE qd_distance *distances = QD_NEW(qd_distance, q->count);
     qd_mark mark = qd_scratch_mark(teacher->device);
-    qd_prediction first = {teacher, qd_model_hidden(teacher, pass, rows, count), choices};
-    qd_prediction second = {quantized, qd_model_hidden(quantized, pass, rows, count),
-                            choices + most};
-    qd_predict_pair(distances, first, second, draws);
+    qd_prediction first = {teacher, qd_model_hidden(teacher, &q->inputs, q->rows, q->count),
+                           choices};
+    qd_prediction second = {quantized, qd_model_hidden(quantized, &q->inputs, q->rows, q->count),
+                            choices + q->count};
+    qd_predict_pair(distances, first, second, q->targets);
     qd_scratch_rewind(teacher->device, mark);
-    for (int32_t i = 0; i < count; i++) {
-        total->teacher -= first.choices[i].target_log_prob;
-        total->quantized -= second.choices[i].target_log_prob;
-        total->kl += distances[i].kl;
+    for (int32_t i = 0; i < q->count; i++) {
+        s.teacher[q->samples[i]] -= q->shares[i] * first.choices[i].target_log_prob;
+        s.quantized[q->samples[i]] -= q->shares[i] * second.choices[i].target_log_prob;
+        s.kl[q->samples[i]] += q->shares[i] * distances[i].kl;
     }
-    total->count += count;
+}
+
+static json_t *report(scores s, size_t count) {
+    qd_bounds nats = qd_interval(s.quantized, count);
+    return json_pack(
+        "{s:o, s:o, s:[oo], s:o, s:o, s:o, s:o}", "teacher",
+        qd_json_number(exp(qd_mean(s.teacher, count))), "quantized",
+        qd_json_number(exp(qd_mean(s.quantized, count))), "interval", qd_json_number(exp(nats.low)),
+        qd_json_number(exp(nats.high)), "kl", qd_json_number(qd_mean(s.kl, count)), "kl_interval",
+        qd_interval_json(s.kl, count), "nats_per_sample", qd_json_numbers(s.quantized, count),
+        "kl_per_sample", qd_json_numbers(s.kl, count));
 }
 
 json_t *qd_perplexity(qd_model *teacher, qd_model *quantized, const qd_sequences *samples,
-                      qd_progress progress) {
-    sums total = {0};
-    for (int32_t first = 0; first < samples->count;) {
-        qd_progress_report(progress, first, samples->count);
-        qd_sequences pass = qd_sequences_pass(samples, first, teacher->arch);
-        score_pass(&total, teacher, quantized, &pass);
-        first += pass.count;
+                      int32_t draws, qd_progress progress) {
+    const qd_arch *arch = teacher->arch;
+    int64_t count = samples->count;
+    QD_AUTOFREE double *values = QD_NEW(double, 3 * count);
+    scores s = {values, values + count, values + 2 * count};
+    for (int32_t first = 0; first < count;) {
+        qd_progress_report(progress, first, count);
+        qd_sequences pass = qd_sequences_pass(samples, first, arch);
+        int64_t most = (int64_t)qd_sequences_rows(&pass) * QD_MAX(draws, 1);
+        questions q = {{0},
+                       0,
+                       QD_NEW(int32_t, most),
+                       QD_NEW(int32_t, most),
+                       QD_NEW(qd_draw, most),
+                       QD_NEW(double, most)};
+        for (int32_t i = 0; i < pass.count; i++, first++)
+            if (arch->causal)
+                ask_causally(&q, pass.tokens + pass.starts[i], qd_sequence_length(&pass, i), first);
+            else
+                ask_with_masks(&q, arch, pass.tokens + pass.starts[i], qd_sequence_length(&pass, i),
+                               first, draws);
+        score(s, &q, teacher, quantized);
+        qd_sequences_free(&q.inputs);
+        free(q.rows);
+        free(q.samples);
+        free(q.targets);
+        free(q.shares);
     }
-    return json_pack("{s:o, s:o, s:o}", "teacher", qd_json_number(exp(total.teacher / total.count)),
-                     "quantized", qd_json_number(exp(total.quantized / total.count)), "kl",
-                     qd_json_number(total.kl / total.count));
+    return report(s, (size_t)count);
 }

@@ -2,7 +2,9 @@
 
 #include <math.h>
 
+#include "core/base/json.h"
 #include "core/base/memory.h"
+#include "kernels/math/random.h"
 
 double qd_mean(const double *values, size_t count) {
     double sum = 0;
@@ -34,4 +36,28 @@ double qd_spearman(const double *first, const double *second, size_t count) {
     QD_AUTOFREE double *a = ranks_of(first, count);
     QD_AUTOFREE double *b = ranks_of(second, count);
     return covariance(a, b, count) / sqrt(covariance(a, a, count) * covariance(b, b, count));
+}
+
+static int rising(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+qd_bounds qd_interval(const double *values, size_t count) {
+    enum { RESAMPLES = 2000, TAIL = RESAMPLES / 40 };
+    if (count < 2 || !isfinite(qd_mean(values, count)))
+        return (qd_bounds){NAN, NAN};
+    double means[RESAMPLES] = {0};
+    for (uint64_t r = 0; r < RESAMPLES; r++) {
+        for (size_t i = 0; i < count; i++)
+            means[r] += values[qd_key(qd_key(0, r), i) % count];
+        means[r] /= (double)count;
+    }
+    qsort(means, RESAMPLES, sizeof *means, rising);
+    return (qd_bounds){means[TAIL], means[RESAMPLES - 1 - TAIL]};
+}
+
+json_t *qd_interval_json(const double *values, size_t count) {
+    qd_bounds bounds = qd_interval(values, count);
+    return qd_json_numbers((double[]){bounds.low, bounds.high}, 2);
 }

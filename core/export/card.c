@@ -29,7 +29,7 @@ static const char *how_to_load(const json_t *manifest) {
                "```python\nfrom quantd_loader import load\n\nmodel = load(\"FOLDER\")\n```\n";
     if (strcmp(json_string_value(json_array_get(json_object_get(manifest, "runtimes"), 1)),
                "vllm") == 0)
-        return "With vLLM or SGLang. transformers cannot load experts in this "
+        return "With vLLM. transformers cannot load experts in this "
                "scheme.\n\n```sh\nvllm serve FOLDER\n```\n";
     return "With transformers and compressed-tensors. A model that brings its own code needs "
            "`AutoModel` and `trust_remote_code=True`.\n\n"

@@ -201,6 +201,8 @@ json_t *qd_packed_store(qd_tensor_list *list, qd_device *device, const qd_arch *
     store_floats(&m, "transform_scale", t.scale, 0, linear->shape.cols);
     store_floats(&m, "transform_left", t.left, t.a, t.a);
     store_floats(&m, "transform_right", t.right, t.c, t.c);
+    store_floats(&m, "input_offset", linear->input_offset, 0, linear->shape.cols);
+    store_floats(&m, "output_offset", linear->output_offset, 0, linear->shape.rows);
     store_floats(&m, "input_clips", linear->input.clips, 0, 2);
     return json_pack("{s:o, s:s, s:i, s:i, s:b, s:i, s:o*}", "modules", modules, "layout",
                      m.layout->name, "bits", grid.bits, "group_size", grid.group, "symmetric",
@@ -235,6 +237,8 @@ void qd_packed_restore(qd_linear *linear, qd_arena *arena, const qd_checkpoint *
     qd_quantizer *input = &linear->input;
     input->grid = (qd_grid){(int32_t)qd_json_integer(entry, "activation_bits"), 0, true,
                             m.layout == &layouts[SIGNED_BYTES], .levels = grid.levels};
+    linear->input_offset = restore_floats(&m, arena, "input_offset", NULL);
+    linear->output_offset = restore_floats(&m, arena, "output_offset", NULL);
     input->clips = restore_floats(&m, arena, "input_clips", NULL);
     input->transform.scale = restore_floats(&m, arena, "transform_scale", NULL);
     input->transform.left = restore_floats(&m, arena, "transform_left", &input->transform.a);

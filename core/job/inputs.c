@@ -131,10 +131,13 @@ bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, co
     return ok;
 }
 
-double qd_decoding_cost(const qd_worker *w, const char *section) {
+double qd_canvas_length(const qd_worker *w, const char *section) {
     /* Prompts are not read yet, so they are taken to be half their limit. */
-    double length = qd_setting(w->options, section, "prompt_length") / 2.0 +
-                    qd_setting(w->options, section, "window");
-    return length * qd_setting(w->options, section, "samples") *
+    return qd_setting(w->options, section, "prompt_length") / 2.0 +
+           qd_setting(w->options, section, "window");
+}
+
+double qd_decoding_cost(const qd_worker *w, const char *section) {
+    return qd_canvas_length(w, section) * qd_setting(w->options, section, "samples") *
            qd_setting(w->options, section, "steps");
 }

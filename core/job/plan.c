@@ -5,7 +5,10 @@
 #include "core/job/planner.h"
 #include "core/job/settings.h"
 
-enum { MOST_TOKENS = 1 << 26 }; /* of all samples or prompts together */
+enum {
+    MOST_TOKENS = 1 << 26, /* of all samples together */
+    MOST_KEPT = 1 << 29,   /* values in a trace */
+};
 
 void qd_plan_default(qd_planner *p, const char *path, json_t *value) {
     if (json_object_get(p->options, path))
@@ -84,10 +87,29 @@ static bool plan_prompts(qd_planner *p, const char *section, const char *role, c
     if (!corpus || !qd_plan_decoding(p, section))
         return false;
     if (p->arch.causal)
-        return plan_samples(p, section);
-    qd_plan_drop(p, section, "length", "on a diffusion model");
+        return true;
     qd_plan_shrink(p, section, "samples", qd_json_integer(corpus, "rows"), "the corpus");
     return true;
+}
+
+static bool plan_evaluation(qd_planner *p, const char *corpus_path) {
+    static const char section[] = "evaluation.";
+    if (!plan_prompts(p, section, "evaluation_corpus", corpus_path))
+        return false;
+    int64_t window = qd_setting(p->options, section, "window");
+    qd_plan_default(p, "evaluation.length",
+                    json_integer(p->arch.causal ? 2048 : QD_MAX(window, 2)));
+    if (p->arch.causal) {
+        qd_plan_drop(p, section, "draws", "on a causal model");
+        qd_plan_drop(p, section, "trajectories", "on a causal model");
+    } else if (qd_setting(p->options, section, "samples") * window * p->arch.width > MOST_KEPT) {
+        return qd_fail(
+            p->err, QD_INVALID,
+            "The teacher's state at each commit is kept, so at this window evaluation.samples "
+            "can be at most %ld. Lower one of them.",
+            MOST_KEPT / (window * p->arch.width));
+    }
+    return plan_samples(p, section);
 }
 
 static bool find_prior(qd_planner *p) {
@@ -112,10 +134,11 @@ static bool find_prior(qd_planner *p) {
 
 static bool plan_probing(qd_planner *p) {
     if (p->arch.causal)
-        return qd_fail(p->err, QD_INVALID,
-                       "A position prior is for diffusion models, and %s models are causal. Choose "
-                       "gptq or flatquant.",
-                       p->arch.family->name);
+        return qd_fail(
+            p->err, QD_INVALID,
+            "Priors and decoding states are for diffusion models, and %s models are causal. Choose "
+            "gptq or flatquant.",
+            p->arch.family->name);
     json_object_set_new(p->options, "probe", json_true());
     return (!json_object_get(p->options, "prior") || find_prior(p)) &&
            plan_prompts(p, "probe.", "corpus", "corpus");
@@ -135,6 +158,10 @@ static bool plan_calibration(qd_planner *p) {
     for (size_t i = 0; !qd_json_is(p->options, "transform", "learned") && i < QD_COUNT(training);
          i++)
         qd_plan_drop(p, "calibration.", training[i], "without learned transforms");
+    if (qd_json_is(p->options, "states", "decoding")) {
+        qd_plan_drop(p, "calibration.", "length", "on decoding states");
+        return plan_probing(p);
+    }
     if (qd_json_is(p->options, "weighting", "uniform"))
         return true;
     qd_plan_shrink(p, "probe.", "window", QD_MIN(length, p->arch.context / 4),
@@ -161,7 +188,7 @@ static bool plan_own_evaluation(qd_planner *p) {
     qd_plan_default(p, "evaluation", json_boolean(json_object_get(p->options, "corpus")));
     if (!qd_json_flag(p->options, "evaluation"))
         return true;
-    if (!plan_prompts(p, "evaluation.", "evaluation_corpus", own ? "evaluation.corpus" : "corpus"))
+    if (!plan_evaluation(p, own ? "evaluation.corpus" : "corpus"))
         return false;
     if (same_content(json_object_get(p->inputs, "corpus"),
                      json_object_get(p->inputs, "evaluation_corpus"))) {
@@ -209,7 +236,7 @@ static bool plan_evaluate(qd_planner *p) {
     qd_plan_default(p, "router_sharpness", json_incref(sharpness));
     if (qd_json_flag(corpus, "held_out"))
         qd_plan_default(p, "evaluation.corpus", json_incref(json_object_get(corpus, "name")));
-    if (!plan_prompts(p, "evaluation.", "evaluation_corpus", "evaluation.corpus"))
+    if (!plan_evaluation(p, "evaluation.corpus"))
         return false;
     if (!same_content(corpus, json_object_get(p->inputs, "evaluation_corpus")))
         return true;

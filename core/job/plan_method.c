@@ -1,57 +1,77 @@
 /* Methods, as rows of defaults for the recipe's options. */
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/job/options.h"
 #include "core/job/planner.h"
 #include "core/job/settings.h"
 
-static const char *const columns[] = {"weighting", "transform", "block_input", "rounding"};
+// clang-format off
+static const char shared_defaults[] = QD_JSON({
+    "weighting": "uniform", "transform": "none", "centred": false, "block_input": "quantized",
+    "rounding": "gptq", "damping": 0.01, "correction": "none", "by_share": false,
+    "aggregation": "routing", "calibration.length": 2048});
 
+/* What each method changes: always, on a diffusion model, and with 4-bit activations. */
 static const struct method {
-    const char *name;
-    const char *recipe[QD_COUNT(columns)];
-    int32_t length; /* of a calibration sample */
+    const char *name, *always, *for_diffusion, *for_4_bits;
 } methods[] = {
-    {"rtn", {"uniform", "none", "quantized", "nearest"}, 2048},
-    {"gptq", {"uniform", "none", "quantized", "gptq"}, 2048},
-    {"quarot", {"uniform", "hadamard", "quantized", "gptq"}, 2048},
-    {"flatquant", {"uniform", "learned", "teacher", "nearest"}, 2048},
-    {"fair-calib", {"prior", "learned", "quantized", "nearest"}, 1024},
-    {"clha", {"uniform", "none", "quantized", "gptq"}, 2048},
-    {"clha-mp", {"uniform", "none", "quantized", "gptq"}, 2048},
+    {"rtn", QD_JSON({"rounding": "nearest"})},
+    {"gptq"},
+    {"clha"},
+    {"clha-mp"},
+    {"quarot", QD_JSON({"transform": "hadamard"})},
+    {"flatquant", QD_JSON({"transform": "learned", "block_input": "teacher", "rounding": "nearest"})},
+    {"fair-calib", QD_JSON({"weighting": "prior", "transform": "learned", "rounding": "nearest",
+                            "calibration.length": 1024})},
+    {"frontier", QD_JSON({"correction": "auto", "by_share": true}),
+     QD_JSON({"weighting": "frontier", "calibration.samples": 384, "probe.samples": 128,
+              "probe.steps": 16}),
+     QD_JSON({"transform": "learned", "centred": true, "calibration.epochs": 3,
+              "calibration.learning_rate": 0.015})},
 };
+// clang-format on
 
-static const char *best_method(const qd_arch *arch, qd_scheme scheme) {
-    if (scheme.activations.bits == 4)
-        return arch->causal ? "flatquant" : "fair-calib";
-    return arch->experts.share > 1 ? "clha" : "gptq";
+/* Replaces the defaults so far, but never what the user gave. */
+static void prefer(qd_planner *p, const char *text) {
+    json_auto_t *values = text ? json_loads(text, 0, NULL) : NULL;
+    const char *path;
+    json_t *value;
+    json_object_foreach (values, path, value)
+        if (!json_object_get(p->given, path))
+            json_object_set(p->options, path, value);
+}
+
+static void drop_unused(qd_planner *p) {
+    static const char *const of_gptq[] = {"damping", "sequential", "correction", "by_share", "aggregation"};
+    for (size_t i = 0; !qd_json_is(p->options, "rounding", "gptq") && i < QD_COUNT(of_gptq); i++)
+        qd_plan_drop(p, "", of_gptq[i], "without GPTQ");
+    if (!qd_json_is(p->options, "transform", "learned"))
+        qd_plan_drop(p, "", "centred", "without learned transforms");
+    if (!qd_json_is(p->options, "weighting", "frontier")) {
+        qd_plan_drop(p, "probe.", "horizon", "without the weighting frontier");
+        qd_plan_drop(p, "probe.", "doubt", "without the weighting frontier");
+    }
+    if (p->arch.experts.share <= 1)
+        qd_plan_drop(p, "", "aggregation", "where no experts are shared");
+    if (!p->arch.experts.count) {
+        qd_plan_drop(p, "", "by_share", "on a model with no experts");
+        qd_plan_drop(p, "", "router_sharpness", "on a model with no experts");
+    }
 }
 
 static void plan_recipe(qd_planner *p, qd_scheme scheme) {
     if (qd_json_is(p->options, "method", "auto"))
-        json_object_set_new(p->options, "method", json_string(best_method(&p->arch, scheme)));
+        json_object_set_new(p->options, "method", json_string("frontier"));
     const struct method *method = methods;
     while (!qd_json_is(p->options, "method", method->name))
         method++;
-    for (size_t i = 0; i < QD_COUNT(columns); i++)
-        qd_plan_default(p, columns[i], json_string(method->recipe[i]));
-    qd_plan_default(p, "calibration.length", json_integer(method->length));
-    bool gptq = qd_json_is(p->options, "rounding", "gptq");
-    qd_plan_default(p, "clip_search", json_boolean(gptq));
-    json_auto_t *defaults = json_pack("{s:f, s:b, s:s, s:s}", "damping", 0.01, "sequential",
-                                      qd_option_choice(p->options, "correction") != QD_UNCORRECTED,
-                                      "correction", "none", "aggregation", "routing");
-    const char *key;
-    json_t *value;
-    json_object_foreach (defaults, key, value)
-        if (gptq)
-            qd_plan_default(p, key, json_incref(value));
-        else
-            qd_plan_drop(p, "", key, "without GPTQ");
-    if (p->arch.experts.share <= 1)
-        qd_plan_drop(p, "", "aggregation", "where no experts are shared");
-    if (!p->arch.experts.count)
-        qd_plan_drop(p, "", "router_sharpness", "on a model with no experts");
+    prefer(p, shared_defaults);
+    prefer(p, method->always);
+    prefer(p, p->arch.causal || qd_json_is(p->given, "states", "text") ? NULL : method->for_diffusion);
+    prefer(p, scheme.activations.bits == 4 ? method->for_4_bits : NULL);
+    qd_plan_default(p, "states", json_string(qd_json_is(p->options, "weighting", "frontier") ? "decoding" : "text"));
+    qd_plan_default(p, "clip_search", json_boolean(qd_json_is(p->options, "rounding", "gptq")));
+    qd_plan_default(p, "sequential", json_boolean(!qd_json_is(p->options, "correction", "none")));
+    drop_unused(p);
 }
 
 bool qd_plan_method(qd_planner *p) {
@@ -70,6 +90,8 @@ bool qd_plan_method(qd_planner *p) {
         return qd_fail(p->err, QD_INVALID,
                        "weighting has no effect on plain rounding. Set it to uniform, or choose a "
                        "method that calibrates.");
+    if (qd_json_is(p->options, "weighting", "frontier") && qd_json_is(p->options, "states", "text"))
+        return qd_fail(p->err, QD_INVALID, "The weighting frontier needs commits. Set states to decoding.");
     if (!qd_plan_format(p))
         return false;
     recipe = qd_recipe_of(p->options, QD_F32);

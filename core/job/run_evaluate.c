@@ -1,86 +1,120 @@
 /* The `evaluate` job, which is also the last stage of `quantize`. */
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/eval/answer.h"
 #include "core/eval/experts.h"
+#include "core/eval/flips.h"
 #include "core/eval/layers.h"
-#include "core/eval/lockstep.h"
 #include "core/eval/perplexity.h"
 #include "core/export/artifact.h"
+#include "core/job/evaluation.h"
+#include "core/job/options.h"
 #include "core/job/settings.h"
-#include "core/job/worker.h"
+#include "core/quant/plain.h"
 #include "core/quant/rotate.h"
 
 static const char role[] = "evaluation_corpus", section[] = "evaluation.";
 
-typedef struct {
-    qd_worker *w;
-    const qd_arch *arch;
-    qd_model *models[QD_SIDES];
-    qd_sequences prompts;
-    qd_prompts rows;
-    qd_decoded decoded;
-    json_t *parts;
-} evaluation;
+static double perplexity_cost(const qd_worker *w, const qd_arch *arch) {
+    return 2.0 * qd_setting(w->options, section, "samples") *
+           qd_setting(w->options, section, "length") *
+           (arch->causal ? 1 : qd_setting(w->options, section, "draws"));
+}
 
 double qd_evaluation_cost(const qd_worker *w, const qd_arch *arch) {
-    return 3 * (arch->causal ? (double)qd_setting(w->options, section, "samples") *
-                                   qd_setting(w->options, section, "length")
-                             : qd_decoding_cost(w, section));
+    double forced = qd_json_flag(w->options, "evaluation.reference") ? 2 : 1;
+    double free = qd_json_flag(w->options, "evaluation.own_text") ? 1.5 : 0;
+    return forced * perplexity_cost(w, arch) + (1 + forced + free) * qd_decoding_cost(w, section);
 }
 
-/* NaN if no row has an answer. */
-static double accuracy_of(const evaluation *e, const qd_sequences *outputs) {
-    double right = 0, marked = 0;
-    for (int32_t i = 0; i < outputs->count; i++) {
-        if (!e->rows.items[i].answer)
-            continue;
-        const int32_t *ids = outputs->tokens + outputs->starts[i];
-        size_t count = 0, size;
-        while (count < (size_t)qd_sequence_length(outputs, i) &&
-               !qd_arch_ends_with(e->arch, ids[count]))
-            count++;
-        QD_AUTOFREE char *text = qd_tokenizer_decode(e->w->tokenizer, ids, count, &size);
-        right += qd_answer_matches(text, e->rows.items[i].answer);
-        marked++;
+/* All that a figure depends on, but for the artifact and the machine. */
+static json_t *conditions_of(const qd_evaluation *e) {
+    const json_t *options = e->w->options;
+    qd_decoding d = qd_decoding_of(options, section);
+    bool random = d.policy == QD_RANDOM || d.policy == QD_ORIGIN;
+    return json_pack("{s:O, s:s, s:[iiii], s:O*, s:O*, s:s, s:O*}", "checkpoint",
+                     json_object_get(qd_worker_input(e->w, "checkpoint"), "sha256"), "prompts",
+                     qd_sequences_digest(&e->prompts).hex, "decoding", d.policy, d.window, d.steps,
+                     d.block_length, "seed", random ? json_object_get(options, "seed") : NULL,
+                     "router_sharpness", json_object_get(options, "router_sharpness"), "samples",
+                     qd_sequences_digest(&e->samples).hex, "draws",
+                     json_object_get(options, "evaluation.draws"));
+}
+
+static bool trace_teacher(qd_evaluation *e) {
+    qd_worker *w = e->w;
+    qd_decoding settings = qd_decoding_of(w->options, section);
+    settings.revisit = true;
+    qd_trace *trace = &e->traces[QD_TEACHER];
+    *trace = qd_trace_new(e->arch, &e->prompts, settings, true);
+    json_t *key = conditions_of(e);
+    json_object_del(key, "samples");
+    json_object_del(key, "draws");
+    QD_AUTOFREE char *path = qd_worker_cache_path(w, "trajectories", key);
+    qd_progress progress = qd_worker_stage(w, "evaluate", qd_decoding_cost(w, section));
+    bool reused = path && qd_path_exists(path);
+    json_object_set_new(json_object_get(w->result, "evaluation"), "teacher_reused",
+                        json_boolean(reused));
+    if (!path || reused)
+        return path && qd_trace_load(trace, path, w->err);
+    qd_trace_run(trace, e->models[QD_TEACHER], progress);
+    return qd_trace_save(trace, path, w->err);
+}
+
+/* What is measured on the teacher's states and on fixed text: flips and perplexity. */
+static json_t *measure(const qd_evaluation *e, qd_model *quantized, json_t *details) {
+    qd_worker *w = e->w;
+    qd_model *teacher = e->models[QD_TEACHER];
+    json_t *parts = json_object();
+    if (!e->arch->causal)
+        json_object_set_new(parts, "flips",
+                            qd_flips(details, &e->traces[QD_TEACHER], teacher, quantized,
+                                     qd_worker_stage(w, "evaluate", qd_decoding_cost(w, section))));
+    if (e->samples.count)
+        json_object_set_new(
+            parts, "perplexity",
+            qd_perplexity(teacher, quantized, &e->samples, qd_setting(w->options, section, "draws"),
+                          qd_worker_stage(w, "evaluate", perplexity_cost(w, e->arch))));
+    return parts;
+}
+
+static bool add_reference(qd_evaluation *e, const json_t *options, int64_t budget) {
+    qd_worker *w = e->w;
+    static const char *const grid_options[] = {"scheme",  "group_size",     "symmetric",
+                                               "targets", "always_on_bits", "format"};
+    json_t *key = conditions_of(e);
+    for (size_t i = 0; i < QD_COUNT(grid_options); i++)
+        json_object_set(key, grid_options[i], json_object_get(options, grid_options[i]));
+    QD_AUTOFREE char *path = qd_worker_cache_path(w, "reference", key);
+    if (path && !qd_path_exists(path)) {
+        const qd_checkpoint *source = (const qd_checkpoint *)e->models[QD_TEACHER]->weights;
+        qd_plain_weights plain =
+            qd_plainly_rounded(&source->weights, qd_recipe_of(options, source->type).scheme);
+        qd_model *model = qd_model_new(w->device, &plain.weights, budget);
+        json_auto_t *parts = measure(e, model, NULL);
+        qd_model_free(model);
+        if (!qd_json_save(path, parts, w->err))
+            return false;
     }
-    return right / marked;
+    return path && json_object_set_new(e->parts, "reference", qd_json_load(path, 0, w->err)) == 0;
 }
 
-static void add_accuracy(const evaluation *e) {
-    double teacher = accuracy_of(e, &e->decoded.outputs[QD_TEACHER]);
-    if (!isnan(teacher))
-        json_object_set_new(e->parts, "accuracy",
-                            json_pack("{s:f, s:f}", "teacher", teacher, "quantized",
-                                      accuracy_of(e, &e->decoded.outputs[QD_QUANTIZED])));
-}
-
-static bool evaluate_causal(evaluation *e, qd_progress progress) {
-    qd_sequences *samples = &e->decoded.typical;
-    if (!qd_worker_samples(e->w, samples, e->arch, role, section))
-        return false;
-    e->parts =
-        json_pack("{s:o}", "perplexity",
-                  qd_perplexity(e->models[QD_TEACHER], e->models[QD_QUANTIZED], samples, progress));
-    bool answered = false;
-    for (int32_t i = 0; i < e->rows.count; i++)
-        answered = answered || e->rows.items[i].answer;
-    for (int side = 0; answered && side < QD_SIDES; side++)
-        qd_generate(&e->decoded.outputs[side], e->models[side], &e->prompts,
-                    qd_decoding_of(e->w->options, section), qd_worker_stage(e->w, "evaluate", 1));
-    return true;
-}
-
-/* A rotated artifact's states can only be compared with those of a teacher that is turned alike. */
-static bool add_layer_errors(const evaluation *e, const json_t *request) {
+/* A rotated artifact's states can only be compared with those of a teacher that is turned alike.
+ * Returns whether the errors are finite. */
+static bool add_layer_errors(const qd_evaluation *e, const json_t *options) {
     qd_model *teacher = e->models[QD_TEACHER];
     qd_weights *rotated = NULL;
-    if (qd_json_is(request, "transform", "hadamard")) {
+    if (qd_json_is(options, "transform", "hadamard")) {
         rotated = qd_rotated_weights(teacher->weights, e->w->device,
-                                     (uint64_t)qd_json_integer(request, "seed"));
+                                     (uint64_t)qd_json_integer(options, "seed"));
         teacher = qd_model_new(e->w->device, rotated, 0);
     }
-    json_auto_t *errors = qd_layer_errors(teacher, e->models[QD_QUANTIZED], &e->decoded.typical);
+    qd_sequences halfway = {0};
+    for (int32_t prompt = 0; !e->arch->causal && prompt < e->prompts.count; prompt++)
+        qd_trace_state(&halfway, &e->traces[QD_TEACHER], prompt,
+                       e->traces[QD_TEACHER].settings.steps / 2);
+    json_auto_t *errors =
+        qd_layer_errors(teacher, e->models[QD_QUANTIZED], e->arch->causal ? &e->samples : &halfway);
+    qd_sequences_free(&halfway);
     if (rotated)
         qd_model_free(teacher);
     qd_weights_close(rotated);
@@ -94,19 +128,27 @@ static bool add_layer_errors(const evaluation *e, const json_t *request) {
     return finite;
 }
 
-static bool evaluate(evaluation *e, const json_t *request) {
+/* `options` are those that the artifact was made with. */
+static bool evaluate(qd_evaluation *e, const json_t *options, int64_t budget) {
     qd_worker *w = e->w;
-    qd_progress progress = qd_worker_stage(w, "evaluate", qd_evaluation_cost(w, e->arch));
-    if (!qd_worker_prompts(w, &e->prompts, &e->rows, e->arch, role, section))
+    if (!qd_worker_prompts(w, &e->prompts, &e->rows, e->arch, role, section) ||
+        (perplexity_cost(w, e->arch) > 0 &&
+         !qd_worker_samples(w, &e->samples, e->arch, role, section)) ||
+        (!e->arch->causal && !trace_teacher(e)))
         return false;
-    if (!e->arch->causal)
-        e->parts = qd_lockstep(&e->decoded, e->models, &e->prompts,
-                               qd_decoding_of(w->options, section), progress);
-    else if (!evaluate_causal(e, progress))
-        return false;
-    add_accuracy(e);
-    bool finite = add_layer_errors(e, request);
-    return qd_worker_publish(w, e->parts) &&
+    json_t *details = e->arch->causal ? NULL : json_array();
+    json_object_update_new(e->parts, measure(e, e->models[QD_QUANTIZED], details));
+    json_object_update_new(e->parts, json_pack("{s:o*, s:o}", "flip_details", details, "conditions",
+                                               conditions_of(e)));
+    if (qd_json_flag(w->options, "evaluation.own_text"))
+        qd_evaluate_own_text(e);
+    qd_evaluation_spell(e);
+    bool finite = add_layer_errors(e, options);
+    qd_model_free(e->models[QD_QUANTIZED]); /* the reference takes its place */
+    e->models[QD_QUANTIZED] = NULL;
+    return (!qd_json_flag(w->options, "evaluation.reference") ||
+            add_reference(e, options, budget)) &&
+           qd_worker_publish(w, json_incref(e->parts)) &&
            (finite ||
             qd_fail(w->err, QD_INVALID,
                     "The output is not finite on the evaluation text; the layers' "
@@ -115,21 +157,27 @@ static bool evaluate(evaluation *e, const json_t *request) {
 
 bool qd_stage_evaluate(qd_worker *w, const qd_weights *teacher, const char *artifact_folder) {
     json_auto_t *manifest = qd_artifact_manifest(artifact_folder, w->err);
-    qd_weights *quantized = manifest ? qd_worker_open_folder(w, artifact_folder, true) : NULL;
+    json_auto_t *options =
+        manifest ? qd_options_read(json_object_get(manifest, "request"), w->err) : NULL;
+    qd_weights *quantized = options ? qd_worker_open_folder(w, artifact_folder, true) : NULL;
     if (!quantized)
         return false;
     /* Packed weights take about a third of what the teacher's do. */
     int64_t quarter = w->device->ops->spare_bytes() / 4;
-    evaluation e = {w,
-                    &teacher->arch,
-                    {qd_model_new(w->device, teacher, 3 * quarter),
-                     qd_model_new(w->device, quantized, quarter)}};
-    bool ok = evaluate(&e, json_object_get(manifest, "request"));
-    for (int side = 0; side < QD_SIDES; side++)
+    qd_evaluation e = {w,
+                       &teacher->arch,
+                       {qd_model_new(w->device, teacher, 3 * quarter),
+                        qd_model_new(w->device, quantized, quarter)},
+                       .parts = json_object()};
+    bool ok = evaluate(&e, options, quarter);
+    for (int side = 0; side < QD_SIDES; side++) {
         qd_model_free(e.models[side]);
-    qd_decoded_free(&e.decoded);
+        qd_trace_free(&e.traces[side]);
+    }
+    json_decref(e.parts);
     qd_prompts_free(&e.rows);
     qd_sequences_free(&e.prompts);
+    qd_sequences_free(&e.samples);
     qd_weights_close(quantized);
     return ok;
 }
@@ -137,6 +185,8 @@ bool qd_stage_evaluate(qd_worker *w, const qd_weights *teacher, const char *arti
 bool qd_run_evaluate(qd_worker *w) {
     qd_weights *teacher = qd_worker_open_model(w, "checkpoint");
     QD_AUTOFREE char *folder = qd_worker_path(w, "inputs/artifact");
+    if (teacher)
+        w->cost_ahead = qd_evaluation_cost(w, &teacher->arch);
     bool ok = teacher && qd_stage_evaluate(w, teacher, folder);
     qd_weights_close(teacher);
     return ok;

@@ -1,35 +1,25 @@
-/* The `probe` job, and the prior for `quantize`. */
+/* The `probe` job, and the decoding that `quantize` starts with. */
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/eval/statistics.h"
 #include "core/job/options.h"
 #include "core/job/settings.h"
 #include "core/job/worker.h"
+#include "core/quant/frontier.h"
+#include "kernels/math/random.h"
 
-/* Named by all that the prior depends on, so that reusing one never changes a result. */
-static char *cache_path(qd_worker *w, const qd_sequences *prompts) {
-    qd_digest program;
-    int64_t size;
-    if (!qd_file_hash("/proc/self/exe", &program, &size, w->err))
-        return NULL;
+static char *cache_path(qd_worker *w, const char *kind, const qd_sequences *prompts) {
     json_auto_t *request = qd_options_nest(w->options);
-    json_auto_t *key =
-        json_pack("[O, O, O, s, s]", json_object_get(qd_worker_input(w, "checkpoint"), "sha256"),
-                  json_object_get(request, "probe"), json_object_get(request, "seed"), program.hex,
-                  w->device->name);
-    QD_AUTOFREE char *text = json_dumps(key, 0);
-    qd_hasher *hasher = qd_hasher_new();
-    qd_hasher_add(hasher, text, strlen(text));
-    qd_hasher_add(hasher, prompts->starts, ((size_t)prompts->count + 1) * 4);
-    qd_hasher_add(hasher, prompts->tokens, (size_t)qd_sequences_rows(prompts) * 4);
-    QD_AUTOFREE char *cache = qd_worker_path(w, "cache");
-    return qd_format("%s/%s/prior-%s.json", w->folder, qd_path_exists(cache) ? "cache" : "work",
-                     qd_hasher_finish(hasher).hex);
+    return qd_worker_cache_path(
+        w, kind,
+        json_pack("[O, O, O, O?, s]", json_object_get(qd_worker_input(w, "checkpoint"), "sha256"),
+                  json_object_get(request, "probe"), json_object_get(request, "seed"),
+                  json_object_get(request, "router_sharpness"), qd_sequences_digest(prompts).hex));
 }
 
 static json_t *probe(qd_worker *w, const qd_weights *teacher, const qd_sequences *prompts) {
     qd_progress progress = qd_worker_stage(w, "probe", qd_decoding_cost(w, "probe."));
-    QD_AUTOFREE char *path = cache_path(w, prompts);
+    QD_AUTOFREE char *path = cache_path(w, "prior", prompts);
     if (!path)
         return NULL;
     bool reused = qd_path_exists(path);
@@ -70,10 +60,39 @@ json_t *qd_stage_probe(qd_worker *w, const qd_weights *teacher) {
     return qd_worker_publish(w, json_pack("{s:o}", "prior", prior)) ? prior : NULL;
 }
 
-static double *weights_of(const json_t *prior, size_t count) {
-    double *weights = QD_NEW(double, count);
-    for (size_t i = 0; i < count; i++)
-        weights[i] = json_number_value(json_array_get(json_object_get(prior, "weights"), i));
+static bool trace_prompts(qd_worker *w, qd_trace *trace, const qd_weights *teacher) {
+    qd_progress progress = qd_worker_stage(w, "probe", qd_decoding_cost(w, "probe."));
+    QD_AUTOFREE char *path = cache_path(w, "states", trace->prompts);
+    if (!path || qd_path_exists(path))
+        return path && qd_trace_load(trace, path, w->err);
+    qd_model *model = qd_model_new(w->device, teacher, w->device->ops->spare_bytes());
+    qd_trace_run(trace, model, progress);
+    qd_model_free(model);
+    return qd_trace_save(trace, path, w->err);
+}
+
+float *qd_stage_decode(qd_worker *w, qd_sequences *states, const qd_weights *teacher) {
+    const qd_arch *arch = &teacher->arch;
+    qd_sequences prompts = {0};
+    if (!qd_worker_prompts(w, &prompts, NULL, arch, "corpus", "probe."))
+        return NULL;
+    qd_decoding settings = qd_decoding_of(w->options, "probe.");
+    json_auto_t *usual = json_pack("{s:s}", "policy",
+                                   settings.block_length < settings.window ? "low_confidence"
+                                                                           : arch->family->policy);
+    settings.policy = (qd_policy)qd_option_choice(usual, "policy");
+    qd_trace trace = qd_trace_new(arch, &prompts, settings, false);
+    qd_frontier frontier = {(float)qd_json_real(w->options, "probe.floor"), (float)qd_json_real(w->options, "probe.horizon"), (float)qd_json_real(w->options, "probe.doubt")};
+    float *weights = NULL;
+    if (trace_prompts(w, &trace, teacher))
+        weights = qd_frontier_states(
+            states, &trace, qd_setting(w->options, "calibration.", "samples"), frontier,
+            qd_key((uint64_t)qd_json_integer(w->options, "seed"), QD_SEED_STATES));
+    json_object_set_new(w->result, "calibration",
+                        json_pack("{s:i, s:i, s:i}", "samples", states->count, "tokens",
+                                  qd_sequences_rows(states), "rows_used", prompts.count));
+    qd_trace_free(&trace);
+    qd_sequences_free(&prompts);
     return weights;
 }
 
@@ -87,8 +106,8 @@ bool qd_run_probe(qd_worker *w) {
     if (!other)
         return false;
     size_t count = (size_t)qd_setting(w->options, "probe.", "window");
-    QD_AUTOFREE double *first = weights_of(prior, count);
-    QD_AUTOFREE double *second = weights_of(other, count);
+    QD_AUTOFREE double *first = qd_json_doubles(json_object_get(prior, "weights"));
+    QD_AUTOFREE double *second = qd_json_doubles(json_object_get(other, "weights"));
     json_object_set_new(prior, "spearman", qd_json_number(qd_spearman(first, second, count)));
     return qd_worker_publish(w, json_object());
 }

@@ -29,8 +29,10 @@ static double calibration_cost(const quantizing *q) {
     /* A training step is three forward passes' worth of products, and the transforms add more. */
     double passes = q->recipe.transform == QD_LEARNED ? 4.0 * q->recipe.training.epochs + 4 : 0;
     passes += !q->recipe.rounding.gptq ? 0 : q->recipe.rounding.correction ? 8 : 3;
-    return 100 + passes * qd_setting(options, "calibration.", "samples") *
-                     qd_setting(options, "calibration.", "length");
+    double length = qd_json_is(options, "states", "text")
+                        ? qd_setting(options, "calibration.", "length")
+                        : qd_canvas_length(q->w, "probe.");
+    return 100 + passes * qd_setting(options, "calibration.", "samples") * length;
 }
 
 static bool weigh_tokens(quantizing *q) {
@@ -50,6 +52,22 @@ static bool weigh_tokens(quantizing *q) {
     q->token_weights = qd_prior_lay(window, (float)qd_json_real(options, "probe.floor"),
                                     &q->samples, &q->source->weights.arch);
     return true;
+}
+
+static bool gather_samples(quantizing *q) {
+    const json_t *options = q->w->options;
+    if (!qd_recipe_needs_text(&q->recipe))
+        return true;
+    if (qd_json_is(options, "states", "text"))
+        return qd_worker_samples(q->w, &q->samples, &q->source->weights.arch, "corpus",
+                                 "calibration.") &&
+               weigh_tokens(q);
+    q->token_weights = qd_stage_decode(q->w, &q->samples, &q->source->weights);
+    if (!q->token_weights || qd_json_is(options, "weighting", "frontier"))
+        return q->token_weights;
+    free(q->token_weights);
+    q->token_weights = NULL;
+    return weigh_tokens(q);
 }
 
 static void report_block(void *context, int64_t done, int64_t total) {
@@ -167,17 +185,15 @@ static bool remove_partial(void *folder, const char *relative, qd_error *err) {
 static bool make_artifact(quantizing *q, const char *record_path) {
     qd_worker *w = q->w;
     w->cost_ahead += calibration_cost(q);
-    if (qd_json_is(w->options, "weighting", "prior") && !qd_worker_input(w, "prior"))
+    if (qd_json_is(w->options, "states", "decoding") ||
+        (qd_json_is(w->options, "weighting", "prior") && !qd_worker_input(w, "prior")))
         w->cost_ahead += qd_decoding_cost(w, "probe.");
     QD_AUTOFREE char *source_folder = qd_worker_path(w, "inputs/checkpoint");
     return (!qd_json_is(w->options, "format", "gguf") ||
             qd_gguf_check(source_folder, &q->source->weights, w->err)) &&
            qd_folder_make(q->folder, w->err) &&
            qd_folder_walk(q->folder, remove_partial, q->folder, w->err) &&
-           (!qd_recipe_needs_text(&q->recipe) ||
-            qd_worker_samples(w, &q->samples, &q->source->weights.arch, "corpus",
-                              "calibration.")) &&
-           weigh_tokens(q) && calibrate(q) && export(q, record_path);
+           gather_samples(q) && calibrate(q) && export(q, record_path);
 }
 
 static bool announce(qd_worker *w, const char *record_path) {

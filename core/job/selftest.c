@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/job/job.h"
 #include "core/model/model.h"
@@ -11,11 +12,12 @@
 #include "kernels/selftest/selftest.h"
 
 /* Grouped heads, biases, widths that are no multiple of a tile, and unequal lengths. */
-static const char config_text[] =
-    "{\"architectures\": [\"DreamModel\"], \"num_hidden_layers\": 1, \"hidden_size\": 160,"
-    " \"intermediate_size\": 352, \"num_attention_heads\": 5, \"num_key_value_heads\": 1,"
-    " \"vocab_size\": 128, \"max_position_embeddings\": 128, \"rms_norm_eps\": 1e-6,"
-    " \"mask_token_id\": 0}";
+// clang-format off
+static const char config_text[] = QD_JSON({
+    "architectures": ["DreamModel"], "num_hidden_layers": 1, "hidden_size": 160,
+    "intermediate_size": 352, "num_attention_heads": 5, "num_key_value_heads": 1,
+    "vocab_size": 128, "max_position_embeddings": 128});
+// clang-format on
 static const int32_t lengths[] = {70, 33};
 
 /* Returns the loss and then every gradient. Deep clips at 8 bits make the error smooth: at 4 bits,

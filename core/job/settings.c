@@ -33,6 +33,7 @@ qd_recipe qd_recipe_of(const json_t *options, qd_type type) {
     return (qd_recipe){
         .scheme = scheme_of(options, type),
         .transform = (qd_transform_kind)qd_option_choice(options, "transform"),
+        .centred = qd_json_flag(options, "centred"),
         .block_input = (qd_block_input)qd_option_choice(options, "block_input"),
         .training =
             {
@@ -50,6 +51,7 @@ qd_recipe qd_recipe_of(const json_t *options, qd_type type) {
                 .gptq = qd_json_is(options, "rounding", "gptq"),
                 .clip_search = qd_json_flag(options, "clip_search"),
                 .sequential = qd_json_flag(options, "sequential"),
+                .by_share = qd_json_flag(options, "by_share"),
                 .damping = real(options, "damping"),
                 .aggregation = (qd_aggregation)qd_option_choice(options, "aggregation"),
                 .correction = (qd_correction)qd_option_choice(options, "correction"),

@@ -69,6 +69,18 @@ void qd_worker_finish(qd_worker *w) {
         report_progress(w, w->stage.total, w->stage.total);
 }
 
+char *qd_worker_cache_path(qd_worker *w, const char *kind, json_t *key) {
+    qd_digest program = {0};
+    int64_t size;
+    bool known = qd_file_hash("/proc/self/exe", &program, &size, w->err);
+    json_auto_t *whole = json_pack("[o, s, s]", key, program.hex, w->device->name);
+    QD_AUTOFREE char *text = json_dumps(whole, 0);
+    QD_AUTOFREE char *cache = qd_worker_path(w, "cache");
+    return !known ? NULL
+                  : qd_format("%s/%s/%s-%s", w->folder, qd_path_exists(cache) ? "cache" : "work",
+                              kind, qd_hash(text, strlen(text)).hex);
+}
+
 bool qd_worker_publish(qd_worker *w, json_t *parts) {
     json_object_update_new(w->diagnostics, parts);
     QD_AUTOFREE char *path = qd_worker_path(w, "diagnostics.json");

@@ -41,6 +41,11 @@ qd_progress qd_worker_stage(qd_worker *w, const char *name, double cost);
 /* Reports the last stage as done. */
 void qd_worker_finish(qd_worker *w);
 
+/* Where a result that depends on just `key` (stolen), this program and this kind of device is kept
+ * for other jobs, so that reusing it never changes anything. The caller frees it. NULL on failure.
+ */
+char *qd_worker_cache_path(qd_worker *w, const char *kind, json_t *key);
+
 /* Adds `parts` to the diagnostics and saves them. Steals `parts`. */
 bool qd_worker_publish(qd_worker *w, json_t *parts);
 
@@ -57,7 +62,9 @@ bool qd_worker_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch,
 bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, const qd_arch *arch,
                        const char *role, const char *section);
 
-/* The cost of decoding a section's prompts once. */
+/* A guess at the tokens in a section's prompt and window, and the cost of decoding them all once.
+ */
+double qd_canvas_length(const qd_worker *w, const char *section);
 double qd_decoding_cost(const qd_worker *w, const char *section);
 
 bool qd_run_quantize(qd_worker *w);
@@ -67,6 +74,8 @@ bool qd_run_generate(qd_worker *w);
 
 /* The stages that `quantize` shares with other jobs. The first returns the prior, borrowed. */
 json_t *qd_stage_probe(qd_worker *w, const qd_weights *teacher);
+/* Appends the teacher's own decoding states. Returns their frontier weights, or NULL on failure. */
+float *qd_stage_decode(qd_worker *w, qd_sequences *states, const qd_weights *teacher);
 double qd_evaluation_cost(const qd_worker *w, const qd_arch *arch);
 bool qd_stage_evaluate(qd_worker *w, const qd_weights *teacher, const char *artifact_folder);
 /* Appends what the model writes after each prompt, decoding as its family does. */

@@ -17,11 +17,12 @@ void qd_sequences_add_copy(qd_sequences *sequences, const int32_t *tokens, int32
         copy[i] = tokens[i];
 }
 
-void qd_sequences_append(qd_sequences *sequences, const qd_sequences *from, int32_t last) {
-    for (int32_t i = 0; i < from->count; i++) {
-        int32_t length = QD_MIN(qd_sequence_length(from, i), last);
-        qd_sequences_add_copy(sequences, from->tokens + from->starts[i + 1] - length, length);
-    }
+qd_digest qd_sequences_digest(const qd_sequences *sequences) {
+    qd_hasher *hasher = qd_hasher_new();
+    qd_hasher_add(hasher, sequences->starts,
+                  sequences->count ? ((size_t)sequences->count + 1) * 4 : 0);
+    qd_hasher_add(hasher, sequences->tokens, (size_t)qd_sequences_rows(sequences) * 4);
+    return qd_hasher_finish(hasher);
 }
 
 void qd_sequences_free(qd_sequences *sequences) {

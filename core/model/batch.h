@@ -1,6 +1,7 @@
 /* Sequences of unequal length, laid end to end with no padding. */
 #pragma once
 
+#include "core/base/hash.h"
 #include "core/model/arch.h"
 #include "core/model/device.h"
 
@@ -15,8 +16,7 @@ typedef struct {
 /* Appends a sequence and returns its tokens, for the caller to fill. */
 int32_t *qd_sequences_add(qd_sequences *sequences, int32_t length);
 void qd_sequences_add_copy(qd_sequences *sequences, const int32_t *tokens, int32_t length);
-/* Appends each sequence of `from`, or only its `last` tokens if it is longer. */
-void qd_sequences_append(qd_sequences *sequences, const qd_sequences *from, int32_t last);
+qd_digest qd_sequences_digest(const qd_sequences *sequences);
 void qd_sequences_free(qd_sequences *sequences);
 
 static inline int32_t qd_sequence_length(const qd_sequences *sequences, int32_t index) {

@@ -29,16 +29,22 @@ float *qd_weights_vector(const qd_weights *weights, qd_arena *arena, const char 
     return vector.data;
 }
 
+qd_mat qd_weights_stack(const qd_weights *weights, qd_arena *arena, qd_shape shape) {
+    qd_mat stack = qd_arena_mat(arena, arena->device->work, shape.rows, shape.cols);
+    qd_slice slice;
+    for (int i = 0; qd_arch_slice(&slice, &weights->arch, shape, i); i++)
+        weights->read(weights, arena->device, qd_mat_rows(stack, slice.first, slice.rows),
+                      qd_tensor_name(slice.module.text, "weight").text, (qd_rows){0});
+    return stack;
+}
+
 static void load_linear(qd_linear *linear, qd_arena *arena, const qd_weights *weights) {
     qd_device *device = arena->device;
     qd_shape shape = linear->shape;
     if (!weights->read_packed || !weights->read_packed(weights, arena, linear))
-        linear->weight = qd_arena_mat(arena, device->work, shape.rows, shape.cols);
+        linear->weight = qd_weights_stack(weights, arena, shape);
     qd_slice slice;
     for (int i = 0; qd_arch_slice(&slice, &weights->arch, shape, i); i++) {
-        if (linear->weight.data)
-            weights->read(weights, device, qd_mat_rows(linear->weight, slice.first, slice.rows),
-                          qd_tensor_name(slice.module.text, "weight").text, (qd_rows){0});
         qd_name bias = qd_tensor_name(slice.module.text, "bias");
         if (qd_site_is_routed(shape.site) || !weights->has(weights, bias.text))
             continue;

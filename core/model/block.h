@@ -34,3 +34,5 @@ void qd_block_free(qd_block *block);
 /* A module's one-dimensional tensor, such as a norm's "weight". */
 float *qd_weights_vector(const qd_weights *weights, qd_arena *arena, const char *module,
                          const char *suffix, int64_t size);
+/* A linear's dense weight, as work. */
+qd_mat qd_weights_stack(const qd_weights *weights, qd_arena *arena, qd_shape shape);

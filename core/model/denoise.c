@@ -3,45 +3,10 @@
 #include "core/base/memory.h"
 #include "kernels/math/random.h"
 
-qd_denoiser *qd_denoiser_new(const qd_arch *arch, qd_decoding settings, const qd_sequences *prompts,
-                             int32_t first) {
-    qd_denoiser *denoiser = QD_NEW(qd_denoiser, 1);
-    *denoiser = (qd_denoiser){arch, settings, first,
-                              qd_sequences_canvas(prompts, first, settings.window, arch)};
-    int32_t slots = qd_denoiser_slots(denoiser);
-    denoiser->choices = QD_NEW(qd_choice, slots);
-    denoiser->commit_steps = QD_NEW(int32_t, slots);
-    for (int32_t slot = 0; slot < slots; slot++)
-        denoiser->commit_steps[slot] = QD_MASKED;
-    return denoiser;
-}
-
-void qd_denoiser_free(qd_denoiser *denoiser) {
-    if (!denoiser)
-        return;
-    qd_sequences_free(&denoiser->canvas);
-    free(denoiser->commit_steps);
-    free(denoiser->choices);
-    free(denoiser);
-}
-
-int32_t qd_denoiser_place(const qd_denoiser *denoiser, int32_t slot) {
-    int32_t window = denoiser->settings.window;
-    return denoiser->canvas.starts[slot / window + 1] - window + slot % window;
-}
-
-int32_t qd_denoiser_row(const qd_denoiser *denoiser, int32_t slot) {
-    int32_t place = qd_denoiser_place(denoiser, slot);
-    bool opens_sequence = place == denoiser->canvas.starts[slot / denoiser->settings.window];
-    return denoiser->arch->family->shift && !opens_sequence ? place - 1 : place;
-}
-
-qd_mat qd_denoiser_hidden(const qd_denoiser *denoiser, qd_model *model, const int32_t *slots,
-                          int32_t count) {
-    QD_AUTOFREE int32_t *rows = QD_NEW(int32_t, count);
-    for (int32_t i = 0; i < count; i++)
-        rows[i] = qd_denoiser_row(denoiser, slots ? slots[i] : i);
-    return qd_model_hidden(model, &denoiser->canvas, rows, count);
+int32_t qd_predicting_row(const qd_arch *arch, const qd_sequences *canvas, int32_t sequence,
+                          int32_t from_end) {
+    int32_t place = canvas->starts[sequence + 1] - from_end;
+    return arch->family->shift && place > canvas->starts[sequence] ? place - 1 : place;
 }
 
 enum { TOKEN_DRAW, ORDER_DRAW };
@@ -56,23 +21,25 @@ static bool follows_time_grid(qd_policy policy) {
     return policy >= QD_ORIGIN;
 }
 
-static void predict_masks(qd_denoiser *denoiser, qd_model *model) {
+static void predict(qd_denoiser *denoiser) {
     const qd_decoding *settings = &denoiser->settings;
-    int32_t total = qd_denoiser_slots(denoiser), count = 0;
+    qd_model *model = denoiser->model;
+    int32_t total = qd_denoiser_slots(denoiser), window = settings->window, count = 0;
     QD_AUTOFREE int32_t *slots = QD_NEW(int32_t, total);
+    QD_AUTOFREE int32_t *rows = QD_NEW(int32_t, total);
     QD_AUTOFREE qd_draw *draws = QD_NEW(qd_draw, total);
     QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, total);
     for (int32_t slot = 0; slot < total; slot++)
-        if (denoiser->commit_steps[slot] == QD_MASKED) {
+        if (settings->revisit || denoiser->commit_steps[slot] == QD_MASKED) {
             draws[count].key = slot_key(denoiser, slot, TOKEN_DRAW);
+            rows[count] = qd_predicting_row(model->arch, &denoiser->canvas, slot / window,
+                                            window - slot % window);
             slots[count++] = slot;
         }
-    qd_mark mark = qd_scratch_mark(model->device);
-    qd_predict((qd_prediction){model, qd_denoiser_hidden(denoiser, model, slots, count), choices},
-               draws,
+    denoiser->hidden = qd_model_hidden(model, &denoiser->canvas, rows, count);
+    qd_predict((qd_prediction){model, denoiser->hidden, choices}, draws,
                (qd_sampling){settings->temperature, follows_time_grid(settings->policy),
                              settings->top_p, settings->top_k});
-    qd_scratch_rewind(model->device, mark);
     for (int32_t i = 0; i < count; i++)
         denoiser->choices[slots[i]] = choices[i];
 }
@@ -128,7 +95,7 @@ static int32_t quota(const qd_denoiser *denoiser, const candidate *ranked, int32
     return lucky;
 }
 
-void qd_denoiser_pick(qd_denoiser *denoiser) {
+static void pick(qd_denoiser *denoiser) {
     const qd_decoding *s = &denoiser->settings;
     int32_t steps_per_block = s->steps / (s->window / s->block_length);
     int32_t open = (denoiser->step / steps_per_block + 1) * s->block_length;
@@ -144,31 +111,42 @@ void qd_denoiser_pick(qd_denoiser *denoiser) {
     }
 }
 
-void qd_denoiser_write(qd_denoiser *denoiser) {
+static void write_commits(qd_denoiser *denoiser) {
+    int32_t window = denoiser->settings.window;
     for (int32_t slot = 0; slot < qd_denoiser_slots(denoiser); slot++)
         if (denoiser->commit_steps[slot] == denoiser->step)
-            denoiser->canvas.tokens[qd_denoiser_place(denoiser, slot)] =
+            denoiser->canvas
+                .tokens[denoiser->canvas.starts[slot / window + 1] - window + slot % window] =
                 denoiser->choices[slot].token;
-    denoiser->step++;
 }
 
 void qd_denoise(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
                 qd_decoding settings, qd_step_watcher *watch, void *context, qd_progress progress) {
     int64_t steps = settings.steps;
     for (int32_t first = 0; first < prompts->count;) {
-        qd_denoiser *denoiser = qd_denoiser_new(model->arch, settings, prompts, first);
-        for (int64_t step = 0; step < steps; step++) {
-            qd_progress_report(progress, first * steps + step * denoiser->canvas.count,
+        qd_denoiser d = {model, settings, first,
+                         qd_sequences_canvas(prompts, first, settings.window, model->arch)};
+        QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, qd_denoiser_slots(&d));
+        QD_AUTOFREE int32_t *commit_steps = QD_NEW(int32_t, qd_denoiser_slots(&d));
+        for (int32_t slot = 0; slot < qd_denoiser_slots(&d); slot++)
+            commit_steps[slot] = QD_MASKED;
+        d.choices = choices;
+        d.commit_steps = commit_steps;
+        for (; d.step < steps; d.step++) {
+            qd_progress_report(progress, first * steps + (int64_t)d.step * d.canvas.count,
                                prompts->count * steps);
-            predict_masks(denoiser, model);
-            qd_denoiser_pick(denoiser);
+            qd_mark mark = qd_scratch_mark(model->device);
+            predict(&d);
+            pick(&d);
             if (watch)
-                watch(context, denoiser);
-            qd_denoiser_write(denoiser);
+                watch(context, &d);
+            write_commits(&d);
+            qd_scratch_rewind(model->device, mark);
         }
-        if (outputs)
-            qd_sequences_append(outputs, &denoiser->canvas, settings.window);
-        first += denoiser->canvas.count;
-        qd_denoiser_free(denoiser);
+        for (int32_t i = 1; outputs && i <= d.canvas.count; i++)
+            qd_sequences_add_copy(outputs, d.canvas.tokens + d.canvas.starts[i] - settings.window,
+                                  settings.window);
+        first += d.canvas.count;
+        qd_sequences_free(&d.canvas);
     }
 }

@@ -25,41 +25,30 @@ typedef struct {
     int32_t top_k;
     float order_temperature; /* above 0, commits are drawn from the softmax of their scores */
     uint64_t key;
+    bool revisit; /* also predicts the slots that are already committed */
 } qd_decoding;
 
 enum { QD_MASKED = -1 };
 
+/* Prompts that are decoded together. */
 typedef struct {
-    const qd_arch *arch;
+    qd_model *model;
     qd_decoding settings;
     int32_t first; /* the number of its first prompt, which keys the random draws */
     qd_sequences canvas;
     int32_t step;          /* steps taken */
     int32_t *commit_steps; /* per slot, or QD_MASKED */
     qd_choice *choices;    /* per slot: the latest prediction there */
+    qd_mat hidden;         /* what the head read for this step's predictions */
 } qd_denoiser;
-
-/* Takes as many prompts, from `first` on, as one pass should hold. */
-qd_denoiser *qd_denoiser_new(const qd_arch *arch, qd_decoding settings, const qd_sequences *prompts,
-                             int32_t first);
-void qd_denoiser_free(qd_denoiser *denoiser);
 
 static inline int32_t qd_denoiser_slots(const qd_denoiser *denoiser) {
     return denoiser->canvas.count * denoiser->settings.window;
 }
 
-/* A slot's place in canvas.tokens, and the row whose output predicts it. */
-int32_t qd_denoiser_place(const qd_denoiser *denoiser, int32_t slot);
-int32_t qd_denoiser_row(const qd_denoiser *denoiser, int32_t slot);
-
-/* qd_model_hidden for rising `slots`, or for all of them if NULL. */
-qd_mat qd_denoiser_hidden(const qd_denoiser *denoiser, qd_model *model, const int32_t *slots,
-                          int32_t count);
-
-/* Once `choices` is filled at the masked slots, the first picks this step's commits, in
- * `commit_steps`. The second writes their tokens and ends the step. */
-void qd_denoiser_pick(qd_denoiser *denoiser);
-void qd_denoiser_write(qd_denoiser *denoiser);
+/* The row whose output predicts the token that lies `from_end` before the end of a sequence. */
+int32_t qd_predicting_row(const qd_arch *arch, const qd_sequences *canvas, int32_t sequence,
+                          int32_t from_end);
 
 /* Sees each step once its commits are picked, before they are written. */
 typedef void qd_step_watcher(void *context, const qd_denoiser *denoiser);

@@ -39,7 +39,6 @@ static const qd_module_names llama_modules = {
     .qk_norms = {"self_attn.q_norm", "self_attn.k_norm"},
 };
 
-#define JSON(...) #__VA_ARGS__
 #define LLAMA &llama_keys, &llama_modules
 #define PROJECTIONS                                                                                \
     "mlp.experts", {                                                                               \
@@ -58,50 +57,50 @@ static const qd_expert_names
                        "mlp.shared_experts.down_proj"}};
 
 static const char
-    olmo_fixed[] = JSON({
+    olmo_fixed[] = QD_JSON({
         "block_type": "llama", "block_group_size": 1, "activation_type": "silu",
         "layer_norm_type": "rms", "layer_norm_with_affine": true, "bias_for_layer_norm": false,
         "attention_layer_norm": false, "rope": true, "alibi": false, "input_emb_norm": false,
         "scale_logits": false, "multi_query_attention": false, "clip_qkv": null}),
-    causal_fixed[] = JSON({"hidden_act": "silu", "partial_rotary_factor": 1, "is_causal": true}),
-    diffusion_fixed[] = JSON({
+    causal_fixed[] = QD_JSON({"hidden_act": "silu", "partial_rotary_factor": 1, "is_causal": true}),
+    diffusion_fixed[] = QD_JSON({
         "hidden_act": "silu", "partial_rotary_factor": 1, "use_sliding_window": false,
         "use_mrope": false}),
-    llada_moe_fixed[] = JSON({
+    llada_moe_fixed[] = QD_JSON({
         "hidden_act": "silu", "qk_layernorm": true, "clip_qkv": null, "norm_topk_prob": false,
         "shared_expert_intermediate_size": null, "moe_router_enable_expert_bias": false,
         "moe_router_score_function": "softmax", "routed_scaling_factor": 1,
         "partial_rotary_factor": 1}),
-    megrez_fixed[] = JSON({
+    megrez_fixed[] = QD_JSON({
         "hidden_act": "silu", "scoring_func": "sigmoid", "topk_method": "noaux_tc", "n_group": 1,
         "topk_group": 1, "moe_layer_freq": 1, "rope_type": "default"}),
-    qwen_defaults[] = JSON({"sliding_window": 4096, "max_window_layers": 28}),
-    qwen3_defaults[] = JSON({"sliding_window": 4096, "max_window_layers": 28, "head_dim": 128}),
-    no_window[] = JSON({"use_sliding_window": false});
+    qwen_defaults[] = QD_JSON({"sliding_window": 4096, "max_window_layers": 28}),
+    qwen3_defaults[] = QD_JSON({"sliding_window": 4096, "max_window_layers": 28, "head_dim": 128}),
+    no_window[] = QD_JSON({"use_sliding_window": false});
 
 const qd_family qd_families[] = {
     {"llada", {"LLaDAModelLM"}, &olmo_keys, &olmo_modules, "low_confidence", olmo_fixed,
-     JSON({"rms_norm_eps": 1e-5}), .ffn_key = "mlp_hidden_size"},
+     QD_JSON({"rms_norm_eps": 1e-5}), .ffn_key = "mlp_hidden_size"},
     {"dream", {"DreamModel"}, LLAMA, "entropy", diffusion_fixed, .shift = true},
     {"llada-moe", {"LLaDAMoEModelLM", "LLaDAMoEModel"}, LLAMA, "low_confidence", llada_moe_fixed,
-     JSON({"rms_norm_eps": 1e-5}), no_window, "dense_intermediate_size", &llada_experts,
+     QD_JSON({"rms_norm_eps": 1e-5}), no_window, "dense_intermediate_size", &llada_experts,
      .qk_norm = true},
     {"a2d-qwen2", {"A2DQwen2LMHeadModel"}, LLAMA, "low_confidence", diffusion_fixed},
     {"a2d-qwen3", {"A2DQwen3LMHeadModel"}, LLAMA, "low_confidence", diffusion_fixed, qwen3_defaults,
      .qk_norm = true},
     {"megrez2", {"MegrezMoeForCausalLM"}, LLAMA, "greedy", megrez_fixed,
-     JSON({"scoring_func": "sigmoid"}), no_window, .experts = &megrez_experts},
+     QD_JSON({"scoring_func": "sigmoid"}), no_window, .experts = &megrez_experts},
     {"llama", {"LlamaForCausalLM"}, LLAMA, "greedy", causal_fixed, NULL, no_window},
-    {"mistral", {"MistralForCausalLM"}, LLAMA, "greedy", causal_fixed, JSON({"sliding_window": 4096}),
-     JSON({"use_sliding_window": true, "max_window_layers": 0})},
+    {"mistral", {"MistralForCausalLM"}, LLAMA, "greedy", causal_fixed, QD_JSON({"sliding_window": 4096}),
+     QD_JSON({"use_sliding_window": true, "max_window_layers": 0})},
     {"mixtral", {"MixtralForCausalLM"}, LLAMA, "greedy", causal_fixed,
-     JSON({"rope_theta": 1e6, "rms_norm_eps": 1e-5}),
-     JSON({"use_sliding_window": true, "max_window_layers": 0, "norm_topk_prob": true}),
+     QD_JSON({"rope_theta": 1e6, "rms_norm_eps": 1e-5}),
+     QD_JSON({"use_sliding_window": true, "max_window_layers": 0, "norm_topk_prob": true}),
      .experts = &mixtral_experts},
     {"qwen2", {"Qwen2ForCausalLM"}, LLAMA, "greedy", causal_fixed, qwen_defaults},
     {"qwen3", {"Qwen3ForCausalLM"}, LLAMA, "greedy", causal_fixed, qwen3_defaults, .qk_norm = true},
     {"qwen3-moe", {"Qwen3MoeForCausalLM"}, LLAMA, "greedy", causal_fixed, qwen_defaults,
-     JSON({"max_window_layers": 0}), .experts = &qwen_experts, .qk_norm = true},
+     QD_JSON({"max_window_layers": 0}), .experts = &qwen_experts, .qk_norm = true},
 };
 // clang-format on
 

@@ -29,8 +29,17 @@ qd_packed qd_packed_experts(qd_packed packed, qd_shape shape, int32_t first, int
     return packed;
 }
 
+qd_mat qd_linear_shift(qd_device *device, const qd_linear *linear, qd_mat in) {
+    if (!linear->input_offset)
+        return in;
+    qd_mat shifted = qd_duplicate(device, in, in.type);
+    device->ops->add_bias(shifted, linear->input_offset);
+    return shifted;
+}
+
 qd_linear_input qd_linear_prepare(qd_device *device, const qd_linear *linear, qd_mat in) {
-    qd_linear_input input = {in, {in}};
+    qd_linear_input input = {in, qd_linear_shift(device, linear, in)};
+    input.quantized.values = in = input.shifted;
     if (!changes_input(linear))
         return input;
     if (runs_on_integers(linear))
@@ -69,6 +78,8 @@ void qd_linear_forward(qd_device *device, qd_mat out, const qd_linear *linear,
         if (own.rows)
             multiply(device, own, linear, input.quantized, offsets, expert, accumulate);
     }
+    if (linear->output_offset)
+        device->ops->add_bias(out, linear->output_offset);
     if (linear->bias)
         device->ops->add_bias(out, linear->bias);
 }
@@ -91,7 +102,7 @@ qd_mat qd_linear_backward(qd_device *device, const qd_linear *linear, qd_linear_
     }
     if (changes_input(linear))
         ops->quantize_backward(wanted ? d_in : (qd_mat){0}, linear->grad.transform,
-                               linear->grad.clips, d_in, input.raw, linear->input);
+                               linear->grad.clips, d_in, input.shifted, linear->input);
     return d_in;
 }
 

@@ -7,13 +7,14 @@
  * It is NULL for a linear that is not routed. */
 
 /* The quantized input has codes and scales where the product runs on integers, and else values,
- * which are `raw` itself where the linear has no quantizer. */
+ * which are `shifted` itself where the linear has no quantizer. */
 typedef struct {
-    qd_mat raw; /* work */
+    qd_mat raw, shifted; /* work; before and after its offset */
     qd_quantized quantized;
 } qd_linear_input;
 
-/* Takes scratch. */
+/* Both take scratch. */
+qd_mat qd_linear_shift(qd_device *device, const qd_linear *linear, qd_mat in);
 qd_linear_input qd_linear_prepare(qd_device *device, const qd_linear *linear, qd_mat in);
 /* out (real) = linear(input), or += with `accumulate`. */
 void qd_linear_forward(qd_device *device, qd_mat out, const qd_linear *linear,

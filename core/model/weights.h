@@ -5,14 +5,14 @@
 #include "core/model/device.h"
 #include "core/model/layout.h"
 
-/* y = quantize(x, input) weight^T + bias */
+/* y = quantize(x + input_offset, input) weight^T + output_offset + bias */
 typedef struct {
     qd_shape shape;
     qd_mat weight; /* work; absent when it is packed */
     qd_packed packed;
     qd_quantizer input;
-    float *bias; /* may be NULL */
-    struct {     /* the backward pass writes the first, and adds to the others */
+    float *bias, *input_offset, *output_offset; /* each may be NULL */
+    struct { /* the backward pass writes the first, and adds to the others */
         qd_mat weight;
         qd_transform transform;
         float *clips;

@@ -2,6 +2,7 @@
 
 #include "core/base/memory.h"
 #include "core/model/model.h"
+#include "core/quant/centre.h"
 #include "core/quant/learn.h"
 #include "core/quant/rotate.h"
 #include "core/quant/round.h"
@@ -64,7 +65,7 @@ static void run_teacher(const qd_stream *stream, qd_targets targets) {
                 qd_site site = target->linear->shape.site;
                 if (block->layers[i].linears[site] == target->linear)
                     stream->device->ops->column_absmax(target->input_absmax,
-                                                       tapes[i].inputs[site].raw);
+                                                       tapes[i].inputs[site].shifted);
             }
     }
 }
@@ -98,6 +99,8 @@ static bool quantize(qd_calibration *c, int32_t index, qd_targets targets, json_
                      qd_progress progress, qd_error *err) {
     const qd_stream *stream = &c->stream;
     const qd_recipe *recipe = c->recipe;
+    if (recipe->centred)
+        qd_centre_inputs(targets, stream);
     if (stream->target.data)
         run_teacher(stream, targets);
     c->taught = index + 1;
@@ -109,7 +112,9 @@ static bool quantize(qd_calibration *c, int32_t index, qd_targets targets, json_
     if (recipe->transform == QD_LEARNED)
         json_object_set_new(report, "loss", qd_learn(targets, stream, recipe, progress));
     if (!recipe->rounding.gptq) {
-        qd_round_nearest(targets, recipe->rounding.clip_search);
+        for (int32_t i = 0; i < targets.count; i++)
+            qd_round_nearest(&targets.block->arena, &targets.items[i],
+                             recipe->rounding.clip_search);
         return true;
     }
     qd_block *teacher =

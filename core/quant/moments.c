@@ -63,32 +63,51 @@ static qd_mat output_gap(qd_device *device, const qd_linear *linear, const qd_ta
     qd_site site = linear->shape.site;
     qd_mat xq = tape->inputs[site].quantized.values;
     qd_mat gap = qd_scratch(device, device->work, xq.rows, xq.cols);
-    device->ops->quantize((qd_quantized){gap}, teacher->inputs[site].raw,
+    device->ops->quantize((qd_quantized){gap},
+                          qd_linear_shift(device, linear, teacher->inputs[site].raw),
                           (qd_quantizer){linear->input.transform});
     device->ops->add(gap, xq, -1);
     qd_linear bare = {linear->shape, linear->weight};
     qd_mat out =
         qd_scratch(device, device->work, xq.rows, linear->shape.rows / linear->shape.experts);
-    qd_linear_forward(device, out, &bare, (qd_linear_input){gap, {gap}},
+    qd_linear_forward(device, out, &bare, (qd_linear_input){.quantized = {gap}},
                       qd_tape_offsets(tape, site), false);
     return out;
 }
 
+static qd_mat entry_weights(qd_device *device, const qd_routing *routing, qd_mat tokens,
+                            int64_t count, bool by_share) {
+    qd_mat weights = qd_gather(device, tokens, routing->rows, count);
+    if (!by_share)
+        return weights;
+    qd_mat shares = qd_gather(device, qd_mat_of((float *)routing->shares, QD_F32, count, 1),
+                              routing->visits, count);
+    qd_mat squares = qd_scratch(device, QD_F32, count, 1),
+           both = qd_scratch(device, QD_F32, count, 1);
+    device->ops->row_dots(squares.data, shares, shares);
+    if (weights.data)
+        device->ops->row_dots(both.data, squares, weights);
+    return weights.data ? both : squares;
+}
+
 static void add_use(qd_moments *m, qd_device *device, qd_problem problem, const qd_tape *tape,
-                    const qd_tape *teacher, qd_mat weights) {
+                    const qd_tape *teacher, qd_mat weights, qd_mat drift, bool by_share) {
     const qd_linear *linear = problem.target->linear;
     const int32_t *offsets = qd_tape_offsets(tape, linear->shape.site);
     qd_linear_input input = tape->inputs[linear->shape.site];
     qd_mat x = input.quantized.values, weighted = x;
     qd_mark mark = qd_scratch_mark(device);
     QD_AUTOFREE float *host_weights = QD_NEW(float, x.rows);
+    if (offsets)
+        weights = entry_weights(device, &tape->routing, weights, x.rows, by_share);
     if (weights.data) {
-        weights = offsets ? qd_gather(device, weights, tape->routing.rows, x.rows) : weights;
         weighted = qd_scratch(device, x.type, x.rows, x.cols);
         device->ops->mix(weighted, x, NULL, weights.data, 1, false);
         qd_device_read(device, host_weights, weights.data, (size_t)x.rows * 4);
     }
     qd_mat gap = teacher ? output_gap(device, linear, tape, teacher) : (qd_mat){0};
+    if (drift.data)
+        device->ops->add(gap, drift, 1);
     device->ops->column_absmax(m->absmax, input.raw);
     for (int32_t e = 0, expert = problem.first; e < problem.count; e++, expert++) {
         qd_mat own = qd_expert_entries(weighted, offsets, expert);
@@ -121,21 +140,32 @@ static const qd_linear *last_linear(const qd_problem *problems, int32_t count) {
 }
 
 void qd_moments_gather(qd_moments *const *moments, const qd_problem *problems, int32_t count,
-                       const qd_stream *stream, const qd_block *block, const qd_block *teacher) {
+                       const qd_stream *stream, const qd_block *block, const qd_block *teacher,
+                       qd_rounding rounding) {
     QD_AUTOFREE qd_tape *tapes = QD_NEW(qd_tape, block->layer_count);
     QD_AUTOFREE qd_tape *exact = QD_NEW(qd_tape, block->layer_count);
     const qd_linear *last = last_linear(problems, count);
     for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
-        qd_block_forward(block, &pass.batch, qd_pass_copy(&pass, stream->input),
-                         (qd_run){tapes, .until = last});
-        if (teacher)
+        qd_mat state = qd_pass_copy(&pass, stream->input), drift = {0};
+        qd_block_forward(block, &pass.batch, state, (qd_run){tapes, .until = last});
+        if (teacher) {
+            qd_mat own = qd_pass_copy(&pass, stream->teacher_input);
             qd_block_forward(
-                teacher, &pass.batch, qd_pass_copy(&pass, stream->teacher_input),
+                teacher, &pass.batch, own,
                 (qd_run){exact, false, tapes, &teacher->linears[last - block->linears]});
+            /* A linear that adds to the state can also make up for how far the state has drifted.
+             */
+            if (rounding.sequential &&
+                (last->shape.site == QD_OUT || last->shape.site == QD_DOWN)) {
+                drift = qd_residual(block->arch, own);
+                stream->device->ops->add(drift, qd_residual(block->arch, state), -1);
+            }
+        }
         for (int32_t i = 0; i < count; i++)
             for (qd_moments *m = moments[i]; m < moments[i] + problems[i].uses; m++)
                 add_use(m, stream->device, problems[i], &tapes[m->layer],
-                        teacher ? &exact[m->layer] : NULL, qd_pass_of(&pass, stream->weights));
+                        teacher ? &exact[m->layer] : NULL, qd_pass_of(&pass, stream->weights),
+                        drift, rounding.by_share);
     }
 }
 

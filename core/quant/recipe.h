@@ -30,6 +30,7 @@ typedef enum { QD_UNCORRECTED, QD_HALF_CORRECTED, QD_CORRECTED, QD_BEST_CORRECTE
 typedef struct {
     bool gptq, clip_search;
     bool sequential; /* each linear sees the rounding of those before it in its block */
+    bool by_share;   /* an expert's token counts by the square of its routing weight */
     float damping;
     qd_aggregation aggregation;
     qd_correction correction;
@@ -38,6 +39,7 @@ typedef struct {
 typedef struct {
     qd_scheme scheme;
     qd_transform_kind transform;
+    bool centred;
     qd_block_input block_input;
     qd_training training;
     qd_rounding rounding;
@@ -45,7 +47,13 @@ typedef struct {
 } qd_recipe;
 
 /* Everything random is keyed by the seed and one of these. */
-typedef enum { QD_SEED_PROBE, QD_SEED_TRANSFORMS, QD_SEED_ORDER, QD_SEED_DECODING } qd_seed_use;
+typedef enum {
+    QD_SEED_PROBE,
+    QD_SEED_TRANSFORMS,
+    QD_SEED_ORDER,
+    QD_SEED_DECODING,
+    QD_SEED_STATES
+} qd_seed_use;
 
 /* A linear that is being quantized. The quantizer of its input is linear->input. */
 typedef struct {

@@ -4,8 +4,7 @@
 #include "core/quant/findings.h"
 
 /* Puts the inverse transform into the weight. */
-static void bake(qd_block *block, qd_target *target) {
-    qd_device *device = block->arena.device;
+static void bake(qd_device *device, qd_target *target) {
     qd_linear *linear = target->linear;
     qd_mark mark = qd_scratch_mark(device);
     if (target->quantizer.transform.left)
@@ -30,33 +29,31 @@ static float scale_unit(qd_device *device, qd_mat weight, qd_grid grid) {
     return qd_power_below(most / qd_grid_top(grid) / 128);
 }
 
-static void prepare(qd_block *block, qd_target *target) {
+static void prepare(qd_arena *arena, qd_target *target) {
     qd_grid *grid = &target->quantizer.grid;
-    bake(block, target);
+    bake(arena->device, target);
     if (grid->scaling == QD_E4M3_SCALE)
-        grid->unit = scale_unit(block->arena.device, target->linear->weight, *grid);
-    target->linear->packed = qd_packed_new(&block->arena, target->linear->shape, *grid);
+        grid->unit = scale_unit(arena->device, target->linear->weight, *grid);
+    target->linear->packed = qd_packed_new(arena, target->linear->shape, *grid);
 }
 
-void qd_round_nearest(qd_targets targets, bool clip_search) {
-    qd_device *device = targets.block->arena.device;
-    for (qd_target *target = targets.items; target < targets.items + targets.count; target++) {
-        qd_linear *linear = target->linear;
-        prepare(targets.block, target);
-        qd_packed packed = linear->packed;
-        qd_mark mark = qd_scratch_mark(device);
-        qd_quantized out = {{0},
-                            qd_scratch(device, QD_U8, linear->shape.rows, linear->shape.cols),
-                            packed.scales,
-                            packed.zeros};
-        qd_fit_cells(device, out, linear->weight, target->quantizer, clip_search, (qd_mat){0});
-        /* Learned clips also clamp, which the codes that came with the cells have taken in. */
-        if (clip_search || packed.grid.nested_bits)
-            device->ops->encode(out, linear->weight, packed.grid);
-        device->ops->pack(packed.words, out.codes, packed.grid.bits);
-        qd_scratch_rewind(device, mark);
-        linear->weight = (qd_mat){0};
-    }
+void qd_round_nearest(qd_arena *arena, qd_target *target, bool clip_search) {
+    qd_device *device = arena->device;
+    qd_linear *linear = target->linear;
+    prepare(arena, target);
+    qd_packed packed = linear->packed;
+    qd_mark mark = qd_scratch_mark(device);
+    qd_quantized out = {{0},
+                        qd_scratch(device, QD_U8, linear->shape.rows, linear->shape.cols),
+                        packed.scales,
+                        packed.zeros};
+    qd_fit_cells(device, out, linear->weight, target->quantizer, clip_search, (qd_mat){0});
+    /* Otherwise the codes that came with the cells stand, since learned clips also clamp. */
+    if (clip_search || packed.grid.nested_bits)
+        device->ops->encode(out, linear->weight, packed.grid);
+    device->ops->pack(packed.words, out.codes, packed.grid.bits);
+    qd_scratch_rewind(device, mark);
+    linear->weight = (qd_mat){0};
 }
 
 typedef struct {
@@ -149,7 +146,8 @@ static bool run_stage(const rounder *r, const qd_problem *problems, int32_t coun
             moments[part * count + i] = qd_moments_new(&arena, r->block, problems[i], r->teacher);
         qd_stream stream = *r->stream;
         stream.samples = &parts[part];
-        qd_moments_gather(moments + part * count, problems, count, &stream, r->block, r->teacher);
+        qd_moments_gather(moments + part * count, problems, count, &stream, r->block, r->teacher,
+                          r->rounding);
     }
     bool ok = true;
     for (int32_t i = 0; i < count; i++) {
@@ -197,7 +195,7 @@ bool qd_round_gptq(qd_targets targets, const qd_block *teacher, const qd_stream 
     rounder r = {targets.block, teacher, stream, rounding, json_array(), err};
     json_object_set_new(report, "linears", r.linears);
     for (int32_t i = 0; i < targets.count; i++)
-        prepare(targets.block, &targets.items[i]);
+        prepare(&targets.block->arena, &targets.items[i]);
     int32_t together = rounding.sequential ? 1 : targets.count;
     for (int32_t first = 0; first < targets.count; first += together)
         if (!round_together(&r, targets.items + first, together))

@@ -4,7 +4,8 @@
 #include "core/quant/recipe.h"
 #include "core/quant/stream.h"
 
-void qd_round_nearest(qd_targets targets, bool clip_search);
+/* The codes go in `arena`. */
+void qd_round_nearest(qd_arena *arena, qd_target *target, bool clip_search);
 
 /* `teacher` is the untouched block, or NULL without the correction. Adds "linears" to `report`:
  * see findings.h. */

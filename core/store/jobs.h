@@ -42,6 +42,8 @@ json_t *qd_jobs_submit(qd_store *store, json_t *plan, bool dry_run, qd_error *er
 json_t *qd_jobs_find(qd_store *store, const char *id, double seconds, qd_error *err);
 /* Up to `limit` jobs, newest first. `after` may be NULL. */
 json_t *qd_jobs_list(qd_store *store, const char *after, int limit, qd_error *err);
+/* [{"id"}] of the finished jobs that made or evaluated this artifact record, newest first. */
+json_t *qd_jobs_evaluating(qd_store *store, const json_t *artifact, int limit, qd_error *err);
 bool qd_jobs_delete(qd_store *store, const char *id, qd_error *err);
 /* The path of a file in a job's folder. The caller frees it. */
 char *qd_jobs_path(const qd_store *store, const char *id, const char *relative);

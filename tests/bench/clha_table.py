@@ -16,7 +16,7 @@ REQUEST = {"checkpoint": "megrez", "corpus": "calibration", "targets": "experts"
 REQUEST |= {
     "symmetric": False,
     "format": "quantd",
-    "evaluation": {"corpus": "test", "samples": 128},
+    "evaluation": {"corpus": "test", "samples": 128, "reference": False},
 }
 
 

@@ -8,6 +8,10 @@ from pathlib import Path
 from support import Daemon
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("table", choices=["clha", "gguf", "peer"])
+parser.add_argument("table", choices=["clha", "frontier", "gguf", "peer"])
+parser.add_argument("parts", nargs="*", help="of frontier's tables; by default all")
+arguments = parser.parse_args()
 with tempfile.TemporaryDirectory() as scratch, Daemon(Path(scratch) / "data") as daemon:
-    importlib.import_module(f"{parser.parse_args().table}_table").show(daemon, Path(scratch))
+    importlib.import_module(f"{arguments.table}_table").show(
+        daemon, Path(scratch), *arguments.parts
+    )

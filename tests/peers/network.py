@@ -96,14 +96,14 @@ class Network:
 
     def linear(self, layer, site, x, expert=0):
         first = self.modules(layer, site)[0]
+        x = x + self.w.get(f"{first}.input_offset", 0)
         x = transformed(
             x, *(self.w.get(f"{first}.transform_{p}") for p in ("scale", "left", "right"))
         )
         if self.activation_bits.get(first):
             x = fake_quantize(x, self.activation_bits[first], self.w.get(f"{first}.input_clips"))
-        return functional.linear(
-            x, *(self.stacked(layer, site, s, expert) for s in ("weight", "bias"))
-        )
+        weight, bias = (self.stacked(layer, site, s, expert) for s in ("weight", "bias"))
+        return functional.linear(x, weight, bias) + self.w.get(f"{first}.output_offset", 0)
 
     def norm(self, x, name):
         gain = self.w[f"model.{name}.weight"]

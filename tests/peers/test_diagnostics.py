@@ -1,6 +1,7 @@
 """Artifacts and diagnostics against a PyTorch reading of the documented bytes and definitions."""
 
 import json
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from network import Network
 from tokenizers import Tokenizer
 
 from support import CORPORA, MODELS
-from support.tensors import largest_gap, logits, relative_gap
+from support.gptq import agreement, rows_of_ids
+from support.tensors import largest_gap, logits, packed_linears, read_folder, relative_gap
 
 TOKENIZER = Tokenizer.from_file(str(MODELS / "tiny-llada/tokenizer.json"))
 TEXTS = [line[:60] for line in (CORPORA / "prose-calibration.txt").read_text().split("\n\n")[:6]]
@@ -29,6 +31,7 @@ def model(request, daemon):
 def test_an_artifact_computes_what_its_bytes_say(daemon, tmp_path, model, scheme):
     calibration = {"samples": 8, "length": 64, "epochs": 2}
     options = {"method": "flatquant", "scheme": scheme, "calibration": calibration}
+    options["centred"] = scheme != "w4a8"
     job = daemon.run(checkpoint=model, corpus="mixed", evaluation=False, **options)
     folder = daemon.download(job["name"], tmp_path)
     # An activation that lands on a tie can round either way, so most sequences must agree.
@@ -62,12 +65,27 @@ def test_every_diagnostic(daemon, tmp_path, model):
         for side, network in {"teacher": teacher, "quantized": quantized}.items()
     }
 
-    flips, divergences = [], []
-    for steps in runs["teacher"]:
+    flips, divergences, details = [], [], {}
+    for prompt, steps in enumerate(runs["teacher"]):
         p = torch.cat([log_p[commits] for _, log_p, commits in steps])
         q = torch.cat([quantized.predict(canvas, WINDOW)[commits] for canvas, _, commits in steps])
         flips.append((p.argmax(-1) != q.argmax(-1)).sum().item())
         divergences.append((p.exp() * (p - q)).sum(-1).mean().item())
+        places = [(step, i.item()) for step, (_, _, commits) in enumerate(steps) for i in commits]
+        for place, exact, own in zip(places, p.exp(), q.exp(), strict=True):
+            if exact.argmax() != own.argmax():
+                margin = -exact.topk(2).values.diff()
+                details[prompt, *place] = [
+                    v.item() for v in (exact.argmax(), own.argmax(), margin, own[exact.argmax()])
+                ]
+    assert len(found["flip_details"]) == len(details)
+    for flip in found["flip_details"]:
+        reported = [
+            flip[k] for k in ("teacher", "quantized", "margin", "quantized_probability_of_teacher")
+        ]
+        assert reported == pytest.approx(
+            details[flip["prompt"], flip["step"], flip["position"]], abs=1e-4
+        )
     assert found["flips"]["per_sequence"] == flips
     assert found["flips"]["std"] == pytest.approx(np.std(flips, ddof=1))
     assert found["flips"]["commit_kl"] == pytest.approx(np.mean(divergences), rel=1e-3)
@@ -75,7 +93,7 @@ def test_every_diagnostic(daemon, tmp_path, model):
     for side, trajectories in runs.items():
         ccdf, summary = stability(trajectories)
         assert found["stability_lag"][side] == pytest.approx(ccdf)
-        assert found["post_commit"][side] == pytest.approx(summary)
+        assert {key: found["post_commit"][side][key] for key in summary} == pytest.approx(summary)
 
     distances, first_flips = [], []
     for pair in zip(*runs.values(), strict=True):
@@ -93,6 +111,50 @@ def test_every_diagnostic(daemon, tmp_path, model):
         exact = teacher.layer(layer, exact, lengths)
         assert reported["error"] == pytest.approx(relative_gap(carried, exact) ** 2, rel=1e-3)
         assert reported["own_error"] == pytest.approx(relative_gap(own, exact) ** 2, rel=1e-3)
+
+
+def test_the_monte_carlo_bound_meets_the_exact_one(daemon, model):
+    ids, network, exact = torch.tensor(PROMPTS[0][:6]), Network(MODELS / model), []
+    for count in range(1, 6):
+        losses = []
+        for masked in map(torch.tensor, combinations(range(1, 6), count)):
+            log_p = network.predict(ids.index_fill(0, masked, 1018), 5)
+            losses.append(-log_p[masked - 1, ids[masked]].mean())
+        exact.append(np.mean(losses))
+    daemon.upload_corpus("six", rows_of_ids([ids] * 8))
+    evaluation = {"corpus": "six", "length": 6, "draws": 500, "window": 1}
+    found = daemon.diagnostics(daemon.run(checkpoint=model, method="rtn", evaluation=evaluation))
+    assert np.log(found["perplexity"]["teacher"]) == pytest.approx(np.mean(exact), rel=0.01)
+
+
+def test_frontier_weighs_the_teachers_states(daemon, tmp_path, model):
+    # As many states for each prompt as there are steps takes every step once.
+    probe = {"window": WINDOW, "steps": STEPS, "horizon": 0.25, "doubt": 0.5}
+    options = {
+        "probe": probe,
+        "calibration": {"samples": len(PROMPTS) * STEPS},
+        "correction": "none",
+    }
+    job = daemon.run(
+        checkpoint=model, corpus="prompts", scheme="w3a16", evaluation=False, **options
+    )
+    network, hessian = Network(MODELS / model), 0
+    for prompt in PROMPTS:
+        steps = list(network.decode(prompt, WINDOW, STEPS))
+        for now, (canvas, _, _) in enumerate(steps):
+            weights = torch.full([len(canvas)], 0.1).double()
+            for then, (_, log_p, commits) in enumerate(steps[now:], now):
+                margins = -log_p[commits].exp().topk(2).values.diff()[:, 0]
+                nearness = 4 * np.exp(-(then - now) / STEPS / 0.25)
+                weights[len(prompt) + commits - int(network.shift)] += nearness * (
+                    1 - 0.5 * margins
+                )
+            x = network.norm(network.embed(canvas), "layers.0.input_layernorm").double()
+            hessian += x.T * weights @ x
+    folder = daemon.download(job["name"], tmp_path)
+    module = next(packed_linears(folder))["modules"][0]
+    weight = read_folder(MODELS / model)[f"{module}.weight"]
+    assert agreement(read_folder(folder), module, 3, weight, hessian.numpy()) >= 0.999
 
 
 @pytest.mark.parametrize("reliability", ["probability", "entropy", "margin"])

@@ -116,7 +116,8 @@ def test_perplexity_and_kl(daemon, tmp_path):
     p, q = (output.logits[:, :-1].log_softmax(-1) for output in (teacher, quantized))
     wanted = {"teacher": teacher.loss.exp().item(), "quantized": quantized.loss.exp().item()}
     wanted["kl"] = (p.exp() * (p - q)).sum(-1).mean().item()
-    assert daemon.diagnostics(job)["perplexity"] == pytest.approx(wanted, rel=1e-4)
+    found = daemon.diagnostics(job)["perplexity"]
+    assert {key: found[key] for key in wanted} == pytest.approx(wanted, rel=1e-4)
 
 
 def test_a_scaling_that_is_not_implemented_is_named(daemon, tmp_path):
@@ -132,4 +133,9 @@ def test_accuracy_of_a_causal_model_comes_from_its_own_text(daemon):
     job = daemon.run(
         checkpoint="megrez", method="rtn", scheme="w8a16", evaluation={"corpus": "sums"}
     )
-    assert daemon.diagnostics(job)["accuracy"] == {"teacher": 0.25, "quantized": 0.25}
+    found = daemon.diagnostics(job)["accuracy"]
+    assert (found["teacher"], found["quantized"], found["per_sequence"]) == (
+        0.25,
+        0.25,
+        [1, 0, 0, 0],
+    )

@@ -87,14 +87,14 @@ def test_weight_only_logits_are_quantds(quantize, source):
     assert relative_gap(run(folder, packed=False), wanted) < 1e-5
 
 
-@pytest.mark.parametrize("method", ["flatquant", "quarot"])
+@pytest.mark.parametrize("method", ["flatquant", "quarot", "frontier"])
 @pytest.mark.parametrize("source", SOURCES)
 def test_w4a4_logits_are_quantds(quantize, sources, source, method):
     """Sums in another order can tip an activation that lies on a rounding boundary, and the rest of
     that sequence then rounds differently. That is rare, so most short sequences must agree to fp32
     precision, which no fault in the arithmetic allows. On average they must be far nearer than
     the teacher is."""
-    _, folder = quantize(source, method, scheme="w4a4", **CALIBRATION)
+    _, folder = quantize(source, method, scheme="w4a4", states="text", **CALIBRATION)
     found, wanted = run(folder), logits(folder, IDS)
     pairs = zip(np.split(found, len(IDS)), np.split(wanted, len(IDS)), strict=True)
     gaps = np.array([relative_gap(*pair) for pair in pairs])

@@ -4,6 +4,7 @@ import pytest
 
 from support import CORPORA, MODELS
 
+BRIEF = {"own_text": False, "reference": False, "draws": 0}
 PROSE_KL = {
     ("tiny-llada", "flatquant"): 0.0273,
     ("tiny-llada", "fair-calib"): 0.0292,
@@ -25,7 +26,7 @@ def test_w4a4_commit_kl(daemon, model, method):
         scheme="w4a4",
         calibration={"samples": 128, "length": 104},
         probe={"samples": 128, **decoding},
-        evaluation={"corpus": "prose", "samples": 256, **decoding},
+        evaluation={"corpus": "prose", "samples": 256, **decoding} | BRIEF,
     )
     flips = daemon.diagnostics(job)["flips"]
     print(model, method, flips["mean"], flips["commit_kl"])

@@ -27,17 +27,32 @@ static void lag_counts_to_the_last_disagreement(void **state) {
     (void)state;
     /* Whether the top token is still the committed one, at each later step of four. */
     static const char *const later[] = {"yyy", "nyy", "yny", "nn", ""};
-    qd_stability positions[QD_COUNT(later)] = {0};
+    qd_commit commits[QD_COUNT(later)] = {0};
     for (size_t i = 0; i < QD_COUNT(later); i++)
         for (const char *step = later[i]; *step; step++)
-            qd_stability_note(&positions[i], *step == 'y');
-    json_auto_t *ccdf = qd_stability_ccdf(positions, QD_COUNT(later), 4);
+            qd_commit_note(&commits[i], *step == 'n');
+    qd_trace trace = {NULL, &(qd_sequences){.count = 1}, {.window = QD_COUNT(later), .steps = 4}, commits};
+    json_auto_t *ccdf = qd_stability_ccdf(&trace);
     static const double wanted[] = {1, 0.6, 0.6, 0.4, 0};
     for (size_t lag = 0; lag < QD_COUNT(wanted); lag++)
         assert_near(json_number_value(json_array_get(ccdf, lag)), wanted[lag]);
-    json_auto_t *summary = qd_stability_summary(positions, QD_COUNT(later));
+    json_auto_t *summary = qd_stability_summary(&trace);
     assert_near(qd_json_real(summary, "mean_disagree"), (1.0 / 3 + 1.0 / 3 + 1) / 4);
     assert_near(qd_json_real(summary, "never_agree"), 0.25);
+}
+
+static void a_trace_gives_back_each_state(void **state) {
+    (void)state;
+    qd_sequences prompts = {0}, canvas = {0};
+    qd_sequences_add_copy(&prompts, (int32_t[]){7}, 1);
+    qd_commit commits[] = {{.token = 4, .step = 1}, {.token = 5, .step = 0}, {.token = 6, .step = 2}};
+    qd_trace trace = {&(qd_arch){.mask_token = 9}, &prompts, {.window = 3, .steps = 3}, commits};
+    for (int32_t step = 0; step < 3; step++)
+        qd_trace_state(&canvas, &trace, 0, step);
+    static const int32_t wanted[] = {7, 9, 9, 9, 7, 9, 5, 9, 7, 4, 5, 9};
+    assert_memory_equal(canvas.tokens, wanted, sizeof wanted);
+    qd_sequences_free(&canvas);
+    qd_sequences_free(&prompts);
 }
 
 static void tied_values_share_a_rank(void **state) {
@@ -93,6 +108,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(answers_compare_by_value),
         cmocka_unit_test(lag_counts_to_the_last_disagreement),
+        cmocka_unit_test(a_trace_gives_back_each_state),
         cmocka_unit_test(tied_values_share_a_rank),
         cmocka_unit_test(a_prior_lies_on_the_rows_that_predict_the_window),
         cmocka_unit_test(hadamard_matrices_are_orthogonal_and_flat),

@@ -52,12 +52,15 @@ def load(
     for stack in stacks:
         names = [rename(name) for name in stack["modules"]]
         prepare = InputQuantizer(tensors, names[0], stack["activation_bits"])
+        offsets, row = tensors.pop(f"{names[0]}.output_offset", None), 0
         for name in names:
             slot = slots.pop(f"{name}.weight", None)
             if slot is None:
                 raise ValueError(f"The artifact has {name}, which {type(model).__name__} lacks.")
             weight = PackedWeight(tensors, name, slot.shape, stack)
             linear = QuantizedLinear(prepare, weight, model.get_submodule(name))
+            if offsets is not None:
+                linear.offset = offsets[row : (row := row + linear.out_features)]
             if not packed:
                 linear.dense = weight(slot.dtype)
                 linear.packed = None
@@ -117,9 +120,19 @@ class PackedWeight(nn.Module):
         return weight.mul_(self.scales[..., None]).flatten(1).to(dtype)
 
 
-class InputQuantizer(nn.Module):
-    """Transforms, clips and rounds each token, in fp32. The modules of a stack share one."""
+INPUT_TENSORS = (
+    "input_offset",
+    "transform_scale",
+    "transform_left",
+    "transform_right",
+    "input_clips",
+)
 
+
+class InputQuantizer(nn.Module):
+    """Shifts, transforms, clips and rounds each token, in fp32. A stack's modules share one."""
+
+    input_offset: Tensor | None
     transform_scale: Tensor | None
     transform_left: Tensor | None
     transform_right: Tensor | None
@@ -128,13 +141,15 @@ class InputQuantizer(nn.Module):
     def __init__(self, tensors: Tensors, name: str, bits: int):
         super().__init__()
         self.bits = bits
-        for part in ("transform_scale", "transform_left", "transform_right", "input_clips"):
+        for part in INPUT_TENSORS:
             self.register_buffer(part, tensors.pop(f"{name}.{part}", None))
         if (self.transform_left is None) != (self.transform_right is None):
             raise ValueError(f"The artifact lacks one of {name}'s two transform factors.")
 
     def forward(self, tokens: Tensor) -> Tensor:
         x, left, right = tokens.float(), self.transform_left, self.transform_right
+        if self.input_offset is not None:
+            x = x + self.input_offset
         if self.transform_scale is not None:
             x = x * self.transform_scale
         if left is not None and right is not None:
@@ -156,6 +171,7 @@ class QuantizedLinear(nn.Module):
     """Stands in for an nn.Linear, and takes over its bias. It has either `packed` or `dense`."""
 
     dense: Tensor | None
+    offset: Tensor | None
     bias: nn.Parameter | None
 
     def __init__(self, prepare: InputQuantizer, packed: PackedWeight, original: nn.Module):
@@ -164,11 +180,13 @@ class QuantizedLinear(nn.Module):
         self.prepare = prepare
         self.packed: PackedWeight | None = packed
         self.register_buffer("dense", None)
+        self.register_buffer("offset", None)
         self.register_parameter("bias", getattr(original, "bias", None))
 
     def forward(self, x: Tensor) -> Tensor:
         weight: Any = self.dense if self.packed is None else self.packed(x.dtype)
-        return functional.linear(self.prepare(x), weight, self.bias)
+        y = functional.linear(self.prepare(x), weight, self.bias)
+        return y if self.offset is None else (y + self.offset).to(y.dtype)
 
 
 class Experts(nn.ModuleList):

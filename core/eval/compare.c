@@ -1,0 +1,43 @@
+#include "core/eval/compare.h"
+
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/eval/statistics.h"
+
+static const struct measure {
+    const char *name, *part, *values;
+} measures[] = {
+    {"flips", "flips", "per_sequence"},       {"commit_kl", "flips", "commit_kl_per_sequence"},
+    {"accuracy", "accuracy", "per_sequence"}, {"log_perplexity", "perplexity", "nats_per_sample"},
+    {"kl", "perplexity", "kl_per_sample"},
+};
+
+bool qd_comparable(const json_t *first, const json_t *second) {
+    return json_equal(json_object_get(first, "conditions"), json_object_get(second, "conditions"));
+}
+
+static json_t *difference_of(const json_t *baseline, const json_t *other) {
+    size_t count = json_array_size(baseline);
+    QD_AUTOFREE double *before = qd_json_doubles(baseline);
+    QD_AUTOFREE double *changes = qd_json_doubles(other);
+    double value = qd_mean(changes, count);
+    for (size_t i = 0; i < count; i++)
+        changes[i] -= before[i];
+    qd_bounds bounds = qd_interval(changes, count);
+    return json_pack("{s:o, s:o, s:o, s:[oo], s:b}", "baseline",
+                     qd_json_number(qd_mean(before, count)), "value", qd_json_number(value),
+                     "difference", qd_json_number(qd_mean(changes, count)), "interval",
+                     qd_json_number(bounds.low), qd_json_number(bounds.high), "within_noise",
+                     !(bounds.low > 0 || bounds.high < 0));
+}
+
+json_t *qd_paired_differences(const json_t *baseline, const json_t *other) {
+    json_t *differences = json_object();
+    for (const struct measure *m = measures; m < measures + QD_COUNT(measures); m++) {
+        json_t *first = json_object_get(json_object_get(baseline, m->part), m->values);
+        json_t *second = json_object_get(json_object_get(other, m->part), m->values);
+        if (first && json_array_size(first) == json_array_size(second))
+            json_object_set_new(differences, m->name, difference_of(first, second));
+    }
+    return differences;
+}

@@ -1,0 +1,64 @@
+#include "core/quant/centre.h"
+
+#include "core/base/memory.h"
+
+enum { ENOUGH_ROWS = 8192 };
+
+/* Returns the sum of the weights. `sums` gets each target's weighted sum of input rows. */
+static double sum_inputs(qd_mat *sums, qd_targets targets, const qd_stream *stream) {
+    qd_device *device = stream->device;
+    const qd_block *block = targets.block;
+    QD_AUTOFREE qd_tape *tapes = QD_NEW(qd_tape, block->layer_count);
+    qd_sequences first = *stream->samples;
+    while (first.count > 1 && first.starts[first.count - 1] >= ENOUGH_ROWS)
+        first.count--;
+    qd_stream part = *stream;
+    part.samples = &first;
+    double total = 0;
+    for (qd_pass pass = {0}; qd_stream_next(&part, &pass);) {
+        qd_block_forward(block, &pass.batch, qd_pass_copy(&pass, stream->input), (qd_run){tapes});
+        QD_AUTOFREE float *weights = QD_NEW(float, pass.rows);
+        if (stream->weights.data)
+            device->ops->download(weights, QD_F32, qd_pass_of(&pass, stream->weights));
+        for (int64_t i = 0; i < pass.rows; i++)
+            total += weights[i] = stream->weights.data ? weights[i] : 1;
+        qd_mat row = qd_scratch(device, device->work, 1, pass.rows);
+        device->ops->upload(row, weights, QD_F32);
+        for (int32_t i = 0; i < targets.count; i++) {
+            qd_shape shape = targets.items[i].linear->shape;
+            if (sums[i].data)
+                device->ops->matmul(
+                    sums[i], row,
+                    tapes[shape.layer - block->layers[0].index].inputs[shape.site].raw,
+                    QD_ACCUMULATE);
+        }
+    }
+    return total;
+}
+
+void qd_centre_inputs(qd_targets targets, const qd_stream *stream) {
+    qd_device *device = stream->device;
+    qd_arena *arena = &targets.block->arena;
+    QD_AUTOFREE qd_mat *sums = QD_NEW(qd_mat, targets.count);
+    for (int32_t i = 0; i < targets.count; i++) {
+        qd_shape shape = targets.items[i].linear->shape;
+        if (!qd_site_is_routed(shape.site))
+            sums[i] = qd_vector(qd_arena_floats(arena, shape.cols), shape.cols);
+    }
+    double total = sum_inputs(sums, targets, stream);
+    for (int32_t i = 0; i < targets.count; i++) {
+        qd_linear *linear = targets.items[i].linear;
+        if (!sums[i].data)
+            continue;
+        /* The mean passes through the work type first, so that both sides take the very same one.
+         */
+        qd_mat mean = qd_arena_mat(arena, device->work, 1, sums[i].cols);
+        device->ops->zero(mean);
+        device->ops->add(mean, sums[i], (float)(1 / total));
+        linear->input_offset = qd_arena_floats(arena, mean.cols);
+        linear->output_offset = qd_arena_floats(arena, linear->shape.rows);
+        device->ops->add(qd_vector(linear->input_offset, mean.cols), mean, -1);
+        device->ops->matmul(qd_vector(linear->output_offset, linear->shape.rows), mean,
+                            linear->weight, QD_TRANSPOSE_B);
+    }
+}
