@@ -51,7 +51,7 @@ for suite in "$@"; do
         mapfile -t scripts < <(sources sh)
         mapfile -t typed < <(sources py | grep -v -e ^tests/ -e "^$loader")
         step clang-format clang-format-14 --dry-run --Werror "${c_files[@]}"
-        step clang-tidy clang_tidy c -p "$BUILD"
+        step clang-tidy clang_tidy c -p "$BUILD" --extra-arg=-Wno-unused-command-line-argument
         step clang-tidy-cuda clang_tidy 'cu|cpp' -- -x c++ -std=c++20 -I. -Itests/kernels/emulation
         step ruff .tools/light/bin/ruff check --quiet
         step ruff-format .tools/light/bin/ruff format --quiet --diff
@@ -59,7 +59,10 @@ for suite in "$@"; do
         step shellcheck shellcheck --external-sources dev .ci/run "${scripts[@]}"
         ;;
     unit) step unit unit_tests ;;
-    e2e) run_pytest light e2e ;;
+    e2e)
+        prepare need_packages time
+        run_pytest light e2e
+        ;;
     peers)
         prepare need_python peers
         step mypy-loader .tools/peers/bin/mypy --strict --no-error-summary "$loader"

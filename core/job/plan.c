@@ -149,21 +149,25 @@ static bool plan_calibration(qd_planner *p) {
     json_auto_t *corpus = find_input(p, "corpus", "corpus", "corpus");
     if (!corpus)
         return false;
-    if (!plan_samples(p, "calibration."))
-        return false;
-    int64_t length = qd_setting(p->options, "calibration.", "length");
     static const char *const training[] = {
         "epochs",       "batch",     "learning_rate", "clip_learning_rate", "final_learning_rate",
         "weight_decay", "smoothing", "clip_start"};
     for (size_t i = 0; !qd_json_is(p->options, "transform", "learned") && i < QD_COUNT(training);
          i++)
         qd_plan_drop(p, "calibration.", training[i], "without learned transforms");
+    static const char *const prior[] = {"schedule", "schedule_floor", "reliability", "terms",
+                                        "balance"};
+    for (size_t i = 0; !qd_json_is(p->options, "weighting", "prior") && i < QD_COUNT(prior); i++)
+        qd_plan_drop(p, "probe.", prior[i], "without the weighting prior");
     if (qd_json_is(p->options, "states", "decoding")) {
         qd_plan_drop(p, "calibration.", "length", "on decoding states");
         return plan_probing(p);
     }
+    if (!plan_samples(p, "calibration."))
+        return false;
     if (qd_json_is(p->options, "weighting", "uniform"))
         return true;
+    int64_t length = qd_setting(p->options, "calibration.", "length");
     qd_plan_shrink(p, "probe.", "window", QD_MIN(length, p->arch.context / 4),
                    length < p->arch.context / 4 ? "calibration.length" : "the model's context");
     if (!plan_probing(p))

@@ -25,7 +25,7 @@ __attribute__((noinline)) static void add_products(int32_t sums[ROWS][PANEL], co
                                                    bool accumulate) {
 #ifdef __AVX2__
     __m256i pairs[ROWS][2] = {0};
-    for (int64_t quad = 0; quad < quads; quad++, panel += (int64_t)4 * PANEL)
+    for (int64_t quad = 0; quad < quads; quad++, panel += (int64_t)4 * PANEL) {
 #pragma GCC unroll 6
         for (int r = 0; r < ROWS; r++) {
             int32_t four;
@@ -37,6 +37,7 @@ __attribute__((noinline)) static void add_products(int32_t sums[ROWS][PANEL], co
                         : "x"(_mm256_maddubs_epi16(codes, _mm256_set1_epi32(four))));
             }
         }
+    }
 #pragma GCC unroll 6
     for (int r = 0; r < ROWS; r++)
         for (int v = 0; v < 2; v++) {
@@ -98,9 +99,8 @@ QD_INLINE void store_tile(const integer_product *p, int32_t sums[ROWS][PANEL], c
     }
 }
 
-static void multiply_tile(const integer_product *p, const uint8_t *panel, const float *scales,
+static void multiply_tile(int32_t sums[ROWS][PANEL], const integer_product *p, const uint8_t *panel, const float *scales,
                           int64_t row, int64_t column) {
-    int32_t sums[ROWS][PANEL];
     for (int64_t plane = 0; plane < p->planes; plane++)
         for (int64_t quad = 0; quad < p->quads; quad += p->safe_quads)
             add_products(sums, p->x + (row * p->quads + quad) * 4, p->quads * 4,
@@ -117,6 +117,7 @@ static void multiply_task(const integer_product *p, int64_t first_row, int64_t f
     int64_t width = QD_MIN((int64_t)TASK_PANELS * PANEL, p->out.cols - first_column);
     uint8_t *panels = (uint8_t *)qd_cpu_scratch(TASK_PANELS * panel_bytes / 4 + p->quads);
     float scales[TASK_PANELS * PANEL] = {0};
+    int32_t sums[ROWS][PANEL] = {0};
     for (int64_t j = 0; j < width; j++)
         scales[j] = *qd_row(p->weight.scales, first_column + j);
     for (int64_t j = 0; j < width; j += PANEL)
@@ -124,7 +125,7 @@ static void multiply_task(const integer_product *p, int64_t first_row, int64_t f
                    first_column + j);
     for (int64_t row = first_row; row < QD_MIN(first_row + TASK_ROWS, p->out.rows); row += ROWS)
         for (int64_t j = 0; j < width; j += PANEL)
-            multiply_tile(p, panels + j / PANEL * panel_bytes, scales + j, row, first_column + j);
+            multiply_tile(sums, p, panels + j / PANEL * panel_bytes, scales + j, row, first_column + j);
 }
 
 void qd_cpu_matmul_integer(qd_mat out, qd_mat codes, const float *scales, int bits,

@@ -8,6 +8,7 @@ from support.gptq import agreement, rows_of_ids
 from support.tensors import (
     dequantize,
     edited_copy,
+    inspect,
     logits,
     packed_linears,
     read_config,
@@ -197,6 +198,16 @@ def test_an_idle_expert_is_rounded_and_no_router_is(make, variant, options):
         elif "bias" not in name:
             assert np.array_equal(written[name], tensor)
     assert all_finite(folder)
+
+
+def test_experts_go_in_groups_on_a_small_device_with_the_same_result(tmp_path):
+    whole, grouped = (
+        inspect(MEGREZ, SAMPLES[:8], "gptq", memory=memory, report=tmp_path / str(memory))
+        for memory in (10**12, 10**8)
+    )
+    assert len(whole) == 3 * 7 + 16 * 3
+    assert all(np.array_equal(whole[name], grouped[name]) for name in whole)
+    assert (tmp_path / str(10**12)).read_text() == (tmp_path / str(10**8)).read_text()
 
 
 def test_an_expert_with_one_token(daemon, make):

@@ -84,6 +84,7 @@ def test_the_main_job(daemon, tmp_path, family):
         if not file.name.startswith(("model", "config")):
             assert (folder / file.name).read_bytes() == file.read_bytes()
     assert read_config(folder).items() > read_config(source).items()
+    assert (folder / "quantd_loader.py").exists()
     for file in json.loads((folder / "quantd.json").read_text())["files"]:
         assert hashlib.sha256((folder / file["path"]).read_bytes()).hexdigest() == file["sha256"]
     written = read_folder(folder)
@@ -133,11 +134,20 @@ def test_the_same_job_gives_the_same_bytes_with_any_number_of_threads(daemon, tm
             assert files_of(other, stock(other).run(**SMALL)) == first
 
 
-def test_a_killed_job_goes_on_and_gives_the_same_bytes(daemon, own_daemon):
-    request = SMALL | {"calibration": SMALL["calibration"] | {"epochs": 12}}
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"calibration": SMALL["calibration"] | {"epochs": 12}},
+        {"method": "frontier", "calibration": {"samples": 24}},
+        {"method": "quarot", "scheme": "w4a16", "format": "gguf", "calibration": {"samples": 48}},
+    ],
+)
+def test_a_killed_job_goes_on_and_gives_the_same_bytes(daemon, own_daemon, options):
+    request = SMALL | options
     job = stock(own_daemon).submit(**request)
     wait_until(lambda: list(own_daemon.data.rglob("model-00003-*.safetensors")))
     own_daemon.stop(signal.SIGKILL)
+    assert not list(own_daemon.data.rglob("artifact.json"))
     own_daemon.start()
     whole = daemon.run(**request)
     assert files_of(own_daemon, own_daemon.wait(job)) == files_of(daemon, whole)

@@ -7,6 +7,7 @@
 #include "core/base/memory.h"
 #include "core/export/artifact.h"
 #include "core/model/model.h"
+#include "core/quant/calibrate.h"
 #include "core/quant/rotate.h"
 #include "core/quant/trainer.h"
 #include "kernels/math/random.h"
@@ -15,7 +16,7 @@ static qd_device *device;
 static qd_tensor outputs[1024];
 static size_t output_count;
 
-static void fail(bool out_of_memory, const char *message) {
+_Noreturn static void fail(bool out_of_memory, const char *message) {
     fprintf(stderr, "inspect: %s%s\n", out_of_memory ? "out of memory: " : "", message);
     exit(1);
 }
@@ -77,8 +78,7 @@ static void show_logits(const qd_weights *weights, const qd_sequences *sequences
 }
 
 /* Each module of a block, as the model multiplies by it. */
-static void show_weights(const qd_weights *weights, int32_t index) {
-    qd_block *block = qd_block_load(device, weights, index);
+static void show_weights(qd_block *block) {
     for (qd_linear *l = block->linears; l < block->linears + block->linear_count; l++) {
         if (!l->weight.data) {
             l->weight = qd_scratch(device, QD_F32, l->shape.rows, l->shape.cols);
@@ -89,6 +89,24 @@ static void show_weights(const qd_weights *weights, int32_t index) {
             output(qd_format("%s.weight", slice.module.text),
                    qd_mat_rows(l->weight, slice.first, slice.rows));
     }
+}
+
+/* GPTQ on the second block, on a device that claims to have "memory" bytes. */
+static void show_gptq(const qd_weights *weights, const qd_sequences *sequences, json_t *request) {
+    qd_recipe recipe = {{{.bits = 3, .group = 32}},
+                        .block_input = QD_QUANTIZED_INPUT,
+                        .rounding = {true, .damping = 0.01F, .correction = QD_BEST_CORRECTED}};
+    qd_error err;
+    json_t *report = json_object();
+    device->bytes = qd_json_integer(request, "memory");
+    qd_calibration *calibration = qd_calibration_new(device, weights, &recipe, sequences, NULL);
+    qd_block *block =
+        qd_calibration_advance(calibration, 0, qd_block_load(device, weights, 0), &err)
+            ? qd_calibration_quantize(calibration, 1, report, (qd_progress){0}, &err)
+            : NULL;
+    if (!block || !qd_json_save(qd_json_string(request, "report"), report, &err))
+        fail(false, err.message);
+    show_weights(block);
 }
 
 static void show_step(const qd_weights *weights, const qd_sequences *sequences, json_t *request) {
@@ -147,7 +165,9 @@ int main(void) {
     qd_sequences sequences = sequences_of(request);
     if (qd_json_is(request, "show", "weights"))
         for (int32_t index = 0; index < qd_block_count(&weights->arch); index++)
-            show_weights(weights, index);
+            show_weights(qd_block_load(device, weights, index));
+    else if (qd_json_is(request, "show", "gptq"))
+        show_gptq(weights, &sequences, request);
     else
         (qd_json_is(request, "show", "step") ? show_step : show_logits)(weights, &sequences,
                                                                         request);
