@@ -59,10 +59,7 @@ for suite in "$@"; do
         step shellcheck shellcheck --external-sources dev .ci/run "${scripts[@]}"
         ;;
     unit) step unit unit_tests ;;
-    e2e)
-        prepare need_packages time
-        run_pytest light e2e
-        ;;
+    e2e) run_pytest light e2e ;;
     peers)
         prepare need_python peers
         step mypy-loader .tools/peers/bin/mypy --strict --no-error-summary "$loader"

@@ -51,21 +51,23 @@ void qd_calibration_free(qd_calibration *calibration) {
 }
 
 /* Takes stream.target through the teacher's block, noting how large each input column gets. */
-static void run_teacher(const qd_stream *stream, qd_targets targets) {
+static void run_teacher(const qd_stream *stream, const qd_block *teacher, qd_targets targets) {
+    qd_device *device = stream->device;
     qd_block *block = targets.block;
     if (stream->teacher_input.data)
-        stream->device->ops->copy(stream->teacher_input, stream->target);
+        device->ops->copy(stream->teacher_input, stream->target);
     QD_AUTOFREE qd_tape *tapes = QD_NEW(qd_tape, block->layer_count);
     for (qd_target *target = targets.items; target < targets.items + targets.count; target++)
         target->input_absmax = qd_arena_floats(&block->arena, target->linear->shape.cols);
     for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
-        qd_block_forward(block, &pass.batch, qd_pass_of(&pass, stream->target), (qd_run){tapes});
+        qd_block_forward(teacher, &pass.batch, qd_pass_of(&pass, stream->target), (qd_run){tapes});
         for (qd_target *target = targets.items; target < targets.items + targets.count; target++)
             for (int32_t i = 0; i < block->layer_count; i++) {
                 qd_site site = target->linear->shape.site;
                 if (block->layers[i].linears[site] == target->linear)
-                    stream->device->ops->column_absmax(target->input_absmax,
-                                                       tapes[i].inputs[site].shifted);
+                    device->ops->column_absmax(
+                        target->input_absmax,
+                        qd_linear_shift(device, target->linear, tapes[i].inputs[site].raw));
             }
     }
 }
@@ -95,15 +97,14 @@ static bool check_finite(const qd_stream *stream, qd_mat states, const qd_block 
                    block->layers[block->layer_count - 1].index, i);
 }
 
-static bool quantize(qd_calibration *c, int32_t index, qd_targets targets, json_t *report,
-                     qd_progress progress, qd_error *err) {
+static bool quantize(const qd_calibration *c, const qd_block *teacher, qd_targets targets,
+                     json_t *report, qd_progress progress, qd_error *err) {
     const qd_stream *stream = &c->stream;
     const qd_recipe *recipe = c->recipe;
     if (recipe->centred)
         qd_centre_inputs(targets, stream);
-    if (stream->target.data)
-        run_teacher(stream, targets);
-    c->taught = index + 1;
+    if (teacher)
+        run_teacher(stream, teacher, targets);
     if (!check_finite(stream, stream->target, targets.block, err))
         return false;
     qd_targets_round_inputs(targets, &recipe->scheme);
@@ -117,18 +118,21 @@ static bool quantize(qd_calibration *c, int32_t index, qd_targets targets, json_
                              recipe->rounding.clip_search);
         return true;
     }
-    qd_block *teacher =
-        stream->teacher_input.data ? qd_block_load(stream->device, c->teacher, index) : NULL;
-    bool ok = qd_round_gptq(targets, teacher, stream, recipe->rounding, report, err);
-    qd_block_free(teacher);
-    return ok;
+    return qd_round_gptq(targets, stream->teacher_input.data ? teacher : NULL, stream,
+                         recipe->rounding, report, err);
 }
 
 qd_block *qd_calibration_quantize(qd_calibration *c, int32_t index, json_t *report,
                                   qd_progress progress, qd_error *err) {
     qd_block *block = qd_block_load(c->stream.device, c->teacher, index);
     qd_targets targets = qd_targets_of(block, &c->recipe->scheme);
-    bool ok = !targets.count || quantize(c, index, targets, report, progress, err);
+    /* A copy that nothing changes, so the targets are exactly those that a resumed job computes. */
+    qd_block *teacher = targets.count && c->stream.target.data
+                            ? qd_block_load(c->stream.device, c->teacher, index)
+                            : NULL;
+    bool ok = !targets.count || quantize(c, teacher, targets, report, progress, err);
+    c->taught = teacher ? index + 1 : c->taught;
+    qd_block_free(teacher);
     free(targets.items);
     if (!ok)
         qd_block_free(block);

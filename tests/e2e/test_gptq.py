@@ -98,6 +98,7 @@ def test_each_refinement_lowers_the_divergence(make):
     ]
     base = JUDGED | {"checkpoint": "megrez", "scheme": "w2a16", "targets": "experts"}
     base["calibration"] = {"samples": 96, "length": 128}
+    base["evaluation"] = JUDGED["evaluation"] | {"reference": False}
     runs = [make(**base | step) for step in steps]
     divergences = [found["perplexity"]["kl"] for _, found, _ in runs]
     assert divergences == sorted(set(divergences), reverse=True)
