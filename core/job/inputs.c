@@ -62,6 +62,15 @@ static qd_selection select_rows(qd_worker *w, const qd_arch *arch, const char *r
                           arch->end_tokens[0]};
 }
 
+bool qd_worker_lacks_rows(qd_worker *w, const qd_arch *arch, const char *role) {
+    qd_selection from = select_rows(w, arch, role);
+    qd_samples one = {0};
+    bool lacking = from.corpus && qd_samples_pack(&one, from, 1, 2, w->err) && !one.count;
+    free(one.ids);
+    qd_corpus_free((qd_corpus *)from.corpus);
+    return lacking;
+}
+
 static bool check_count(qd_worker *w, const char *role, const char *section, int32_t count) {
     const char *name = qd_json_string(qd_worker_input(w, role), "name");
     int32_t wanted = qd_setting(w->options, section, "samples");

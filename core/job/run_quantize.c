@@ -192,8 +192,8 @@ static bool make_artifact(quantizing *q, const char *record_path) {
     return (!qd_json_is(w->options, "format", "gguf") ||
             qd_gguf_check(source_folder, &q->source->weights, w->err)) &&
            qd_folder_make(q->folder, w->err) &&
-           qd_folder_walk(q->folder, remove_partial, q->folder, w->err) &&
-           gather_samples(q) && calibrate(q) && export(q, record_path);
+           qd_folder_walk(q->folder, remove_partial, q->folder, w->err) && gather_samples(q) &&
+           calibrate(q) && export(q, record_path);
 }
 
 static bool announce(qd_worker *w, const char *record_path) {
@@ -217,6 +217,11 @@ bool qd_run_quantize(qd_worker *w) {
     if (q.recipe.transform == QD_HADAMARD)
         q.weights = qd_rotated_weights(teacher, w->device, q.recipe.seed);
     bool evaluated = qd_json_flag(w->options, "evaluation");
+    if (evaluated && qd_worker_lacks_rows(w, &teacher->arch, "evaluation_corpus")) {
+        qd_worker_warn(w, "The corpus has no row to spare, so the artifact is not evaluated. Run "
+                          "an evaluate job on other text.");
+        evaluated = false;
+    }
     w->cost_ahead = evaluated ? qd_evaluation_cost(w, &teacher->arch) : 0;
     QD_AUTOFREE char *record_path = qd_worker_path(w, "artifact.json");
     bool ok =

@@ -55,6 +55,8 @@ qd_weights *qd_worker_open_folder(qd_worker *w, const char *folder, bool artifac
 /* Some diffusion models name their mask only in the tokenizer. */
 bool qd_find_mask_token(qd_arch *arch, qd_tokenizer *tokenizer, qd_error *err);
 
+/* Whether none of the rows of the input `role` are meant for it. */
+bool qd_worker_lacks_rows(qd_worker *w, const qd_arch *arch, const char *role);
 /* Both take the rows of the input `role` that are meant for it, and warn if there are too few. */
 bool qd_worker_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch, const char *role,
                        const char *section);

@@ -12,7 +12,7 @@ from support import CORPORA, MODELS, QUANTD, Daemon
 from support.tensors import edited_copy
 
 EMULATED = QUANTD.parent / "tests/kernels/emulation/quantd-cuda.so"
-EVALUATION = {"samples": 2, "prompt_length": 8, "window": 8}
+EVALUATION = {"samples": 2, "prompt_length": 8, "window": 8, "draws": 1, "reference": False}
 
 
 def installed(folder):
@@ -93,6 +93,19 @@ def test_fair_calib_with_evaluation_and_generation(daemons):
 
     for job in run_on_both(daemons, type="generate", model="fair", prompts=["It was"], window=4):
         assert len(job["result"]["outputs"][0]["ids"]) == 4
+
+
+def test_frontier(daemons):
+    gpu, cpu = diagnose_on_both(
+        daemons,
+        checkpoint="llada",
+        scheme="w4a4",
+        calibration={"samples": 8, "epochs": 1},
+        probe={"samples": 4, "prompt_length": 16, "window": 8, "steps": 2},
+        evaluation=EVALUATION | {"samples": 8, "steps": 2, "own_text": False, "reference": True},
+    )
+    assert_near(gpu["layers"], cpu["layers"], "error", 0.25)
+    assert_near([gpu["reference"]["perplexity"]], [cpu["reference"]["perplexity"]], "kl", 0.3)
 
 
 def test_corrected_clha(daemons):

@@ -132,3 +132,11 @@ def test_auto_is_frontier_and_beats_the_papers(daemon, checkpoint, scheme, rival
     assert ours["method"] == "frontier"
     measures = expect(compare(daemon, theirs, ours), 200)["data"][1]["measures"]
     assert measures.get("commit_kl", measures["kl"])["interval"][1] < 0
+
+
+@pytest.mark.parametrize("checkpoint", ["llada", "megrez"])
+def test_one_sentence_is_calibrated_on_and_not_evaluated(daemon, checkpoint):
+    daemon.upload_corpus("sentence", b"One short sentence.\n" * 2)
+    job = daemon.run(checkpoint=checkpoint, corpus="sentence", calibration={"samples": 4})
+    assert any("not evaluated" in warning for warning in job["warnings"])
+    assert "conditions" not in daemon.diagnostics(job)
