@@ -253,9 +253,9 @@ typedef struct {
     X(count) X(describe) X(open) X(spare_bytes) X(alloc) X(free) X(upload) X(download) X(wait)     \
     X(zero) X(copy) X(transpose) X(add) X(mix) X(add_bias) X(row_dots) X(column_absmax) X(matmul)  \
     X(norm) X(norm_backward) X(rope) X(attend) X(attend_backward) X(swiglu) X(swiglu_backward)     \
-    X(route) X(quantize) X(quantize_backward) X(invert) X(invert_backward) X(search) X(arrange)    \
-    X(cholesky) X(solve) X(round_columns) X(pack) X(unpack) X(matmul_integer) X(loss) X(adamw)     \
-    X(filter) X(choose) X(compare) X(nest) X(encode)
+    X(route) X(quantize) X(quantize_backward) X(invert) X(invert_backward) X(search) X(nest)       \
+    X(encode) X(arrange) X(cholesky) X(solve) X(round_columns) X(pack) X(unpack)                   \
+    X(matmul_integer) X(loss) X(adamw) X(filter) X(choose) X(compare)
 // clang-format on
 
 extern __attribute__((visibility("default"))) const qd_ops qd_backend;
