@@ -58,7 +58,7 @@ need_linters() {
 build() {
     need_packages gcc g++ libc6-dev meson ninja-build pkg-config libarchive-dev libcmocka-dev \
         libjansson-dev libmicrohttpd-dev libopenblas-openmp-dev libpcre2-dev libsqlite3-dev \
-        libssl-dev libutf8proc-dev &&
+        libssl-dev libutf8proc-dev zlib1g-dev &&
         { [[ -f $BUILD/build.ninja ]] || meson setup "$BUILD"; } && ninja -C "$BUILD" "$1"
 }
 

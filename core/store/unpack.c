@@ -5,6 +5,7 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -12,6 +13,7 @@
 #include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
@@ -28,10 +30,11 @@ struct qd_unpacker {
 
     /* The thread's, until it is joined. */
     struct archive *archive;
+    gzFile gunzipped;
     int64_t expanded;
     bool ok;
     qd_error error;
-    char piece[PIECE];
+    char input[PIECE], piece[PIECE];
 };
 
 static bool fail_unreadable(qd_unpacker *unpacker, qd_error *err) {
@@ -42,9 +45,12 @@ static bool fail_unreadable(qd_unpacker *unpacker, qd_error *err) {
                    cause ? cause : "it is cut short or damaged");
 }
 
+static int64_t expansion_limit(const qd_unpacker *unpacker) {
+    return QD_EXPANSION_ALLOWANCE + QD_EXPANSION_RATIO * unpacker->received;
+}
+
 static bool count_expansion(qd_unpacker *unpacker, int64_t bytes, qd_error *err) {
-    int64_t room =
-        QD_EXPANSION_ALLOWANCE + QD_EXPANSION_RATIO * unpacker->received - unpacker->expanded;
+    int64_t room = expansion_limit(unpacker) - unpacker->expanded;
     unpacker->expanded += MIN(bytes, room);
     return bytes <= room ||
            qd_fail(err, QD_TOO_LARGE,
@@ -125,25 +131,50 @@ static bool add_entry(qd_unpacker *unpacker, struct archive_entry *entry, qd_err
            qd_stage_end(unpacker->stage, err);
 }
 
-static bool read_archive(qd_unpacker *unpacker, int input, qd_error *err) {
-    struct archive *archive = unpacker->archive;
-    archive_read_support_filter_gzip(archive);
-    archive_read_support_filter_zstd(archive);
-    archive_read_support_format_tar(archive);
-    archive_read_support_format_zip_seekable(archive);
-    if (archive_read_open_fd(archive, input, PIECE) != ARCHIVE_OK)
+static bool read_entries(qd_unpacker *unpacker, int opened, qd_error *err) {
+    if (opened != ARCHIVE_OK)
         return fail_unreadable(unpacker, err);
     struct archive_entry *entry;
-    for (int status; (status = archive_read_next_header(archive, &entry)) != ARCHIVE_EOF;) {
+    for (int status;
+         (status = archive_read_next_header(unpacker->archive, &entry)) != ARCHIVE_EOF;) {
         if (status != ARCHIVE_OK && status != ARCHIVE_WARN)
             return fail_unreadable(unpacker, err);
         if (!count_expansion(unpacker, HEADER_BYTES, err) || !add_entry(unpacker, entry, err))
             return false;
     }
+    return true;
+}
+
+/* zlib checks gzip's CRC, which libarchive does not, and passes any other input through. */
+static la_ssize_t read_gunzipped(struct archive *archive, void *argument, const void **bytes) {
+    qd_unpacker *unpacker = argument;
+    *bytes = unpacker->input;
+    int size = gzread(unpacker->gunzipped, unpacker->input, PIECE), fault;
+    gzerror(unpacker->gunzipped, &fault);
+    if (fault != Z_OK)
+        archive_set_error(archive, EILSEQ, "its gzip data is cut short or damaged");
+    else if (archive_filter_bytes(archive, 0) > expansion_limit(unpacker) + PIECE)
+        archive_set_error(archive, EFBIG, "its padding expands to over the limit");
+    else
+        return size;
+    return ARCHIVE_FATAL;
+}
+
+static bool read_tar(qd_unpacker *unpacker, qd_error *err) {
+    struct archive *archive = unpacker->archive;
+    unpacker->gunzipped = gzdopen(fcntl(unpacker->source, F_DUPFD_CLOEXEC, 0), "rb");
+    if (!unpacker->gunzipped)
+        return qd_fail_errno(err, "Cannot start unpacking");
+    archive_read_support_filter_zstd(archive);
+    archive_read_support_format_tar(archive);
+    /* Checksums follow the tar's closing blocks, so reading must go on past those. */
+    archive_read_set_options(archive, "tar:read_concatenated_archives");
+    bool ok = read_entries(unpacker,
+                           archive_read_open(archive, unpacker, NULL, read_gunzipped, NULL), err);
+    gzclose(unpacker->gunzipped);
     /* libarchive forgives a tar that stops between two files, without its closing blocks. */
-    bool is_tar = (archive_format(archive) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_TAR;
-    return !is_tar || archive_filter_bytes(archive, 0) > archive_read_header_position(archive) ||
-           fail_unreadable(unpacker, err);
+    return ok && (archive_filter_bytes(archive, 0) > archive_read_header_position(archive) ||
+                  fail_unreadable(unpacker, err));
 }
 
 static bool copy_input(qd_unpacker *unpacker, int file) {
@@ -160,7 +191,9 @@ static bool read_zip(qd_unpacker *unpacker, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/zip-XXXXXX", qd_stage_folder(unpacker->stage));
     int file = mkostemp(path, O_CLOEXEC);
     bool ok = file >= 0 && unlink(path) == 0 && copy_input(unpacker, file);
-    ok = ok ? read_archive(unpacker, file, err) : qd_fail_errno(err, "Cannot hold the zip");
+    archive_read_support_format_zip_seekable(unpacker->archive);
+    ok = ok ? read_entries(unpacker, archive_read_open_fd(unpacker->archive, file, PIECE), err)
+            : qd_fail_errno(err, "Cannot hold the zip");
     if (file >= 0)
         close(file);
     return ok;
@@ -173,7 +206,7 @@ static void *unpack(void *argument) {
     unpacker->archive = archive_read_new();
     unpacker->ok = memcmp(magic, "PK\3\4", sizeof magic) == 0
                        ? read_zip(unpacker, &unpacker->error)
-                       : read_archive(unpacker, unpacker->source, &unpacker->error);
+                       : read_tar(unpacker, &unpacker->error);
     archive_read_free(unpacker->archive);
     close(unpacker->source); /* which makes the next send fail */
     return NULL;
@@ -202,7 +235,7 @@ bool qd_unpacker_add(qd_unpacker *unpacker, const void *bytes, size_t size, qd_e
     unpacker->received += (int64_t)size;
     for (size_t done = 0; done < size && !unpacker->joined;) {
         ssize_t sent = send(unpacker->feed, (const char *)bytes + done, size - done, MSG_NOSIGNAL);
-        if (sent < 0) /* a fault, or else just the padding after the archive's end */
+        if (sent < 0) /* the thread has found a fault */
             return qd_unpacker_finish(unpacker, err);
         done += (size_t)sent;
     }

@@ -1,5 +1,6 @@
 """Checkpoints and corpora: what is accepted, what is refused, and that nothing is left behind."""
 
+import gzip
 import hashlib
 import http.client
 import io
@@ -75,6 +76,17 @@ def pack_zstd(data):
     return b"".join([b"\x28\xb5\x2f\xfd\x00\x38", *blocks, b"\x01\x00\x00"])
 
 
+def with_a_bit_flipped(data):
+    middle = len(data) // 2
+    return data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
+
+
+def zstd_with_a_wrong_checksum():
+    """The checksum comes well after the tar's end."""
+    frame = pack_zstd(pack_tar(FILES) + bytes(1 << 20))
+    return frame[:4] + b"\x04" + frame[5:] + bytes(4)
+
+
 def begin_upload(daemon, path, size, token=None):
     """Sends the headers of a PUT and none of its body."""
     connection = http.client.HTTPConnection(daemon.url.removeprefix("http://"), timeout=60)
@@ -136,6 +148,11 @@ FAULTS = {
     "cut in a file": (lambda: pack_tar(FILES)[:100000], "not a whole"),
     "cut between files": (lambda: pack_tar({"a": b"x", **FILES})[:1024], "not a whole"),
     "cut zip": (lambda: pack_zip(FILES)[:100000], "not a whole"),
+    "cut gzip": (lambda: gzip.compress(pack_tar(FILES), 0)[:-4], "cut short"),
+    "damaged gzip": (lambda: with_a_bit_flipped(gzip.compress(pack_tar(FILES), 0)), "damaged"),
+    "damaged zstd": (zstd_with_a_wrong_checksum, "checksum"),
+    "damaged zip": (lambda: with_a_bit_flipped(pack_zip(FILES, zipfile.ZIP_STORED)), "CRC"),
+    "endless padding": (lambda: gzip.compress(bytes(16 << 20)) * 40, "expands"),
     "parent": (lambda: pack_tar({"../odd": b"x", **FILES}), "'../odd'"),
     "parent in a zip": (lambda: pack_zip({"a/../../odd": b"x"}), "'a/../../odd'"),
     "absolute": (lambda: pack_tar({"/odd": b"x"}), "absolute"),
