@@ -19,7 +19,12 @@ DECODING = {"window": 64, "steps": 16, "prompt_length": 40}
 BRIEF = {"own_text": False, "reference": False, "draws": 0}
 TEXT = {"calibration": {"samples": 128, "length": 104}, "probe": {"samples": 128, **DECODING}}
 FRONTIER = {"method": "frontier", "probe": DECODING}
-W4A4 = {"flatquant": TEXT, "fair-calib": TEXT, "frontier": FRONTIER}
+W4A4 = {
+    "`flatquant`": TEXT | {"method": "flatquant"},
+    "`fair-calib`": TEXT | {"method": "fair-calib"},
+    "`frontier`": FRONTIER,
+    "`frontier`, not `centred`": FRONTIER | {"centred": False},
+}
 # GPTQ is so quick that, to stay near its time, frontier gets far fewer states than its default.
 FEW_STATES = {"calibration": {"samples": 96}, "probe": DECODING | {"samples": 48, "steps": 8}}
 WEIGHT_ONLY = {"gptq": {}, "frontier": FEW_STATES}
@@ -131,12 +136,10 @@ def show_w4a4(daemon, model):
         "Peak MB",
     )
     row("teacher", "", "", "", "", spread([marks(daemon, model)], 1), 16, "", "")
-    for method, options in W4A4.items():
-        names, *costs = seeded(
-            daemon, checkpoint=model, scheme="w4a4", **{"method": method} | options
-        )
+    for label, options in W4A4.items():
+        names, *costs = seeded(daemon, checkpoint=model, scheme="w4a4", **options)
         cells = flip_cells(daemon, names, ["prose-test", "math-test"])
-        row(f"`{method}`", *cells, spread([marks(daemon, name) for name in names], 1), *costs)
+        row(label, *cells, spread([marks(daemon, name) for name in names], 1), *costs)
 
 
 def show_weight_only(daemon):
