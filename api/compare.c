@@ -11,7 +11,8 @@
 
 enum { MOST_ARTIFACTS = 16, MOST_EVALUATIONS = 16 };
 
-/* {"artifact", "bytes", "bits_per_weight", "evaluations": [{"job", "diagnostics"}]}, newest first. */
+/* {"artifact", "bytes", "bits_per_weight", "evaluations": [{"job", "diagnostics"}]}, newest first.
+ */
 static json_t *evaluated(qd_store *store, const char *name, qd_error *err) {
     json_auto_t *record = qd_object_find(store, "artifact", name, err);
     json_auto_t *jobs = record ? qd_jobs_evaluating(store, record, MOST_EVALUATIONS, err) : NULL;
@@ -25,10 +26,13 @@ static json_t *evaluated(qd_store *store, const char *name, qd_error *err) {
         json_object_del(diagnostics, "layers"); /* the two large parts */
         json_object_del(diagnostics, "flip_details");
         if (json_object_get(diagnostics, "conditions"))
-            json_array_append_new(evaluations, json_pack("{s:O, s:O}", "job", json_object_get(job, "id"), "diagnostics", diagnostics));
+            json_array_append_new(evaluations,
+                                  json_pack("{s:O, s:O}", "job", json_object_get(job, "id"),
+                                            "diagnostics", diagnostics));
     }
-    return json_pack("{s:s, s:O, s:O, s:o}", "artifact", name, "bytes", json_object_get(record, "bytes"),
-                     "bits_per_weight", json_object_get(record, "bits_per_weight"), "evaluations", evaluations);
+    return json_pack("{s:s, s:O, s:O, s:o}", "artifact", name, "bytes",
+                     json_object_get(record, "bytes"), "bits_per_weight",
+                     json_object_get(record, "bits_per_weight"), "evaluations", evaluations);
 }
 
 static json_t *diagnostics_of(const json_t *evaluation) {
@@ -56,10 +60,13 @@ static json_t *compared(const json_t *artifacts, const json_t *baseline) {
         json_t *row = json_copy(artifact);
         json_object_del(row, "evaluations");
         json_object_set(row, "job", json_object_get(evaluation, "job"));
-        json_object_set_new(row, "measures", qd_paired_differences(diagnostics_of(baseline), diagnostics_of(evaluation)));
+        json_object_set_new(
+            row, "measures",
+            qd_paired_differences(diagnostics_of(baseline), diagnostics_of(evaluation)));
         json_array_append_new(rows, row);
     }
-    return json_pack("{s:O, s:O}", "baseline", json_object_get(json_array_get(artifacts, 0), "artifact"), "data", rows);
+    return json_pack("{s:O, s:O}", "baseline",
+                     json_object_get(json_array_get(artifacts, 0), "artifact"), "data", rows);
 }
 
 bool qd_get_comparison(qd_request *request, qd_error *err) {
@@ -71,7 +78,9 @@ bool qd_get_comparison(qd_request *request, qd_error *err) {
         if (json_array_append_new(artifacts, evaluated(request->store, name, err)) != 0)
             return false;
     if (name || json_array_size(artifacts) < 2)
-        return qd_fail(err, QD_INVALID, "Name 2 to %d artifacts, as in ?artifacts=a,b. The first is the baseline.", MOST_ARTIFACTS);
+        return qd_fail(err, QD_INVALID,
+                       "Name 2 to %d artifacts, as in ?artifacts=a,b. The first is the baseline.",
+                       MOST_ARTIFACTS);
     size_t i;
     json_t *baseline;
     json_array_foreach (json_object_get(json_array_get(artifacts, 0), "evaluations"), i, baseline) {
@@ -79,7 +88,8 @@ bool qd_get_comparison(qd_request *request, qd_error *err) {
         if (comparison)
             return qd_reply_json(request, MHD_HTTP_OK, comparison);
     }
-    return qd_fail(err, QD_CONFLICT,
-                   "These artifacts have no evaluation in common. They must come from one checkpoint; "
-                   "then run an evaluate job for each, with the same corpus and settings.");
+    return qd_fail(
+        err, QD_CONFLICT,
+        "These artifacts have no evaluation in common. They must come from one checkpoint; "
+        "then run an evaluate job for each, with the same corpus and settings.");
 }

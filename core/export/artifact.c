@@ -133,7 +133,9 @@ static bool write_card(const qd_export *export, const json_t *manifest, const js
     if (qd_path_exists(source_path) && !qd_mapping_open(&file, source_path, err))
         return false;
     QD_AUTOFREE char *source =
-        file.bytes ? qd_format("%.*s", (int)QD_MIN(file.size, LONGEST_HEADER), (const char *)file.bytes) : NULL;
+        file.bytes
+            ? qd_format("%.*s", (int)QD_MIN(file.size, LONGEST_HEADER), (const char *)file.bytes)
+            : NULL;
     qd_mapping_close(&file);
     QD_AUTOFREE char *text = qd_card_text(manifest, layers, source);
     return qd_file_write(path, text, strlen(text), err);

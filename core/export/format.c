@@ -94,7 +94,8 @@ json_t *qd_format_runtimes(qd_format_kind format, const qd_scheme *scheme, const
     /* Neither server has the diffusion families or Megrez2, and SGLang has fewer grids. */
     if (format == QD_COMPRESSED_TENSORS && arch->causal && !arch->experts.pre_gate) {
         json_array_append_new(runtimes, json_string("vllm"));
-        if (scheme->weights.bits >= 4 && scheme->weights.symmetric && scheme->weights.levels != QD_E2M1)
+        if (scheme->weights.bits >= 4 && scheme->weights.symmetric &&
+            scheme->weights.levels != QD_E2M1)
             json_array_append_new(runtimes, json_string("sglang"));
     }
     return runtimes;

@@ -71,9 +71,9 @@ static bool settle_grid(qd_planner *p) {
         }
     if (qd_json_is(p->options, "format", "compressed-tensors") &&
         qd_transformers_misreads(&scheme, &p->arch))
-        json_array_append_new(
-            p->warnings, json_string("This artifact is for vLLM: transformers cannot "
-                                     "load experts in this scheme."));
+        json_array_append_new(p->warnings,
+                              json_string("This artifact is for vLLM: transformers cannot "
+                                          "load experts in this scheme."));
     json_auto_t *sizes = qd_tensor_parallel_sizes(&scheme, &p->arch);
     QD_AUTOFREE char *fitting = json_dumps(sizes, 0);
     return divides_among(&scheme, p) || qd_fail(p->err, QD_INVALID,

@@ -41,7 +41,8 @@ static void prefer(qd_planner *p, const char *text) {
 }
 
 static void drop_unused(qd_planner *p) {
-    static const char *const of_gptq[] = {"damping", "sequential", "correction", "by_share", "aggregation"};
+    static const char *const of_gptq[] = {"damping", "sequential", "correction", "by_share",
+                                          "aggregation"};
     for (size_t i = 0; !qd_json_is(p->options, "rounding", "gptq") && i < QD_COUNT(of_gptq); i++)
         qd_plan_drop(p, "", of_gptq[i], "without GPTQ");
     if (!qd_json_is(p->options, "transform", "learned"))
@@ -66,9 +67,12 @@ static void plan_recipe(qd_planner *p, qd_scheme scheme) {
         method++;
     prefer(p, shared_defaults);
     prefer(p, method->always);
-    prefer(p, p->arch.causal || qd_json_is(p->given, "states", "text") ? NULL : method->for_diffusion);
+    prefer(p,
+           p->arch.causal || qd_json_is(p->given, "states", "text") ? NULL : method->for_diffusion);
     prefer(p, scheme.activations.bits == 4 ? method->for_4_bits : NULL);
-    qd_plan_default(p, "states", json_string(qd_json_is(p->options, "weighting", "frontier") ? "decoding" : "text"));
+    qd_plan_default(
+        p, "states",
+        json_string(qd_json_is(p->options, "weighting", "frontier") ? "decoding" : "text"));
     qd_plan_default(p, "clip_search", json_boolean(qd_json_is(p->options, "rounding", "gptq")));
     qd_plan_default(p, "sequential", json_boolean(!qd_json_is(p->options, "correction", "none")));
     drop_unused(p);
@@ -91,7 +95,8 @@ bool qd_plan_method(qd_planner *p) {
                        "weighting has no effect on plain rounding. Set it to uniform, or choose a "
                        "method that calibrates.");
     if (qd_json_is(p->options, "weighting", "frontier") && qd_json_is(p->options, "states", "text"))
-        return qd_fail(p->err, QD_INVALID, "The weighting frontier needs commits. Set states to decoding.");
+        return qd_fail(p->err, QD_INVALID,
+                       "The weighting frontier needs commits. Set states to decoding.");
     if (!qd_plan_format(p))
         return false;
     recipe = qd_recipe_of(p->options, QD_F32);

@@ -82,7 +82,9 @@ float *qd_stage_decode(qd_worker *w, qd_sequences *states, const qd_weights *tea
                                                                            : arch->family->policy);
     settings.policy = (qd_policy)qd_option_choice(usual, "policy");
     qd_trace trace = qd_trace_new(arch, &prompts, settings, false);
-    qd_frontier frontier = {(float)qd_json_real(w->options, "probe.floor"), (float)qd_json_real(w->options, "probe.horizon"), (float)qd_json_real(w->options, "probe.doubt")};
+    qd_frontier frontier = {(float)qd_json_real(w->options, "probe.floor"),
+                            (float)qd_json_real(w->options, "probe.horizon"),
+                            (float)qd_json_real(w->options, "probe.doubt")};
     float *weights = NULL;
     if (trace_prompts(w, &trace, teacher))
         weights = qd_frontier_states(

@@ -31,7 +31,8 @@ float *qd_frontier_states(qd_sequences *samples, const qd_trace *trace, int32_t 
             float wait = (float)(commits[j].step - step) / (float)trace->settings.steps;
             if (wait >= 0)
                 weights[qd_predicting_row(trace->arch, samples, i, window - j)] +=
-                    PEAK * expf(-wait / frontier.horizon) * (1 - frontier.doubt * commits[j].margin);
+                    PEAK * expf(-wait / frontier.horizon) *
+                    (1 - frontier.doubt * commits[j].margin);
         }
     }
     return weights;

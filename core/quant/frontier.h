@@ -6,7 +6,7 @@
 typedef struct {
     float floor;   /* every token's weight */
     float horizon; /* the share of the steps over which a coming commit's weight falls by e */
-    float doubt; /* the share of that weight which a commit loses at a margin of 1 */
+    float doubt;   /* the share of that weight which a commit loses at a margin of 1 */
 } qd_frontier;
 
 /* Appends `count` states, which take the prompts in turn, each at a random step. Returns one weight

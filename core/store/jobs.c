@@ -229,10 +229,11 @@ json_t *qd_jobs_list(qd_store *store, const char *after, int limit, qd_error *er
 }
 
 json_t *qd_jobs_evaluating(qd_store *store, const json_t *artifact, int limit, qd_error *err) {
-    return qd_db_query(store, err,
-                       "SELECT id FROM jobs WHERE state = 'succeeded' AND (id = ?1 OR"
-                       "  json_extract(inputs, '$.artifact.sha256') = ?2) ORDER BY id DESC LIMIT ?3",
-                       "[ssi]", qd_json_string(artifact, "job"), qd_json_string(artifact, "sha256"), limit);
+    return qd_db_query(
+        store, err,
+        "SELECT id FROM jobs WHERE state = 'succeeded' AND (id = ?1 OR"
+        "  json_extract(inputs, '$.artifact.sha256') = ?2) ORDER BY id DESC LIMIT ?3",
+        "[ssi]", qd_json_string(artifact, "job"), qd_json_string(artifact, "sha256"), limit);
 }
 
 static bool delete_row(qd_store *store, const char *id, qd_error *err) {

@@ -99,8 +99,8 @@ QD_INLINE void store_tile(const integer_product *p, int32_t sums[ROWS][PANEL], c
     }
 }
 
-static void multiply_tile(int32_t sums[ROWS][PANEL], const integer_product *p, const uint8_t *panel, const float *scales,
-                          int64_t row, int64_t column) {
+static void multiply_tile(int32_t sums[ROWS][PANEL], const integer_product *p, const uint8_t *panel,
+                          const float *scales, int64_t row, int64_t column) {
     for (int64_t plane = 0; plane < p->planes; plane++)
         for (int64_t quad = 0; quad < p->quads; quad += p->safe_quads)
             add_products(sums, p->x + (row * p->quads + quad) * 4, p->quads * 4,
@@ -125,7 +125,8 @@ static void multiply_task(const integer_product *p, int64_t first_row, int64_t f
                    first_column + j);
     for (int64_t row = first_row; row < QD_MIN(first_row + TASK_ROWS, p->out.rows); row += ROWS)
         for (int64_t j = 0; j < width; j += PANEL)
-            multiply_tile(sums, p, panels + j / PANEL * panel_bytes, scales + j, row, first_column + j);
+            multiply_tile(sums, p, panels + j / PANEL * panel_bytes, scales + j, row,
+                          first_column + j);
 }
 
 void qd_cpu_matmul_integer(qd_mat out, qd_mat codes, const float *scales, int bits,

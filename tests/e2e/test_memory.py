@@ -59,5 +59,5 @@ def test_peak_memory_is_the_same_for_4_layers_and_40(daemon, tmp_path, method, e
     request = {"method": method, "calibration": {"samples": 4, "length": 128, **epochs}}
     shallow, deep = (peak_kilobytes(daemon, tmp_path / str(n), n, request) for n in (4, 40))
     print(method, shallow, deep)
-    # The 36 extra layers are 36 MB on disk, and twice that as fp32. The margin is for the allocator.
+    # The 36 extra layers are 36 MB on disk, and 72 as fp32. The margin is for the allocator.
     assert deep < shallow + 10_000

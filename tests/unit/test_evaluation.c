@@ -31,7 +31,8 @@ static void lag_counts_to_the_last_disagreement(void **state) {
     for (size_t i = 0; i < QD_COUNT(later); i++)
         for (const char *step = later[i]; *step; step++)
             qd_commit_note(&commits[i], *step == 'n');
-    qd_trace trace = {NULL, &(qd_sequences){.count = 1}, {.window = QD_COUNT(later), .steps = 4}, commits};
+    qd_trace trace = {
+        NULL, &(qd_sequences){.count = 1}, {.window = QD_COUNT(later), .steps = 4}, commits};
     json_auto_t *ccdf = qd_stability_ccdf(&trace);
     static const double wanted[] = {1, 0.6, 0.6, 0.4, 0};
     for (size_t lag = 0; lag < QD_COUNT(wanted); lag++)
@@ -45,7 +46,8 @@ static void a_trace_gives_back_each_state(void **state) {
     (void)state;
     qd_sequences prompts = {0}, canvas = {0};
     qd_sequences_add_copy(&prompts, (int32_t[]){7}, 1);
-    qd_commit commits[] = {{.token = 4, .step = 1}, {.token = 5, .step = 0}, {.token = 6, .step = 2}};
+    qd_commit commits[] = {
+        {.token = 4, .step = 1}, {.token = 5, .step = 0}, {.token = 6, .step = 2}};
     qd_trace trace = {&(qd_arch){.mask_token = 9}, &prompts, {.window = 3, .steps = 3}, commits};
     for (int32_t step = 0; step < 3; step++)
         qd_trace_state(&canvas, &trace, 0, step);
