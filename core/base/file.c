@@ -64,7 +64,6 @@ void qd_mapping_evict(const void *bytes, size_t size) {
 struct qd_writer {
     char *path, *temporary;
     FILE *file;
-    qd_hasher *hasher;
     int failure; /* the first errno */
 };
 
@@ -78,44 +77,30 @@ qd_writer *qd_writer_open(const char *path, qd_error *err) {
         return NULL;
     }
     qd_writer *writer = QD_NEW(qd_writer, 1);
-    *writer = (qd_writer){qd_format("%s", path), temporary, file, qd_hasher_new(), 0};
+    *writer = (qd_writer){qd_format("%s", path), temporary, file, 0};
     return writer;
 }
 
 void qd_writer_add(qd_writer *writer, const void *bytes, size_t size) {
     if (writer->failure || !size)
         return;
-    qd_hasher_add(writer->hasher, bytes, size);
     if (fwrite(bytes, 1, size, writer->file) != size)
         writer->failure = errno;
 }
 
-static qd_digest close_writer(qd_writer *writer) {
-    qd_digest digest = qd_hasher_finish(writer->hasher);
-    fclose(writer->file);
-    unlink(writer->temporary);
-    free(writer->temporary);
-    free(writer->path);
-    free(writer);
-    return digest;
-}
-
-bool qd_writer_commit(qd_writer *writer, qd_digest *digest, qd_error *err) {
+bool qd_writer_commit(qd_writer *writer, qd_error *err) {
     errno = writer->failure;
     bool ok = !writer->failure && fflush(writer->file) == 0 && fsync(fileno(writer->file)) == 0 &&
               rename(writer->temporary, writer->path) == 0;
     if (!ok)
         qd_error_set_errno(err, "Cannot write %s", qd_path_name(writer->path));
     ok = ok && qd_folder_sync_for(writer->path, err);
-    qd_digest written = close_writer(writer);
-    if (digest)
-        *digest = written;
+    fclose(writer->file);
+    unlink(writer->temporary);
+    free(writer->temporary);
+    free(writer->path);
+    free(writer);
     return ok;
-}
-
-void qd_writer_discard(qd_writer *writer) {
-    if (writer)
-        close_writer(writer);
 }
 
 bool qd_file_write(const char *path, const void *bytes, size_t size, qd_error *err) {
@@ -123,7 +108,7 @@ bool qd_file_write(const char *path, const void *bytes, size_t size, qd_error *e
     if (!writer)
         return false;
     qd_writer_add(writer, bytes, size);
-    return qd_writer_commit(writer, NULL, err);
+    return qd_writer_commit(writer, err);
 }
 
 bool qd_file_hash(const char *path, qd_digest *digest, int64_t *size, qd_error *err) {

@@ -24,17 +24,15 @@ bool qd_mapping_check_present(qd_mapping mapping, qd_error *err);
 /* Drops a range's pages from this process, so that one pass over a big file needs no memory. */
 void qd_mapping_evict(const void *bytes, size_t size);
 
-/* A file that appears whole or not at all, hashed as it is written. */
+/* A file that appears whole or not at all. */
 typedef struct qd_writer qd_writer;
 
 /* Starts a temporary file beside `path`. */
 qd_writer *qd_writer_open(const char *path, qd_error *err);
 /* A failure is kept, and reported by qd_writer_commit. */
 void qd_writer_add(qd_writer *writer, const void *bytes, size_t size);
-/* Syncs, renames and syncs the folder. Frees the writer either way. `digest` may be NULL. */
-bool qd_writer_commit(qd_writer *writer, qd_digest *digest, qd_error *err);
-/* Removes the temporary file and frees the writer. Accepts NULL. */
-void qd_writer_discard(qd_writer *writer);
+/* Syncs, renames and syncs the folder. Frees the writer either way. */
+bool qd_writer_commit(qd_writer *writer, qd_error *err);
 
 bool qd_file_write(const char *path, const void *bytes, size_t size, qd_error *err);
 bool qd_file_hash(const char *path, qd_digest *digest, int64_t *size, qd_error *err);

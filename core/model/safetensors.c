@@ -214,5 +214,5 @@ bool qd_safetensors_write(const char *path, const qd_tensor *tensors, size_t cou
     qd_writer_add(writer, "       ", padded - length);
     for (size_t i = 0; i < count; i++)
         qd_writer_add(writer, sorted[i].bytes, sorted[i].size);
-    return qd_writer_commit(writer, NULL, err);
+    return qd_writer_commit(writer, err);
 }

@@ -65,7 +65,7 @@ bool qd_trace_save(const qd_trace *trace, const char *path, qd_error *err) {
         return false;
     qd_writer_add(writer, trace->commits, qd_trace_slots(trace) * sizeof(qd_commit));
     qd_writer_add(writer, trace->hidden, trace->hidden ? hidden_count(trace) * 4 : 0);
-    return qd_writer_commit(writer, NULL, err);
+    return qd_writer_commit(writer, err);
 }
 
 bool qd_trace_load(qd_trace *trace, const char *path, qd_error *err) {

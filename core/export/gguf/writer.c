@@ -140,5 +140,5 @@ bool qd_gguf_write(const char *folder, qd_device *device, const qd_checkpoint *m
     if (w.file)
         write_file(&w, &header);
     qd_gguf_header_free(&header);
-    return w.file && qd_writer_commit(w.file, NULL, err);
+    return w.file && qd_writer_commit(w.file, err);
 }
