@@ -1,0 +1,16 @@
+"""What every group of rows is given."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from support import Daemon
+
+
+@dataclass(frozen=True)
+class Setting:
+    daemon: Daemon  # running, with an empty data folder, and for this group alone
+    scratch: Path  # an empty folder, removed after the group
+    device: str  # "cpu" or "cuda"
+    threads: int  # for quantd and for every peer
+    peers: bool  # false: time quantd alone
+    smoke: bool  # the least work that still runs the code; its figures mean nothing
