@@ -21,7 +21,7 @@ extern "C" {
 #endif
 
 enum {
-    QD_BACKEND_VERSION = 1,
+    QD_BACKEND_VERSION = 2,
     QD_MAX_FACTOR = 256,   /* of a transform's two Kronecker factors */
     QD_MAX_HEAD_DIM = 256, /* and it is even */
 };
@@ -55,6 +55,12 @@ QD_INLINE qd_mat qd_mat_cols(qd_mat m, int64_t first, int64_t count) {
     return m;
 }
 
+/* Up to so many rows and columns: fewer at the edges. */
+QD_INLINE qd_mat qd_mat_block(qd_mat m, int64_t top, int64_t left, int64_t rows, int64_t cols) {
+    return qd_mat_cols(qd_mat_rows(m, top, QD_MIN(rows, m.rows - top)), left,
+                       QD_MIN(cols, m.cols - left));
+}
+
 /* `zeros` is absent for a symmetric grid. */
 QD_INLINE qd_cell qd_cell_at(qd_mat scales, qd_mat zeros, qd_grid grid, int64_t row,
                              int64_t group) {
@@ -64,7 +70,13 @@ QD_INLINE qd_cell qd_cell_at(qd_mat scales, qd_mat zeros, qd_grid grid, int64_t 
     return cell;
 }
 
-enum { QD_TRANSPOSE_A = 1, QD_TRANSPOSE_B = 2, QD_ACCUMULATE = 4 };
+enum {
+    QD_TRANSPOSE_A = 1,
+    QD_TRANSPOSE_B = 2,
+    QD_ACCUMULATE = 4,
+    QD_UPPER = 8, /* the product is square, and what lies below its diagonal may be left out */
+    QD_APPROXIMATE = 16, /* the inputs may be rounded, by no more than to bf16 */
+};
 
 /* One sequence of a batch. Its queries are the last `queries` positions of its `keys`. */
 typedef struct {
@@ -166,6 +178,9 @@ typedef struct {
                 bool accumulate);
     void (*add_bias)(qd_mat m, const float *bias);     /* m is real */
     void (*row_dots)(float *dots, qd_mat a, qd_mat b); /* both real */
+    /* For stacked symmetric matrices, of which only the upper triangles are read: a matrix's dots
+     * add up to the sum of all its a_ij b_ij. */
+    void (*triangle_dots)(float *dots, qd_mat a, qd_mat b);
     /* most[j] = max(most[j], |m[i][j]|); m is real. */
     void (*column_absmax)(float *most, qd_mat m);
 
@@ -214,8 +229,8 @@ typedef struct {
     /* Writes out.codes, nearest on the cells given in out.scales and out.zeros. `weight` is real.
      */
     void (*encode)(qd_quantized out, qd_mat weight, qd_grid grid);
-    /* For stacked symmetric matrices, of which only the upper triangles are read: out (real) gets
-     * H[orders[i]][orders[j]], plus that matrix's damping on the diagonal. Both may be NULL. */
+    /* For stacked symmetric matrices, of which only the upper triangles are read: that of `out`
+     * gets H[orders[i]][orders[j]], plus that matrix's damping on the diagonal. */
     void (*arrange)(qd_mat out, qd_mat hessians, const int32_t *orders, const float *dampings);
     /* In place, into a qd_factored's factors. A failure is not 0: not positive definite. */
     void (*cholesky)(int32_t *failures, qd_mat matrices);
@@ -251,7 +266,8 @@ typedef struct {
 // clang-format off
 #define QD_OPERATIONS(X)                                                                           \
     X(count) X(describe) X(open) X(spare_bytes) X(alloc) X(free) X(upload) X(download) X(wait)     \
-    X(zero) X(copy) X(transpose) X(add) X(mix) X(add_bias) X(row_dots) X(column_absmax) X(matmul)  \
+    X(zero) X(copy) X(transpose) X(add) X(mix) X(add_bias) X(row_dots) X(triangle_dots)            \
+    X(column_absmax) X(matmul)                                                                     \
     X(norm) X(norm_backward) X(rope) X(attend) X(attend_backward) X(swiglu) X(swiglu_backward)     \
     X(route) X(quantize) X(quantize_backward) X(invert) X(invert_backward) X(search) X(nest)       \
     X(encode) X(arrange) X(cholesky) X(solve) X(round_columns) X(pack) X(unpack)                   \

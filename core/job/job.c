@@ -115,6 +115,8 @@ static bool start(qd_worker *w, const char *device) {
     w->diagnostics =
         qd_path_exists(diagnostics) ? qd_json_load(diagnostics, 0, w->err) : json_object();
     w->device = w->diagnostics ? qd_device_open(device, end_job, w->err) : NULL;
+    if (w->device)
+        w->device->exact = qd_json_flag(w->options, "exact");
     return w->device && qd_selftest_trust(w->device, w->err);
 }
 

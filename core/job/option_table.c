@@ -25,6 +25,9 @@ const qd_option qd_options[] = {
     {"model", G, QD_NAME, NULL, "The checkpoint or artifact to generate with."},
     {"name", Q, QD_NAME, NULL, "The artifact's name. By default one is made up."},
     {"seed", Q | P | E | G, QD_INTEGER, "0", "Keys everything that is random.", 0, 9007199254740991},
+    {"exact", Q | P | E | G, QD_FLAG, "false",
+     "On the CPU, whether products take fp32 inputs. Otherwise they may take 16-bit ones, which is "
+     "twice as quick and still finer than a GPU's bf16."},
 
     {"method", Q, QD_CHOICE, "\"auto\"", "A named choice of the recipe's options.",
      .choices = "auto rtn gptq quarot flatquant fair-calib frontier clha clha-mp"},

@@ -73,7 +73,8 @@ char *qd_worker_cache_path(qd_worker *w, const char *kind, json_t *key) {
     qd_digest program = {0};
     int64_t size;
     bool known = qd_file_hash("/proc/self/exe", &program, &size, w->err);
-    json_auto_t *whole = json_pack("[o, s, s]", key, program.hex, w->device->name);
+    json_auto_t *whole =
+        json_pack("[o, s, s, b]", key, program.hex, w->device->name, w->device->exact);
     QD_AUTOFREE char *text = json_dumps(whole, 0);
     QD_AUTOFREE char *cache = qd_worker_path(w, "cache");
     return !known ? NULL

@@ -26,6 +26,7 @@ struct qd_device {
     char id[16];  /* "cpu" or "cuda:N" */
     char name[128];
     int64_t bytes; /* of memory, in all */
+    bool exact;    /* whether qd_multiply must not round its inputs any further */
     qd_arena scratch;
     qd_fault_handler *fault;
 };
@@ -56,6 +57,11 @@ static inline void qd_scratch_rewind(qd_device *device, qd_mark mark) {
 
 static inline qd_mat qd_vector(const float *data, int64_t count) {
     return qd_mat_of((float *)data, QD_F32, 1, count);
+}
+
+/* matmul, for the products that take a job's time. */
+static inline void qd_multiply(const qd_device *device, qd_mat c, qd_mat a, qd_mat b, int flags) {
+    device->ops->matmul(c, a, b, flags | (device->exact ? 0 : QD_APPROXIMATE));
 }
 
 /* Copies device memory, whose size is a multiple of 4, to the host. */

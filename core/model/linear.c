@@ -66,8 +66,8 @@ static void multiply(qd_device *device, qd_mat out, const qd_linear *linear, qd_
         weight = qd_scratch(device, device->work, out.cols, linear->shape.cols);
         device->ops->unpack(weight, packed);
     }
-    device->ops->matmul(out, qd_expert_entries(x.values, offsets, expert), weight,
-                        QD_TRANSPOSE_B | (accumulate ? QD_ACCUMULATE : 0));
+    qd_multiply(device, out, qd_expert_entries(x.values, offsets, expert), weight,
+                QD_TRANSPOSE_B | (accumulate ? QD_ACCUMULATE : 0));
     qd_scratch_rewind(device, mark);
 }
 
@@ -86,7 +86,6 @@ void qd_linear_forward(qd_device *device, qd_mat out, const qd_linear *linear,
 
 qd_mat qd_linear_backward(qd_device *device, const qd_linear *linear, qd_linear_input input,
                           const int32_t *offsets, qd_mat d_out, bool wanted) {
-    const qd_ops *ops = device->ops;
     qd_mat d_in = qd_scratch(device, device->work, input.raw.rows, input.raw.cols);
     d_out = qd_as_type(device, d_out, device->work);
     for (int32_t expert = 0; expert < linear->shape.experts; expert++) {
@@ -94,15 +93,15 @@ qd_mat qd_linear_backward(qd_device *device, const qd_linear *linear, qd_linear_
         if (!d_own.rows)
             continue;
         if (linear->grad.weight.data)
-            ops->matmul(qd_expert_rows(linear->grad.weight, linear->shape, expert, 1), d_own,
-                        qd_expert_entries(input.quantized.values, offsets, expert),
+            qd_multiply(device, qd_expert_rows(linear->grad.weight, linear->shape, expert, 1),
+                        d_own, qd_expert_entries(input.quantized.values, offsets, expert),
                         QD_TRANSPOSE_A | (offsets ? QD_ACCUMULATE : 0));
-        ops->matmul(qd_expert_entries(d_in, offsets, expert), d_own,
+        qd_multiply(device, qd_expert_entries(d_in, offsets, expert), d_own,
                     qd_expert_rows(linear->weight, linear->shape, expert, 1), 0);
     }
     if (changes_input(linear))
-        ops->quantize_backward(wanted ? d_in : (qd_mat){0}, linear->grad.transform,
-                               linear->grad.clips, d_in, input.shifted, linear->input);
+        device->ops->quantize_backward(wanted ? d_in : (qd_mat){0}, linear->grad.transform,
+                                       linear->grad.clips, d_in, input.shifted, linear->input);
     return d_in;
 }
 

@@ -106,14 +106,14 @@ qd_mat qd_model_logits(qd_model *model, qd_mat hidden) {
     qd_device *device = model->device;
     qd_mat logits = qd_scratch(device, QD_F32, hidden.rows, model->arch->vocabulary);
     if (model->head.data) {
-        device->ops->matmul(logits, hidden, model->head, QD_TRANSPOSE_B);
+        qd_multiply(device, logits, hidden, model->head, QD_TRANSPOSE_B);
         return logits;
     }
     qd_mat buffer = qd_scratch(device, device->work, STREAMED_ROWS, hidden.cols);
     for (int64_t first = 0; first < logits.cols; first += STREAMED_ROWS) {
         qd_mat piece = qd_mat_rows(buffer, 0, QD_MIN(STREAMED_ROWS, logits.cols - first));
         read_head(model, piece, first);
-        device->ops->matmul(qd_mat_cols(logits, first, piece.rows), hidden, piece, QD_TRANSPOSE_B);
+        qd_multiply(device, qd_mat_cols(logits, first, piece.rows), hidden, piece, QD_TRANSPOSE_B);
     }
     return logits;
 }

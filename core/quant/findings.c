@@ -50,15 +50,16 @@ void qd_findings_add(json_t *linears, const qd_solver *solver, const qd_moments 
                      const float *strengths, const qd_arch *arch, qd_aggregation aggregation) {
     qd_device *device = solver->device;
     qd_problem problem = solver->problem;
-    QD_AUTOFREE double *errors = QD_NEW(double, problem.count);
-    QD_AUTOFREE double *signals = QD_NEW(double, problem.count);
-    qd_mat change = qd_rounding_change(device, problem);
-    qd_mat weight = qd_problem_rows(problem, problem.target->linear->weight);
+    QD_AUTOFREE double *errors = QD_NEW(double, problem.uses *problem.count);
+    QD_AUTOFREE double *signals = QD_NEW(double, problem.uses *problem.count);
+    qd_moments_errors(signals, device, problem,
+                      qd_problem_rows(problem, problem.target->linear->weight), moments,
+                      problem.uses);
+    qd_moments_errors(errors, device, problem, qd_rounding_change(device, problem), moments,
+                      problem.uses);
     for (int32_t use = 0; use < problem.uses; use++) {
         const qd_moments *m = &moments[use];
         json_t *entry = entry_for(linears, solver, moments, use, arch);
-        qd_moments_errors(errors, device, problem, change, m->hessian, (qd_mat){0});
-        qd_moments_errors(signals, device, problem, weight, m->hessian, (qd_mat){0});
         for (int32_t e = 0; e < problem.count; e++) {
             double share = m->mass[e] > 0 ? 1 / m->mass[e] : 0, pooled = 0;
             for (int32_t other = 0; other < problem.uses; other++)
@@ -66,8 +67,8 @@ void qd_findings_add(json_t *linears, const qd_solver *solver, const qd_moments 
             append(entry, "tokens", json_integer(m->tokens[e]));
             append(entry, "alpha",
                    json_real(qd_moments_alpha(moments, problem, use, e, aggregation)));
-            append(entry, "error", qd_json_number(errors[e] * share));
-            append(entry, "signal", qd_json_number(signals[e] * share));
+            append(entry, "error", qd_json_number(errors[use * problem.count + e] * share));
+            append(entry, "signal", qd_json_number(signals[use * problem.count + e] * share));
             append(entry, "damping", json_real(round(solver->dampings[e] * 1e9) / 1e9));
             append(entry, "correction", json_real(strengths ? strengths[e] : 0));
             append(entry, "fallback",

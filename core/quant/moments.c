@@ -46,17 +46,6 @@ void qd_moments_merge(qd_device *device, qd_moments *into, const qd_moments *fro
     }
 }
 
-/* A few strips that start at the diagonal do little more than half the work of the square. */
-static void add_triangle(const qd_ops *ops, qd_mat hessian, qd_mat weighted, qd_mat x) {
-    int64_t n = x.cols, strip = QD_MAX(qd_ceil_div(n, (int64_t)12 * 64) * 64, 128);
-    for (int64_t first = 0; first < n; first += strip) {
-        int64_t height = QD_MIN(strip, n - first);
-        ops->matmul(qd_mat_cols(qd_mat_rows(hessian, first, height), first, n - first),
-                    qd_mat_cols(weighted, first, height), qd_mat_cols(x, first, n - first),
-                    QD_TRANSPOSE_A | QD_ACCUMULATE);
-    }
-}
-
 /* W (x - xq)^T, transposed: what the output lacks before any rounding of the weight. */
 static qd_mat output_gap(qd_device *device, const qd_linear *linear, const qd_tape *tape,
                          const qd_tape *teacher) {
@@ -113,12 +102,13 @@ static void add_use(qd_moments *m, qd_device *device, qd_problem problem, const 
         qd_mat own = qd_expert_entries(weighted, offsets, expert);
         if (!own.rows)
             continue;
-        add_triangle(device->ops, qd_problem_part(problem, m->hessian, e), own,
-                     qd_expert_entries(x, offsets, expert));
+        qd_multiply(device, qd_problem_part(problem, m->hessian, e), own,
+                    qd_expert_entries(x, offsets, expert),
+                    QD_TRANSPOSE_A | QD_ACCUMULATE | QD_UPPER);
         if (teacher)
-            device->ops->matmul(qd_problem_part(problem, m->cross, e),
-                                qd_expert_entries(gap, offsets, expert), own,
-                                QD_TRANSPOSE_A | QD_ACCUMULATE);
+            qd_multiply(device, qd_problem_part(problem, m->cross, e),
+                        qd_expert_entries(gap, offsets, expert), own,
+                        QD_TRANSPOSE_A | QD_ACCUMULATE);
         m->tokens[e] += own.rows;
         for (int64_t i = 0; i < own.rows; i++)
             m->mass[e] += weights.data ? host_weights[(offsets ? offsets[expert] : 0) + i] : 1;
@@ -196,25 +186,37 @@ qd_moments *qd_moments_pool(qd_device *device, const qd_moments *moments, qd_pro
     return pooled;
 }
 
+/* Adds each expert's share of some values on the device, times `factor`. */
+static void add_sums(double *sums, qd_device *device, qd_problem problem, qd_mat values,
+                     double factor) {
+    QD_AUTOFREE float *host = QD_NEW(float, values.cols);
+    device->ops->download(host, QD_F32, values);
+    for (int64_t i = 0; i < values.cols; i++)
+        sums[i * problem.count / values.cols] += factor * host[i];
+}
+
+/* tr(D H D^T) is the dot product of H with D^T D, whose one triangle serves every use. */
 void qd_moments_errors(double *errors, qd_device *device, qd_problem problem, qd_mat change,
-                       qd_mat hessian, qd_mat cross) {
-    const qd_ops *ops = device->ops;
+                       const qd_moments *moments, int32_t count) {
     qd_mark mark = qd_scratch_mark(device);
-    qd_mat whole = qd_scratch(device, device->work, change.cols, change.cols);
-    qd_mat product = qd_scratch(device, QD_F32, change.rows, change.cols);
+    qd_mat grams = qd_scratch(device, QD_F32, moments->hessian.rows, change.cols);
+    qd_mat dots = qd_scratch(device, QD_F32, 1, grams.rows);
     for (int32_t e = 0; e < problem.count; e++) {
-        ops->arrange(whole, qd_problem_part(problem, hessian, e), NULL, NULL);
-        ops->matmul(qd_problem_part(problem, product, e), qd_problem_part(problem, change, e),
-                    whole, 0);
-        errors[e] = 0;
+        qd_mat own = qd_problem_part(problem, change, e);
+        qd_multiply(device, qd_problem_part(problem, grams, e), own, own,
+                    QD_TRANSPOSE_A | QD_UPPER);
     }
-    if (cross.data)
-        ops->add(product, cross, 2);
-    float *dots = qd_scratch(device, QD_F32, 1, change.rows).data;
-    ops->row_dots(dots, product, change);
-    QD_AUTOFREE float *rows = QD_NEW(float, change.rows);
-    qd_device_read(device, rows, dots, (size_t)change.rows * 4);
-    for (int64_t i = 0; i < change.rows; i++)
-        errors[i * problem.count / change.rows] += rows[i];
+    memset(errors, 0, (size_t)count * (size_t)problem.count * sizeof *errors);
+    for (int64_t i = 0; i < count; i++) {
+        device->ops->triangle_dots(dots.data, grams, moments[i].hessian);
+        add_sums(errors + i * problem.count, device, problem, dots, 1);
+    }
     qd_scratch_rewind(device, mark);
+}
+
+void qd_moments_add_cross(double *errors, qd_device *device, qd_problem problem, qd_mat change,
+                          const qd_moments *moments) {
+    qd_mat dots = qd_scratch(device, QD_F32, 1, change.rows);
+    device->ops->row_dots(dots.data, moments->cross, change);
+    add_sums(errors, device, problem, dots, 2);
 }

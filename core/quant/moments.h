@@ -52,7 +52,11 @@ static inline qd_mat qd_problem_rows(qd_problem problem, qd_mat m) {
     return qd_expert_rows(m, problem.target->linear->shape, problem.first, problem.count);
 }
 
-/* Per expert, tr(D H D^T) + 2 tr(C D^T), for a change D (work) to the weights; `cross` is C, or
- * absent. That is the weighted squared error of the output, but for a constant. */
+/* For each of `count` sets of moments, and within it each expert: tr(D H D^T), the weighted squared
+ * change of the output under a change D (work) to the weights. */
 void qd_moments_errors(double *errors, qd_device *device, qd_problem problem, qd_mat change,
-                       qd_mat hessian, qd_mat cross);
+                       const qd_moments *moments, int32_t count);
+/* Adds 2 tr(cross D^T), which makes that the error against the teacher, but for a constant. Takes
+ * scratch. */
+void qd_moments_add_cross(double *errors, qd_device *device, qd_problem problem, qd_mat change,
+                          const qd_moments *moments);

@@ -96,8 +96,9 @@ static bool choose_strengths(float *strengths, const rounder *r, qd_problem prob
             trial[e] = (float)halves / 2;
         qd_solver_round(&solver, trial, r->rounding.clip_search);
         qd_mark mark = qd_scratch_mark(device);
-        qd_moments_errors(errors, device, problem, qd_rounding_change(device, problem),
-                          judge->hessian, judge->cross);
+        qd_mat change = qd_rounding_change(device, problem);
+        qd_moments_errors(errors, device, problem, change, judge, 1);
+        qd_moments_add_cross(errors, device, problem, change, judge);
         qd_scratch_rewind(device, mark);
         for (int32_t e = 0; e < problem.count; e++)
             if (!halves || errors[e] < least[e]) {

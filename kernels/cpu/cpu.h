@@ -42,6 +42,10 @@ void qd_cpu_small_product(qd_product product);
 /* c (m x m) += a b^T, for dense m x k matrices; k is a multiple of QD_LANES. */
 void qd_cpu_small_gram(float *c, const float *a, const float *b, int64_t m, int64_t k);
 
+/* matmul, with inputs rounded to 16-bit integers. Does nothing and returns false where floats are
+ * as quick. */
+bool qd_cpu_approximate_product(qd_mat c, qd_mat a, qd_mat b, int flags);
+
 /* One row of a packed weight, as a byte per code. */
 void qd_cpu_unpack_row(uint8_t *codes, qd_packed weight, int64_t row);
 

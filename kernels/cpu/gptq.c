@@ -1,30 +1,8 @@
-/* GPTQ's linear algebra, and the clip search. */
+/* GPTQ's rounding with a factored Hessian, and the clip search. */
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/vector.h"
 #include "kernels/math/search.h"
-
-void qd_cpu_arrange(qd_mat out, qd_mat hessians, const int32_t *orders, const float *dampings) {
-    int64_t n = out.cols;
-    QD_PARALLEL_ROWS(out)
-    for (int64_t row = 0; row < out.rows; row++) {
-        int64_t first = row / n * n, i = orders ? orders[row] : row - first;
-        float *to = qd_row(out, row);
-        for (int64_t column = 0; column < n; column++) {
-            int64_t j = orders ? orders[first + column] : column;
-            to[column] = qd_row(hessians, first + QD_MIN(i, j))[QD_MAX(i, j)];
-        }
-        to[row - first] += dampings ? dampings[row / n] : 0;
-    }
-}
-
-/* A row-major upper triangle is a column-major lower one. */
-void qd_cpu_cholesky(int32_t *failures, qd_mat matrices) {
-    int n = (int)matrices.cols, stride = (int)matrices.stride;
-#pragma omp parallel for schedule(dynamic)
-    for (int64_t i = 0; i < matrices.rows / n; i++)
-        spotrf_("L", &n, qd_row(matrices, i * n), &stride, &failures[i], 1);
-}
 
 enum { TASK_ROWS = 96, BLOCK = 64 };
 

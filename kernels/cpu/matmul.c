@@ -11,17 +11,22 @@ static int64_t tile_side(int64_t length, int64_t parts) {
 void qd_cpu_matmul(qd_mat c, qd_mat a, qd_mat b, int flags) {
     bool turn_a = flags & QD_TRANSPOSE_A, turn_b = flags & QD_TRANSPOSE_B;
     int k = (int)(turn_a ? a.rows : a.cols);
-    if (!c.rows || !c.cols)
+    if (!c.rows || !c.cols ||
+        (flags & QD_APPROXIMATE && qd_cpu_approximate_product(c, a, b, flags)))
         return;
     /* Tiles are large, since each packs its operands again, but a product that is worth sharing
      * has at least four. */
     int64_t down = qd_ceil_div(c.rows, 768), across = qd_ceil_div(c.cols, 768);
     while (down * across < 4 && c.rows * c.cols * k / (down * across) > 1 << 19)
         *(c.rows / down > c.cols / across ? &down : &across) *= 2;
+    if (flags & QD_UPPER) /* smaller tiles waste less along the diagonal */
+        down = across = QD_MAX(down, QD_MIN(qd_ceil_div(c.rows, 128), 12));
     int64_t height = tile_side(c.rows, down), width = tile_side(c.cols, across);
 #pragma omp parallel for collapse(2) schedule(dynamic) if (down * across > 1)
     for (int64_t i = 0; i < c.rows; i += height)
         for (int64_t j = 0; j < c.cols; j += width) {
+            if (flags & QD_UPPER && j < i)
+                continue;
             int m = (int)QD_MIN(height, c.rows - i), n = (int)QD_MIN(width, c.cols - j);
             int lda = (int)a.stride, ldb = (int)b.stride, ldc = (int)c.stride;
             float one = 1, kept = flags & QD_ACCUMULATE ? 1 : 0;

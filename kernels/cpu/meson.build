@@ -1,6 +1,6 @@
-cpu_sources = files('attention.c', 'backend.c', 'gptq.c', 'integer.c',
-                    'invert.c', 'layers.c', 'logits.c',
-                    'matmul.c', 'memory.c', 'pack.c', 'quantize.c', 'training.c')
+cpu_sources = files('approximate.c', 'attention.c', 'backend.c', 'cholesky.c', 'gptq.c',
+                    'integer.c', 'invert.c', 'layers.c', 'logits.c', 'matmul.c',
+                    'memory.c', 'pack.c', 'quantize.c', 'training.c')
 cpu_dependencies = [dependency('openblas'), dependency('openmp'), libm]
 
 # The same sources are built once per instruction set, and module.c picks one at run time.

@@ -19,6 +19,15 @@ void qd_cpu_row_dots(float *dots, qd_mat a, qd_mat b) {
         dots[i] = qd_dot(qd_row(a, i), qd_row(b, i), a.cols);
 }
 
+void qd_cpu_triangle_dots(float *dots, qd_mat a, qd_mat b) {
+    QD_PARALLEL_ROWS(a)
+    for (int64_t row = 0; row < a.rows; row++) {
+        int64_t i = row % a.cols;
+        const float *x = qd_row(a, row) + i, *y = qd_row(b, row) + i;
+        dots[row] = x[0] * y[0] + 2 * qd_dot(x + 1, y + 1, a.cols - i - 1);
+    }
+}
+
 void qd_cpu_loss(float *loss, qd_mat d_out, qd_mat out, qd_mat target, const float *weights) {
     float *errors = qd_cpu_shared_scratch(out.rows + 1);
     QD_PARALLEL_ROWS(out)

@@ -59,13 +59,15 @@ void reorder(qd_mat m, qd_mat ordered, const int32_t *orders, int64_t height, bo
 void arrange(qd_mat out, qd_mat hessians, const int32_t *orders, const float *dampings) {
     each_quad(out.rows, out.cols, [=] __device__(int64_t row, int64_t col, int left) {
         int64_t matrix = row / out.cols, first = matrix * out.cols;
-        int64_t i = orders ? orders[row] : row - first;
+        if (col + 4 <= row - first)
+            return;
+        int64_t i = orders[row];
         store(out, row, col, left, make_quad([&](int e) {
                   if (e >= left)
                       return 0.0F;
-                  int64_t j = orders ? orders[first + col + e] : col + e;
+                  int64_t j = orders[first + col + e];
                   return row_of<float>(hessians, first + QD_MIN(i, j))[QD_MAX(i, j)] +
-                         (dampings && i == j ? dampings[matrix] : 0.0F);
+                         (i == j ? dampings[matrix] : 0.0F);
               }));
     });
 }

@@ -98,7 +98,7 @@ cublasLtMatmulAlgo_t plan(cublasLtHandle_t handle, Product &p) {
 }
 
 Signature signature_of(qd_mat c, qd_mat a, qd_mat b, int flags) {
-    Signature signature = {flags & ~QD_ACCUMULATE};
+    Signature signature = {flags & (QD_TRANSPOSE_A | QD_TRANSPOSE_B)};
     size_t i = 1;
     for (qd_mat m : {c, a, b})
         for (int64_t fact : {(int64_t)m.type, m.rows, m.cols, m.stride, (int64_t)alignment_of(m)})
@@ -125,10 +125,22 @@ void run(qd_mat c, qd_mat a, qd_mat b, int flags, const void *one, const void *k
 
 void matmul(qd_mat c, qd_mat a, qd_mat b, int flags) {
     float one = 1, keep = flags & QD_ACCUMULATE ? 1 : 0;
-    if (a.rows && a.cols && c.cols)
-        run(c, a, b, flags, &one, &keep);
-    else if (!(flags & QD_ACCUMULATE))
-        zero(c);
+    if (!a.rows || !a.cols || !c.cols) {
+        if (!(flags & QD_ACCUMULATE))
+            zero(c);
+        return;
+    }
+    if (!(flags & QD_UPPER))
+        return run(c, a, b, flags, &one, &keep);
+    /* cuBLAS has no triangular product of bf16. A few strips that start at the diagonal do little
+     * more than half the work of the square, and each is still large enough to fill the device. */
+    int64_t n = c.cols, strip = QD_MAX(round_up(qd_ceil_div(n, 12), 256), 512);
+    for (int64_t first = 0; first < n; first += strip) {
+        qd_mat part = qd_mat_block(c, first, first, strip, n);
+        run(part, (flags & QD_TRANSPOSE_A ? qd_mat_cols : qd_mat_rows)(a, first, part.rows),
+            (flags & QD_TRANSPOSE_B ? qd_mat_rows : qd_mat_cols)(b, first, part.cols), flags, &one,
+            &keep);
+    }
 }
 
 void matmul_bytes(qd_mat c, qd_mat a, qd_mat b) {

@@ -2,6 +2,19 @@
 #include "kernels/cuda/team.cuh"
 
 namespace gpu {
+
+/* sums[row] = the sum of term(row, col, left) over the quads of m's row. */
+template <class Term> static void sum_rows(float *sums, qd_mat m, Term term) {
+    auto run = [=] __device__(Team team, int64_t row, bool live) {
+        float sum = 0;
+        team.each_quad(0, live ? (int)m.cols : 0,
+                       [&](int col, int left) { sum += term(row, col, left); });
+        sum = team.sum(sum);
+        if (live && team.rank == 0)
+            sums[row] = sum;
+    };
+    each_team(m.rows, team_size(m.cols, THREADS), run);
+}
 namespace {
 
 /* A block turns one square in shared memory, so that it both reads and writes along rows. */
@@ -66,16 +79,21 @@ void add_bias(qd_mat m, const float *bias) {
 }
 
 void row_dots(float *dots, qd_mat a, qd_mat b) {
-    auto run = [=] __device__(Team team, int64_t row, bool live) {
+    sum_rows(dots, a, [=] __device__(int64_t row, int col, int left) {
+        return dot(load(a, row, col, left), load(b, row, col, left));
+    });
+}
+
+void triangle_dots(float *dots, qd_mat a, qd_mat b) {
+    sum_rows(dots, a, [=] __device__(int64_t row, int col, int left) {
+        int above = col - (int)(row % a.cols);
+        if (above <= -4)
+            return 0.0F;
+        Quad both = load(a, row, col, left) * load(b, row, col, left);
         float sum = 0;
-        team.each_quad(0, live ? (int)a.cols : 0, [&](int col, int left) {
-            sum += dot(load(a, row, col, left), load(b, row, col, left));
-        });
-        sum = team.sum(sum);
-        if (live && team.rank == 0)
-            dots[row] = sum;
-    };
-    each_team(a.rows, team_size(a.cols, THREADS), run);
+        for_quad([&](int e) { sum += above + e > 0 ? 2 * both.v[e] : above + e ? 0 : both.v[e]; });
+        return sum;
+    });
 }
 
 void column_absmax(float *most, qd_mat m) {

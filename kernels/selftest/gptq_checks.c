@@ -65,14 +65,6 @@ static qd_mat stacked(qd_trial *t, const stack *s, const float *values) {
     return qd_trial_given(t, QD_F32, s->count * s->n, s->n, values);
 }
 
-static void keep_upper_triangles(qd_trial *t, qd_mat m) {
-    float *values = qd_trial_draft(t, m.rows * m.cols, sizeof *values);
-    t->ops->download(values, QD_F32, m);
-    for (int64_t row = 0; row < m.rows; row++)
-        memset(values + row * m.cols, 0, (size_t)(row % m.cols) * sizeof *values);
-    qd_trial_keep_host(t, "factors", values, QD_F32, m.rows * m.cols, QD_AS_F32);
-}
-
 static void factor(qd_trial *t, qd_mat matrices) {
     qd_mat failures = qd_trial_output(t, QD_I32, 1, matrices.rows / matrices.cols);
     int32_t *failed = qd_trial_draft(t, failures.cols, sizeof *failed);
@@ -86,15 +78,15 @@ static void factor(qd_trial *t, qd_mat matrices) {
 static void check_solving(qd_trial *t, const void *settings) {
     const stack *s = settings;
     qd_mat hessians = stacked(t, s, triangles(t, s));
-    qd_mat whole = qd_trial_output(t, t->ops->work_type, hessians.rows, s->n);
-    t->ops->arrange(whole, hessians, NULL, NULL);
-    qd_trial_keep(t, "mirrored", whole, QD_EXACTLY);
+    qd_mat dots = qd_trial_output(t, QD_F32, 1, hessians.rows);
+    t->ops->triangle_dots(dots.data, hessians, stacked(t, s, triangles(t, s)));
+    qd_trial_keep(t, "dots", dots, QD_AS_F32);
     qd_factored factored = {qd_trial_output(t, QD_F32, hessians.rows, s->n), shuffled_orders(t, s)};
     t->ops->arrange(factored.factors, hessians, factored.orders,
                     qd_trial_uniform(t, QD_F32, 1, s->count, 0.5F, 1).data);
-    qd_trial_keep(t, "arranged", factored.factors, QD_EXACTLY);
+    qd_trial_keep_upper(t, "arranged", factored.factors, QD_EXACTLY);
     factor(t, factored.factors);
-    keep_upper_triangles(t, factored.factors);
+    qd_trial_keep_upper(t, "factors", factored.factors, QD_AS_F32);
     qd_mat m = qd_trial_normal(t, QD_F32, s->count * s->height, s->n, 1);
     t->ops->solve(m, factored);
     qd_trial_keep(t, "solved", m, QD_AS_F32);
@@ -106,9 +98,8 @@ static void check_indefinite(qd_trial *t, const void *settings) {
     float *values = triangles(t, s);
     values[s->n / 2 * (s->n + 1)] = -1;
     qd_mat matrices = stacked(t, s, values);
-    t->ops->arrange(matrices, stacked(t, s, values), NULL, NULL);
     factor(t, matrices);
-    keep_upper_triangles(t, qd_mat_rows(matrices, s->n, matrices.rows - s->n));
+    qd_trial_keep_upper(t, "factors", qd_mat_rows(matrices, s->n, matrices.rows - s->n), QD_AS_F32);
 }
 
 /* One flipped code would change the rest of its row, so the inputs make every sum exact. */

@@ -26,6 +26,17 @@ static void check_matmul(qd_trial *t, const void *settings) {
     }
 }
 
+static void check_triangle(qd_trial *t, const void *settings) {
+    const product *s = settings;
+    for (int flags = 0; flags < 2 * QD_ACCUMULATE; flags++) {
+        qd_mat c = qd_trial_normal(t, QD_F32, s->rows, s->rows, 4);
+        qd_mat a = operand(t, s->rows, s->depth, flags & QD_TRANSPOSE_A);
+        t->ops->matmul(c, a, operand(t, s->depth, s->rows, flags & QD_TRANSPOSE_B),
+                       flags | QD_UPPER | QD_APPROXIMATE);
+        qd_trial_keep_upper(t, "c", c, QD_AS_BF16);
+    }
+}
+
 typedef struct {
     int64_t rows, runs, width;
 } runs;
@@ -152,6 +163,8 @@ const qd_check qd_network_checks[] = {
     {"matmul: nothing to sum", QD_QUICK, check_matmul, &(product){8, 8, 0}},
     {"matmul: one row", QD_FULL, check_matmul, &(product){1, 40, 64}},
     {"matmul: whole tiles", QD_FULL, check_matmul, &(product){128, 256, 64}},
+    {"matmul: a triangle", QD_QUICK, check_triangle, &(product){21, 21, 37}},
+    {"matmul: a wide triangle", QD_FULL, check_triangle, &(product){530, 530, 8}},
     {"matmul: long sums", QD_FULL, check_matmul, &(product){16, 24, 4096}},
     {"norm: heads", QD_QUICK, check_norm, &(runs){7, 3, 22}},
     {"norm: rows", QD_QUICK, check_norm, &(runs){3, 1, 1100}},

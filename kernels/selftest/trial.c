@@ -115,6 +115,14 @@ void qd_trial_keep(qd_trial *trial, const char *name, qd_mat m, qd_tolerance tol
     free(host);
 }
 
+void qd_trial_keep_upper(qd_trial *trial, const char *name, qd_mat m, qd_tolerance tolerance) {
+    float *values = qd_trial_draft(trial, m.rows * m.cols, sizeof *values);
+    trial->ops->download(values, QD_F32, m);
+    for (int64_t row = 0; row < m.rows; row++)
+        memset(values + row * m.cols, 0, (size_t)(row % m.cols) * sizeof *values);
+    qd_trial_keep_host(trial, name, values, QD_F32, m.rows * m.cols, tolerance);
+}
+
 bool qd_trial_guards_hold(qd_trial *trial) {
     bool hold = true;
     for (int i = 0; i < trial->matrix_count; i++) {

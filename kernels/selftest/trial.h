@@ -82,6 +82,8 @@ qd_mat qd_trial_integers(qd_trial *trial, qd_type type, int64_t rows, int64_t co
 void *qd_trial_structs(qd_trial *trial, const void *host, int64_t count, size_t size);
 
 void qd_trial_keep(qd_trial *trial, const char *name, qd_mat m, qd_tolerance tolerance);
+/* Only the upper triangles of stacked fp32 matrices. */
+void qd_trial_keep_upper(qd_trial *trial, const char *name, qd_mat m, qd_tolerance tolerance);
 void qd_trial_keep_host(qd_trial *trial, const char *name, const void *host, qd_type type,
                         int64_t count, qd_tolerance tolerance);
 

@@ -28,7 +28,29 @@ void sgemm_(const char *transpose_a, const char *transpose_b, const int *m, cons
         }
 }
 
-/* Both take only the lower triangle, "L". */
+/* The rest take only the forms that the back end calls. This one also writes above the diagonal. */
+void ssyrk_(const char *triangle, const char *transpose, const int *n, const int *k,
+            const float *alpha, const float *a, const int *lda, const float *beta, float *c,
+            const int *ldc, size_t triangle_length, size_t transpose_length) {
+    assert(*triangle == 'L' && *transpose == 'N');
+    sgemm_("N", "T", n, n, k, alpha, a, lda, a, lda, beta, c, ldc, triangle_length,
+           transpose_length);
+}
+
+void strsm_(const char *side, const char *triangle, const char *transpose, const char *diagonal,
+            const int *m, const int *n, const float *alpha, const float *a, const int *lda,
+            float *b, const int *ldb, size_t first, size_t second, size_t third, size_t fourth) {
+    assert(*side == 'R' && *triangle == 'L' && *transpose == 'T' && *diagonal == 'N' &&
+           *alpha == 1);
+    assert(first + second + third + fourth == 4);
+    for (int64_t j = 0; j < *n; j++)
+        for (int64_t i = 0; i < *m; i++) {
+            for (int64_t k = 0; k < j; k++)
+                b[i + j * *ldb] -= b[i + k * *ldb] * a[j + k * *lda];
+            b[i + j * *ldb] /= a[j + j * *lda];
+        }
+}
+
 void spotrf_(const char *triangle, const int *n, float *a, const int *lda, int *failure,
              size_t length) {
     assert(*triangle == 'L' && length == 1);

@@ -12,6 +12,8 @@ selftest = executable('selftest', selftest_main, dependencies: core)
 test('kernels on the CPU', selftest, args: 'cpu', depends: modules, suite: 'kernels')
 test('the self-test reports flaws', executable('broken', 'broken.c', 'open.c', dependencies: core),
      depends: modules, suite: 'kernels')
+test('cpu', executable('test_cpu', 'test_cpu.c', dependencies: support), depends: modules,
+     suite: 'kernels', protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'})
 if nvcc.found()
   test('kernels on a GPU', selftest, args: 'cuda', depends: modules, suite: 'kernels', timeout: 300)
 endif

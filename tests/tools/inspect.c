@@ -160,6 +160,7 @@ int main(void) {
                               : (qd_weights *)qd_checkpoint_open(folder, &err);
     if (!weights)
         fail(false, err.message);
+    device->exact = !qd_json_flag(request, "approximate");
     if (qd_json_flag(request, "rotated"))
         weights = qd_rotated_weights(weights, device, 0);
     qd_sequences sequences = sequences_of(request);
