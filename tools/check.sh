@@ -30,6 +30,13 @@ clang_tidy() {
         sed '/^[0-9]* warnings\? generated\.$/d'
 }
 
+# What the benchmark imports from tests/ has no annotations, and PyTorch may not be installed.
+mypy_bench() {
+    MYPYPATH=tests:tests/bench .tools/light/bin/mypy --strict --no-error-summary \
+        --follow-imports=silent --ignore-missing-imports --allow-untyped-calls \
+        --allow-untyped-decorators --package speed
+}
+
 unit_tests() {
     local log=$BUILD/meson-logs/testlog.junit.xml status=0
     rm -f "$log"
@@ -56,6 +63,7 @@ for suite in "$@"; do
         step ruff .tools/light/bin/ruff check --quiet
         step ruff-format .tools/light/bin/ruff format --quiet --diff
         step mypy .tools/light/bin/mypy --strict --no-error-summary "${typed[@]}"
+        step mypy-bench mypy_bench
         step shellcheck shellcheck --external-sources dev .ci/run "${scripts[@]}"
         ;;
     unit) step unit unit_tests ;;

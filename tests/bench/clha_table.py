@@ -1,8 +1,8 @@
 """CLHA on tiny-megrez: perplexity and KL, as means of three seeds."""
 
 import numpy as np
-from markdown import header, row
 
+from markdown import header, row
 from support import CORPORA, MODELS
 
 RECIPES = {

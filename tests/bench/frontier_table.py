@@ -1,17 +1,15 @@
 """`frontier` beside the papers' methods on the small models, and FAIR-Calib's ablations."""
 
 import json
-import os
 import re
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
 
 import numpy as np
-from markdown import header, row
 
-from peers.checkpoints import real_model
-from support import CORPORA, MODELS
+from markdown import header, row
+from support import CORPORA, MODELS, real_model
 
 DIFFUSION = ("tiny-llada", "tiny-dream")
 SEEDS, PROMPTS, PROBLEMS = range(3), 128, 200
@@ -46,17 +44,11 @@ def stock(daemon):
         daemon.upload_corpus(corpus.stem, corpus)
 
 
-def workers_seconds(daemon):
-    """The processor time of all the daemon's finished children. Other load hardly moves it."""
-    fields = Path(f"/proc/{daemon.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
-
-
 def quantize(daemon, **request):
     """Gives the artifact's name, and its worker's seconds and peak megabytes."""
     for cached in daemon.data.glob("cache/[ps]*"):  # priors and states, so that probing is timed
         cached.unlink()
-    start, peak = workers_seconds(daemon), 0
+    start, peak = daemon.workers_seconds(), 0
     job = daemon.submit(**{"corpus": "mixed-calibration", "evaluation": False} | request)
     while not daemon.job(job, wait=0.25)["finished_at"]:
         for worker in daemon.workers():
@@ -68,7 +60,7 @@ def quantize(daemon, **request):
                     ),
                 )
     assert daemon.job(job, wait=60)["state"] == "succeeded"
-    return job["name"], workers_seconds(daemon) - start, peak / 1024
+    return job["name"], daemon.workers_seconds() - start, peak / 1024
 
 
 def evaluate(daemon, artifact, corpus, **options):

@@ -6,11 +6,10 @@ Both quantize just the linears of the blocks, and calibrate on the same tokens.
 import re
 
 import gguf
-from markdown import header, row
 from tokenizers import Tokenizer
 
-from peers.checkpoints import real_model
-from support import CORPORA
+from markdown import header, row
+from support import CORPORA, real_model
 from support.gptq import rows_of_ids
 from support.llama_cpp import THREADS, run
 from support.tensors import read_config, read_folder

@@ -4,7 +4,6 @@ import shutil
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 
 from support import MODELS
 
@@ -25,9 +24,3 @@ def random_model(folder, model_type, dtype=torch.float32, **config):
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copy(MODELS / "tiny-megrez" / name, folder)
     return model.requires_grad_(False)
-
-
-def real_model():
-    """The folder of a small pretrained model."""
-    patterns = ["*.json", "model.safetensors", "merges.txt", "README.md"]
-    return snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns)

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from checkpoints import random_model, real_model
+from checkpoints import random_model
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.quantization import QuantizationConfig
 from compressed_tensors.utils import is_match
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from support import MODELS
+from support import MODELS, real_model
 from support.gptq import rows_of_ids
 from support.hub import hub_at
 from support.tensors import inspect, logits, packed_linears, read_config, relative_gap

@@ -8,14 +8,14 @@ import gguf
 import numpy as np
 import pytest
 import torch
-from checkpoints import random_model, real_model
+from checkpoints import random_model
 from test_families import EXPERTS, LLAMA3, SHORT, YARN, rewrite_config
 from test_tokenizer import LLAMA2, PHRASES, then_bytes
 from test_tokenizer import LLAMA3 as LLAMA3_PATTERN
 from tokenizers import Regex, Tokenizer, models, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
-from support import CORPORA, MODELS
+from support import CORPORA, MODELS, real_model
 from support.llama_cpp import THREADS, run
 from support.tensors import inspect, largest_gap, logits, read_config, relative_gap
 

@@ -2,7 +2,7 @@
 
 from support.client import Client, expect, problem, tar_of
 from support.daemon import Daemon, parent_of, run_quantd, wait_until
-from support.paths import CORPORA, MODELS, QUANTD, ROOT
+from support.paths import CORPORA, MODELS, QUANTD, ROOT, real_model
 
 __all__ = [
     "CORPORA",
@@ -14,6 +14,7 @@ __all__ = [
     "expect",
     "parent_of",
     "problem",
+    "real_model",
     "run_quantd",
     "tar_of",
     "wait_until",

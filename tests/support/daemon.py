@@ -91,6 +91,11 @@ class Daemon(Client):
         pids = (int(entry) for entry in os.listdir("/proc") if entry.isdigit())
         return [pid for pid in pids if parent_of(pid) == self.process.pid]
 
+    def workers_seconds(self):
+        """The processor time of all the daemon's finished children. Other load hardly moves it."""
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
     def stored(self):
         """Everything in the data folder that uploads put there."""
         return sorted([*self.data.glob("files/*"), *self.data.glob("staging/*")])

@@ -7,3 +7,11 @@ ROOT = Path(__file__).resolve().parents[2]
 QUANTD = ROOT / os.environ.get("QUANTD_BUILD", "build") / "quantd"
 MODELS = ROOT / "tests/data/models"
 CORPORA = ROOT / "tests/data/corpora"
+
+
+def real_model():
+    """The folder of a small pretrained model."""
+    from huggingface_hub import snapshot_download
+
+    patterns = ["*.json", "model.safetensors", "merges.txt", "README.md"]
+    return snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns)

@@ -57,7 +57,7 @@ def cell(measurement: Measurement, unit: str) -> str:
 
 
 def print_header() -> None:
-    markdown.header("Work", "quantd", "Others", "Ratio", "Of the limit", "Target")
+    markdown.header("Work", "quantd", "Others", "Ratio", "G operations", "Of the limit", "Target")
 
 
 def print_row(row: Row) -> None:
@@ -66,6 +66,7 @@ def print_row(row: Row) -> None:
         cell(row.ours, row.unit),
         "; ".join(f"{other.name}: {cell(other, row.unit)}" for other in row.others),
         f"{row.ratio:.2f}x" if row.ratio else "",
+        figure(row.operations / 1e9) if row.operations else "",
         f"{row.share_of_limit:.0%}" if row.share_of_limit else "",
         row.target,
     )

@@ -14,3 +14,4 @@ class Setting:
     threads: int  # for quantd and for every peer
     peers: bool  # false: time quantd alone
     smoke: bool  # the least work that still runs the code; its figures mean nothing
+    only: str = ""  # compute rows are left out unless their shape's name holds this

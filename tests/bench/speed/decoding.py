@@ -1,0 +1,91 @@
+"""One denoising step per prompt: the difference between two `generate` jobs' numbers of steps.
+
+In that difference, half of the window is masked on average.
+"""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from speed import inputs, jobs
+from speed.report import Row
+from speed.rows import Result, baselines, multiplied_up, timed_row
+from speed.setting import Setting
+from speed.shapes import Shape, denoising_operations
+from speed.timing import Cost, at_depth
+
+KINDS = ["unquantized", "W4A4"]
+
+
+@dataclass(frozen=True)
+class Decoding:
+    shape: Shape
+    prompts: int
+    length: int  # of a prompt
+    window: int
+    steps: tuple[int, int]
+    targets: tuple[str, str]  # for each of KINDS
+    depths: tuple[int, ...] = ()  # to measure quantd at, in place of the shape's own
+
+    def rows(self, setting: Setting) -> list[Row]:
+        costs: dict[str, dict[int, Cost]] = {kind: {} for kind in KINDS}
+        others: dict[str, list[Result]] = {}
+        for layers in self.depths or [self.shape.layers]:
+            with inputs.checkpoint(setting, self.shape.cut_to(layers)) as folder:
+                job = self.quantize(setting)
+                for kind, model in zip(KINDS, [inputs.CHECKPOINT, job["name"]], strict=True):
+                    costs[kind][layers], outputs = self.step(setting, model)
+                    if kind not in others:
+                        others[kind] = self.theirs(setting, model, folder, outputs)
+                jobs.discard(setting.daemon, job)
+        return [
+            timed_row(
+                setting,
+                f"A denoising step per prompt, {kind}, {self.shape.name}, {self.prompts} x "
+                f"({self.length} + {self.window}) tokens{multiplied_up(self.depths)}",
+                "ms",
+                [Result("quantd", at_depth(costs[kind], self.shape.layers)), *others[kind]],
+                target=target,
+                operations=denoising_operations(self.shape, self.length, self.window),
+            )
+            for kind, target in zip(KINDS, self.targets, strict=True)
+        ]
+
+    def quantize(self, setting: Setting) -> jobs.Job:
+        """Transforms that are not trained cost as much to apply as trained ones."""
+        with inputs.corpus(setting, self.shape, 1, self.window):
+            job: jobs.Job = setting.daemon.run(
+                checkpoint=inputs.CHECKPOINT,
+                corpus=inputs.CORPUS,
+                method="flatquant",
+                scheme="w4a4",
+                calibration={"samples": 1, "length": self.window, "epochs": 0},
+                evaluation=False,
+            )
+        return job
+
+    def step(self, setting: Setting, model: str) -> tuple[Cost, inputs.Tokens]:
+        """Also gives what the shorter job wrote."""
+        texts, _ = inputs.prompts(self.prompts, self.length)
+        request = {"type": "generate", "model": model, "prompts": texts, "window": self.window}
+        (short, job), (long, _) = (jobs.run(setting, **request, steps=n) for n in self.steps)
+        cost = long.per_unit_beyond(short, (self.steps[1] - self.steps[0]) * self.prompts)
+        return cost, [output["ids"] for output in job["result"]["outputs"]]
+
+    def theirs(
+        self, setting: Setting, model: str, checkpoint: Path, outputs: inputs.Tokens
+    ) -> list[Result]:
+        saved = setting.scratch / "saved"
+        quantized = setting.peers and model != inputs.CHECKPOINT
+        results = baselines(
+            setting,
+            "torch_decoding",
+            folder=setting.daemon.download(model, saved) if quantized else checkpoint,
+            layers=self.shape.layers,
+            prompts=inputs.prompts(self.prompts, self.length)[1],
+            window=self.window,
+            steps=self.steps,
+            outputs=outputs,
+        )
+        shutil.rmtree(saved, ignore_errors=True)
+        return results

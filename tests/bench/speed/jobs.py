@@ -1,0 +1,66 @@
+"""Times quantd's jobs through the HTTP API, and watches their workers' memory."""
+
+import re
+import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from speed.setting import Setting
+from speed.timing import Cost, best_of
+from support import Daemon, expect
+
+Job = dict[str, Any]
+
+
+def peak_bytes(daemon: Daemon, finished: threading.Event) -> int:
+    """The most that a worker held beside mapped files. Pinned memory shows as shared."""
+    peak = 0
+    workers: list[int] = []
+    while not finished.wait(0.02):
+        workers = workers or daemon.workers()
+        for worker in workers:
+            with suppress(OSError):  # it has just ended
+                status = Path(f"/proc/{worker}/status").read_text()
+                kilobytes = re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", status)
+                peak = max(peak, 1024 * sum(map(int, kilobytes)))
+    return peak
+
+
+def run_once(daemon: Daemon, request: Job) -> tuple[Cost, Job]:
+    """From submission until the job is seen to have succeeded, with nothing cached."""
+    for cached in daemon.data.glob("cache/*"):
+        shutil.rmtree(cached) if cached.is_dir() else cached.unlink()
+    finished, cpu_start = threading.Event(), daemon.workers_seconds()
+    with ThreadPoolExecutor(1) as pool:
+        peak = pool.submit(peak_bytes, daemon, finished)
+        try:
+            start = time.perf_counter()
+            job = daemon.run(**request)
+            seconds = time.perf_counter() - start
+        finally:
+            finished.set()
+    return Cost(seconds, daemon.workers_seconds() - cpu_start, peak.result()), job
+
+
+def run(setting: Setting, **request: object) -> tuple[Cost, Job]:
+    """The best cost, and the last job, whose artifact is the only one that is kept."""
+    daemon = setting.daemon
+    jobs: list[Job] = []
+
+    def again() -> Cost:
+        if jobs:
+            discard(daemon, jobs.pop())
+        cost, job = run_once(daemon, request)
+        jobs.append(job)
+        return cost
+
+    return again() if setting.smoke else best_of(again), jobs[0]
+
+
+def discard(daemon: Daemon, job: Job) -> None:
+    if job["type"] == "quantize":
+        expect(daemon.delete(f"/v1/artifacts/{job['name']}"), 204)

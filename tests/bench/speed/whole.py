@@ -1,0 +1,58 @@
+"""All of FAIR-Calib at W4A4, probing included, and then the default evaluation of its artifact."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from speed import inputs, jobs
+from speed.report import Row
+from speed.rows import Result, multiplied_up, timed_row
+from speed.setting import Setting
+from speed.shapes import Shape
+from speed.timing import at_depth
+
+ROWS = 512  # of the corpus: as many as are probed by default
+
+
+@dataclass(frozen=True)
+class Whole:
+    shape: Shape
+    length: int
+    depths: tuple[int, int]
+    targets: tuple[str, str] = ("", "")
+    sizes: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # in place of defaults
+
+    def rows(self, setting: Setting) -> list[Row]:
+        quantizing, evaluating = {}, {}
+        with inputs.corpus(setting, self.shape, ROWS, self.length):
+            for layers in self.depths:
+                with inputs.checkpoint(setting, self.shape.cut_to(layers)):
+                    quantizing[layers], job = jobs.run(
+                        setting,
+                        checkpoint=inputs.CHECKPOINT,
+                        corpus=inputs.CORPUS,
+                        method="fair-calib",
+                        scheme="w4a4",
+                        calibration={"length": self.length, **self.sizes.get("calibration", {})},
+                        probe=self.sizes.get("probe", {}),
+                        evaluation=False,
+                    )
+                    evaluating[layers], _ = jobs.run(
+                        setting,
+                        type="evaluate",
+                        artifact=job["name"],
+                        evaluation={"corpus": inputs.CORPUS, **self.sizes.get("evaluation", {})},
+                    )
+                    jobs.discard(setting.daemon, job)
+        sized = "reduced sizes" if self.sizes else "default sizes"
+        note = "; ".join(f"{part} {dict(sizes)}" for part, sizes in self.sizes.items())
+        measured = {"All of FAIR-Calib": quantizing, "Evaluation": evaluating}
+        return [
+            timed_row(
+                setting,
+                f"{work} at {sized}, {self.shape.name}{multiplied_up(self.depths)}",
+                "s",
+                [Result("quantd", at_depth(costs, self.shape.layers), note)],
+                target=target,
+            )
+            for (work, costs), target in zip(measured.items(), self.targets, strict=True)
+        ]
