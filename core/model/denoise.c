@@ -21,7 +21,15 @@ static bool follows_time_grid(qd_policy policy) {
     return policy >= QD_ORIGIN;
 }
 
-static void predict(qd_denoiser *denoiser) {
+/* How many of a window's first slots may commit at this step. */
+static int32_t open_slots(const qd_denoiser *denoiser) {
+    const qd_decoding *s = &denoiser->settings;
+    int32_t steps_per_block = s->steps / (s->window / s->block_length);
+    return (denoiser->step / steps_per_block + 1) * s->block_length;
+}
+
+/* For the first `reach` slots of each window. */
+static void predict(qd_denoiser *denoiser, int32_t reach) {
     const qd_decoding *settings = &denoiser->settings;
     qd_model *model = denoiser->model;
     int32_t total = qd_denoiser_slots(denoiser), window = settings->window, count = 0;
@@ -30,7 +38,8 @@ static void predict(qd_denoiser *denoiser) {
     QD_AUTOFREE qd_draw *draws = QD_NEW(qd_draw, total);
     QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, total);
     for (int32_t slot = 0; slot < total; slot++)
-        if (settings->revisit || denoiser->commit_steps[slot] == QD_MASKED) {
+        if (slot % window < reach &&
+            (settings->revisit || denoiser->commit_steps[slot] == QD_MASKED)) {
             draws[count].key = slot_key(denoiser, slot, TOKEN_DRAW);
             rows[count] = qd_predicting_row(model->arch, &denoiser->canvas, slot / window,
                                             window - slot % window);
@@ -97,8 +106,7 @@ static int32_t quota(const qd_denoiser *denoiser, const candidate *ranked, int32
 
 static void pick(qd_denoiser *denoiser) {
     const qd_decoding *s = &denoiser->settings;
-    int32_t steps_per_block = s->steps / (s->window / s->block_length);
-    int32_t open = (denoiser->step / steps_per_block + 1) * s->block_length;
+    int32_t open = open_slots(denoiser);
     QD_AUTOFREE candidate *ranked = QD_NEW(candidate, s->window);
     for (int32_t first = 0; first < qd_denoiser_slots(denoiser); first += s->window) {
         int32_t count = 0;
@@ -136,7 +144,7 @@ void qd_denoise(qd_sequences *outputs, qd_model *model, const qd_sequences *prom
             qd_progress_report(progress, first * steps + (int64_t)d.step * d.canvas.count,
                                prompts->count * steps);
             qd_mark mark = qd_scratch_mark(model->device);
-            predict(&d);
+            predict(&d, watch ? settings.window : open_slots(&d));
             pick(&d);
             if (watch)
                 watch(context, &d);

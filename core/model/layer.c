@@ -72,7 +72,15 @@ static qd_mat extend_cache(const pass *p, qd_mat kv) {
     return cache;
 }
 
-static bool attention_forward(const pass *p) {
+/* Moves the wanted rows to the front of the state, and returns those of attention's output. */
+static qd_mat drop_unwanted(pass *p, qd_mat state, qd_mat mixed) {
+    int64_t count = p->run.wanted_count;
+    p->ops->copy(qd_mat_rows(state, 0, count), qd_gather(p->device, state, p->run.wanted, count));
+    p->x.rows = count;
+    return qd_gather(p->device, mixed, p->run.wanted, count);
+}
+
+static bool attention_forward(pass *p, qd_mat state) {
     const qd_arch *arch = p->arch;
     qd_tape *tape = p->tape;
     tape->start = kept(p, p->x);
@@ -96,6 +104,8 @@ static bool attention_forward(const pass *p) {
         tape->log_sums = qd_scratch(p->device, QD_F32, p->x.rows, arch->heads);
     qd_mat mixed = take(p, p->x.rows, h.q.cols);
     p->ops->attend(mixed, tape->log_sums, tape->attention);
+    if (p->run.wanted)
+        mixed = drop_unwanted(p, state, mixed);
     return project(p, QD_OUT, mixed, p->x);
 }
 
@@ -196,12 +206,15 @@ void qd_block_forward(const qd_block *block, const qd_batch *batch, qd_mat state
         pass p = pass_of(batch, &block->layers[i], tape, qd_residual(batch->arch, state));
         p.run = run;
         p.run.routed_like = run.routed_like ? &run.routed_like[i] : NULL;
-        if (run.until && qd_site_is_routed(run.until->shape.site) && i < block->layer_count - 1)
-            p.run.until = NULL;
-        going = attention_forward(&p);
+        if (i < block->layer_count - 1) {
+            p.run.wanted = NULL;
+            if (run.until && qd_site_is_routed(run.until->shape.site))
+                p.run.until = NULL;
+        }
+        going = attention_forward(&p, state);
         if (!run.tapes)
             qd_scratch_rewind(p.device, mark);
-        going = going && feed_forward(&p, state);
+        going = going && feed_forward(&p, qd_mat_rows(state, 0, p.x.rows));
         if (!run.tapes)
             qd_scratch_rewind(p.device, mark);
     }

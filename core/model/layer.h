@@ -39,6 +39,10 @@ typedef struct {
     bool for_gradients;
     const qd_tape *routed_like; /* another pass's tapes, whose routing is used again */
     const qd_linear *until;     /* the pass ends once this has its input for the last time */
+    /* Optional, on the device: the rows of the output that are wanted, at most the batch's number.
+     * They come out as the state's first rows. The others stop at the last layer's attention. */
+    const int32_t *wanted;
+    int64_t wanted_count;
 } qd_run;
 
 void qd_block_forward(const qd_block *block, const qd_batch *batch, qd_mat state, qd_run run);

@@ -64,12 +64,12 @@ void qd_model_run(qd_model *model, qd_mat hidden, const qd_batch *batch, const i
     qd_mark mark = qd_scratch_mark(device);
     qd_mat state = qd_scratch(device, QD_F32, batch->rows, qd_state_width(model->arch));
     qd_embed(device, model->weights, state, tokens);
-    for (int32_t i = 0; i < qd_block_count(model->arch); i++)
-        qd_model_run_block(model, i, batch, state, (qd_run){0});
-    qd_mat picked =
-        qd_gather(device, qd_residual(model->arch, state),
-                  qd_arena_copy(&device->scratch, rows, (size_t)hidden.rows * 4), hidden.rows);
-    device->ops->norm(hidden, picked, model->final_norm, hidden.cols, model->arch->epsilon);
+    qd_run last = {.wanted = qd_arena_copy(&device->scratch, rows, (size_t)hidden.rows * 4),
+                   .wanted_count = hidden.rows};
+    for (int32_t i = 0, count = qd_block_count(model->arch); i < count; i++)
+        qd_model_run_block(model, i, batch, state, i == count - 1 ? last : (qd_run){0});
+    device->ops->norm(hidden, qd_mat_rows(qd_residual(model->arch, state), 0, hidden.rows),
+                      model->final_norm, hidden.cols, model->arch->epsilon);
     qd_scratch_rewind(device, mark);
 }
 

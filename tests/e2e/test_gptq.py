@@ -73,7 +73,8 @@ def all_finite(folder):
     ],
 )
 def test_codes_are_the_textbooks(make, bits, options):
-    _, found, folder = make(checkpoint="dream", method="gptq", scheme=f"w{bits}a16", **options)
+    request = {"checkpoint": "dream", "method": "gptq", "scheme": f"w{bits}a16"} | options
+    _, found, folder = make(**request, exact=True)
     source, written = read_folder(DREAM), read_folder(folder)
     x = source["model.embed_tokens.weight"][SAMPLES.ravel()].astype("f8")
     x *= source["model.layers.0.input_layernorm.weight"] / np.sqrt((x**2).mean(1)[:, None] + 1e-6)
@@ -85,6 +86,7 @@ def test_codes_are_the_textbooks(make, bits, options):
         change = weight - dequantize(written, module, bits)
         error += np.trace(change @ hessian @ change.T)
     assert linears_of(found)[0]["error"] == pytest.approx([error], rel=1e-3)
+    assert linears_of(make(**request)[1])[0]["error"] == pytest.approx([error], rel=0.01)
 
 
 def test_each_refinement_lowers_the_divergence(make):

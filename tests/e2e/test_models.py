@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from support import MODELS, problem, tar_of
-from support.tensors import edited_copy, largest_gap, logits, read_file, run_inspect
+from support.tensors import edited_copy, largest_gap, logits, read_file, relative_gap, run_inspect
 
 FAMILIES = ["tiny-llada", "tiny-dream", "tiny-megrez"]
 LLADA = MODELS / "tiny-llada"
@@ -34,6 +34,12 @@ def test_logits_match_beside_sequences_of_other_lengths(model, streamed):
     ids, wanted = expected_logits(model)
     found = logits(MODELS / model, [ids[:7], ids, ids[:33]], streamed=streamed)
     assert largest_gap(found[7 : 7 + len(ids)], wanted) < 1e-3
+
+
+@pytest.mark.parametrize("model", FAMILIES)
+def test_approximate_products_move_logits_less_than_one_rounding_to_bf16(model):
+    ids, wanted = expected_logits(model)
+    assert relative_gap(logits(MODELS / model, [ids], approximate=True), wanted) < 2**-9
 
 
 @pytest.mark.parametrize("dtype", ["F32", "F16"])
@@ -90,7 +96,8 @@ def test_sampling_follows_the_distribution(daemon):
 
     def shares(**options):
         prompts = [prompt["text"]] * 1000
-        outputs = generate(daemon, "tiny-llada", prompts, window=1, temperature=1.5, **options)
+        options |= {"window": 1, "temperature": 1.5, "exact": True}
+        outputs = generate(daemon, "tiny-llada", prompts, **options)
         return np.bincount([output["ids"][0] for output in outputs], minlength=1024) / 1000
 
     assert largest_gap(shares(), wanted) < 0.05
