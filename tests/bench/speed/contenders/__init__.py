@@ -15,6 +15,14 @@ from typing import Any
 from speed.report import NOT_INSTALLED
 from support import ROOT
 
+VARIABLES = {
+    "PYTHONPATH": f"{ROOT}/tests:{ROOT}/tests/bench",
+    "HF_HUB_OFFLINE": "1",
+    # glibc then keeps freed memory, so PyTorch does not fault each large tensor's pages in anew.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 36),
+}
+
 
 class Unavailable(Exception):
     """A contender gave no result. The message is fit for a table's cell."""
@@ -38,14 +46,13 @@ def call(package: str, module: str, **arguments: object) -> Any:
         raise Unavailable(NOT_INSTALLED)
     folder = own_environment(package)
     python = folder / "bin/python" if folder else sys.executable
-    variables = {"PYTHONPATH": f"{ROOT}/tests:{ROOT}/tests/bench", "HF_HUB_OFFLINE": "1"}
     with tempfile.TemporaryDirectory() as scratch:  # the peers leave logs where they run
         exchange = Path(scratch) / "exchange"
         exchange.write_bytes(pickle.dumps(arguments))
         done = subprocess.run(
             [python, "-m", __name__, module, exchange],
             cwd=scratch,
-            env=os.environ | variables,
+            env=os.environ | VARIABLES,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             check=False,

@@ -23,19 +23,25 @@ class Transform:
 
     def __call__(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         x = x if self.scale is None else x * self.scale
-        tiles = x.to(dtype).unflatten(-1, (len(self.left), len(self.right)))
-        return (self.left.T.to(dtype) @ (tiles @ self.right.to(dtype))).flatten(-2)
+        a, c = len(self.left), len(self.right)
+        tiles = (x.to(dtype).reshape(-1, c) @ self.right.to(dtype)).view(-1, a, c)
+        return torch.bmm(self.left.T.to(dtype).expand(len(tiles), a, a), tiles).view(x.shape)
 
 
-def fake_quantize(x: Tensor, clips: Tensor, clamp: bool = False) -> Tensor:
-    """4 bits a value and a scale a row. Gradients go straight through, and through the scale."""
+def quantize(x: Tensor, clips: Tensor, clamp: bool = False) -> tuple[Tensor, Tensor]:
+    """4-bit codes, and a scale a row. Gradients go straight through, and through the scale."""
     shrink, wide = clips.sigmoid(), x.float()
     low = wide.amin(-1, keepdim=True).clamp(max=0) * shrink[..., :1]
     high = wide.amax(-1, keepdim=True).clamp(min=0) * shrink[..., 1:]
     scale = torch.maximum(high, -low).clamp(min=1e-12) / TOP
     steps = (wide.clamp(low, high) if clamp else wide) / scale
     codes = steps + (steps.round() - steps).detach() if steps.requires_grad else steps.round()
-    return ((codes if clamp else codes.clamp(-TOP - 1, TOP)) * scale).to(x.dtype)
+    return codes if clamp else codes.clamp(-TOP - 1, TOP), scale
+
+
+def fake_quantize(x: Tensor, clips: Tensor, clamp: bool = False) -> Tensor:
+    codes, scale = quantize(x, clips, clamp)
+    return (codes * scale).to(x.dtype)
 
 
 @dataclass(frozen=True)

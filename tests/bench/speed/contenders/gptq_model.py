@@ -1,17 +1,23 @@
 """GPTQ by GPTQModel."""
 
+import os
 from pathlib import Path
 
+import torch
 from gptqmodel import GPTQModel, QuantizeConfig
 
-from speed.contenders.pytorch import best_cost, type_name, work_type
+from speed.contenders.pytorch import type_name, work_type
+from speed.contenders.quantizer import job_cost
 from speed.timing import Cost
 
 
 def measure(
     folder: Path, tokens: list[list[int]], group: int, batch: int, device: str, out: Path
 ) -> tuple[Cost, str]:
-    def job() -> None:
+    # By default it has a worker for every two cores, but it does not start with fewer than two.
+    os.environ.setdefault("GPTQMODEL_CPU_WORKERS", str(max(2, torch.get_num_threads() // 2)))
+
+    def job(folder: Path, tokens: list[list[int]]) -> None:
         config = QuantizeConfig(
             bits=4, group_size=group, device=device, offload_to_disk=False, true_sequential=False
         )
@@ -24,4 +30,4 @@ def measure(
         f"{type_name(device)}, batch {batch}, no offloading, experts see only their own tokens; "
         "group-aware column order, no clip search, one collection a layer"
     )
-    return best_cost(device, job, warm_up=device == "cuda"), settings  # it compiles GPU kernels
+    return job_cost(job, folder, tokens, device), settings

@@ -11,12 +11,19 @@ from llmcompressor.modeling.moe.linearize import load_quantizable_moe
 from llmcompressor.modifiers.quantization import GPTQModifier
 from transformers import AutoModelForCausalLM
 
-from speed.contenders.pytorch import best_cost, type_name, work_type
+from speed.contenders.pytorch import type_name, work_type
+from speed.contenders.quantizer import job_cost
 from speed.timing import Cost
 
 
 def compress(
-    model: Any, samples: torch.Tensor, bits: int, symmetric: bool, group: int, **options: object
+    model: Any,
+    samples: torch.Tensor,
+    bits: int,
+    symmetric: bool,
+    group: int,
+    block: int = 128,
+    **options: object,
 ) -> Any:
     """The options are `oneshot`'s."""
     weights = QuantizationArgs(
@@ -28,7 +35,9 @@ def compress(
         model=model,
         dataset=Dataset.from_dict(rows),
         recipe=GPTQModifier(
-            config_groups={"group_0": scheme}, ignore=["lm_head", "re:.*mlp.gate$"]
+            config_groups={"group_0": scheme},
+            block_size=block,
+            ignore=["lm_head", "re:.*mlp.gate$"],
         ),
         max_seq_length=samples.shape[1],
         num_calibration_samples=len(samples),
@@ -40,7 +49,9 @@ def compress(
 def measure(
     folder: Path, tokens: list[list[int]], group: int, batch: int, device: str, out: Path
 ) -> tuple[Cost, str]:
-    def job() -> None:
+    block = 32 if device == "cpu" else 128  # columns that are rounded between two products
+
+    def job(folder: Path, tokens: list[list[int]]) -> None:
         with load_quantizable_moe():
             model = AutoModelForCausalLM.from_pretrained(folder, dtype=work_type(device))
         compress(
@@ -49,6 +60,8 @@ def measure(
             4,
             True,
             group,
+            block=block,
+            propagate_error=False,
             batch_size=batch,
             moe_calibrate_all_experts=False,
             sequential_offload_device=device,
@@ -58,6 +71,7 @@ def measure(
 
     settings = (
         f"{type_name(device)}, batch {batch}, no offloading, experts see only their own tokens; "
-        "columns by falling diagonal, no clip search, one collection a layer"
+        "columns by falling diagonal, no clip search, one pass a layer, "
+        f"so each sees unquantized inputs; blocks of {block} columns"
     )
-    return best_cost(device, job, warm_up=device == "cuda"), settings  # it compiles GPU kernels
+    return job_cost(job, folder, tokens, device), settings

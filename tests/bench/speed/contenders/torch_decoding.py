@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from peers.network import Network
-from speed.contenders.block import Block, load_layer
+from speed.contenders.block import SITES, Block, load_layer
+from speed.contenders.integer import IntegerLinear
 from speed.contenders.pytorch import MODES, best_cost, type_name, work_type
 from speed.rows import Result
 
@@ -22,7 +23,14 @@ class Decoder:
 
     def __init__(self, network: Network, layers: int, length: int, device: str):
         dtype = work_type(device)
-        stored = [load_layer(network, i, length, device, dtype) for i in range(network.layers)]
+        self.integer = device == "cpu" and bool(network.activation_bits)
+        stored = []
+        for i in range(network.layers):
+            block, linears = load_layer(network, i, length, device, dtype)
+            scales = (network.stacked(i, site, "weight_scale") for site in SITES)
+            stored.append(
+                (block, list(map(IntegerLinear, linears, scales)) if self.integer else linears)
+            )
         self.layers = [stored[i % len(stored)] for i in range(layers)]
         self.embedding, self.gain, self.head = (
             network.w[f"{name}.weight"].to(device, dtype)
@@ -72,7 +80,8 @@ def measure(
     """Per prompt and step. `outputs` are what quantd gave in the fewer steps."""
     network, batch = Network(folder), torch.tensor(prompts, device=device)
     decoder = Decoder(network, layers, batch.shape[1] + window, device)
-    settings = f"{type_name(device)} products, one batch, fused attention, the head on masks only"
+    products = "int8" if decoder.integer else type_name(device)
+    settings = f"{products} products, one batch, fused attention, the head on masks only"
     results = []
     for name, mode in MODES.items():
         decoder.prepare(mode)
