@@ -32,14 +32,17 @@ static const char *const migrations[] = {
     "CREATE INDEX jobs_by_activity ON jobs (active, id);",
 };
 
-static bool fail(qd_store *store, qd_error *err) {
-    if (sqlite3_errcode(store->database) == SQLITE_FULL)
+static _Thread_local int lock_depth; /* a process has one store */
+
+static bool fail(sqlite3 *database, qd_error *err) {
+    if (sqlite3_errcode(database) == SQLITE_FULL)
         return qd_fail(err, QD_NO_SPACE, "The disk is full. Free some space and try again.");
-    return qd_fail(err, QD_INTERNAL, "Cannot use quantd.db: %s.", sqlite3_errmsg(store->database));
+    return qd_fail(err, QD_INTERNAL, "Cannot use quantd.db: %s.", sqlite3_errmsg(database));
 }
 
 static bool execute(qd_store *store, const char *script, qd_error *err) {
-    return sqlite3_exec(store->database, script, NULL, NULL, NULL) == SQLITE_OK || fail(store, err);
+    return sqlite3_exec(store->database, script, NULL, NULL, NULL) == SQLITE_OK ||
+           fail(store->database, err);
 }
 
 static void bind_value(sqlite3_stmt *statement, int place, const json_t *value) {
@@ -65,20 +68,10 @@ static json_t *read_value(sqlite3_stmt *statement, int column) {
     return json_string(text);
 }
 
-json_t *qd_db_query(qd_store *store, qd_error *err, const char *sql, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    json_auto_t *values = json_vpack_ex(NULL, 0, format, arguments);
-    va_end(arguments);
-    if (!values) {
-        qd_error_set(err, QD_INTERNAL, "A value for the database is missing or not UTF-8.");
-        return NULL;
-    }
-
-    QD_LOCKED(store);
+static json_t *run(sqlite3 *database, const char *sql, const json_t *values, qd_error *err) {
     sqlite3_stmt *statement;
-    if (sqlite3_prepare_v2(store->database, sql, -1, &statement, NULL) != SQLITE_OK) {
-        fail(store, err);
+    if (sqlite3_prepare_v2(database, sql, -1, &statement, NULL) != SQLITE_OK) {
+        fail(database, err);
         return NULL;
     }
     for (int i = 0; i < sqlite3_bind_parameter_count(statement); i++)
@@ -91,9 +84,29 @@ json_t *qd_db_query(qd_store *store, qd_error *err, const char *sql, const char 
             json_object_set_new(row, sqlite3_column_name(statement, i), read_value(statement, i));
         json_array_append_new(rows, row);
     }
-    bool ok = status == SQLITE_DONE || fail(store, err);
+    bool ok = status == SQLITE_DONE || fail(database, err);
     sqlite3_finalize(statement);
     return ok ? json_incref(rows) : NULL;
+}
+
+json_t *qd_db_query(qd_store *store, qd_error *err, const char *sql, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    json_auto_t *values = json_vpack_ex(NULL, 0, format, arguments);
+    va_end(arguments);
+    if (!values) {
+        qd_error_set(err, QD_INTERNAL, "A value for the database is missing or not UTF-8.");
+        return NULL;
+    }
+
+    if (lock_depth || strncmp(sql, "SELECT", 6) != 0) {
+        QD_LOCKED(store);
+        return run(store->database, sql, values, err);
+    }
+    pthread_mutex_lock(&store->reader_mutex);
+    json_t *rows = run(store->reader, sql, values, err);
+    pthread_mutex_unlock(&store->reader_mutex);
+    return rows;
 }
 
 bool qd_db_succeeded(json_t *rows) {
@@ -115,18 +128,26 @@ bool qd_db_end(qd_store *store, bool ok, qd_error *err) {
 
 qd_store *qd_db_lock(qd_store *store) {
     pthread_mutex_lock(&store->mutex);
+    lock_depth++;
     return store;
 }
 
 void qd_db_unlock(qd_store *const *store) {
+    lock_depth--;
     pthread_mutex_unlock(&(*store)->mutex);
 }
 
-bool qd_db_open(qd_store *store, qd_error *err) {
+static bool connect_to(sqlite3 **database, const qd_store *store, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/quantd.db", store->folder);
-    if (sqlite3_open(path, &store->database) != SQLITE_OK)
-        return fail(store, err);
-    sqlite3_busy_timeout(store->database, 5000); /* an operator may be looking inside */
+    if (sqlite3_open(path, database) != SQLITE_OK)
+        return fail(*database, err);
+    sqlite3_busy_timeout(*database, 5000); /* an operator may be looking inside */
+    return true;
+}
+
+bool qd_db_open(qd_store *store, qd_error *err) {
+    if (!connect_to(&store->database, store, err))
+        return false;
     json_auto_t *rows = qd_db_query(store, err, "PRAGMA user_version", "[]");
     if (!rows)
         return false;
@@ -143,7 +164,7 @@ bool qd_db_open(qd_store *store, qd_error *err) {
             qd_format("%s PRAGMA user_version = %zu", migrations[version], version + 1);
         ok = qd_db_begin(store, err) && qd_db_end(store, execute(store, script, err), err);
     }
-    return ok;
+    return ok && connect_to(&store->reader, store, err);
 }
 
 bool qd_db_sweep(qd_store *store, const char *subfolder, const char *sql, qd_error *err) {

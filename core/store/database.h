@@ -12,6 +12,9 @@ struct qd_store {
     int folder_lock; /* a descriptor, whose flock keeps other daemons out */
     sqlite3 *database;
     pthread_mutex_t mutex; /* guards the database, files/ and `interrupted` */
+    /* A second connection, so that looking never waits for a commit to reach a busy disk. */
+    sqlite3 *reader;
+    pthread_mutex_t reader_mutex;
     pthread_cond_t jobs_changed;
     bool interrupted;
 };
@@ -21,7 +24,8 @@ bool qd_db_open(qd_store *store, qd_error *err);
 
 /* Runs one statement and returns its rows as objects. `format` and what follows are json_pack's,
  * and make the array that is bound to ?1, ?2... Objects and arrays are stored as text, and come
- * back parsed from columns whose type starts with JSON. */
+ * back parsed from columns whose type starts with JSON. A SELECT outside the lock sees the last
+ * commit. */
 json_t *qd_db_query(qd_store *store, qd_error *err, const char *sql, const char *format, ...);
 #define qd_db_run(...) qd_db_succeeded(qd_db_query(__VA_ARGS__))
 bool qd_db_succeeded(json_t *rows);

@@ -213,9 +213,10 @@ static void await_end(qd_store *store, const char *id, double seconds) {
 }
 
 json_t *qd_jobs_find(qd_store *store, const char *id, double seconds, qd_error *err) {
-    QD_LOCKED(store);
-    if (seconds > 0)
+    if (seconds > 0) {
+        QD_LOCKED(store);
         await_end(store, id, seconds);
+    }
     json_auto_t *row = fetch(store, SELECT_SHOWN, id, err);
     return row ? show(row) : NULL;
 }

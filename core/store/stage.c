@@ -13,6 +13,8 @@
 #include "core/base/memory.h"
 #include "core/store/names.h"
 
+enum { BATCH_BYTES = 2 << 20 };
+
 struct qd_stage {
     char *root;
     char *folder;  /* the root, or a folder below it */
@@ -23,7 +25,7 @@ struct qd_stage {
     qd_hasher *hasher;
     int failure; /* the first errno */
     char *path;
-    json_int_t bytes;
+    json_int_t bytes, sent; /* written; and of those, on their way to the disk */
 };
 
 qd_stage *qd_stage_new(const qd_store *store, qd_error *err) {
@@ -36,6 +38,13 @@ qd_stage *qd_stage_new(const qd_store *store, qd_error *err) {
     qd_stage *stage = QD_NEW(qd_stage, 1);
     *stage = (qd_stage){.root = root, .folder = qd_format("%s", root), .files = json_object()};
     return stage;
+}
+
+/* Sets the disk to work while more arrives. Left alone, the kernel would wait for the last sync. */
+static void send_to_disk(qd_stage *stage) {
+    sync_file_range(fileno(stage->file), stage->sent, stage->bytes - stage->sent,
+                    SYNC_FILE_RANGE_WRITE);
+    stage->sent = stage->bytes;
 }
 
 static qd_digest close_file(qd_stage *stage) {
@@ -106,7 +115,7 @@ bool qd_stage_begin(qd_stage *stage, const char *path, qd_error *err) {
     QD_AUTOFREE char *target = make_room(stage, path, err);
     free(stage->path);
     stage->path = qd_format("%s", path);
-    stage->bytes = 0;
+    stage->bytes = stage->sent = 0;
     if (!target)
         return false;
     unlink(target); /* an earlier file of this path may have other links */
@@ -114,6 +123,7 @@ bool qd_stage_begin(qd_stage *stage, const char *path, qd_error *err) {
     stage->file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
     if (!stage->file)
         return qd_fail_errno(err, "Cannot create %s", path);
+    setvbuf(stage->file, NULL, _IONBF, 0); /* pieces are large, and a buffer would split each */
     stage->hasher = qd_hasher_new();
     return true;
 }
@@ -123,9 +133,12 @@ void qd_stage_write(qd_stage *stage, const void *bytes, size_t size) {
     if (!stage->failure && fwrite(bytes, 1, size, stage->file) != size)
         stage->failure = errno;
     stage->bytes += (json_int_t)size;
+    if (stage->bytes - stage->sent >= BATCH_BYTES)
+        send_to_disk(stage);
 }
 
 bool qd_stage_end(qd_stage *stage, qd_error *err) {
+    send_to_disk(stage);
     qd_digest digest = close_file(stage);
     errno = stage->failure;
     if (stage->failure)

@@ -63,6 +63,7 @@ qd_store *qd_store_open(const char *folder, qd_error *err) {
     qd_store *store = QD_NEW(qd_store, 1);
     *store = (qd_store){.folder_lock = -1,
                         .mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
+                        .reader_mutex = PTHREAD_MUTEX_INITIALIZER,
                         .jobs_changed = PTHREAD_COND_INITIALIZER};
     if (take_folder(store, folder, err) && check_ownership(store, err) && qd_db_open(store, err) &&
         tidy(store, err))
@@ -75,6 +76,7 @@ qd_store *qd_store_open(const char *folder, qd_error *err) {
 void qd_store_close(qd_store *store) {
     if (!store)
         return;
+    sqlite3_close(store->reader);
     sqlite3_close(store->database);
     if (store->folder_lock >= 0)
         close(store->folder_lock);

@@ -2,11 +2,14 @@
 
 import os
 import signal
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from support import CORPORA, MODELS, expect, parent_of, problem, tar_of, wait_until
+from support import CORPORA, MODELS, Client, expect, parent_of, problem, tar_of, wait_until
 
 MODEL = MODELS / "tiny-llada"
 QUICK = {"checkpoint": "model", "method": "rtn"}
@@ -177,3 +180,17 @@ def test_a_restart_resumes_the_queue_and_is_no_crash(server, how):
     resumed = expect(act(server, job, "cancel"), 200)
     assert len(set(resumed["warnings"])) == len(resumed["warnings"])
     assert server.wait(waiting)["state"] == "succeeded"
+
+
+def test_reading_does_not_wait_for_a_write(server):
+    job = server.run(**QUICK)
+    other = Client(server.url, server.token)
+    with closing(sqlite3.connect(server.data / "quantd.db")) as held, ThreadPoolExecutor() as pool:
+        held.execute("BEGIN IMMEDIATE")  # stalls the daemon's next write, as a slow disk would
+        deleting = pool.submit(other.delete, "/v1/corpora/math")
+        for _ in range(50):
+            assert server.job(job) == job
+            assert server.artifact(job["name"])
+        assert not deleting.done()
+        held.rollback()
+        expect(deleting.result(), 204)
