@@ -5,12 +5,14 @@
 
 #include "core/store/store.h"
 
-typedef struct {
+typedef struct qd_api_config {
     qd_store *store;
     const char *token;
     json_t *devices;
     /* Does what qd_job_check_checkpoint does, without putting this process at risk. */
     json_t *(*inspect_checkpoint)(const char *folder, qd_error *err);
+    /* Likewise qd_job_estimate, for a plan. */
+    json_t *(*estimate_job)(const struct qd_api_config *config, const json_t *plan, qd_error *err);
 } qd_api_config;
 
 typedef struct MHD_Daemon qd_api;

@@ -6,6 +6,7 @@
 #include "api/routes.h"
 #include "core/base/file.h"
 #include "core/base/json.h"
+#include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/job/job.h"
 #include "core/store/objects.h"
@@ -34,18 +35,39 @@ static json_t *read_file(void *store, const char *kind, const char *name, const 
     return file ? qd_object_read_json(store, file, err) : NULL;
 }
 
+/* Under one lock, so that nothing the plan names can change before the job is queued. `forecast`
+ * is added to the plan. */
+static json_t *submit(qd_request *request, json_t *forecast, bool dry_run, qd_error *err) {
+    qd_store_lock(request->store);
+    json_auto_t *plan =
+        qd_job_plan(request->body, &(qd_catalog){find_record, read_file, request->store}, err);
+    json_object_update(plan, forecast);
+    json_t *job = plan ? qd_jobs_submit(request->store, plan, dry_run, err) : NULL;
+    qd_store_unlock(request->store);
+    return job;
+}
+
+/* Outside the lock, since it reads the inputs. A job whose inputs or device defeat the estimate
+ * goes without one, and meets the fault itself when it runs. NULL if the request is refused. */
+static json_t *forecast_of(qd_request *request, qd_error *err) {
+    json_auto_t *plan =
+        qd_job_plan(request->body, &(qd_catalog){find_record, read_file, request->store}, err);
+    if (!plan)
+        return NULL;
+    json_t *forecast = request->config->estimate_job(request->config, plan, err);
+    if (!forecast)
+        qd_log("A job has no estimate: %s", err->message);
+    return forecast ? forecast : json_pack("{sn}", "estimate");
+}
+
 bool qd_post_job(qd_request *request, qd_error *err) {
     const char *flag = qd_json_string(request->query, "dry_run");
     bool dry_run = flag && strcasecmp(flag, "true") == 0;
     if (flag && !dry_run && strcasecmp(flag, "false") != 0)
         return qd_fail(err, QD_INVALID, "'dry_run' must be true or false, not '%.100s'.", flag);
 
-    /* Under one lock, so that nothing the plan names can change before the job is queued. */
-    const qd_catalog catalog = {find_record, read_file, request->store};
-    qd_store_lock(request->store);
-    json_auto_t *plan = qd_job_plan(request->body, &catalog, err);
-    json_auto_t *job = plan ? qd_jobs_submit(request->store, plan, dry_run, err) : NULL;
-    qd_store_unlock(request->store);
+    json_auto_t *forecast = forecast_of(request, err);
+    json_auto_t *job = forecast ? submit(request, forecast, dry_run, err) : NULL;
     if (!qd_reply_json(request, dry_run ? MHD_HTTP_OK : MHD_HTTP_ACCEPTED, json_incref(job)))
         return false;
     if (!dry_run)

@@ -1,6 +1,5 @@
 #include "server/attempt.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -12,6 +11,7 @@
 #include "core/base/memory.h"
 #include "core/store/objects.h"
 #include "server/child.h"
+#include "server/folder.h"
 
 enum { MAX_CRASHES = 3, POLL_MILLISECONDS = 100, LOG_TAIL_BYTES = 560 };
 
@@ -27,37 +27,11 @@ static char *path_of(const attempt *self, const char *relative) {
     return qd_jobs_path(self->store, self->id, relative);
 }
 
-static bool link_input(const attempt *self, const char *role, const json_t *input, qd_error *err) {
-    const char *kind = qd_json_string(input, "kind"), *name = qd_json_string(input, "name");
-    QD_AUTOFREE char *inputs = path_of(self, "inputs");
-    QD_AUTOFREE char *target = qd_format("%s/%s", inputs, role);
-    if (!qd_folder_make(inputs, err))
-        return false;
-    if (strcmp(kind, "job") == 0) {
-        QD_AUTOFREE char *source = qd_jobs_path(self->store, name, "diagnostics.json");
-        return link(source, target) == 0 ||
-               qd_fail_errno(err, "Cannot link the diagnostics of job %s", name);
-    }
-    json_auto_t *record = qd_object_find(self->store, kind, name, err);
-    return record && qd_object_link(self->store, record, target, err);
-}
-
 static bool lay_out_folder(const attempt *self, qd_error *err) {
-    QD_AUTOFREE char *plan = path_of(self, "job.json");
-    QD_AUTOFREE char *cache = path_of(self, "cache");
+    QD_AUTOFREE char *folder = path_of(self, "");
     QD_AUTOFREE char *result = path_of(self, "result.json");
     qd_path_remove(result); /* an earlier attempt's */
-    if (!qd_path_exists(plan) && !(qd_folder_make_for(plan, err) &&
-                                   qd_json_save(plan, json_object_get(self->job, "plan"), err)))
-        return false;
-    if (symlink("../../cache", cache) != 0 && errno != EEXIST)
-        return qd_fail_errno(err, "Cannot link the cache");
-    const char *role;
-    const json_t *input;
-    json_object_foreach (json_object_get(self->job, "inputs"), role, input)
-        if (!link_input(self, role, input, err))
-            return false;
-    return true;
+    return qd_job_folder_lay_out(self->store, folder, json_object_get(self->job, "plan"), err);
 }
 
 static pid_t start_worker(const attempt *self, const char *device, qd_error *err) {

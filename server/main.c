@@ -36,19 +36,32 @@ static bool list_devices(const qd_options *options, qd_error *err) {
     return true;
 }
 
-static bool inspect_checkpoint(const qd_options *options, qd_error *err) {
-    qd_error fault;
-    json_t *description = qd_job_check_checkpoint(options->operand, &fault);
-    bool ok = description != NULL;
-    print_json(ok ? description : json_pack("{so}", "error", qd_child_error_json(&fault)));
-    (void)err;
+/* As qd_child_ask reads it. Steals `answer`. */
+static bool print_answer(json_t *answer, const qd_error *fault) {
+    bool ok = answer != NULL;
+    print_json(ok ? answer : json_pack("{so}", "error", qd_child_error_json(fault)));
     return ok;
+}
+
+static bool inspect_checkpoint(const qd_options *options, qd_error *err) {
+    (void)err;
+    qd_error fault;
+    return print_answer(qd_job_check_checkpoint(options->operand, &fault), &fault);
+}
+
+static bool estimate_job(const qd_options *options, qd_error *err) {
+    (void)err;
+    qd_error fault;
+    return print_answer(qd_job_estimate(options->operand, options->value[QD_OPTION_DEVICE], &fault),
+                        &fault);
 }
 
 static const qd_command commands[] = {
     {"serve", NULL, ~0U, qd_serve, "Run the HTTP server. Takes every option."},
     {"run", "JOB_DIR", 1U << QD_OPTION_DEVICE, run_job,
      "Run or resume the job in a folder, as the server's workers do. Takes --device."},
+    {"estimate", "JOB_DIR", 1U << QD_OPTION_DEVICE, estimate_job,
+     "Estimate that job's time, memory and disk, as JSON. Takes --device."},
     {"selftest", NULL, 1U << QD_OPTION_DEVICE, run_selftest,
      "Check a device's arithmetic against the CPU's. Takes --device."},
     {"devices", NULL, 0, list_devices, "List this machine's devices, as JSON."},

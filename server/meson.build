@@ -1,2 +1,2 @@
-server_sources = files('attempt.c', 'child.c', 'devices.c', 'main.c', 'options.c', 'scheduler.c',
-                       'serve.c', 'token.c')
+server_sources = files('attempt.c', 'child.c', 'devices.c', 'folder.c', 'main.c', 'options.c',
+                       'scheduler.c', 'serve.c', 'token.c')

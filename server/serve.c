@@ -11,10 +11,13 @@
 #include <unistd.h>
 
 #include "api/api.h"
+#include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
+#include "core/store/stage.h"
 #include "server/child.h"
 #include "server/devices.h"
+#include "server/folder.h"
 #include "server/scheduler.h"
 #include "server/token.h"
 
@@ -25,6 +28,23 @@ static json_t *inspect_checkpoint(const char *folder, qd_error *err) {
     json_t *description = qd_child_ask((const char *[]){"quantd", "inspect", folder, NULL}, err);
     pthread_mutex_unlock(&turn);
     return description;
+}
+
+/* Also one at a time, so that the device is timed once, and before any job is queued for it. */
+static json_t *estimate_job(const qd_api_config *config, const json_t *plan, qd_error *err) {
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    qd_stage *stage = qd_stage_new(config->store, err);
+    json_t *estimate = NULL;
+    if (stage && qd_job_folder_lay_out(config->store, qd_stage_folder(stage), plan, err)) {
+        const char *device = qd_json_string(json_array_get(config->devices, 0), "id");
+        pthread_mutex_lock(&turn);
+        estimate = qd_child_ask((const char *[]){"quantd", "estimate", qd_stage_folder(stage),
+                                                 "--device", device, NULL},
+                                err);
+        pthread_mutex_unlock(&turn);
+    }
+    qd_stage_free(stage);
+    return estimate;
 }
 
 static int listen_on(const char *host, const char *port, qd_error *err) {
@@ -89,7 +109,7 @@ bool qd_serve(const qd_options *options, qd_error *err) {
     QD_AUTOFREE char *token = qd_token_obtain(store, options->value[QD_OPTION_TOKEN], err);
     int listener =
         token ? listen_on(options->value[QD_OPTION_HOST], options->value[QD_OPTION_PORT], err) : -1;
-    const qd_api_config config = {store, token, devices, inspect_checkpoint};
+    const qd_api_config config = {store, token, devices, inspect_checkpoint, estimate_job};
     qd_api *api = listener >= 0 ? qd_api_start(&config, listener, err) : NULL;
     qd_scheduler *scheduler = api ? qd_scheduler_start(store, devices, err) : NULL;
     bool ok = scheduler != NULL;

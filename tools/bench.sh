@@ -21,7 +21,7 @@ if [[ $bundle ]]; then
     export QUANTD_BUILD=$scratch/quantd
     python=python3
 else
-    build product >&2
+    build all >&2
     need_python peers >&2
     [[ -z $peers ]] || need_python gptqmodel >&2
     python=.tools/peers/bin/python

@@ -22,8 +22,7 @@ static bool save(const char *folder, const char *name, const json_t *value, qd_e
     return qd_json_save(path, value, err);
 }
 
-/* Every file but the weights, in any format, and the two that are written anew. */
-static bool is_side_file(const char *path) {
+bool qd_artifact_copies(const char *path) {
     static const char *const left_out[] = {
         "*.safetensors", "*.bin",       "*.pt",       "*.pth",  "*.ckpt",
         "*.h5",          "*.msgpack",   "*.gguf",     "*.onnx", "*.onnx_data",
@@ -36,7 +35,7 @@ static bool is_side_file(const char *path) {
 
 static bool copy_side_file(void *context, const char *relative, qd_error *err) {
     const walk *w = context;
-    if (!is_side_file(relative))
+    if (!qd_artifact_copies(relative))
         return true;
     QD_AUTOFREE char *from = qd_format("%s/%s", w->from, relative);
     QD_AUTOFREE char *to =

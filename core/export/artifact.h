@@ -22,6 +22,10 @@ typedef struct {
 bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t *layers,
                         qd_error *err);
 
+/* Whether it gets a copy of this file of its source: every file but the weights, in any format, and
+ * the two that are written anew. */
+bool qd_artifact_copies(const char *path);
+
 /* Its quantd.json. */
 json_t *qd_artifact_manifest(const char *folder, qd_error *err);
 

@@ -29,7 +29,7 @@ static json_t *marked_outputs(const qd_evaluation *e, int side) {
     qd_decoding settings = qd_decoding_of(e->w->options, "evaluation.");
     if (e->arch->causal)
         qd_generate(&outputs, e->models[side], &e->prompts, settings,
-                    qd_worker_stage(e->w, "evaluate", 0));
+                    qd_worker_begin(e->w, QD_PART_ANSWERS));
     for (int32_t prompt = 0; !e->arch->causal && prompt < e->prompts.count; prompt++) {
         int32_t *ids = qd_sequences_add(&outputs, settings.window);
         for (int32_t i = 0; i < settings.window; i++)
@@ -56,16 +56,14 @@ static void add_accuracy(const qd_evaluation *e) {
 void qd_evaluate_own_text(qd_evaluation *e) {
     qd_worker *w = e->w;
     if (!e->arch->causal) {
-        double cost = qd_decoding_cost(w, "evaluation.");
         int32_t shown = qd_setting(w->options, "evaluation.", "trajectories");
         e->traces[QD_QUANTIZED] =
             qd_trace_new(e->arch, &e->prompts, e->traces[QD_TEACHER].settings, false);
         qd_trace_run(&e->traces[QD_QUANTIZED], e->models[QD_QUANTIZED],
-                     qd_worker_stage(w, "evaluate", cost));
-        json_object_update_new(
-            e->parts, qd_compare_trajectories(
-                          e->traces, e->models, shown,
-                          qd_worker_stage(w, "evaluate", 2 * cost * shown / e->prompts.count)));
+                     qd_worker_begin(w, QD_PART_OWN_TEXT));
+        json_object_update_new(e->parts,
+                               qd_compare_trajectories(e->traces, e->models, shown,
+                                                       qd_worker_begin(w, QD_PART_TRAJECTORIES)));
     }
     for (int32_t i = 0; i < e->rows.count; i++)
         if (e->rows.items[i].answer) {

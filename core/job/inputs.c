@@ -140,13 +140,27 @@ bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, co
     return ok;
 }
 
-double qd_canvas_length(const qd_worker *w, const char *section) {
-    /* Prompts are not read yet, so they are taken to be half their limit. */
-    return qd_setting(w->options, section, "prompt_length") / 2.0 +
-           qd_setting(w->options, section, "window");
-}
-
-double qd_decoding_cost(const qd_worker *w, const char *section) {
-    return qd_canvas_length(w, section) * qd_setting(w->options, section, "samples") *
-           qd_setting(w->options, section, "steps");
+bool qd_worker_given_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch *arch) {
+    int32_t room = arch->context - qd_setting(w->options, "", "window");
+    json_t *texts = json_object_get(w->options, "prompts");
+    qd_tokens tokens = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(texts); i++) {
+        json_t *text = json_array_get(texts, i);
+        tokens.count = 0;
+        ok = qd_tokenizer_encode(w->tokenizer, json_string_value(text), json_string_length(text),
+                                 true, &tokens, w->err);
+        if (ok && tokens.count > (size_t)room)
+            ok = qd_fail(w->err, QD_INVALID,
+                         "prompts[%zu] has %zu tokens, but the model's context has room for %d "
+                         "beside the window. Shorten it, or lower window.",
+                         i, tokens.count, room);
+        if (ok && !tokens.count && arch->causal)
+            ok = qd_fail(w->err, QD_INVALID,
+                         "prompts[%zu] is empty. A causal model needs a token to go on from.", i);
+        if (ok)
+            qd_sequences_add_copy(prompts, tokens.ids, (int32_t)tokens.count);
+    }
+    free(tokens.ids);
+    return ok;
 }

@@ -100,15 +100,44 @@ static void end_job(bool out_of_memory, const char *message) {
     _exit(1);
 }
 
-static bool start(qd_worker *w, const char *device) {
+static bool read_plan(qd_worker *w) {
     QD_AUTOFREE char *plan = qd_worker_path(w, "job.json");
+    w->plan = qd_json_load(plan, JSON_ALLOW_NUL, w->err);
+    w->options = w->plan ? qd_options_read(json_object_get(w->plan, "request"), w->err) : NULL;
+    return w->options != NULL;
+}
+
+static void close_worker(qd_worker *w) {
+    if (w->events)
+        fclose(w->events);
+    qd_tokenizer_free(w->tokenizer);
+    qd_device_close(w->device);
+    json_decref(w->plan);
+    json_decref(w->options);
+    json_decref(w->result);
+    json_decref(w->diagnostics);
+}
+
+json_t *qd_job_estimate(const char *folder, const char *device, qd_error *err) {
+    qd_worker w = {folder, .result = json_object(), .err = err};
+    QD_AUTOFREE char *cache = qd_worker_cache_folder(&w);
+    qd_rates rates;
+    qd_survey survey;
+    bool ok = read_plan(&w) && qd_folder_make(cache, err) &&
+              qd_rates_obtain(&rates, cache, device, qd_json_flag(w.options, "exact"), err) &&
+              qd_worker_survey(&w, &survey);
+    json_t *estimate = ok ? qd_estimate(&survey, &rates) : NULL;
+    close_worker(&w);
+    return estimate;
+}
+
+static bool start(qd_worker *w, const char *device) {
     QD_AUTOFREE char *events = qd_worker_path(w, "events.jsonl");
     QD_AUTOFREE char *work = qd_worker_path(w, "work");
     QD_AUTOFREE char *diagnostics = qd_worker_path(w, "diagnostics.json");
-    w->plan = qd_json_load(plan, JSON_ALLOW_NUL, w->err);
-    w->options = w->plan ? qd_options_read(json_object_get(w->plan, "request"), w->err) : NULL;
-    if (!w->options || !qd_folder_make(work, w->err))
+    if (!read_plan(w) || !qd_folder_make(work, w->err))
         return false;
+    w->cost_ahead = qd_json_real(json_object_get(w->plan, "costs"), "total");
     w->events = fopen(events, "ae");
     if (!w->events)
         return qd_fail_errno(w->err, "Cannot open events.jsonl");
@@ -130,13 +159,6 @@ bool qd_job_run(const char *folder, const char *device) {
     if (ok)
         qd_worker_finish(&w);
     ok = write_result(folder, ok ? w.result : NULL, &err);
-    if (w.events)
-        fclose(w.events);
-    qd_tokenizer_free(w.tokenizer);
-    qd_device_close(w.device);
-    json_decref(w.plan);
-    json_decref(w.options);
-    json_decref(w.result);
-    json_decref(w.diagnostics);
+    close_worker(&w);
     return ok;
 }

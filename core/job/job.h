@@ -3,7 +3,7 @@
  *
  * The daemon and a worker share one job folder, and nothing else:
  *
- *   job.json          daemon: the plan from qd_job_plan
+ *   job.json          daemon: the plan from qd_job_plan, with what qd_job_estimate adds
  *   inputs/ROLE       daemon: for each of the plan's inputs, a file or a folder of files
  *   cache             daemon, optional: a link to a folder that jobs share, safe to empty
  *   events.jsonl      worker: appends one object per line, by "type":
@@ -55,11 +55,14 @@ json_t *qd_job_schema(void);
 /* {"methods": [...], "schemes": [...], "families": [...], "formats": [...]} */
 json_t *qd_job_capabilities(void);
 
-/* The next three load back ends, so the daemon runs them in another process. `device` is "auto",
+/* The next four load back ends, so the daemon runs them in another process. `device` is "auto",
  * "cpu", "cuda" or "cuda:N". */
 
 /* [{"id": "cpu" or "cuda:N", "name", "memory_bytes"}] */
 json_t *qd_job_devices(void);
+/* Reads the job in `folder` and returns {"estimate", "costs"}: what users are shown, and what its
+ * worker tells the time left by. The device is opened only if the cache lacks its rates. */
+json_t *qd_job_estimate(const char *folder, const char *device, qd_error *err);
 /* Runs the job in `folder` and writes its result.json. False if the job failed. */
 bool qd_job_run(const char *folder, const char *device);
 /* Checks every operation and a whole training step against the CPU, printing a line for each. */

@@ -37,17 +37,16 @@ json_t *qd_option_choices(const char *path) {
     return choices;
 }
 
-static int place_of(const char *path, const json_t *value) {
+int qd_option_place(const char *path, const char *choice) {
     json_auto_t *choices = qd_option_choices(path);
-    for (size_t i = 0; i < json_array_size(choices); i++)
-        if (json_equal(json_array_get(choices, i), value))
+    for (size_t i = 0; choice && i < json_array_size(choices); i++)
+        if (strcmp(json_string_value(json_array_get(choices, i)), choice) == 0)
             return (int)i;
     return -1;
 }
 
 int qd_option_choice(const json_t *options, const char *path) {
-    json_t *value = json_object_get(options, path);
-    int place = place_of(path, value);
+    int place = qd_option_place(path, qd_json_string(options, path));
     return place < 0 ? 0 : place;
 }
 
@@ -71,7 +70,7 @@ static bool is_valid(const qd_option *option, const json_t *value) {
         return json_string_length(value) > 0 &&
                json_string_length(value) == strlen(json_string_value(value));
     case QD_CHOICE:
-        return place_of(option->path, value) >= 0;
+        return qd_option_place(option->path, json_string_value(value)) >= 0;
     case QD_INTEGER:
         return in_range && number == floor(number);
     case QD_NUMBER:

@@ -18,6 +18,8 @@ json_t *qd_options_nest(const json_t *options);
 /* The place of an option's value in its list of choices, which C enums follow. 0 if it is absent.
  */
 int qd_option_choice(const json_t *options, const char *path);
+/* The same for a choice by name, or -1 if it is none. */
+int qd_option_place(const char *path, const char *choice);
 json_t *qd_option_choices(const char *path);
 
 json_t *qd_options_schema(void);

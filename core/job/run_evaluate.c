@@ -14,18 +14,6 @@
 
 static const char role[] = "evaluation_corpus", section[] = "evaluation.";
 
-static double perplexity_cost(const qd_worker *w, const qd_arch *arch) {
-    return 2.0 * qd_setting(w->options, section, "samples") *
-           qd_setting(w->options, section, "length") *
-           (arch->causal ? 1 : qd_setting(w->options, section, "draws"));
-}
-
-double qd_evaluation_cost(const qd_worker *w, const qd_arch *arch) {
-    double forced = qd_json_flag(w->options, "evaluation.reference") ? 2 : 1;
-    double free = qd_json_flag(w->options, "evaluation.own_text") ? 1.5 : 0;
-    return forced * perplexity_cost(w, arch) + (1 + forced + free) * qd_decoding_cost(w, section);
-}
-
 /* All that a figure depends on, but for the artifact and the machine. */
 static json_t *conditions_of(const qd_evaluation *e) {
     const json_t *options = e->w->options;
@@ -50,14 +38,9 @@ static bool trace_teacher(qd_evaluation *e) {
     json_object_del(key, "samples");
     json_object_del(key, "draws");
     QD_AUTOFREE char *path = qd_worker_cache_path(w, "trajectories", key);
-    qd_progress progress = qd_worker_stage(w, "evaluate", qd_decoding_cost(w, section));
-    bool reused = path && qd_path_exists(path);
     json_object_set_new(json_object_get(w->result, "evaluation"), "teacher_reused",
-                        json_boolean(reused));
-    if (!path || reused)
-        return path && qd_trace_load(trace, path, w->err);
-    qd_trace_run(trace, e->models[QD_TEACHER], progress);
-    return qd_trace_save(trace, path, w->err);
+                        json_boolean(path && qd_path_exists(path)));
+    return path && qd_worker_trace(w, trace, path, e->models[QD_TEACHER], QD_PART_TEACHER_TEXT);
 }
 
 /* What is measured on the teacher's states and on fixed text: flips and perplexity. */
@@ -68,12 +51,12 @@ static json_t *measure(const qd_evaluation *e, qd_model *quantized, json_t *deta
     if (!e->arch->causal)
         json_object_set_new(parts, "flips",
                             qd_flips(details, &e->traces[QD_TEACHER], teacher, quantized,
-                                     qd_worker_stage(w, "evaluate", qd_decoding_cost(w, section))));
+                                     qd_worker_begin(w, QD_PART_FLIPS)));
     if (e->samples.count)
-        json_object_set_new(
-            parts, "perplexity",
-            qd_perplexity(teacher, quantized, &e->samples, qd_setting(w->options, section, "draws"),
-                          qd_worker_stage(w, "evaluate", perplexity_cost(w, e->arch))));
+        json_object_set_new(parts, "perplexity",
+                            qd_perplexity(teacher, quantized, &e->samples,
+                                          qd_setting(w->options, section, "draws"),
+                                          qd_worker_begin(w, QD_PART_PERPLEXITY)));
     return parts;
 }
 
@@ -103,6 +86,7 @@ static bool add_reference(qd_evaluation *e, const json_t *options, int64_t budge
 static bool add_layer_errors(const qd_evaluation *e, const json_t *options) {
     qd_model *teacher = e->models[QD_TEACHER];
     qd_weights *rotated = NULL;
+    qd_progress_report(qd_worker_begin(e->w, QD_PART_LAYERS), 0, 1);
     if (qd_json_is(options, "transform", "hadamard")) {
         rotated = qd_rotated_weights(teacher->weights, e->w->device,
                                      (uint64_t)qd_json_integer(options, "seed"));
@@ -132,7 +116,7 @@ static bool add_layer_errors(const qd_evaluation *e, const json_t *options) {
 static bool evaluate(qd_evaluation *e, const json_t *options, int64_t budget) {
     qd_worker *w = e->w;
     if (!qd_worker_prompts(w, &e->prompts, &e->rows, e->arch, role, section) ||
-        (perplexity_cost(w, e->arch) > 0 &&
+        ((e->arch->causal || qd_setting(w->options, section, "draws")) &&
          !qd_worker_samples(w, &e->samples, e->arch, role, section)) ||
         (!e->arch->causal && !trace_teacher(e)))
         return false;
@@ -185,8 +169,6 @@ bool qd_stage_evaluate(qd_worker *w, const qd_weights *teacher, const char *arti
 bool qd_run_evaluate(qd_worker *w) {
     qd_weights *teacher = qd_worker_open_model(w, "checkpoint");
     QD_AUTOFREE char *folder = qd_worker_path(w, "inputs/artifact");
-    if (teacher)
-        w->cost_ahead = qd_evaluation_cost(w, &teacher->arch);
     bool ok = teacher && qd_stage_evaluate(w, teacher, folder);
     qd_weights_close(teacher);
     return ok;

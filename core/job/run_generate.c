@@ -5,31 +5,6 @@
 #include "core/job/worker.h"
 #include "core/model/complete.h"
 
-static bool read_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch *arch) {
-    int32_t room = arch->context - qd_setting(w->options, "", "window");
-    json_t *texts = json_object_get(w->options, "prompts");
-    qd_tokens tokens = {0};
-    bool ok = true;
-    for (size_t i = 0; ok && i < json_array_size(texts); i++) {
-        json_t *text = json_array_get(texts, i);
-        tokens.count = 0;
-        ok = qd_tokenizer_encode(w->tokenizer, json_string_value(text), json_string_length(text),
-                                 true, &tokens, w->err);
-        if (ok && tokens.count > (size_t)room)
-            ok = qd_fail(w->err, QD_INVALID,
-                         "prompts[%zu] has %zu tokens, but the model's context has room for %d "
-                         "beside the window. Shorten it, or lower window.",
-                         i, tokens.count, room);
-        if (ok && !tokens.count && arch->causal)
-            ok = qd_fail(w->err, QD_INVALID,
-                         "prompts[%zu] is empty. A causal model needs a token to go on from.", i);
-        if (ok)
-            qd_sequences_add_copy(prompts, tokens.ids, (int32_t)tokens.count);
-    }
-    free(tokens.ids);
-    return ok;
-}
-
 static json_t *outputs_of(const qd_worker *w, const qd_sequences *outputs) {
     json_t *list = json_array();
     for (int32_t i = 0; i < outputs->count; i++) {
@@ -55,11 +30,11 @@ void qd_generate(qd_sequences *outputs, qd_model *model, const qd_sequences *pro
 bool qd_run_generate(qd_worker *w) {
     qd_weights *weights = qd_worker_open_model(w, "model");
     qd_sequences prompts = {0}, outputs = {0};
-    bool ok = weights && read_prompts(w, &prompts, &weights->arch);
+    bool ok = weights && qd_worker_given_prompts(w, &prompts, &weights->arch);
     if (ok) {
         qd_model *model = qd_model_new(w->device, weights, w->device->ops->spare_bytes());
         qd_generate(&outputs, model, &prompts, qd_decoding_of(w->options, ""),
-                    qd_worker_stage(w, "generate", 1));
+                    qd_worker_begin(w, QD_PART_GENERATE));
         json_object_set_new(w->result, "outputs", outputs_of(w, &outputs));
         qd_model_free(model);
     }

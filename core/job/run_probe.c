@@ -18,7 +18,7 @@ static char *cache_path(qd_worker *w, const char *kind, const qd_sequences *prom
 }
 
 static json_t *probe(qd_worker *w, const qd_weights *teacher, const qd_sequences *prompts) {
-    qd_progress progress = qd_worker_stage(w, "probe", qd_decoding_cost(w, "probe."));
+    qd_progress progress = qd_worker_begin(w, QD_PART_PROBE);
     QD_AUTOFREE char *path = cache_path(w, "prior", prompts);
     if (!path)
         return NULL;
@@ -61,14 +61,11 @@ json_t *qd_stage_probe(qd_worker *w, const qd_weights *teacher) {
 }
 
 static bool trace_prompts(qd_worker *w, qd_trace *trace, const qd_weights *teacher) {
-    qd_progress progress = qd_worker_stage(w, "probe", qd_decoding_cost(w, "probe."));
     QD_AUTOFREE char *path = cache_path(w, "states", trace->prompts);
-    if (!path || qd_path_exists(path))
-        return path && qd_trace_load(trace, path, w->err);
     qd_model *model = qd_model_new(w->device, teacher, w->device->ops->spare_bytes());
-    qd_trace_run(trace, model, progress);
+    bool ok = path && qd_worker_trace(w, trace, path, model, QD_PART_PROBE);
     qd_model_free(model);
-    return qd_trace_save(trace, path, w->err);
+    return ok;
 }
 
 float *qd_stage_decode(qd_worker *w, qd_sequences *states, const qd_weights *teacher) {
@@ -77,10 +74,9 @@ float *qd_stage_decode(qd_worker *w, qd_sequences *states, const qd_weights *tea
     if (!qd_worker_prompts(w, &prompts, NULL, arch, "corpus", "probe."))
         return NULL;
     qd_decoding settings = qd_decoding_of(w->options, "probe.");
-    json_auto_t *usual = json_pack("{s:s}", "policy",
-                                   settings.block_length < settings.window ? "low_confidence"
-                                                                           : arch->family->policy);
-    settings.policy = (qd_policy)qd_option_choice(usual, "policy");
+    settings.policy = settings.block_length < settings.window
+                          ? QD_LOW_CONFIDENCE
+                          : (qd_policy)qd_option_place("policy", arch->family->policy);
     qd_trace trace = qd_trace_new(arch, &prompts, settings, false);
     qd_frontier frontier = {(float)qd_json_real(w->options, "probe.floor"),
                             (float)qd_json_real(w->options, "probe.horizon"),

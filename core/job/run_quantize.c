@@ -24,17 +24,6 @@ typedef struct {
     int32_t block, parts; /* the current block, and the parts that each counts as */
 } quantizing;
 
-static double calibration_cost(const quantizing *q) {
-    const json_t *options = q->w->options;
-    /* A training step is three forward passes' worth of products, and the transforms add more. */
-    double passes = q->recipe.transform == QD_LEARNED ? 4.0 * q->recipe.training.epochs + 4 : 0;
-    passes += !q->recipe.rounding.gptq ? 0 : q->recipe.rounding.correction ? 8 : 3;
-    double length = qd_json_is(options, "states", "text")
-                        ? qd_setting(options, "calibration.", "length")
-                        : qd_canvas_length(q->w, "probe.");
-    return 100 + passes * qd_setting(options, "calibration.", "samples") * length;
-}
-
 static bool weigh_tokens(quantizing *q) {
     const json_t *options = q->w->options;
     if (qd_json_is(options, "weighting", "uniform"))
@@ -127,7 +116,7 @@ static void warn_of_fallbacks(qd_worker *w, const json_t *layers) {
 static bool calibrate(quantizing *q) {
     qd_worker *w = q->w;
     const qd_arch *arch = &q->source->weights.arch;
-    q->progress = qd_worker_stage(w, "calibrate", calibration_cost(q));
+    q->progress = qd_worker_begin(w, QD_PART_CALIBRATE);
     q->parts = q->recipe.transform == QD_LEARNED ? QD_MAX(q->recipe.training.epochs, 1) : 1;
     q->calibration =
         qd_calibration_new(w->device, q->weights, &q->recipe, &q->samples, q->token_weights);
@@ -157,7 +146,7 @@ static json_t *manifest_of(const quantizing *q) {
 
 static bool export(quantizing *q, const char *record_path) {
     qd_worker *w = q->w;
-    qd_progress_report(qd_worker_stage(w, "export", 0), 0, 1);
+    qd_progress_report(qd_worker_begin(w, QD_PART_EXPORT), 0, 1);
     QD_AUTOFREE char *source_folder = qd_worker_path(w, "inputs/checkpoint");
     json_auto_t *manifest = manifest_of(q);
     qd_export plan = {(qd_format_kind)qd_option_choice(w->options, "format"),
@@ -184,10 +173,6 @@ static bool remove_partial(void *folder, const char *relative, qd_error *err) {
 
 static bool make_artifact(quantizing *q, const char *record_path) {
     qd_worker *w = q->w;
-    w->cost_ahead += calibration_cost(q);
-    if (qd_json_is(w->options, "states", "decoding") ||
-        (qd_json_is(w->options, "weighting", "prior") && !qd_worker_input(w, "prior")))
-        w->cost_ahead += qd_decoding_cost(w, "probe.");
     QD_AUTOFREE char *source_folder = qd_worker_path(w, "inputs/checkpoint");
     return (!qd_json_is(w->options, "format", "gguf") ||
             qd_gguf_check(source_folder, &q->source->weights, w->err)) &&
@@ -222,10 +207,11 @@ bool qd_run_quantize(qd_worker *w) {
                           "an evaluate job on other text.");
         evaluated = false;
     }
-    w->cost_ahead = evaluated ? qd_evaluation_cost(w, &teacher->arch) : 0;
     QD_AUTOFREE char *record_path = qd_worker_path(w, "artifact.json");
-    bool ok =
-        (qd_path_exists(record_path) || make_artifact(&q, record_path)) && announce(w, record_path);
+    bool made = qd_path_exists(record_path);
+    for (qd_part_kind part = QD_PART_PROBE; made && part <= QD_PART_EXPORT; part++)
+        qd_worker_begin(w, part); /* so that they no longer count as ahead */
+    bool ok = (made || make_artifact(&q, record_path)) && announce(w, record_path);
     ok = ok && (!evaluated || qd_stage_evaluate(w, teacher, q.folder));
     if (q.weights != teacher)
         qd_weights_close(q.weights);

@@ -2,8 +2,8 @@
 #include "core/job/worker.h"
 
 #include <stdarg.h>
-#include <time.h>
 
+#include "core/base/clock.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
 
@@ -16,9 +16,11 @@ json_t *qd_worker_input(const qd_worker *w, const char *role) {
 }
 
 void qd_worker_emit(qd_worker *w, json_t *event) {
-    json_dumpf(event, w->events, JSON_COMPACT);
-    fputc('\n', w->events);
-    fflush(w->events);
+    if (w->events) {
+        json_dumpf(event, w->events, JSON_COMPACT);
+        fputc('\n', w->events);
+        fflush(w->events);
+    }
     json_decref(event);
 }
 
@@ -30,43 +32,48 @@ void qd_worker_warn(qd_worker *w, const char *format, ...) {
     va_end(arguments);
 }
 
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+/* Seconds taken per second estimated. It starts at 1, and the first few seconds move it gently. */
+static double pace_of(const qd_worker *w) {
+    double doubt = qd_json_real(json_object_get(w->plan, "costs"), "total") / 20;
+    return doubt > 0 ? (w->timed_seconds + doubt) / (w->timed_cost + doubt) : NAN;
 }
 
-/* The clock starts at a stage's first report, so what a resumed job skips does not set the pace. */
+/* Only work between two reports is timed, so what is skipped or reused does not set the pace. */
 static void report_progress(void *context, int64_t done, int64_t total) {
     qd_worker *w = context;
-    qd_stage *stage = &w->stage;
-    stage->total = total;
-    double now = seconds_now(), share = (double)done / (double)total;
-    if (!stage->start_time) {
-        stage->start_time = now;
-        stage->start_share = share;
-    } else if (now - stage->last_time < 0.25 && done < total) {
+    qd_running_part *part = &w->part;
+    double now = qd_seconds_now(), share = (double)done / (double)total;
+    if (part->total && now - part->last_time < 0.25 && done < total)
         return;
+    if (part->total) {
+        w->timed_seconds += now - part->last_time;
+        w->timed_cost += (share - part->last_share) * part->cost;
     }
-    stage->last_time = now;
-    double pace = (now - stage->start_time) / ((share - stage->start_share) * stage->cost);
-    double cost_left = (1 - share) * stage->cost + w->cost_ahead;
-    double left = cost_left > 0 || done < total ? pace * cost_left : 0;
+    *part = (qd_running_part){part->stage, part->cost, now, share, total};
+    double cost_left = (1 - share) * part->cost + w->cost_ahead;
+    double left = cost_left > 0 || done < total ? pace_of(w) * cost_left : 0;
     qd_worker_emit(w, json_pack("{s:s, s:s, s:I, s:I, s:o}", "type", "progress", "stage",
-                                stage->name, "done", (json_int_t)done, "total", (json_int_t)total,
+                                part->stage, "done", (json_int_t)done, "total", (json_int_t)total,
                                 "seconds_left", qd_json_number(ceil(left))));
 }
 
-qd_progress qd_worker_stage(qd_worker *w, const char *name, double cost) {
-    w->stage = (qd_stage){name, cost};
-    w->cost_ahead = fmax(w->cost_ahead - cost, 0);
+qd_progress qd_worker_begin(qd_worker *w, qd_part_kind part) {
+    const json_t *costs = json_object_get(json_object_get(w->plan, "costs"), "parts");
+    w->part =
+        (qd_running_part){qd_part_stage(part), json_number_value(json_array_get(costs, part))};
+    w->cost_ahead = fmax(w->cost_ahead - w->part.cost, 0);
     return (qd_progress){report_progress, w};
 }
 
 void qd_worker_finish(qd_worker *w) {
     w->cost_ahead = 0;
-    if (w->stage.total)
-        report_progress(w, w->stage.total, w->stage.total);
+    if (w->part.stage)
+        report_progress(w, QD_MAX(w->part.total, 1), QD_MAX(w->part.total, 1));
+}
+
+char *qd_worker_cache_folder(const qd_worker *w) {
+    QD_AUTOFREE char *cache = qd_worker_path(w, "cache");
+    return qd_worker_path(w, qd_path_exists(cache) ? "cache" : "work");
 }
 
 char *qd_worker_cache_path(qd_worker *w, const char *kind, json_t *key) {
@@ -76,10 +83,17 @@ char *qd_worker_cache_path(qd_worker *w, const char *kind, json_t *key) {
     json_auto_t *whole =
         json_pack("[o, s, s, b]", key, program.hex, w->device->name, w->device->exact);
     QD_AUTOFREE char *text = json_dumps(whole, 0);
-    QD_AUTOFREE char *cache = qd_worker_path(w, "cache");
-    return !known ? NULL
-                  : qd_format("%s/%s/%s-%s", w->folder, qd_path_exists(cache) ? "cache" : "work",
-                              kind, qd_hash(text, strlen(text)).hex);
+    QD_AUTOFREE char *cache = qd_worker_cache_folder(w);
+    return known ? qd_format("%s/%s-%s", cache, kind, qd_hash(text, strlen(text)).hex) : NULL;
+}
+
+bool qd_worker_trace(qd_worker *w, qd_trace *trace, const char *path, qd_model *model,
+                     qd_part_kind part) {
+    qd_progress progress = qd_worker_begin(w, part);
+    if (qd_path_exists(path))
+        return qd_trace_load(trace, path, w->err);
+    qd_trace_run(trace, model, progress);
+    return qd_trace_save(trace, path, w->err);
 }
 
 bool qd_worker_publish(qd_worker *w, json_t *parts) {

@@ -4,16 +4,17 @@
 #include <stdio.h>
 
 #include "core/base/progress.h"
+#include "core/job/estimate.h"
 #include "core/model/checkpoint.h"
-#include "core/model/denoise.h"
+#include "core/model/trace.h"
 #include "core/text/samples.h"
 
-/* The current stage's share of the job's cost, and where its clock started. */
+/* The part that is running, and its last report. Costs are estimated seconds. */
 typedef struct {
-    const char *name;
-    double cost, start_time, start_share, last_time;
+    const char *stage;
+    double cost, last_time, last_share;
     int64_t total;
-} qd_stage;
+} qd_running_part;
 
 typedef struct {
     const char *folder;
@@ -22,9 +23,10 @@ typedef struct {
     json_t *result, *diagnostics;
     qd_device *device;
     qd_tokenizer *tokenizer;
-    FILE *events;
-    qd_stage stage;
-    double cost_ahead; /* of the stages after this one */
+    FILE *events; /* NULL while the job is only surveyed */
+    qd_running_part part;
+    double cost_ahead;                /* of the parts after this one */
+    double timed_cost, timed_seconds; /* of the work between reports so far */
     qd_error *err;
 } qd_worker;
 
@@ -35,12 +37,13 @@ json_t *qd_worker_input(const qd_worker *w, const char *role);
 void qd_worker_emit(qd_worker *w, json_t *event); /* steals it */
 void qd_worker_warn(qd_worker *w, const char *format, ...) QD_PRINTF(2, 3);
 
-/* Costs are in tokens taken forward through the whole model. Add every stage's to `cost_ahead`
- * first; the time left is then the cost left, at the current stage's pace. */
-qd_progress qd_worker_stage(qd_worker *w, const char *name, double cost);
-/* Reports the last stage as done. */
+/* Begins a part. The time left is the estimate's, corrected by how it has held so far. */
+qd_progress qd_worker_begin(qd_worker *w, qd_part_kind part);
+/* Reports the last part as done. */
 void qd_worker_finish(qd_worker *w);
 
+/* The folder that jobs share, or else the worker's own. The caller frees it. */
+char *qd_worker_cache_folder(const qd_worker *w);
 /* Where a result that depends on just `key` (stolen), this program and this kind of device is kept
  * for other jobs, so that reusing it never changes anything. The caller frees it. NULL on failure.
  */
@@ -63,11 +66,15 @@ bool qd_worker_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch,
 /* `rows` may be NULL; it gets the prompts with their answers. */
 bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, const qd_arch *arch,
                        const char *role, const char *section);
+/* A `generate` job's. */
+bool qd_worker_given_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch *arch);
 
-/* A guess at the tokens in a section's prompt and window, and the cost of decoding them all once.
- */
-double qd_canvas_length(const qd_worker *w, const char *section);
-double qd_decoding_cost(const qd_worker *w, const char *section);
+/* Sizes the inputs. `survey` borrows the worker's options. */
+bool qd_worker_survey(qd_worker *w, qd_survey *survey);
+
+/* Fills a trace from the cache file `path`, or else by running `model`, and saves it there. */
+bool qd_worker_trace(qd_worker *w, qd_trace *trace, const char *path, qd_model *model,
+                     qd_part_kind part);
 
 bool qd_run_quantize(qd_worker *w);
 bool qd_run_probe(qd_worker *w);
@@ -78,7 +85,6 @@ bool qd_run_generate(qd_worker *w);
 json_t *qd_stage_probe(qd_worker *w, const qd_weights *teacher);
 /* Appends the teacher's own decoding states. Returns their frontier weights, or NULL on failure. */
 float *qd_stage_decode(qd_worker *w, qd_sequences *states, const qd_weights *teacher);
-double qd_evaluation_cost(const qd_worker *w, const qd_arch *arch);
 bool qd_stage_evaluate(qd_worker *w, const qd_weights *teacher, const char *artifact_folder);
 /* Appends what the model writes after each prompt, decoding as its family does. */
 void qd_generate(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,

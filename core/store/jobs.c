@@ -45,6 +45,7 @@ static json_t *show(json_t *row) {
     json_object_update_missing(job, plan);
     json_object_del(job, "plan");
     json_object_del(job, "request");
+    json_object_del(job, "costs");
     return job;
 }
 
@@ -290,11 +291,10 @@ json_t *qd_jobs_claim(qd_store *store, const char *device, qd_error *err) {
     QD_LOCKED(store);
     json_auto_t *detail = json_string(device);
     while (!store->interrupted) {
-        json_auto_t *rows =
-            qd_db_query(store, err,
-                        "SELECT id, name, plan, inputs, warnings, crashes FROM jobs "
-                        "WHERE active = 1 AND NOT held ORDER BY id LIMIT 1",
-                        "[]");
+        json_auto_t *rows = qd_db_query(store, err,
+                                        "SELECT id, name, plan, warnings, crashes FROM jobs "
+                                        "WHERE active = 1 AND NOT held ORDER BY id LIMIT 1",
+                                        "[]");
         json_t *job = json_array_get(rows, 0);
         if (job && qd_jobs_move(store, qd_json_string(job, "id"), QD_JOB_START, detail, err))
             return json_incref(job);

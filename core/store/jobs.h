@@ -53,7 +53,7 @@ char *qd_jobs_path(const qd_store *store, const char *id, const char *relative);
 bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const json_t *detail,
                   qd_error *err);
 
-/* Waits for the oldest queued job, then starts and holds it. Returns {id, name, plan, inputs,
+/* Waits for the oldest queued job, then starts and holds it. Returns {id, name, plan,
  * warnings, crashes}, or NULL on failure and once the store is interrupted. */
 json_t *qd_jobs_claim(qd_store *store, const char *device, qd_error *err);
 /* False once the job's worker should be stopped. */

@@ -7,10 +7,10 @@ import sys
 
 from support import ROOT
 
-GROUPS = ["gptq", "training", "decoding", "whole", "untuned"]
+GROUPS = ["gptq", "training", "decoding", "whole", "untuned", "service", "estimate"]
 
 
-def test_every_group_of_compute_rows_runs_and_is_written_as_json(tmp_path):
+def test_every_group_runs_and_is_written_as_json(tmp_path):
     path = tmp_path / "bench.json"
     done = subprocess.run(
         [sys.executable, "-m", "speed", *GROUPS, "--smoke", "--alone", "--json", path],

@@ -10,13 +10,15 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from speed import cases, machine, report, rows
+from speed import cases, estimate, machine, report, rows, service
 from speed.report import Row
 from speed.setting import Setting
 from support import Daemon, run_quantd
 
 GROUPS: dict[str, Callable[[Setting], Iterator[Row]]] = {
-    name: partial(cases.rows, name) for name in cases.CPU
+    **{name: partial(cases.rows, name) for name in cases.CPU},
+    "service": service.rows,
+    "estimate": estimate.rows,
 }
 
 
