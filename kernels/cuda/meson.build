@@ -7,7 +7,7 @@ nvcc = find_program('nvcc', required: get_option('cuda'))
 if nvcc.found()
   add_languages('cuda', native: false)
   cuda_dependencies = [dependency('cuda', modules: ['cudart', 'cublas', 'cublasLt', 'cusolver']),
-                       cc.find_library('stdc++'), libm]
+                       cc.find_library('stdc++'), libm, dependency('openmp', language: 'c')]
 
   # Machine code for each architecture, and the last one's PTX for newer GPUs.
   architectures = get_option('gpu_architectures')
@@ -21,6 +21,6 @@ if nvcc.found()
     nvcc, output: '@BASENAME@.o', depfile: '@BASENAME@.d',
     arguments: nvcc_targets + [
       '-std=c++20', '-O3', '--extended-lambda', '-Werror=all-warnings',
-      '-Xcompiler=-fPIC,-fvisibility=hidden', '-I' + meson.project_source_root(),
+      '-Xcompiler=-fPIC,-fopenmp,-fvisibility=hidden', '-I' + meson.project_source_root(),
       '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@']).process(cuda_sources)
 endif

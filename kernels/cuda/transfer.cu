@@ -8,6 +8,14 @@ namespace {
 constexpr int64_t SEGMENT_BYTES = 8 << 20;
 constexpr int SEGMENTS = 8;
 
+/* One thread reads a mapped file, with its page faults, at a fraction of the bus's speed. */
+void copy_in_parallel(char *to, const char *from, int64_t bytes) {
+    constexpr int64_t PART_BYTES = 256 << 10;
+#pragma omp parallel for num_threads(8) schedule(static) if (bytes > 4 * PART_BYTES)
+    for (int64_t at = 0; at < bytes; at += PART_BYTES)
+        memcpy(to + at, from + at, (size_t)QD_MIN(PART_BYTES, bytes - at));
+}
+
 /* Pinned memory that uploads pass through, so that they return without waiting for the device. The
  * host waits only when it comes round to a segment that the device has yet to read. */
 class Ring {
@@ -19,14 +27,15 @@ class Ring {
             check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), WHAT);
     }
 
-    void send(void *device, const void *host, int64_t bytes) {
+    void send(void *device, const char *host, int64_t bytes) {
         if (used + bytes > SEGMENT_BYTES) {
             check(cudaEventRecord(drained[segment], stream), WHAT);
             segment = (segment + 1) % SEGMENTS;
             used = 0;
             check(cudaEventSynchronize(drained[segment]), WHAT);
         }
-        void *pinned = memcpy(memory + segment * SEGMENT_BYTES + used, host, (size_t)bytes);
+        char *pinned = memory + segment * SEGMENT_BYTES + used;
+        copy_in_parallel(pinned, host, bytes);
         used += round_up(bytes, 256);
         check(cudaMemcpyAsync(device, pinned, (size_t)bytes, cudaMemcpyHostToDevice, stream), WHAT);
     }
