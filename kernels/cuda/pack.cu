@@ -6,52 +6,112 @@
 namespace gpu {
 namespace {
 
-constexpr int64_t MOST_SUMS = 1 << 26; /* held at once by matmul_integer */
+constexpr int64_t MOST_SUMS = 1 << 26; /* held at once by matmul_int8 */
+constexpr int FP8_BITS = 4;            /* the widest codes that are multiplied as E4M3 */
 
-QD_DEVICE float code_at(const qd_packed &weight, int64_t row, int64_t col) {
-    return (float)qd_unpack_code(row_of<uint32_t>(weight.words, row), weight.grid.bits, col);
-}
+/* Both sources give the codes of a quad as the bytes of a word. Those beyond `left` are spare. */
+struct WeightCodes {
+    qd_mat words;
+    int bits;
 
-/* Signed bytes of code(row, col) - middle, with zeros around them to the sizes that int8 tensor
- * cores take. */
-template <class Code> qd_mat centred(int slot, int64_t rows, int64_t cols, int bits, Code code) {
+    QD_DEVICE uint32_t operator()(int64_t row, int col, int left) const {
+        uint32_t first_bit = (uint32_t)(col * bits), shift = first_bit % 32, codes = 0;
+        const uint32_t *at = row_of<uint32_t>(words, row) + first_bit / 32;
+        uint64_t next = shift + QD_MIN(left, QUAD) * bits > 32 ? at[1] : 0;
+        auto window = (uint32_t)((next << 32 | at[0]) >> shift);
+        for_quad([&](int e) { codes |= (window >> e * bits & ((1U << bits) - 1)) << 8 * e; });
+        return codes;
+    }
+};
+
+struct InputCodes {
+    qd_mat bytes;
+
+    QD_DEVICE uint32_t operator()(int64_t row, int col, int left) const {
+        const uint8_t *at = row_of<uint8_t>(bytes, row) + col;
+        if (left >= QUAD && is_aligned(at, sizeof(uint32_t)))
+            return *reinterpret_cast<const uint32_t *>(at);
+        uint32_t codes = 0;
+        for_quad([&](int e) { codes |= e < left ? (uint32_t)at[e] << 8 * e : 0; });
+        return codes;
+    }
+};
+
+/* Both encodings turn a word of codes into a word of code - middle. */
+struct AsInt8 {
+    uint32_t lift; /* to a middle of 128, which never carries into the next byte */
+
+    explicit AsInt8(int bits) : lift((128 - (1U << (bits - 1))) * 0x01010101U) {}
+
+    QD_DEVICE uint32_t operator()(uint32_t codes) const {
+        return (codes + lift) ^ 0x80808080U;
+    }
+};
+
+struct AsE4m3 {
+    uint32_t table[4] = {}; /* a byte for each code */
+
+    explicit AsE4m3(int bits) {
+        for (int code = 0; code < 1 << bits; code++)
+            table[code / 4] |= (uint32_t)qd_code_bits(QD_E4M3, (float)(code - (1 << (bits - 1))))
+                               << code % 4 * 8;
+    }
+
+    /* A permutation picks among 8 bytes, so each code's top bit then picks between two picks. */
+    QD_DEVICE uint32_t operator()(uint32_t codes) const {
+        uint32_t nibbles = __byte_perm(codes | codes >> 4, 0, 0x4420), low_bits = nibbles & 0x7777;
+        return __byte_perm(__byte_perm(table[0], table[1], low_bits),
+                           __byte_perm(table[2], table[3], low_bits),
+                           0x3210 | (nibbles >> 1 & 0x4444));
+    }
+};
+
+/* Room for one side of a product, padded to the sizes that tensor cores take. */
+ScaledBytes room_for(int slot, int64_t rows, int64_t cols) {
     int64_t height = round_up(rows, INTEGER_MULTIPLE), width = round_up(cols, INTEGER_MULTIPLE);
-    qd_mat bytes = qd_mat_of(workspace<uint8_t>(slot, height * width), QD_U8, height, width);
-    float middle = qd_grid_middle(qd_grid{.bits = bits});
-    each_quad(height, width, [=] __device__(int64_t row, int64_t col, int left) {
-        store(row_of<uint8_t>(bytes, row) + col, left, make_quad([&](int e) {
-                  return row < rows && col + e < cols ? code(row, col + e) - middle : 0.0F;
-              }));
-    });
-    return bytes;
+    uint8_t *data = workspace<uint8_t>(slot, height * (width + (int64_t)sizeof(float)));
+    return {qd_mat_of(data, QD_U8, height, width),
+            reinterpret_cast<float *>(data + height * width)};
 }
 
-struct WeightCode {
-    qd_packed weight;
+/* Fills a side, 16 bytes to a thread, with zeros in the padding. `scales` is one column. */
+template <class Codes, class Encoding>
+void widen(ScaledBytes out, Codes codes, Encoding encoding, qd_mat scales, int cols) {
+    each_cell(out.bytes.rows, out.bytes.cols / INTEGER_MULTIPLE,
+              [=] __device__(int64_t row, int64_t run) {
+                  int first = (int)(run * INTEGER_MULTIPLE), end = row < scales.rows ? cols : 0;
+                  auto word = [&](int col) {
+                      int left = end - col;
+                      uint32_t present = left >= QUAD ? ~0U : (1U << 8 * QD_MAX(left, 0)) - 1;
+                      return encoding(present ? codes(row, col, left) : 0) & present;
+                  };
+                  *reinterpret_cast<uint4 *>(row_of<uint8_t>(out.bytes, row) + first) = {
+                      word(first), word(first + 4), word(first + 8), word(first + 12)};
+                  if (!run)
+                      out.scales[row] = end ? *row_of<float>(scales, row) : 0.0F;
+              });
+}
 
-    QD_DEVICE float operator()(int64_t row, int64_t col) const {
-        return code_at(weight, row, col);
-    }
-};
-
-struct InputCode {
-    qd_mat codes;
-
-    QD_DEVICE float operator()(int64_t row, int64_t col) const {
-        return row_of<uint8_t>(codes, row)[col];
-    }
-};
-
-void scale_sums(qd_mat out, qd_mat sums, const float *scales, qd_mat weight_scales,
+void scale_sums(qd_mat out, qd_mat sums, const float *scales, const float *weight_scales,
                 bool accumulate) {
     each_quad(out.rows, out.cols, [=] __device__(int64_t row, int64_t col, int left) {
         int4 four = *reinterpret_cast<const int4 *>(row_of<int32_t>(sums, row) + col);
         Quad y = Quad{{(float)four.x, (float)four.y, (float)four.z, (float)four.w}} * scales[row] *
-                 make_quad([&](int e) {
-                     return e < left ? *row_of<float>(weight_scales, col + e) : 0.0F;
-                 });
+                 load(weight_scales + col, left);
         store(out, row, col, left, accumulate ? y + load(out, row, col, left) : y);
     });
+}
+
+/* The library cannot scale integer sums, so they pass through memory, a band of rows at a time. */
+void matmul_int8(qd_mat out, ScaledBytes x, ScaledBytes w, bool accumulate) {
+    int64_t width = w.bytes.rows, band = round_up(qd_ceil_div(MOST_SUMS, width), 256);
+    for (int64_t first = 0; first < out.rows; first += band) {
+        qd_mat part = qd_mat_block(x.bytes, first, 0, band, x.bytes.cols);
+        qd_mat sums = qd_mat_of(workspace<int32_t>(2, part.rows * width), QD_I32, part.rows, width);
+        matmul_bytes(sums, part, w.bytes);
+        scale_sums(qd_mat_block(out, first, 0, band, out.cols), sums, x.scales + first, w.scales,
+                   accumulate);
+    }
 }
 
 } // namespace
@@ -88,13 +148,14 @@ void unpack(qd_mat out, qd_packed weight) {
         auto cell_of = [&](int group) {
             return qd_cell_at(weight.scales, weight.zeros, weight.grid, row, group);
         };
+        uint32_t codes = WeightCodes{weight.words, weight.grid.bits}(row, (int)col, left);
         qd_cell first = cell_of((int)col / size);
         int in_first = size - (int)col % size;
         store(out, row, col, left, make_quad([&](int e) {
                   return e < left
                              ? qd_cell_value(e < in_first ? first : cell_of(((int)col + e) / size),
                                              qd_bits_code(weight.grid.levels,
-                                                          (int32_t)code_at(weight, row, col + e)))
+                                                          (int32_t)(codes >> 8 * e & 255)))
                              : 0.0F;
               }));
     });
@@ -104,14 +165,20 @@ void matmul_integer(qd_mat out, qd_mat codes, const float *scales, int bits, qd_
                     bool accumulate) {
     if (!out.rows || !out.cols)
         return;
-    qd_mat w = centred(0, out.cols, weight.cols, weight.grid.bits, WeightCode{weight});
-    int64_t band = round_up(qd_ceil_div(MOST_SUMS, w.rows), 256);
-    for (int64_t first = 0; first < out.rows; first += band) {
-        int64_t rows = QD_MIN(band, out.rows - first);
-        qd_mat x = centred(1, rows, codes.cols, bits, InputCode{qd_mat_rows(codes, first, rows)});
-        qd_mat sums = qd_mat_of(workspace<int32_t>(2, x.rows * w.rows), QD_I32, x.rows, w.rows);
-        matmul_bytes(sums, x, w);
-        scale_sums(qd_mat_rows(out, first, rows), sums, scales + first, weight.scales, accumulate);
+    ScaledBytes w = room_for(0, out.cols, weight.cols), x = room_for(1, out.rows, weight.cols);
+    qd_mat x_scales = qd_mat_of(const_cast<float *>(scales), QD_F32, out.rows, 1);
+    auto widen_both = [&](auto w_encoding, auto x_encoding) {
+        widen(w, WeightCodes{weight.words, weight.grid.bits}, w_encoding, weight.scales,
+              (int)weight.cols);
+        widen(x, InputCodes{codes}, x_encoding, x_scales, (int)weight.cols);
+    };
+    ScaledBytes tokens = {qd_mat_rows(x.bytes, 0, out.rows), x.scales};
+    if (QD_MAX(bits, weight.grid.bits) <= FP8_BITS && offers_fp8(out, tokens, w)) {
+        widen_both(AsE4m3(weight.grid.bits), AsE4m3(bits));
+        matmul_fp8(out, tokens, w, accumulate);
+    } else {
+        widen_both(AsInt8(weight.grid.bits), AsInt8(bits));
+        matmul_int8(out, x, w, accumulate);
     }
 }
 

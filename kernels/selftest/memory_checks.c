@@ -131,9 +131,9 @@ static void check_packing(qd_trial *t, const void *settings) {
 static void check_matmul_integer(qd_trial *t, const void *settings) {
     const packing *s = settings;
     qd_packed weight = packed_weight(t, s);
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < 8; i++) {
         bool work = i & 1, accumulate = i & 2;
-        int bits = accumulate ? 8 : 4;
+        int bits = i & 4 ? 8 : 4;
         qd_type type = work ? t->ops->work_type : QD_F32;
         qd_mat out = accumulate ? qd_trial_normal(t, type, s->tokens, s->rows, 1000)
                                 : qd_trial_output(t, type, s->tokens, s->rows);
@@ -142,6 +142,18 @@ static void check_matmul_integer(qd_trial *t, const void *settings) {
         t->ops->matmul_integer(out, codes, scales.data, bits, weight, accumulate);
         qd_trial_keep(t, "out", out, work ? QD_AS_BF16 : QD_AS_F32);
     }
+}
+
+/* Every product is large and positive, so sums that are kept in few bits lose their last ones. */
+static void check_long_integer_sums(qd_trial *t, const void *settings) {
+    const packing *s = settings;
+    qd_packed weight = packed_weight(t, s);
+    t->ops->pack(weight.words, qd_trial_integers(t, QD_U8, s->rows, s->cols, 0, 1), s->grid.bits);
+    qd_mat codes = qd_trial_integers(t, QD_U8, s->tokens, s->cols, 0, 1);
+    qd_mat scales = qd_trial_uniform(t, QD_F32, 1, s->tokens, 0.5F, 2);
+    qd_mat out = qd_trial_output(t, QD_F32, s->tokens, s->rows);
+    t->ops->matmul_integer(out, codes, scales.data, s->grid.bits, weight, false);
+    qd_trial_keep(t, "out", out, QD_AS_F32);
 }
 
 const qd_check qd_memory_checks[] = {
@@ -162,9 +174,15 @@ const qd_check qd_memory_checks[] = {
     {"pack, unpack: 4 bits", QD_QUICK, check_packing, &(packing){5, 37, 0, {4, 0, true}}},
     {"pack, unpack: 3 bits in groups", QD_QUICK, check_packing, &(packing){5, 90, 0, {3, 6}}},
     {"pack, unpack: 2 bits", QD_FULL, check_packing, &(packing){3, 4096, 0, {2, 128}}},
+    {"pack, unpack: 5 bits", QD_FULL, check_packing, &(packing){3, 70, 0, {5, 35}}},
     {"pack, unpack: 8 bits", QD_FULL, check_packing, &(packing){3, 70, 0, {8, 35, true}}},
     {"pack, unpack: no rows", QD_QUICK, check_packing, &(packing){0, 8, 0, {4, 0, true}}},
     {"matmul_integer", QD_QUICK, check_matmul_integer, &(packing){21, 37, 5, {4, 0, true}}},
+    {"matmul_integer: aligned rows", QD_QUICK, check_matmul_integer,
+     &(packing){48, 70, 20, {4, 0, true}}},
+    {"matmul_integer: 3 bits", QD_FULL, check_matmul_integer, &(packing){16, 131, 5, {3, 0, true}}},
+    {"matmul_integer: long sums", QD_FULL, check_long_integer_sums,
+     &(packing){16, 12288, 16, {4, 0, true}}},
     {"matmul_integer: 8 bits", QD_FULL, check_matmul_integer,
      &(packing){32, 256, 304, {8, 0, true}}},
     {"matmul_integer: no rows", QD_QUICK, check_matmul_integer, &(packing){8, 8, 0, {4, 0, true}}},

@@ -26,15 +26,23 @@ static void check_matmul(qd_trial *t, const void *settings) {
     }
 }
 
+static void multiply_triangle(qd_trial *t, const product *s, int flags) {
+    qd_mat c = qd_trial_uniform(t, QD_F32, s->rows, s->rows, -4, 4);
+    qd_mat a = operand(t, s->rows, s->depth, flags & QD_TRANSPOSE_A);
+    t->ops->matmul(c, a, operand(t, s->depth, s->rows, flags & QD_TRANSPOSE_B),
+                   flags | QD_UPPER | QD_APPROXIMATE);
+    qd_trial_keep_upper(t, "c", c, QD_AS_BF16);
+}
+
 static void check_triangle(qd_trial *t, const void *settings) {
-    const product *s = settings;
-    for (int flags = 0; flags < 2 * QD_ACCUMULATE; flags++) {
-        qd_mat c = qd_trial_normal(t, QD_F32, s->rows, s->rows, 4);
-        qd_mat a = operand(t, s->rows, s->depth, flags & QD_TRANSPOSE_A);
-        t->ops->matmul(c, a, operand(t, s->depth, s->rows, flags & QD_TRANSPOSE_B),
-                       flags | QD_UPPER | QD_APPROXIMATE);
-        qd_trial_keep_upper(t, "c", c, QD_AS_BF16);
-    }
+    for (int flags = 0; flags < 2 * QD_ACCUMULATE; flags++)
+        multiply_triangle(t, settings, flags);
+}
+
+/* Each flag both ways, for a size at which all their combinations would take long. */
+static void check_large_triangle(qd_trial *t, const void *settings) {
+    multiply_triangle(t, settings, QD_TRANSPOSE_A | QD_ACCUMULATE);
+    multiply_triangle(t, settings, QD_TRANSPOSE_B);
 }
 
 typedef struct {
@@ -165,6 +173,7 @@ const qd_check qd_network_checks[] = {
     {"matmul: whole tiles", QD_FULL, check_matmul, &(product){128, 256, 64}},
     {"matmul: a triangle", QD_QUICK, check_triangle, &(product){21, 21, 37}},
     {"matmul: a wide triangle", QD_FULL, check_triangle, &(product){530, 530, 8}},
+    {"matmul: a triangle in strips", QD_FULL, check_large_triangle, &(product){2060, 2060, 8}},
     {"matmul: long sums", QD_FULL, check_matmul, &(product){16, 24, 4096}},
     {"norm: heads", QD_QUICK, check_norm, &(runs){7, 3, 22}},
     {"norm: rows", QD_QUICK, check_norm, &(runs){3, 1, 1100}},

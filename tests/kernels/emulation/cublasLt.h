@@ -3,10 +3,18 @@
 
 #include "tests/kernels/emulation/cublas_v2.h"
 
-enum cudaDataType { CUDA_R_32F, CUDA_R_16BF, CUDA_R_32I, CUDA_R_8I };
+enum cudaDataType { CUDA_R_32F, CUDA_R_16BF, CUDA_R_32I, CUDA_R_8I, CUDA_R_8F_E4M3 };
 enum cublasComputeType_t { CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32I };
 enum cublasLtReductionScheme_t { CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE };
-enum cublasLtMatmulDescAttributes_t { CUBLASLT_MATMUL_DESC_TRANSA, CUBLASLT_MATMUL_DESC_TRANSB };
+enum cublasLtMatmulDescAttributes_t {
+    CUBLASLT_MATMUL_DESC_TRANSA,
+    CUBLASLT_MATMUL_DESC_TRANSB,
+    CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+    CUBLASLT_MATMUL_DESC_B_SCALE_MODE,
+    CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+    CUBLASLT_MATMUL_DESC_B_SCALE_POINTER
+};
+enum cublasLtMatmulMatrixScale_t { CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F = 3 };
 enum cublasLtMatmulPreferenceAttributes_t {
     CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
     CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
@@ -27,7 +35,8 @@ struct cublasLtMatrixLayoutOpaque_t {
 struct cublasLtMatmulDescOpaque_t {
     cublasComputeType_t compute;
     cudaDataType scale;
-    int32_t operations[2];
+    int32_t operations[2], scale_modes[2];
+    const float *scales[2];
 };
 
 /* An algorithm here demands all that its preferences promised. */

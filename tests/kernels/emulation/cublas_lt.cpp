@@ -1,6 +1,6 @@
 /* cuBLASLt's product in plain loops, under the rules that its manual states.
  * QD_EMULATED_FLAW makes float products 1% too large, as a device that must be refused. */
-#include "kernels/math/scalar.h"
+#include "kernels/math/grid.h"
 #include "tests/kernels/emulation/cublasLt.h"
 
 #include <cstdlib>
@@ -10,18 +10,50 @@
 namespace {
 
 qd_type type_of(const Layout &m) {
-    constexpr qd_type types[] = {QD_F32, QD_BF16, QD_I32, QD_U8};
+    constexpr qd_type types[] = {QD_F32, QD_BF16, QD_I32, QD_U8, QD_U8};
     return types[m.type];
 }
 
+/* Scales for rows and columns are Hopper's alone, and the heuristic wants their pointers too. */
+bool has_vector_scales(const Operation &operation) {
+    int major = 0;
+    cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0);
+    return major == 9 && operation.scales[0] && operation.scales[1] &&
+           operation.scale_modes[0] == CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F &&
+           operation.scale_modes[1] == operation.scale_modes[0];
+}
+
 bool is_supported(const Operation &operation, const Layout &a, const Layout &b, const Layout &d) {
-    if (operation.compute == CUBLAS_COMPUTE_32F)
-        return operation.scale == CUDA_R_32F && a.type == CUDA_R_16BF && b.type == a.type &&
-               (d.type == CUDA_R_16BF || d.type == CUDA_R_32F);
-    return operation.scale == CUDA_R_32I && a.type == CUDA_R_8I && b.type == a.type &&
-           d.type == CUDA_R_32I && operation.operations[0] == CUBLAS_OP_T &&
-           operation.operations[1] == CUBLAS_OP_N &&
+    bool along_sums =
+        operation.operations[0] == CUBLAS_OP_T && operation.operations[1] == CUBLAS_OP_N;
+    bool in_floats = operation.compute == CUBLAS_COMPUTE_32F && operation.scale == CUDA_R_32F &&
+                     (d.type == CUDA_R_16BF || d.type == CUDA_R_32F);
+    if (b.type != a.type)
+        return false;
+    if (a.type == CUDA_R_8F_E4M3)
+        return in_floats && along_sums && has_vector_scales(operation) &&
+               (a.stride | b.stride | a.rows | (d.stride | d.rows) * qd_type_size(type_of(d))) %
+                       16 ==
+                   0;
+    if (operation.scales[0] || operation.scales[1])
+        return false;
+    if (a.type == CUDA_R_16BF)
+        return in_floats;
+    return operation.compute == CUBLAS_COMPUTE_32I && operation.scale == CUDA_R_32I &&
+           a.type == CUDA_R_8I && d.type == CUDA_R_32I && along_sums &&
            (a.stride | b.stride | d.stride | a.rows | a.cols) % 4 == 0;
+}
+
+void require_scales(const float *scales, int64_t count) {
+    REQUIRE((uintptr_t)scales % 16 == 0 &&
+            emulation::is_global(scales, (size_t)count * sizeof *scales));
+}
+
+float element_of(const void *data, const Layout &m, int64_t at) {
+    return m.type == CUDA_R_8I ? (float)static_cast<const int8_t *>(data)[at]
+           : m.type == CUDA_R_8F_E4M3
+               ? qd_bits_code(QD_E4M3, static_cast<const uint8_t *>(data)[at])
+               : qd_load(data, QD_BF16, at);
 }
 
 void require_placed(const void *data, const Layout &m, uint32_t alignment) {
@@ -34,12 +66,9 @@ void require_placed(const void *data, const Layout &m, uint32_t alignment) {
 template <class T> std::vector<T> lines_of(const void *data, const Layout &m, bool columns) {
     std::vector<T> lines((size_t)(m.rows * m.cols));
     for (int64_t col = 0; col < m.cols; col++)
-        for (int64_t row = 0; row < m.rows; row++) {
-            int64_t at = col * m.stride + row;
+        for (int64_t row = 0; row < m.rows; row++)
             lines[(size_t)(columns ? col * m.rows + row : row * m.cols + col)] =
-                m.type == CUDA_R_8I ? (T) static_cast<const int8_t *>(data)[at]
-                                    : (T)qd_load(data, QD_BF16, at);
-        }
+                (T)element_of(data, m, col * m.stride + row);
     return lines;
 }
 
@@ -87,8 +116,12 @@ cublasStatus_t cublasLtMatmulDescInit(Operation *operation, cublasComputeType_t 
 cublasStatus_t cublasLtMatmulDescSetAttribute(Operation *operation,
                                               cublasLtMatmulDescAttributes_t which,
                                               const void *value, size_t size) {
-    REQUIRE(size == sizeof(int32_t));
-    memcpy(&operation->operations[which], value, size);
+    void *places[] = {&operation->operations[0],  &operation->operations[1],
+                      &operation->scale_modes[0], &operation->scale_modes[1],
+                      &operation->scales[0],      &operation->scales[1]};
+    REQUIRE(size ==
+            (which < CUBLASLT_MATMUL_DESC_A_SCALE_POINTER ? sizeof(int32_t) : sizeof(void *)));
+    memcpy(places[which], value, size);
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -142,7 +175,15 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, Operation *operation, const void
     float weight = *static_cast<const float *>(alpha), keep = *static_cast<const float *>(beta);
     if (getenv("QD_EMULATED_FLAW"))
         weight *= 1.01F;
+    bool scaled = a->type == CUDA_R_8F_E4M3;
+    if (scaled) {
+        REQUIRE(((uintptr_t)a_data | (uintptr_t)b_data | (uintptr_t)d_data) % 16 == 0);
+        require_scales(operation->scales[0], d->rows);
+        require_scales(operation->scales[1], d->cols);
+    }
     multiply<float>(*operation, a_data, *a, b_data, *b, *d, [&](int64_t at, float sum) {
+        if (scaled)
+            sum *= operation->scales[0][at % d->stride] * operation->scales[1][at / d->stride];
         float old = keep == 0 ? 0 : keep * qd_load(c_data, type_of(*c), at);
         qd_store(d_data, type_of(*d), at, weight * sum + old);
     });

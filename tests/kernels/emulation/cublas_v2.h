@@ -3,6 +3,8 @@
 
 #include "tests/kernels/emulation/cuda_runtime.h"
 
+#define CUBLAS_VERSION 130000
+
 enum cublasStatus_t {
     CUBLAS_STATUS_SUCCESS,
     CUBLAS_STATUS_ALLOC_FAILED,

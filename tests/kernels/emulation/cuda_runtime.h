@@ -25,6 +25,15 @@ inline void __syncwarp() {
 
 uint32_t __shfl_xor_sync(uint32_t mask, uint32_t value, int distance);
 
+inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t picks) {
+    REQUIRE(!(picks & 0x8888)); /* the instruction gives these bits another meaning */
+    uint64_t bytes = (uint64_t)high << 32 | low;
+    uint32_t picked = 0;
+    for (int i = 0; i < 4; i++)
+        picked |= (uint32_t)(bytes >> 8 * (picks >> 4 * i & 7) & 255) << 8 * i;
+    return picked;
+}
+
 inline float __fsub_rn(float a, float b) {
     return a - b;
 }
@@ -41,6 +50,7 @@ using float2 = Vector2<float>;
 using uint2 = Vector2<uint32_t>;
 using float4 = Vector4<float>;
 using int4 = Vector4<int32_t>;
+using uint4 = Vector4<uint32_t>;
 using uchar4 = Vector4<uint8_t>;
 
 enum cudaError_t { cudaSuccess, cudaErrorMemoryAllocation, cudaErrorInsufficientDriver };

@@ -4,7 +4,7 @@ as_cpp = generator(find_program('cp'), output: '@BASENAME@.cpp', arguments: ['@I
 emulated_modules = [
   shared_module('quantd-cuda', as_cpp.process(cuda_sources), 'cublas_lt.cpp', 'linear_algebra.cpp',
                 'ptx.cpp', 'runtime.cpp', 'threads.cpp', '../blas.c', name_prefix: '',
-                include_directories: root,
+                include_directories: root, dependencies: dependency('openmp', language: 'cpp'),
                 # A misaligned vector access is a fault on a GPU, so it is one here.
                 cpp_args: ['-fsanitize=alignment', '-fsanitize-undefined-trap-on-error',
                            '-fno-strict-aliasing', '-fno-math-errno', '-Wno-unknown-pragmas',
@@ -18,6 +18,6 @@ emulated_modules = [
 emulated_selftest = executable('selftest', selftest_main, dependencies: core)
 test('CUDA kernels, emulated', emulated_selftest, args: 'cuda', depends: emulated_modules,
      suite: 'kernels', timeout: 300)
-test('CUDA kernels, emulated with the least shared memory', emulated_selftest,
+test('CUDA kernels, emulated as a consumer card', emulated_selftest,
      args: ['cuda', '--quick'], env: {'QD_EMULATED_SHARED_KB': '99'}, depends: emulated_modules,
      suite: 'kernels', timeout: 300)

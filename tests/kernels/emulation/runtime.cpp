@@ -1,5 +1,5 @@
 /* One device with an H100's limits, whose memory is the host's. QD_EMULATED_SHARED_KB sets another
- * limit on a block's shared memory. */
+ * limit on a block's shared memory, and makes it a GPU of the generation before. */
 #include "tests/kernels/emulation/cuda_runtime.h"
 
 #include <cstdlib>
@@ -60,7 +60,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr which, int) {
-    *value = which == cudaDevAttrComputeCapabilityMajor ? 9 : shared_limit();
+    int major = getenv("QD_EMULATED_SHARED_KB") ? 8 : 9;
+    *value = which == cudaDevAttrComputeCapabilityMajor ? major : shared_limit();
     return cudaSuccess;
 }
 
