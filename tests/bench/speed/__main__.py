@@ -96,6 +96,8 @@ def main() -> None:
     if memory := rows.memory_row(chain(*results.values())):
         record("memory", memory)
     report.print_details(list(chain(*results.values())))
+    if any(row.ours.note.startswith(report.FAILED) for row in chain(*results.values())):
+        sys.exit("Some of quantd's jobs failed.")
 
 
 main()

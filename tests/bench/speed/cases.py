@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from speed.contenders import Unavailable
 from speed.decoding import Decoding
 from speed.gptq import Gptq
-from speed.report import Row
+from speed.report import FAILED, Measurement, Row
 from speed.setting import Setting
 from speed.shapes import LLADA_8B, MEGREZ2, SMOLLM2, TINY_CAUSAL, TINY_LLADA, Shape
 from speed.training import Training
@@ -70,9 +71,9 @@ CUDA: Cases = {
         Gptq(MOE_LAYER, 128, 2048, "10x"),
         Gptq(MEGREZ2, 128, 2048, "25 s on an H100", group=64, depths=(4, 10)),
     ],
-    "training": [Training(LAYER_8B, 4, 1024, 100, "2x; 15 ms on an H100")],
+    "training": [Training(LAYER_8B, 4, 1024, 300, "2x; 15 ms on an H100")],
     "decoding": [
-        Decoding(LLADA_8B, 16, 128, 256, (2, 32), ("9.5 ms on an H100", "1.4x the above"), (1, 5))
+        Decoding(LLADA_8B, 16, 128, 256, (2, 128), ("9.5 ms on an H100", "1.4x the above"), (1, 5))
     ],
     "whole": [Whole(LLADA_8B, 1024, (1, 2), ("420 s on an H100", "about 60 s"))],
     "untuned": [Gptq(ODD_LAYER, 100, 1500, "5x")],
@@ -103,5 +104,10 @@ SMOKE: Cases = {
 def rows(group: str, setting: Setting) -> Iterator[Row]:
     cases = SMOKE if setting.smoke else CUDA if setting.device == "cuda" else CPU
     for case in cases[group]:
-        if setting.only in case.shape.name:
+        if setting.only not in case.shape.name:
+            continue
+        try:
             yield from case.rows(setting)
+        except (Unavailable, AssertionError) as error:  # the client asserts that jobs succeed
+            note = str(error) if isinstance(error, Unavailable) else f"{FAILED}: {error}"
+            yield Row(f"{group}, {case.shape.name}", "", Measurement("quantd", None, note))

@@ -15,6 +15,7 @@ from speed.shapes import Shape, denoising_operations
 from speed.timing import Cost, at_depth
 
 KINDS = ["unquantized", "W4A4"]
+BASELINE_STEPS = 8  # at most: PyTorch is timed with no starting and loading to drown out
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Decoding:
             layers=self.shape.layers,
             prompts=inputs.prompts(self.prompts, self.length)[1],
             window=self.window,
-            steps=self.steps,
+            steps=(self.steps[0], min(self.steps[1], BASELINE_STEPS)),
             outputs=outputs,
         )
         shutil.rmtree(saved, ignore_errors=True)

@@ -6,12 +6,13 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from speed import random_checkpoint
+from speed.contenders import Unavailable
 from speed.setting import Setting
 from speed.shapes import SMOLLM2, TINY_CAUSAL, TINY_LLADA, Shape
 from support import CORPORA, MODELS, expect, real_model
@@ -21,6 +22,14 @@ from support.tensors import read_folder, write_file
 CHECKPOINT, CORPUS = "model", "tokens"  # their names on the daemon
 
 Tokens = list[list[int]]
+
+
+@cache
+def pretrained() -> Path:
+    try:
+        return Path(real_model())
+    except (ImportError, OSError) as error:
+        raise Unavailable("the model could not be downloaded") from error
 
 
 def causal_copy(place: Path) -> Path:
@@ -35,7 +44,7 @@ def causal_copy(place: Path) -> Path:
 def folder_of(shape: Shape, place: Path) -> Path:
     """A trained model where the shape is one's, and otherwise a random one written at `place`."""
     if shape == SMOLLM2:
-        return Path(real_model())
+        return pretrained()
     if shape == TINY_LLADA:
         return MODELS / "tiny-llada"
     if shape == TINY_CAUSAL:
@@ -52,9 +61,11 @@ def checkpoint(setting: Setting, shape: Shape) -> Iterator[Path]:
         assert tar.stdout
         chunks = iter(partial(tar.stdout.read, 1 << 20), b"")
         expect(setting.daemon.put(route, data=chunks), 200, 201)
-    yield folder
-    expect(setting.daemon.delete(route), 204)
-    shutil.rmtree(place, ignore_errors=True)
+    try:
+        yield folder
+    finally:
+        expect(setting.daemon.delete(route), 204)
+        shutil.rmtree(place, ignore_errors=True)
 
 
 def text_tokens(folder: Path, corpus: str, samples: int, length: int) -> Tokens:
@@ -70,14 +81,16 @@ def text_tokens(folder: Path, corpus: str, samples: int, length: int) -> Tokens:
 def corpus(setting: Setting, shape: Shape, samples: int, length: int) -> Iterator[Tokens]:
     """Inside, the daemon has it as CORPUS: text for the pretrained model, else random tokens."""
     if shape == SMOLLM2:
-        tokens = text_tokens(Path(real_model()), "prose-calibration.txt", samples, length)
+        tokens = text_tokens(pretrained(), "prose-calibration.txt", samples, length)
     else:
         tokens = (
             np.random.default_rng(0).integers(shape.vocabulary, size=(samples, length)).tolist()
         )
     setting.daemon.upload_corpus(CORPUS, rows_of_ids(tokens))
-    yield tokens
-    expect(setting.daemon.delete(f"/v1/corpora/{CORPUS}"), 204)
+    try:
+        yield tokens
+    finally:
+        expect(setting.daemon.delete(f"/v1/corpora/{CORPUS}"), 204)
 
 
 def prompts(count: int, length: int) -> tuple[list[str], Tokens]:

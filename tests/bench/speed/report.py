@@ -7,7 +7,7 @@ from pathlib import Path
 
 import markdown
 
-NOT_INSTALLED = "not installed"
+NOT_INSTALLED, FAILED = "not installed", "failed"
 
 
 @dataclass(frozen=True)

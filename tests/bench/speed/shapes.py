@@ -112,7 +112,11 @@ def training_operations(shape: Shape, batch: int, length: int) -> float:
 
 
 def denoising_operations(shape: Shape, prompt: int, window: int) -> float:
-    """One step for one prompt: every layer on every token, and the head on half the window."""
-    length = prompt + window
+    """One step for one prompt. Past its queries, keys and values, the last layer is needed only at
+    the masks, as the head is. They are half of the window.
+    """
+    length, masks = prompt + window, window / 2
     layer = linear_operations(shape, 0) + attention_operations(shape, length)
-    return shape.layers * length * layer + window * shape.width * shape.vocabulary
+    qkv = 2 * stacks(shape, 0)[0].rows * shape.width
+    head = 2 * shape.width * shape.vocabulary
+    return length * ((shape.layers - 1) * layer + qkv) + masks * (layer - qkv + head)

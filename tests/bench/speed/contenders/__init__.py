@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from speed.report import NOT_INSTALLED
+from speed.report import FAILED, NOT_INSTALLED
 from support import ROOT
 
 VARIABLES = {
@@ -25,7 +25,7 @@ VARIABLES = {
 
 
 class Unavailable(Exception):
-    """A contender gave no result. The message is fit for a table's cell."""
+    """A contender or a model cannot be had. The message is fit for a table's cell."""
 
 
 def own_environment(package: str) -> Path | None:
@@ -61,5 +61,5 @@ def call(package: str, module: str, **arguments: object) -> Any:
             print(
                 f"{module} failed:", done.stdout[-3000:].decode(errors="replace"), file=sys.stderr
             )
-            raise Unavailable("failed")
+            raise Unavailable(FAILED)
         return pickle.loads(exchange.read_bytes())

@@ -81,7 +81,7 @@ def measure(
     network, batch = Network(folder), torch.tensor(prompts, device=device)
     decoder = Decoder(network, layers, batch.shape[1] + window, device)
     products = "int8" if decoder.integer else type_name(device)
-    settings = f"{products} products, one batch, fused attention, the head on masks only"
+    settings = f"{products} products, one batch, fused attention; only the head skips positions"
     results = []
     for name, mode in MODES.items():
         decoder.prepare(mode)
