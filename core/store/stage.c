@@ -11,9 +11,11 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/base/side_hash.h"
 #include "core/store/names.h"
 
-enum { BATCH_BYTES = 2 << 20 };
+/* Large, aligned writes cost the kernel about half of what the network's pieces would. */
+enum { WRITE_BYTES = 512 << 10, BATCH_BYTES = 8 * WRITE_BYTES };
 
 struct qd_stage {
     char *root;
@@ -22,7 +24,8 @@ struct qd_stage {
 
     /* The file being written. */
     FILE *file;
-    qd_hasher *hasher;
+    char *buffer;
+    qd_side_hasher *hasher;
     int failure; /* the first errno */
     char *path;
     json_int_t bytes, sent; /* written; and of those, on their way to the disk */
@@ -41,17 +44,16 @@ qd_stage *qd_stage_new(const qd_store *store, qd_error *err) {
 }
 
 /* Sets the disk to work while more arrives. Left alone, the kernel would wait for the last sync. */
-static void send_to_disk(qd_stage *stage) {
-    sync_file_range(fileno(stage->file), stage->sent, stage->bytes - stage->sent,
-                    SYNC_FILE_RANGE_WRITE);
-    stage->sent = stage->bytes;
+static void send_to_disk(qd_stage *stage, json_int_t bytes) {
+    sync_file_range(fileno(stage->file), stage->sent, bytes, SYNC_FILE_RANGE_WRITE);
+    stage->sent += bytes;
 }
 
 static qd_digest close_file(qd_stage *stage) {
     if (fclose(stage->file) != 0 && !stage->failure)
         stage->failure = errno;
     stage->file = NULL;
-    return qd_hasher_finish(stage->hasher);
+    return qd_side_hasher_finish(stage->hasher);
 }
 
 void qd_stage_free(qd_stage *stage) {
@@ -61,6 +63,7 @@ void qd_stage_free(qd_stage *stage) {
         close_file(stage);
     qd_path_remove(stage->root);
     json_decref(stage->files);
+    free(stage->buffer);
     free(stage->path);
     free(stage->folder);
     free(stage->root);
@@ -123,22 +126,26 @@ bool qd_stage_begin(qd_stage *stage, const char *path, qd_error *err) {
     stage->file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
     if (!stage->file)
         return qd_fail_errno(err, "Cannot create %s", path);
-    setvbuf(stage->file, NULL, _IONBF, 0); /* pieces are large, and a buffer would split each */
-    stage->hasher = qd_hasher_new();
+    if (!stage->buffer)
+        stage->buffer = QD_NEW(char, WRITE_BYTES);
+    setvbuf(stage->file, stage->buffer, _IOFBF, WRITE_BYTES);
+    stage->hasher = qd_side_hasher_new();
     return true;
 }
 
 void qd_stage_write(qd_stage *stage, const void *bytes, size_t size) {
-    qd_hasher_add(stage->hasher, bytes, size);
+    qd_side_hasher_add(stage->hasher, bytes, size);
     if (!stage->failure && fwrite(bytes, 1, size, stage->file) != size)
         stage->failure = errno;
     stage->bytes += (json_int_t)size;
-    if (stage->bytes - stage->sent >= BATCH_BYTES)
-        send_to_disk(stage);
+    if (stage->bytes - stage->sent > BATCH_BYTES)
+        send_to_disk(stage, BATCH_BYTES);
 }
 
 bool qd_stage_end(qd_stage *stage, qd_error *err) {
-    send_to_disk(stage);
+    if (fflush(stage->file) != 0 && !stage->failure)
+        stage->failure = errno;
+    send_to_disk(stage, stage->bytes - stage->sent);
     qd_digest digest = close_file(stage);
     errno = stage->failure;
     if (stage->failure)

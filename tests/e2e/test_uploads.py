@@ -6,6 +6,7 @@ import http.client
 import io
 import json
 import os
+import random
 import shutil
 import signal
 import tarfile
@@ -346,3 +347,11 @@ def test_many_small_files_survive_a_kill(own_daemon, tmp_path):
     for path in (file["path"] for file in record["files"]):
         content = own_daemon.get(f"/v1/checkpoints/many/files/{path}").content
         assert content == (folder / path).read_bytes()
+
+
+@pytest.mark.parametrize("size", [1 << 20, (1 << 20) + 1, 5 << 20, (9 << 20) + 12345])
+def test_a_file_long_enough_to_be_hashed_on_the_side_has_the_right_hash(daemon, size):
+    body = random.Random(size).randbytes(size)
+    file = expect(daemon.put(f"/v1/checkpoints/long/files/{size}", data=body), 201)
+    assert (file["bytes"], file["sha256"]) == (size, hashlib.sha256(body).hexdigest())
+    expect(daemon.delete("/v1/checkpoints/long"), 204)

@@ -125,16 +125,24 @@ def status_calls(setting: Setting, pieces: int) -> Row:
         connection.request("GET", f"/v1/jobs/{job['id']}", headers=headers)
         assert json.load(connection.getresponse())["state"] == "running"
 
+    def ping() -> None:
+        """It reads nothing, so its waits are the operating system's."""
+        connection.request("GET", "/healthz")
+        connection.getresponse().read()
+
     waits: list[float] = []
+    floors: list[float] = []
     with ThreadPoolExecutor() as pool:
         uploading = pool.submit(upload)
         while not (waits and uploading.done()):
-            waits.append(1e3 * seconds_of(ask))
-            time.sleep(0.005)
+            for call, times in [(ask, waits), (ping, floors)]:
+                times.append(1e3 * seconds_of(call))
+                time.sleep(0.005)
         uploading.result()
     connection.close()
     expect(daemon.post(f"/v1/jobs/{job['id']}/cancel"), 200)
     details = {"calls": len(waits), "median": statistics.median(waits), "longest": max(waits)}
+    details["p99 of /healthz"] = float(np.percentile(floors, 99))
     ours = Measurement("quantd", float(np.percentile(waits, 99)), details=details)
     return Row("Status call beside a job and uploads, p99", "ms", ours, target="under 10 ms")
 
