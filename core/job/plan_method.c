@@ -6,7 +6,7 @@
 
 // clang-format off
 static const char shared_defaults[] = QD_JSON({
-    "weighting": "uniform", "transform": "none", "centred": false, "block_input": "quantized",
+    "weighting": "uniform", "transform": "none", "centred": false,
     "rounding": "gptq", "damping": 0.01, "correction": "none", "by_share": false,
     "aggregation": "routing", "calibration.length": 2048});
 
@@ -75,6 +75,13 @@ static void plan_recipe(qd_planner *p, qd_scheme scheme) {
         json_string(qd_json_is(p->options, "weighting", "frontier") ? "decoding" : "text"));
     qd_plan_default(p, "clip_search", json_boolean(qd_json_is(p->options, "rounding", "gptq")));
     qd_plan_default(p, "sequential", json_boolean(!qd_json_is(p->options, "correction", "none")));
+    /* From 4 bits up, the teacher's states measure as well as the quantized ones, and save a pass.
+     */
+    qd_recipe recipe = qd_recipe_of(p->options, QD_F32);
+    qd_plan_default(p, "block_input",
+                    json_string(scheme.weights.bits >= 4 && qd_recipe_only_rounds(&recipe)
+                                    ? "teacher"
+                                    : "quantized"));
     drop_unused(p);
 }
 

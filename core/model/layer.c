@@ -33,7 +33,7 @@ static qd_mat normed(const pass *p, const float *gain) {
 /* Adds to `onto`, or else writes the tape's output. False if the run ends here. */
 static bool project(const pass *p, qd_site site, qd_mat in, qd_mat onto) {
     const qd_linear *linear = p->layer->linears[site];
-    p->tape->inputs[site] = qd_linear_prepare(p->device, linear, in);
+    p->tape->inputs[site] = qd_linear_prepare(p->device, linear, in, p->run.for_gradients);
     if (linear == p->run.until)
         return false;
     if (!onto.data)

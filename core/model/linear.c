@@ -8,9 +8,14 @@ static bool changes_input(const qd_linear *linear) {
 }
 
 /* With one symmetric scale per token and one per row, both scales come out of the sum. */
+bool qd_multiplies_codes(qd_grid input, qd_grid weight) {
+    return input.bits && !input.levels && weight.symmetric && !weight.group;
+}
+
+/* A linear that is being trained has its weight in both forms. */
 static bool runs_on_integers(const qd_linear *linear) {
-    return !linear->weight.data && linear->input.grid.bits && !linear->input.grid.levels &&
-           linear->packed.grid.symmetric && !linear->packed.grid.group;
+    return (!linear->weight.data || linear->grad.weight.data) &&
+           qd_multiplies_codes(linear->input.grid, linear->packed.grid);
 }
 
 qd_mat qd_expert_entries(qd_mat m, const int32_t *offsets, int32_t expert) {
@@ -37,7 +42,8 @@ qd_mat qd_linear_shift(qd_device *device, const qd_linear *linear, qd_mat in) {
     return shifted;
 }
 
-qd_linear_input qd_linear_prepare(qd_device *device, const qd_linear *linear, qd_mat in) {
+qd_linear_input qd_linear_prepare(qd_device *device, const qd_linear *linear, qd_mat in,
+                                  bool for_gradients) {
     qd_linear_input input = {in, qd_linear_shift(device, linear, in)};
     input.quantized.values = in = input.shifted;
     if (!changes_input(linear))
@@ -45,7 +51,7 @@ qd_linear_input qd_linear_prepare(qd_device *device, const qd_linear *linear, qd
     if (runs_on_integers(linear))
         input.quantized = (qd_quantized){.codes = qd_scratch(device, QD_U8, in.rows, in.cols),
                                          .scales = qd_scratch(device, QD_F32, in.rows, 1)};
-    else
+    if (!input.quantized.codes.data || for_gradients)
         input.quantized.values = qd_scratch(device, device->work, in.rows, in.cols);
     device->ops->quantize(input.quantized, in, linear->input);
     return input;

@@ -6,16 +6,20 @@
 /* `offsets`, on the host, divides the rows of inputs and outputs among the experts (see routing.h).
  * It is NULL for a linear that is not routed. */
 
-/* The quantized input has codes and scales where the product runs on integers, and else values,
- * which are `shifted` itself where the linear has no quantizer. */
+/* The quantized input has codes and scales where the product runs on integers, and values where it
+ * does not or gradients need them. They are `shifted` itself where the linear has no quantizer. */
 typedef struct {
     qd_mat raw, shifted; /* work; before and after its offset */
     qd_quantized quantized;
 } qd_linear_input;
 
+/* Whether a product of values on these two grids can be summed in integers. */
+bool qd_multiplies_codes(qd_grid input, qd_grid weight);
+
 /* Both take scratch. */
 qd_mat qd_linear_shift(qd_device *device, const qd_linear *linear, qd_mat in);
-qd_linear_input qd_linear_prepare(qd_device *device, const qd_linear *linear, qd_mat in);
+qd_linear_input qd_linear_prepare(qd_device *device, const qd_linear *linear, qd_mat in,
+                                  bool for_gradients);
 /* out (real) = linear(input), or += with `accumulate`. */
 void qd_linear_forward(qd_device *device, qd_mat out, const qd_linear *linear,
                        qd_linear_input input, const int32_t *offsets, bool accumulate);

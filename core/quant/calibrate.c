@@ -13,7 +13,7 @@ struct qd_calibration {
     qd_arena arena;
     qd_rope rope;
     qd_stream stream;
-    int32_t taught; /* blocks that stream.target has been through */
+    int32_t taught; /* blocks that the teacher's states have been through */
 };
 
 qd_calibration *qd_calibration_new(qd_device *device, const qd_weights *teacher,
@@ -32,7 +32,9 @@ qd_calibration *qd_calibration_new(qd_device *device, const qd_weights *teacher,
     bool corrected = recipe->rounding.gptq && recipe->rounding.correction;
     if (corrected)
         stream->teacher_input = qd_arena_mat(&c->arena, QD_F32, rows, width);
-    if (corrected || recipe->transform == QD_LEARNED || recipe->block_input == QD_TEACHER_INPUT) {
+    stream->one_pass = qd_recipe_takes_one_pass(recipe);
+    if (corrected || recipe->transform == QD_LEARNED ||
+        (recipe->block_input == QD_TEACHER_INPUT && !stream->one_pass)) {
         stream->target = qd_arena_mat(&c->arena, QD_F32, rows, width);
         device->ops->copy(stream->target, stream->input);
     }
@@ -131,7 +133,7 @@ qd_block *qd_calibration_quantize(qd_calibration *c, int32_t index, json_t *repo
                             ? qd_block_load(c->stream.device, c->teacher, index)
                             : NULL;
     bool ok = !targets.count || quantize(c, teacher, targets, report, progress, err);
-    c->taught = teacher ? index + 1 : c->taught;
+    c->taught = teacher || (targets.count && c->stream.one_pass) ? index + 1 : c->taught;
     qd_block_free(teacher);
     free(targets.items);
     if (!ok)
@@ -144,14 +146,15 @@ bool qd_calibration_advance(qd_calibration *c, int32_t index, const qd_block *st
     const qd_stream *stream = &c->stream;
     if (!stream->input.data)
         return true;
-    if (stream->target.data && c->taught <= index) {
+    qd_mat taught = stream->one_pass ? stream->input : stream->target;
+    if (taught.data && c->taught <= index) {
         qd_block *teacher = qd_block_load(stream->device, c->teacher, index);
-        qd_stream_advance(stream, stream->target, teacher);
+        qd_stream_advance(stream, taught, teacher);
         qd_block_free(teacher);
     }
-    if (c->recipe->block_input == QD_TEACHER_INPUT)
-        stream->device->ops->copy(stream->input, stream->target);
-    else
+    if (c->recipe->block_input != QD_TEACHER_INPUT)
         qd_stream_advance(stream, stream->input, stored);
+    else if (!stream->one_pass)
+        stream->device->ops->copy(stream->input, stream->target);
     return check_finite(stream, stream->input, stored, err);
 }

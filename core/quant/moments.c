@@ -134,9 +134,9 @@ void qd_moments_gather(qd_moments *const *moments, const qd_problem *problems, i
                        qd_rounding rounding) {
     QD_AUTOFREE qd_tape *tapes = QD_NEW(qd_tape, block->layer_count);
     QD_AUTOFREE qd_tape *exact = QD_NEW(qd_tape, block->layer_count);
-    const qd_linear *last = last_linear(problems, count);
+    const qd_linear *last = stream->one_pass ? NULL : last_linear(problems, count);
     for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
-        qd_mat state = qd_pass_copy(&pass, stream->input), drift = {0};
+        qd_mat state = (last ? qd_pass_copy : qd_pass_of)(&pass, stream->input), drift = {0};
         qd_block_forward(block, &pass.batch, state, (qd_run){tapes, .until = last});
         if (teacher) {
             qd_mat own = qd_pass_copy(&pass, stream->teacher_input);

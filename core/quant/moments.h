@@ -30,7 +30,8 @@ void qd_moments_merge(qd_device *device, qd_moments *into, const qd_moments *fro
                       qd_problem problem);
 
 /* Adds the stream's samples to moments[i] for each problem, in one pass that ends at the last of
- * them. `teacher` is the untouched block, or NULL without the correction. */
+ * them unless the stream is `one_pass`. `teacher` is the untouched block, or NULL without the
+ * correction. */
 void qd_moments_gather(qd_moments *const *moments, const qd_problem *problems, int32_t count,
                        const qd_stream *stream, const qd_block *block, const qd_block *teacher,
                        qd_rounding rounding);

@@ -95,3 +95,12 @@ bool qd_recipe_check(const qd_recipe *recipe, const qd_arch *arch, qd_error *err
 bool qd_recipe_needs_text(const qd_recipe *recipe) {
     return recipe->transform == QD_LEARNED || recipe->rounding.gptq;
 }
+
+bool qd_recipe_only_rounds(const qd_recipe *recipe) {
+    return recipe->rounding.gptq && !recipe->rounding.sequential && !recipe->rounding.correction &&
+           recipe->transform != QD_LEARNED && !recipe->scheme.activations.bits;
+}
+
+bool qd_recipe_takes_one_pass(const qd_recipe *recipe) {
+    return recipe->block_input == QD_TEACHER_INPUT && qd_recipe_only_rounds(recipe);
+}

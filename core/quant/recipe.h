@@ -81,3 +81,8 @@ bool qd_scheme_takes_group(const qd_scheme *scheme, const qd_arch *arch, int32_t
 /* Refuses what the model's shape does not allow. */
 bool qd_recipe_check(const qd_recipe *recipe, const qd_arch *arch, qd_error *err);
 bool qd_recipe_needs_text(const qd_recipe *recipe);
+/* Whether GPTQ gathers its statistics from a block that still computes just what the teacher's
+ * does. */
+bool qd_recipe_only_rounds(const qd_recipe *recipe);
+/* Whether that same pass also makes the next block's input. */
+bool qd_recipe_takes_one_pass(const qd_recipe *recipe);

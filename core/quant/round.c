@@ -134,7 +134,7 @@ static bool solve(const rounder *r, qd_problem problem, qd_moments *moments,
 }
 
 /* Gathers for several problems in one pass over the samples, then solves them. */
-static bool run_stage(const rounder *r, const qd_problem *problems, int32_t count) {
+static bool run_stage(const rounder *r, const qd_problem *problems, int32_t count, bool last) {
     const qd_sequences *all = r->stream->samples;
     int32_t held =
         r->rounding.correction == QD_BEST_CORRECTED ? (int32_t)qd_ceil_div(all->count, 8) : 0;
@@ -147,6 +147,7 @@ static bool run_stage(const rounder *r, const qd_problem *problems, int32_t coun
             moments[part * count + i] = qd_moments_new(&arena, r->block, problems[i], r->teacher);
         qd_stream stream = *r->stream;
         stream.samples = &parts[part];
+        stream.one_pass &= last;
         qd_moments_gather(moments + part * count, problems, count, &stream, r->block, r->teacher,
                           r->rounding);
     }
@@ -160,11 +161,12 @@ static bool run_stage(const rounder *r, const qd_problem *problems, int32_t coun
     return ok;
 }
 
-/* Rounds targets that do not see each other's rounding. Where their statistics would take over a
- * tenth of the device's memory, they go in several stages, which changes no result. */
+/* Rounds targets that do not see each other's rounding. Where their statistics would take too
+ * much of the device's memory, they go in several stages, which changes no result. */
 static bool round_together(const rounder *r, qd_target *targets, int32_t count) {
     QD_AUTOFREE qd_problem *problems = QD_NEW(qd_problem, count);
-    int64_t budget = r->stream->device->bytes / 10, room = budget;
+    const qd_device *device = r->stream->device;
+    int64_t budget = qd_statistics_budget(device->bytes, device->ops->spare_bytes()), room = budget;
     int32_t waiting = 0;
     for (const qd_target *target = targets; target < targets + count; target++) {
         qd_shape shape = target->linear->shape;
@@ -173,7 +175,7 @@ static bool round_together(const rounder *r, qd_target *targets, int32_t count) 
                         (r->teacher ? 2 : 1);
         for (int32_t first = 0; first < shape.experts;) {
             if (waiting && room < bytes) {
-                if (!run_stage(r, problems, waiting))
+                if (!run_stage(r, problems, waiting, false))
                     return false;
                 waiting = 0;
                 room = budget;
@@ -184,7 +186,7 @@ static bool round_together(const rounder *r, qd_target *targets, int32_t count) 
             first += taken;
         }
     }
-    if (!run_stage(r, problems, waiting))
+    if (!run_stage(r, problems, waiting, true))
         return false;
     for (int32_t i = 0; i < count; i++)
         targets[i].linear->weight = (qd_mat){0};

@@ -12,6 +12,7 @@ typedef struct {
     qd_mat target;        /* the teacher's output of that block; absent if no step needs it */
     qd_mat teacher_input; /* of that block; only for the correction */
     qd_mat weights;       /* one column; absent where all tokens weigh the same */
+    bool one_pass;        /* gathering statistics also takes `input` on through the block */
 } qd_stream;
 
 /* One pass's worth of the samples. */

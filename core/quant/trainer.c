@@ -93,6 +93,8 @@ static void attach(qd_trainer *trainer) {
         qd_type work = trainer->device->work;
         linear->weight = qd_arena_mat(&trainer->arena, work, shape.rows, shape.cols);
         linear->grad.weight = qd_arena_mat(&trainer->arena, work, shape.rows, shape.cols);
+        if (qd_multiplies_codes(linear->input.grid, target->quantizer.grid))
+            linear->packed = qd_packed_new(&trainer->arena, shape, target->quantizer.grid);
         at += parameter_count(arch, shape);
     }
 }
@@ -121,6 +123,7 @@ void qd_trainer_free(qd_trainer *trainer) {
     for (int32_t i = 0; i < trainer->targets.count; i++) {
         qd_linear *linear = trainer->targets.items[i].linear;
         linear->weight = trainer->originals[i];
+        linear->packed = (qd_packed){0};
         memset(&linear->grad, 0, sizeof linear->grad);
     }
     qd_arena_free(&trainer->arena);
@@ -134,8 +137,15 @@ void qd_trainer_refresh(qd_trainer *trainer) {
     ops->invert(trainer->inverses, trainer->transforms, trainer->targets.count);
     for (int32_t i = 0; i < trainer->targets.count; i++) {
         const qd_target *target = &trainer->targets.items[i];
-        ops->quantize((qd_quantized){target->linear->weight}, trainer->originals[i],
-                      target->quantizer);
+        qd_packed packed = target->linear->packed;
+        qd_quantized out = {target->linear->weight, .scales = packed.scales};
+        qd_mark mark = qd_scratch_mark(trainer->device);
+        if (packed.words.data)
+            out.codes = qd_scratch(trainer->device, QD_U8, out.values.rows, out.values.cols);
+        ops->quantize(out, trainer->originals[i], target->quantizer);
+        if (packed.words.data)
+            ops->pack(packed.words, out.codes, packed.grid.bits);
+        qd_scratch_rewind(trainer->device, mark);
     }
 }
 

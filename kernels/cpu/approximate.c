@@ -1,8 +1,12 @@
 /* Float products in 16-bit integers, of which AVX2 multiplies twice as many as it does floats.
  *
  * A line is a row of a or a column of b. Each run of RUN values along a line is scaled by a power
- * of two to a length just under 2^15, and rounded. No sum over a run can then overflow 32 bits, a
- * typical value keeps 11 bits where bf16 keeps 8, and nearly all that came from bf16 is exact. */
+ * of two, to a length under 2^15 and values under 2^14, and rounded. No sum over a run can then
+ * overflow 32 bits, a typical value keeps 11 bits where bf16 keeps 8, and nearly all that came from
+ * bf16 is exact.
+ *
+ * Winograd's form, a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1, trades half the
+ * multiplications for additions, which more of a core's units can do. */
 #include "kernels/cpu/cpu.h"
 
 #ifdef __AVX2__
@@ -22,6 +26,7 @@ enum {
 /* One run of a panel: `pairs` holds two neighbouring values of each line. */
 typedef struct {
     float scales[PANEL];
+    int32_t own[PANEL]; /* each line's sum of -a0 a1 */
     int32_t pairs[][PANEL];
 } packed_run;
 
@@ -32,17 +37,23 @@ typedef struct {
 } lines;
 
 static int64_t run_words(int64_t length) {
-    return PANEL * (1 + qd_ceil_div(length, 16) * 8);
+    return PANEL * (2 + qd_ceil_div(length, 16) * 8);
 }
 
 static int64_t panel_words(int64_t depth) {
     return depth / RUN * run_words(RUN) + (depth % RUN ? run_words(depth % RUN) : 0);
 }
 
-/* Of a run whose squares add up to `sum`; NaN where that is not finite. The floor covers squares
- * that were too small for a float. */
-static float scale_of(float sum) {
-    return qd_power_below(sqrtf(sum + 0x1p-90F)) * 0x1p-14F + (sum - sum);
+/* Of a run, from the sum and the largest of its squares; NaN where they are not finite. The floor
+ * covers squares that were too small for a float, and the last factor leaves room for rounding. */
+static float scale_of(float sum, float largest) {
+    float size = sqrtf(QD_MAX(sum, 4 * largest) + 0x1p-90F) * 1.001F;
+    return qd_power_below(size) * 0x1p-14F + (sum - sum);
+}
+
+QD_INLINE void add_squares(qd_vec *sums, qd_vec *most, qd_vec values) {
+    *sums += values * values;
+    *most = qd_vec_max(*most, values * values);
 }
 
 static __m256i rounded(const float *x, __m256 inverse_scales) {
@@ -52,14 +63,15 @@ static __m256i rounded(const float *x, __m256 inverse_scales) {
 /* From PANEL rows of `length` values, a multiple of 16. */
 static void pack_rows(packed_run *run, const float *x, int64_t stride, int64_t length) {
     for (int64_t first = 0; first < PANEL; first += 4, x += 4 * stride) {
-        qd_vec sums[4] = {0};
+        qd_vec sums[4] = {0}, most[4] = {0};
         for (int64_t p = 0; p < length; p += 8)
             for (int i = 0; i < 4; i++)
-                sums[i] += QD_VEC(x + i * stride + p) * QD_VEC(x + i * stride + p);
+                add_squares(&sums[i], &most[i], QD_VEC(x + i * stride + p));
         __m256 inverses[4];
-        for (int i = 0; i < 4; i++)
-            inverses[i] =
-                _mm256_set1_ps(1 / (run->scales[first + i] = scale_of(qd_vec_sum(sums[i]))));
+        for (int i = 0; i < 4; i++) {
+            run->scales[first + i] = scale_of(qd_vec_sum(sums[i]), qd_vec_largest(most[i]));
+            inverses[i] = _mm256_set1_ps(1 / run->scales[first + i]);
+        }
         for (int64_t p = 0; p < length; p += 16) {
             __m256 words[4]; /* pairs 0 1 4 5 | 2 3 6 7 of each row */
             for (int i = 0; i < 4; i++)
@@ -84,18 +96,16 @@ static void pack_rows(packed_run *run, const float *x, int64_t stride, int64_t l
  * lie a power of two apart would push each other out of the cache between the two passes. */
 static void pack_columns(packed_run *run, const float *x, int64_t stride, int64_t length) {
     float copy[RUN][PANEL];
-    qd_vec sums[2][2] = {0};
-    for (int64_t p = 0; p < length; p += 2)
-        for (int i = 0; i < 2; i++) {
-            __builtin_prefetch(x + (p + i) * stride + PANEL, 0, 2);
-            for (int64_t v = 0; v < 2; v++) {
-                qd_vec values = QD_VEC(copy[p + i] + 8 * v) = QD_VEC(x + (p + i) * stride + 8 * v);
-                sums[i][v] += values * values;
-            }
-        }
+    qd_vec sums[2] = {0}, most[2] = {0};
+    for (int64_t p = 0; p < length; p++) {
+        __builtin_prefetch(x + p * stride + PANEL, 0, 2);
+        for (int64_t v = 0; v < 2; v++)
+            add_squares(&sums[v], &most[v],
+                        QD_VEC(copy[p] + 8 * v) = QD_VEC(x + p * stride + 8 * v));
+    }
     for (int64_t v = 0; v < 2; v++) {
         for (int i = 0; i < 8; i++)
-            run->scales[8 * v + i] = scale_of(sums[0][v][i] + sums[1][v][i]);
+            run->scales[8 * v + i] = scale_of(sums[v][i], most[v][i]);
         __m256 inverses = 1 / _mm256_loadu_ps(run->scales + 8 * v);
         for (int64_t p = 0; p < length; p += 2) {
             __m256i even = rounded(copy[p] + 8 * v, inverses),
@@ -105,6 +115,10 @@ static void pack_columns(packed_run *run, const float *x, int64_t stride, int64_
                                                    _mm256_unpackhi_epi32(even, odd)));
         }
     }
+}
+
+QD_INLINE __m256i half_of(const int32_t words[PANEL], int half) {
+    return _mm256_load_si256((const __m256i *)words + half);
 }
 
 static void pack_run(packed_run *run, lines from, int64_t count, int64_t length) {
@@ -122,6 +136,13 @@ static void pack_run(packed_run *run, lines from, int64_t count, int64_t length)
         pack_rows(run, from.first, from.line_step, whole);
     else
         pack_columns(run, from.first, from.value_step, whole);
+    for (int v = 0; v < 2; v++) {
+        __m256i own = {0};
+        for (int64_t p = 0; p < whole / 2; p += 2)
+            own = _mm256_sub_epi32(
+                own, _mm256_madd_epi16(half_of(run->pairs[p], v), half_of(run->pairs[p + 1], v)));
+        _mm256_store_si256((__m256i *)run->own + v, own);
+    }
 }
 
 static lines lines_from(lines all, int64_t line, int64_t value) {
@@ -148,28 +169,36 @@ QD_INLINE void put(float *to, qd_vec values, bool accumulate) {
     QD_VEC(to) = values;
 }
 
-/* Four rows of a tile, from `row` on: c = a b, or +=. The addition is spelled out, or GCC would
- * regroup the sums and spill them. */
-QD_INLINE void multiply_rows(float *c, int64_t stride, const packed_run *a, const packed_run *b,
-                             int64_t row, int64_t pairs, bool accumulate) {
-    __m256i sums[4][2] = {0};
+/* Four rows of a tile, from `row` on: c = a b, or +=. Sums may wrap on the way. The step is spelled
+ * out, and the function kept apart, or GCC would spill some of the sixteen registers that it fills.
+ */
+__attribute__((noinline)) static void multiply_rows(float c[4][PANEL], const packed_run *a,
+                                                    const packed_run *b, int64_t row, int64_t pairs,
+                                                    bool accumulate) {
+    __m256i sums[4][2];
 #pragma GCC unroll 4
-    for (int64_t p = 0; p < pairs; p++)
+    for (int r = 0; r < 4; r++)
+        for (int v = 0; v < 2; v++)
+            sums[r][v] = _mm256_add_epi32(_mm256_set1_epi32(a->own[row + r]), half_of(b->own, v));
+    const int32_t *x = a->pairs[0] + row;
+    for (const int32_t(*y)[PANEL] = b->pairs; y < b->pairs + pairs; y += 2, x += (int64_t)2 * PANEL)
+#pragma GCC unroll 4
         for (int r = 0; r < 4; r++)
-            for (int v = 0; v < 2; v++)
+            for (int v = 0; v < 2; v++) {
+                __m256i left, right;
                 __asm__(
-                    "vpaddd %1, %0, %0"
-                    : "+x"(sums[r][v])
-                    : "x"(_mm256_madd_epi16(_mm256_set1_epi32(a->pairs[p][row + r]),
-                                            _mm256_loadu_si256((const __m256i *)b->pairs[p] + v))));
+                    "vpaddw %3, %6, %1; vpaddw %4, %5, %2; vpmaddwd %1, %2, %1; vpaddd %1, %0, %0"
+                    : "+x"(sums[r][v]), "=&x"(left), "=&x"(right)
+                    : "x"(_mm256_set1_epi32(x[r])), "x"(_mm256_set1_epi32(x[PANEL + r])),
+                      "x"(half_of(y[0], v)), "x"(half_of(y[1], v)));
+            }
 #pragma GCC unroll 4
     for (int64_t r = 0; r < 4; r++)
-        for (int64_t v = 0; v < 2; v++) {
-            float *to = c + (row + r) * stride + 8 * v;
-            qd_vec product = (qd_vec)_mm256_cvtepi32_ps(sums[r][v]) * QD_VEC(b->scales + 8 * v) *
-                             a->scales[row + r];
-            put(to, product, accumulate);
-        }
+        for (int64_t v = 0; v < 2; v++)
+            put(c[r] + 8 * v,
+                (qd_vec)_mm256_cvtepi32_ps(sums[r][v]) * QD_VEC(b->scales + 8 * v) *
+                    a->scales[row + r],
+                accumulate);
 }
 
 /* c is at most PANEL x PANEL. */
@@ -180,7 +209,7 @@ static void multiply_panels(qd_mat c, const float *a, const float *b, int64_t de
         __builtin_prefetch(qd_row(c, i), 1, 2);
     for (int64_t done = 0; done < depth; done += RUN, a += run_words(RUN), b += run_words(RUN))
         for (int64_t row = 0; row < c.rows; row += 4)
-            multiply_rows(tile[0], PANEL, (const packed_run *)a, (const packed_run *)b, row,
+            multiply_rows(tile + row, (const packed_run *)a, (const packed_run *)b, row,
                           qd_ceil_div(QD_MIN(RUN, depth - done), 8) * 4, done);
     for (int64_t i = 0; i < c.rows; i++) {
         float *to = qd_row(c, i);

@@ -203,14 +203,22 @@ def test_an_idle_expert_is_rounded_and_no_router_is(make, variant, options):
     assert all_finite(folder)
 
 
-def test_experts_go_in_groups_on_a_small_device_with_the_same_result(tmp_path):
+@pytest.mark.parametrize("one_pass", [False, True])
+def test_experts_go_in_groups_on_a_small_device_with_the_same_result(tmp_path, one_pass):
     whole, grouped = (
-        inspect(MEGREZ, SAMPLES[:8], "gptq", memory=memory, report=tmp_path / str(memory))
-        for memory in (10**12, 10**8)
+        inspect(
+            MEGREZ,
+            SAMPLES[:8],
+            "gptq",
+            one_pass=one_pass,
+            memory=memory,
+            report=tmp_path / str(memory),
+        )
+        for memory in (10**12, 10**7)
     )
     assert len(whole) == 3 * 7 + 16 * 3
     assert all(np.array_equal(whole[name], grouped[name]) for name in whole)
-    assert (tmp_path / str(10**12)).read_text() == (tmp_path / str(10**8)).read_text()
+    assert (tmp_path / str(10**12)).read_text() == (tmp_path / str(10**7)).read_text()
 
 
 def test_an_expert_with_one_token(daemon, make):

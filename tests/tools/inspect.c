@@ -96,6 +96,10 @@ static void show_gptq(const qd_weights *weights, const qd_sequences *sequences, 
     qd_recipe recipe = {{{.bits = 3, .group = 32}},
                         .block_input = QD_QUANTIZED_INPUT,
                         .rounding = {true, .damping = 0.01F, .correction = QD_BEST_CORRECTED}};
+    if (qd_json_flag(request, "one_pass")) {
+        recipe.block_input = QD_TEACHER_INPUT;
+        recipe.rounding.correction = 0;
+    }
     qd_error err;
     json_t *report = json_object();
     device->bytes = qd_json_integer(request, "memory");
