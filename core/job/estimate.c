@@ -519,7 +519,9 @@ json_t *qd_estimate(const qd_survey *job, const qd_rates *rates) {
     if (job->evaluation_samples.count || job->evaluation_prompts.count)
         count_evaluation(&t);
 
-    double start = rates->open_seconds + job->tokenizer_bytes * rates->parse_seconds, total = 0;
+    double start = rates->open_seconds + job->tokenizer_bytes * rates->parse_seconds +
+                   t.host_bytes * rates->touch_seconds;
+    double total = 0;
     json_t *stages = json_pack("{s:o}", "start", rounded_seconds(start));
     for (qd_part_kind part = 0; part < QD_PARTS; part++) {
         const char *stage = qd_part_stage(part);

@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "core/base/clock.h"
@@ -368,9 +369,12 @@ static bool measure_host(qd_rates *rates, const char *path, qd_error *err) {
         json_object_set_new(words, word, json_integer(i));
     }
     QD_AUTOFREE char *text = qd_json_text(words);
-    QD_AUTOFREE char *bytes = QD_NEW(char, BYTES);
-    memset(bytes, 1, BYTES);
+    char *bytes = mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bytes == MAP_FAILED)
+        return qd_fail_errno(err, "Cannot time the memory");
     double start = qd_seconds_now();
+    memset(bytes, 1, BYTES);
+    rates->touch_seconds = qd_seconds_lap(&start) / BYTES;
     json_decref(json_loads(text, 0, NULL));
     rates->parse_seconds = qd_seconds_lap(&start) / (double)strlen(text);
     qd_hash(bytes, BYTES);
@@ -380,6 +384,7 @@ static bool measure_host(qd_rates *rates, const char *path, qd_error *err) {
     ok = ok && qd_file_write(path, bytes, BYTES, err);
     rates->write_seconds = qd_seconds_lap(&start) / BYTES;
     qd_path_remove(path);
+    munmap(bytes, BYTES);
     return ok;
 }
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from support import CORPORA, MODELS, Daemon, expect, problem
+from support import CORPORA, MODELS, QUANTD, Daemon, expect, problem
 from support.tensors import edited_copy
 from support.usage import run_watched
 
@@ -136,5 +136,7 @@ def test_the_artifact_has_the_size_predicted(server: Daemon, options: dict[str, 
     ids=["gptq", "clha", "flatquant"],
 )
 def test_the_worker_takes_the_memory_predicted(server: Daemon, options: dict[str, Any]) -> None:
+    if b"libasan" in QUANTD.read_bytes():
+        pytest.skip("a sanitizer's own memory is not estimated")
     used = run_watched(server, **GPTQ | options)
     assert used.job["estimate"]["host_bytes"] == pytest.approx(used.host_bytes, rel=0.3)

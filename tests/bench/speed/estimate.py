@@ -1,10 +1,13 @@
 """The dry run's estimates, against what the same job then takes."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from speed import random_checkpoint
 from speed.report import Measurement, Row
 from speed.setting import Setting
+from speed.shapes import Shape
 from support import CORPORA, MODELS, expect, real_model
 from support.usage import run_watched
 
@@ -44,7 +47,33 @@ JOBS: dict[str, dict[str, Any]] = {
         "method": "gptq",
         "calibration": {"samples": 4, "length": 512},
     },
+    "gptq, a random layer 2048 wide": {
+        "checkpoint": "wide",
+        "method": "gptq",
+        "calibration": {"samples": 2, "length": 512},
+    },
+    "flatquant w4a4, a random layer 2048 wide": {
+        "checkpoint": "wide",
+        "method": "flatquant",
+        "scheme": "w4a4",
+        "calibration": {"samples": 2, "length": 256, "epochs": 2},
+    },
+    "gptq, a random layer of 32 experts": {
+        "checkpoint": "experts",
+        "method": "gptq",
+        "calibration": {"samples": 8, "length": 512},
+    },
 }
+SHAPES = {
+    "wide": Shape("wide", "llada", 1, 2048, 16, 16, 4096, 16384),
+    "experts": Shape("experts", "qwen3-moe", 1, 768, 12, 4, 0, 4096, 32, 4, 256),
+}
+
+
+def folder_of(checkpoint: str, scratch: Path) -> Path:
+    if checkpoint in SHAPES:
+        return random_checkpoint.write(SHAPES[checkpoint], scratch / checkpoint)
+    return Path(real_model() if checkpoint == "smol" else MODELS / checkpoint)
 
 
 def compared(work: str, unit: str, estimated: float, measured: float) -> Row:
@@ -58,7 +87,8 @@ def rows(setting: Setting) -> Iterator[Row]:
     daemon.upload_corpus("mixed", CORPORA / "mixed-calibration.jsonl")
     for work, options in list(JOBS.items())[: 1 if setting.smoke else None]:
         name = options["checkpoint"]
-        daemon.upload_checkpoint(name, real_model() if name == "smol" else MODELS / name)
+        if not daemon.get(f"/v1/checkpoints/{name}").ok:
+            daemon.upload_checkpoint(name, folder_of(name, setting.scratch))
         request = {"corpus": "mixed", "evaluation": False} | options
         estimate = expect(daemon.post("/v1/jobs?dry_run=true", json=request), 200)["estimate"]
         used = run_watched(daemon, **request)
