@@ -14,6 +14,7 @@ enum { EXIT_USAGE = 2 };
 static void print_json(json_t *value) {
     QD_AUTOFREE char *text = qd_json_text(value);
     fputs(text, stdout);
+    fflush(stdout); /* the answer stands even if a back end fails while the process ends */
     json_decref(value);
 }
 

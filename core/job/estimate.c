@@ -10,6 +10,7 @@
 #include "core/job/settings.h"
 #include "core/model/layer.h"
 #include "core/quant/factors.h"
+#include "core/quant/round.h"
 
 enum {
     LOGIT_ROWS = 512,        /* that are on the device at once */
@@ -292,6 +293,10 @@ static double moment_bytes(const tally *t, use u, qd_layer_range block) {
     return 4 * sets * uses * u.weights / u.rows * (u.cols + is_corrected(recipe) * u.rows);
 }
 
+static double statistics_budget(const tally *t) {
+    return (double)qd_statistics_budget(t->rates->device_bytes, t->rates->spare_bytes);
+}
+
 static double gptq_seconds(const tally *t, qd_layer_range block, qd_extent samples) {
     const qd_recipe *recipe = &t->job->recipe;
     bool corrected = is_corrected(recipe), tried = recipe->rounding.correction == QD_BEST_CORRECTED;
@@ -317,14 +322,14 @@ static double gptq_seconds(const tally *t, qd_layer_range block, qd_extent sampl
                  corrected * per_token_at(t, QD_FORWARD, place, samples.length);
     }
     /* Statistics that would crowd the device are gathered in several goes. */
-    if (!recipe->rounding.sequential)
-        reaching *= ceil(3 * statistics / ((double)t->rates->device_bytes / 10));
+    double goes = recipe->rounding.sequential ? 1 : ceil(3 * statistics / statistics_budget(t));
+    reaching = qd_recipe_takes_one_pass(recipe) ? (goes - 1) * reaching + reach : goes * reaching;
     return (reaching + gathering) * tokens_of(samples) + solving;
 }
 
 static double gptq_bytes(const tally *t, qd_layer_range block) {
     const qd_recipe *recipe = &t->job->recipe;
-    double statistics = 0, solver = 0, most = (double)t->rates->device_bytes / 10;
+    double statistics = 0, solver = 0, most = statistics_budget(t);
     EACH_PLACE (place, block) {
         use u = use_at(t, place);
         double own = u.grid.bits ? moment_bytes(t, u, block) : 0;
@@ -387,8 +392,9 @@ static double artifact_bytes(const tally *t) {
 static double count_block(tally *t, qd_layer_range block, qd_extent samples) {
     const qd_recipe *recipe = &t->job->recipe;
     bool learned = recipe->transform == QD_LEARNED, corrected = is_corrected(recipe);
-    bool taught =
-        samples.count && (learned || corrected || recipe->block_input == QD_TEACHER_INPUT);
+    bool taught = samples.count &&
+                  (learned || corrected ||
+                   (recipe->block_input == QD_TEACHER_INPUT && !qd_recipe_takes_one_pass(recipe)));
     double seconds =
         (1 + taught) *
             per_weight(t, recipe->transform == QD_HADAMARD ? QD_ROTATE : QD_LOAD, block) +
