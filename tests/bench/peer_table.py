@@ -5,21 +5,27 @@ One PyTorch function scores every result, in fp32.
 
 import torch
 from llmcompressor import __version__
+from transformers import AutoTokenizer
 
 from markdown import header, row
 from speed.contenders.llm_compressor import compress
 from speed.contenders.quality import load, perplexity, with_weights_of
-from speed.inputs import text_tokens
-from support import real_model
+from speed.inputs import spaced
+from support import CORPORA, real_model
 from support.gptq import rows_of_ids
 
 SAMPLES, TEST_SAMPLES, LENGTH, GROUP = 32, 16, 512, 64
 
 
+def samples_of(folder, corpus, count):
+    ids = AutoTokenizer.from_pretrained(folder)((CORPORA / corpus).read_text()).input_ids
+    return torch.tensor(spaced(ids, count, LENGTH))
+
+
 def show(daemon, scratch):
     folder = real_model()
-    calibration = torch.tensor(text_tokens(folder, "prose-calibration.txt", SAMPLES, LENGTH))
-    test = torch.tensor(text_tokens(folder, "prose-test.txt", TEST_SAMPLES, LENGTH))
+    calibration = samples_of(folder, "prose-calibration.txt", SAMPLES)
+    test = samples_of(folder, "prose-test.txt", TEST_SAMPLES)
     daemon.upload_checkpoint("real", folder)
     daemon.upload_corpus("ids", rows_of_ids(calibration))
     rows = [("none", "the model itself", f"{perplexity(load(folder), test):.2f}")]

@@ -68,13 +68,16 @@ def checkpoint(setting: Setting, shape: Shape) -> Iterator[Path]:
         shutil.rmtree(place, ignore_errors=True)
 
 
+def spaced(ids: list[int], samples: int, length: int) -> Tokens:
+    return [ids[i * (len(ids) // samples) :][:length] for i in range(samples)]
+
+
 def text_tokens(folder: Path, corpus: str, samples: int, length: int) -> Tokens:
     """Evenly spaced pieces of one of the bundled corpora."""
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
-    ids = tokenizer.encode((CORPORA / corpus).read_text()).ids
-    return [ids[i * (len(ids) // samples) :][:length] for i in range(samples)]
+    return spaced(tokenizer.encode((CORPORA / corpus).read_text()).ids, samples, length)
 
 
 @contextmanager
