@@ -54,7 +54,8 @@ def shards_of(daemon, job):
 
 @pytest.mark.parametrize("family", ["llada", "dream"])
 def test_the_main_job(daemon, tmp_path, family):
-    request = SMALL | {"checkpoint": family, "evaluation": EVALUATION}
+    evaluation = EVALUATION | {"samples": 32}  # fewer leave the comparison below to chance
+    request = SMALL | {"checkpoint": family, "evaluation": evaluation}
     job = daemon.run(**request)
     found = daemon.diagnostics(job)
     plain = daemon.diagnostics(daemon.run(**request | {"method": "rtn"}))
@@ -73,7 +74,7 @@ def test_the_main_job(daemon, tmp_path, family):
         assert 0 < layer["own_error"] < reference["own_error"]
 
     again = daemon.diagnostics(
-        daemon.run(type="evaluate", artifact=job["name"], evaluation=EVALUATION)
+        daemon.run(type="evaluate", artifact=job["name"], evaluation=evaluation)
     )
     assert again["flips"] == found["flips"]
     output = daemon.run(type="generate", model=job["name"], prompts=["It was"], window=8)

@@ -85,10 +85,13 @@ static void products_keep_their_precision(void **state) {
 
 static void extreme_inputs_do_not_overflow(void **state) {
     (void)state;
-    float (*const draws[])(uint64_t) = {with_outliers, constant, tiny};
-    for (size_t i = 0; i < QD_COUNT(draws); i++)
-        for (int flags = 0; flags < QD_ACCUMULATE; flags++)
-            check_product((int64_t[]){20, 20, 600}, flags | QD_APPROXIMATE, draws[i], 0x1p-9);
+    const int64_t size[] = {20, 20, 600};
+    for (int flags = QD_APPROXIMATE; flags < QD_APPROXIMATE + QD_ACCUMULATE; flags++) {
+        check_product(size, flags, constant, 0x1p-9);
+        check_product(size, flags, tiny, 0x1p-9);
+        /* One value takes up its run's range, which leaves about what bf16 would. */
+        check_product(size, flags, with_outliers, 0x1p-7);
+    }
 }
 
 static void what_is_not_finite_stays_so(void **state) {
