@@ -2,6 +2,7 @@
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "kernels/cpu/blas.h"
@@ -44,9 +45,14 @@ int64_t qd_cpu_spare_bytes(void) {
 }
 
 void *qd_cpu_alloc(int64_t bytes) {
-    void *data = aligned_alloc(256, (size_t)(bytes / 256 + 1) * 256);
+    enum { HUGE_PAGE = 2 << 20 };
+    size_t unit = bytes < HUGE_PAGE ? 256 : HUGE_PAGE;
+    void *data = aligned_alloc(unit, ((size_t)bytes / unit + 1) * unit);
     if (!data)
         on_fault(true, "the host has no more memory");
+    /* Faulting Hessians in a small page at a time can take a third of a job. */
+    if (unit == HUGE_PAGE)
+        madvise(data, (size_t)bytes / unit * unit, MADV_HUGEPAGE);
     return data;
 }
 
