@@ -64,6 +64,7 @@ MOE_LAYER = replace(
     always_on=0,
 )
 ODD_LAYER = Shape("a layer of Dream-7B's widths", "llama", 1, 3584, 28, 4, 18944, 5003)
+ONE_EPOCH = {"calibration": {"epochs": 1}, "probe": FEW, "evaluation": FEW}  # in as much memory
 
 CUDA: Cases = {
     "gptq": [
@@ -75,7 +76,10 @@ CUDA: Cases = {
     "decoding": [
         Decoding(LLADA_8B, 16, 128, 256, (2, 128), ("9.5 ms on an H100", "1.4x the above"), (1, 5))
     ],
-    "whole": [Whole(LLADA_8B, 1024, (1, 2), ("420 s on an H100", "about 60 s"))],
+    "whole": [
+        Whole(LLADA_8B, 1024, (1, 2), ("420 s on an H100", "about 60 s")),
+        Whole(LLADA_8B, 1024, (1, 2), ("finishes", "finishes"), ONE_EPOCH, gpu_bytes=8 << 30),
+    ],
     "untuned": [Gptq(ODD_LAYER, 100, 1500, "5x")],
 }
 

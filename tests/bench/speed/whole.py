@@ -1,6 +1,9 @@
 """All of FAIR-Calib at W4A4, probing included, and then the default evaluation of its artifact."""
 
-from collections.abc import Mapping
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from speed import inputs, jobs
@@ -12,6 +15,27 @@ from speed.timing import at_depth
 
 ROWS = 512  # of the corpus: as many as are probed by default
 
+HOLDER = """
+import sys, torch
+rest = torch.cuda.mem_get_info()[0] - int(sys.argv[1])
+taken = torch.empty(rest, dtype=torch.uint8, device="cuda")
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+@contextmanager
+def gpu_held_to(free_bytes: int) -> Iterator[None]:
+    """Inside, another process has the rest of the GPU's memory. 0 holds nothing."""
+    if not free_bytes:
+        yield
+        return
+    command = [sys.executable, "-c", HOLDER, str(free_bytes)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout
+        assert holder.stdout.readline(), "the GPU's memory could not be taken"
+        yield
+
 
 @dataclass(frozen=True)
 class Whole:
@@ -20,10 +44,11 @@ class Whole:
     depths: tuple[int, int]
     targets: tuple[str, str] = ("", "")
     sizes: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # in place of defaults
+    gpu_bytes: int = 0  # that are left free; 0 for all
 
     def rows(self, setting: Setting) -> list[Row]:
         quantizing, evaluating = {}, {}
-        with inputs.corpus(setting, self.shape, ROWS, self.length):
+        with gpu_held_to(self.gpu_bytes), inputs.corpus(setting, self.shape, ROWS, self.length):
             for layers in self.depths:
                 with inputs.checkpoint(setting, self.shape.cut_to(layers)):
                     quantizing[layers], job = jobs.run(
@@ -44,6 +69,7 @@ class Whole:
                     )
                     jobs.discard(setting.daemon, job)
         sized = "reduced sizes" if self.sizes else "default sizes"
+        sized += f" in {self.gpu_bytes >> 30} GiB" if self.gpu_bytes else ""
         note = "; ".join(f"{part} {dict(sizes)}" for part, sizes in self.sizes.items())
         measured = {"All of FAIR-Calib": quantizing, "Evaluation": evaluating}
         return [
