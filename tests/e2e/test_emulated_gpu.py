@@ -115,7 +115,7 @@ def test_corrected_clha(daemons):
         method="clha",
         correction="full",
         calibration={"samples": 8, "length": 32},
-        evaluation=EVALUATION | {"length": 32},
+        evaluation=EVALUATION | {"samples": 12, "length": 32},
     )
     assert_near(gpu["layers"], cpu["layers"], "error", 0.1)
     assert_near(gpu["experts"], cpu["experts"], "error", 0.1)

@@ -39,7 +39,9 @@ def quantize(daemon, tmp_path, **options):
     daemon.upload_checkpoint("megrez", MEGREZ)
     daemon.upload_corpus("ids", rows_of_ids(SAMPLES))
     request = {"checkpoint": "megrez", "corpus": "ids", "scheme": "w2a16", "format": "quantd"}
-    job = daemon.run(**request, calibration={"length": 128}, evaluation=False, **options)
+    job = daemon.run(
+        **request, calibration={"length": 128}, evaluation=False, exact=True, **options
+    )
     return daemon.diagnostics(job), daemon.download(job["name"], tmp_path / job["name"])
 
 

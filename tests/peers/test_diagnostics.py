@@ -57,7 +57,9 @@ def stability(trajectories):
 
 def test_every_diagnostic(daemon, tmp_path, model):
     evaluation = {"corpus": "prompts", "window": WINDOW, "steps": STEPS}
-    job = daemon.run(checkpoint=model, method="rtn", scheme="w3a16", evaluation=evaluation)
+    job = daemon.run(
+        checkpoint=model, method="rtn", scheme="w3a16", evaluation=evaluation, exact=True
+    )
     found = daemon.diagnostics(job)
     teacher, quantized = Network(MODELS / model), Network(daemon.download(job["name"], tmp_path))
     runs = {
@@ -136,7 +138,7 @@ def test_frontier_weighs_the_teachers_states(daemon, tmp_path, model):
         "correction": "none",
     }
     job = daemon.run(
-        checkpoint=model, corpus="prompts", scheme="w3a16", evaluation=False, **options
+        checkpoint=model, corpus="prompts", scheme="w3a16", evaluation=False, exact=True, **options
     )
     network, hessian = Network(MODELS / model), 0
     for prompt in PROMPTS:
@@ -161,7 +163,7 @@ def test_frontier_weighs_the_teachers_states(daemon, tmp_path, model):
 def test_the_reliability_term(daemon, model, reliability):
     # With one position for each block and step, random commits go left to right.
     probe = {"window": 8, "steps": 8, "block_length": 1, "reliability": reliability, "balance": 0.5}
-    job = daemon.run(type="probe", checkpoint=model, corpus="prompts", probe=probe)
+    job = daemon.run(type="probe", checkpoint=model, corpus="prompts", probe=probe, exact=True)
     network, wanted = Network(MODELS / model), len(PROMPTS) * (1 - torch.arange(8.0).double() / 8)
     for prompt in PROMPTS:
         canvas = torch.tensor(prompt + [1018] * 8)
