@@ -22,7 +22,7 @@ subdir('core')
 subdir('api')
 subdir('server')
 
-quantd = executable('quantd', server_sources, dependencies: api)
+quantd = executable('quantd', server_sources, dependencies: server_dependencies)
 
 cpu_modules = []
 foreach name, flags : cpu_variants

@@ -115,6 +115,6 @@ bool qd_put_corpus(qd_request *request, qd_error *err) {
         return false;
     QD_AUTOFREE char *path = qd_format("%s/%s", qd_stage_folder(stage), corpus_file);
     json_auto_t *description =
-        qd_corpus_describe(path, qd_json_string(request->query, "format"), err);
+        qd_corpus_describe(path, qd_json_string(request->query, "format"), NULL, err);
     return description && publish(request, description, err);
 }

@@ -5,6 +5,7 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/job/job.h"
+#include "core/text/corpus.h"
 #include "server/child.h"
 #include "server/options.h"
 #include "server/serve.h"
@@ -50,6 +51,14 @@ static bool inspect_checkpoint(const qd_options *options, qd_error *err) {
     return print_answer(qd_job_check_checkpoint(options->operand, &fault), &fault);
 }
 
+static bool inspect_corpus(const qd_options *options, qd_error *err) {
+    (void)err;
+    qd_error fault;
+    return print_answer(qd_corpus_describe(options->operand, options->value[QD_OPTION_FORMAT],
+                                           options->value[QD_OPTION_FIELD], &fault),
+                        &fault);
+}
+
 static bool estimate_job(const qd_options *options, qd_error *err) {
     (void)err;
     qd_error fault;
@@ -58,7 +67,8 @@ static bool estimate_job(const qd_options *options, qd_error *err) {
 }
 
 static const qd_command commands[] = {
-    {"serve", NULL, ~0U, qd_serve, "Run the HTTP server. Takes every option."},
+    {"serve", NULL, (1U << QD_OPTION_FORMAT) - 1, qd_serve,
+     "Run the HTTP server. Takes the options from --data to --s3-session-token."},
     {"run", "JOB_DIR", 1U << QD_OPTION_DEVICE, run_job,
      "Run or resume the job in a folder, as the server's workers do. Takes --device."},
     {"estimate", "JOB_DIR", 1U << QD_OPTION_DEVICE, estimate_job,
@@ -68,6 +78,8 @@ static const qd_command commands[] = {
     {"devices", NULL, 0, list_devices, "List this machine's devices, as JSON."},
     {"inspect", "MODEL_DIR", 0, inspect_checkpoint,
      "Check a checkpoint as an upload is checked, and describe it or its fault as JSON."},
+    {"inspect-corpus", "FILE", 1U << QD_OPTION_FORMAT | 1U << QD_OPTION_FIELD, inspect_corpus,
+     "The same for a corpus. Takes --corpus-format and --field."},
 };
 
 static int print_help(void) {

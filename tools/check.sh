@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# check.sh SUITE...: runs each of lint, unit, e2e and peers that is named, even after a failure,
+# check.sh SUITE...: runs each of lint, unit, e2e, clients and peers that is named, even after a failure,
 # and ends with one line of totals.
 set -uo pipefail
 source tools/setup.sh
@@ -68,6 +68,12 @@ for suite in "$@"; do
         ;;
     unit) step unit unit_tests ;;
     e2e) run_pytest light e2e ;;
+    clients)
+        prepare need_python clients
+        prepare need_packages prometheus
+        prepare need_conda minio minio-server=2025.01.20
+        run_pytest clients clients
+        ;;
     peers)
         prepare need_python peers
         step mypy-loader .tools/peers/bin/mypy --strict --no-error-summary "$loader"

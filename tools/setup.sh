@@ -34,19 +34,23 @@ need_python() {
         echo "$wanted" >"$venv/installed"
 }
 
-# Makes .tools/llama hold llama.cpp's programs, built for the CPU.
-need_llama_cpp() {
-    local wanted='llama.cpp=9222=cpu_*' folder=$PWD/.tools/llama
-    [[ $(cat "$folder/installed" 2>/dev/null) == "$folder $wanted" ]] && return
+# need_conda NAME PACKAGE...: makes .tools/NAME hold those packages of conda-forge's.
+need_conda() {
+    local folder=$PWD/.tools/$1
+    [[ $(cat "$folder/installed" 2>/dev/null) == "$folder ${*:2}" ]] && return
     if ! command -v micromamba >/dev/null; then
-        echo "llama.cpp is installed with micromamba, which is not on PATH. To get it, see" \
+        echo "Installing ${*:2} takes micromamba, which is not on PATH. To get it, see" \
             "https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2
         return 1
     fi
-    echo "Installing llama.cpp into .tools/llama"
+    echo "Installing ${*:2} into .tools/$1"
     rm -rf "$folder" &&
         micromamba create --quiet --yes --prefix "$folder" --override-channels \
-            --channel conda-forge "$wanted" && echo "$folder $wanted" >"$folder/installed"
+            --channel conda-forge "${@:2}" && echo "$folder ${*:2}" >"$folder/installed"
+}
+
+need_llama_cpp() {
+    need_conda llama 'llama.cpp=9222=cpu_*'
 }
 
 # One version of clang's tools everywhere, since their verdicts change between versions.
@@ -57,8 +61,8 @@ need_linters() {
 # build TARGET: `product` is the program and its back ends, and `all` adds the tests.
 build() {
     need_packages gcc g++ libc6-dev meson ninja-build pkg-config libarchive-dev libcmocka-dev \
-        libjansson-dev libmicrohttpd-dev libopenblas-openmp-dev libpcre2-dev libsqlite3-dev \
-        libssl-dev libutf8proc-dev zlib1g-dev &&
+        libcurl4-openssl-dev libjansson-dev libmicrohttpd-dev libopenblas-openmp-dev libpcre2-dev \
+        libsqlite3-dev libssl-dev libutf8proc-dev zlib1g-dev &&
         { [[ -f $BUILD/build.ninja ]] || meson setup "$BUILD"; } && ninja -C "$BUILD" "$1"
 }
 

@@ -58,6 +58,7 @@ const char *qd_code_name(qd_code code) {
         [QD_OK] = "ok",
         [QD_MALFORMED] = "malformed",
         [QD_UNAUTHORIZED] = "unauthorized",
+        [QD_FORBIDDEN] = "forbidden",
         [QD_NOT_FOUND] = "not-found",
         [QD_CONFLICT] = "conflict",
         [QD_TOO_LARGE] = "too-large",
@@ -65,6 +66,8 @@ const char *qd_code_name(qd_code code) {
         [QD_NO_SPACE] = "no-space",
         [QD_NO_MEMORY] = "no-memory",
         [QD_DEVICE] = "device",
+        [QD_REMOTE] = "remote",
+        [QD_GATE_MISSED] = "gate-missed",
         [QD_INTERNAL] = "internal",
     };
     return names[code];

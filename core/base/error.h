@@ -7,6 +7,7 @@ typedef enum {
     QD_OK,
     QD_MALFORMED, /* the request itself cannot be read */
     QD_UNAUTHORIZED,
+    QD_FORBIDDEN,
     QD_NOT_FOUND,
     QD_CONFLICT,
     QD_TOO_LARGE,
@@ -14,6 +15,8 @@ typedef enum {
     QD_NO_SPACE,
     QD_NO_MEMORY,
     QD_DEVICE,
+    QD_REMOTE, /* another server failed, or refused */
+    QD_GATE_MISSED,
     QD_INTERNAL,
 } qd_code;
 

@@ -50,9 +50,10 @@ static json_t *find_input(qd_planner *p, const char *role, const char *path, con
     }
     const char *found = qd_json_string(record, "kind");
     json_object_set_new(p->inputs, role,
-                        json_pack("{s:s, s:s, s:s*, s:s*}", "kind", found ? found : kind, "name",
-                                  name, "sha256", qd_json_string(record, "sha256"), "format",
-                                  qd_json_string(record, "format")));
+                        json_pack("{s:s, s:s, s:s*, s:s*, s:s*}", "kind", found ? found : kind,
+                                  "name", name, "sha256", qd_json_string(record, "sha256"),
+                                  "format", qd_json_string(record, "format"), "field",
+                                  qd_json_string(record, "field")));
     return record;
 }
 

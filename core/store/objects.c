@@ -90,10 +90,11 @@ bool qd_object_match(qd_store *store, const json_t *record, json_t **stored, qd_
         return is_corpus(kind) ||
                qd_jobs_check_unreserved(store, name, qd_json_string(record, "job"), err);
     /* The same bytes read in another format are another corpus. */
-    static const char *const identity[] = {"kind", "sha256", "format"};
+    static const char *const identity[] = {"kind", "sha256", "format", "field"};
     for (size_t i = 0; i < QD_COUNT(identity); i++) {
-        const char *value = qd_json_string(record, identity[i]);
-        if (value && !qd_json_is(owner, identity[i], value))
+        json_t *ours = json_object_get(record, identity[i]),
+               *theirs = json_object_get(owner, identity[i]);
+        if ((ours || theirs) && !json_equal(ours, theirs))
             return fail_taken(owner, err);
     }
     *stored = json_incref(owner);

@@ -163,7 +163,11 @@ static bool count_rows(const qd_mapping *file, bool is_json, json_int_t *rows, q
     return ok;
 }
 
-json_t *qd_corpus_describe(const char *path, const char *format, qd_error *err) {
+json_t *qd_corpus_describe(const char *path, const char *format, const char *field, qd_error *err) {
+    if (field) {
+        qd_error_set(err, QD_INVALID, "No format takes a field.");
+        return NULL;
+    }
     qd_mapping file;
     bool is_json = false;
     json_int_t rows = 0;

@@ -7,7 +7,7 @@ typedef struct qd_corpus qd_corpus;
 
 /* Checks every row in constant memory, and returns {"format", "rows"}. `format` is NULL to tell
  * it from the content. A bad row is named by its line. */
-json_t *qd_corpus_describe(const char *path, const char *format, qd_error *err);
+json_t *qd_corpus_describe(const char *path, const char *format, const char *field, qd_error *err);
 
 /* `format` is the one that qd_corpus_describe gave. */
 qd_corpus *qd_corpus_open(const char *path, const char *format, qd_error *err);

@@ -13,7 +13,7 @@ static void assert_text(const qd_text *text, const char *expected) {
 /* Checks the description, and gives the last row. */
 static qd_row last_row(void **state, const char *content, const char *format, int rows) {
     const char *path = scratch_write(state, "corpus", (qd_view){content, strlen(content)});
-    json_auto_t *about = qd_corpus_describe(path, NULL, &err);
+    json_auto_t *about = qd_corpus_describe(path, NULL, NULL, &err);
     assert_ok(about, &err);
     assert_string_equal(qd_json_string(about, "format"), format);
     assert_int_equal(qd_json_integer(about, "rows"), rows);
@@ -93,16 +93,16 @@ static void bad_files_are_refused_with_their_cause(void **state) {
     };
     for (size_t i = 0; i < QD_COUNT(cases); i++) {
         assert_null(
-            qd_corpus_describe(scratch_write(state, "corpus", cases[i].content), NULL, &err));
+            qd_corpus_describe(scratch_write(state, "corpus", cases[i].content), NULL, NULL, &err));
         assert_mentions(&err, cases[i].cause);
     }
 }
 
 static void a_given_format_overrides_the_content(void **state) {
     const char *path = scratch_write(state, "corpus", QD_VIEW("{'not': json}\n"));
-    json_auto_t *about = qd_corpus_describe(path, "text", &err);
+    json_auto_t *about = qd_corpus_describe(path, "text", NULL, &err);
     assert_true(qd_json_is(about, "format", "text"));
-    assert_null(qd_corpus_describe(path, "csv", &err));
+    assert_null(qd_corpus_describe(path, "csv", NULL, &err));
     assert_mentions(&err, "Use text or jsonl");
 }
 
@@ -113,7 +113,7 @@ static void a_row_may_reach_the_limit_but_not_pass_it(void **state) {
     qd_row_free(&row);
     line[QD_MAX_LINE_BYTES] = 'a';
     const char *path = scratch_write(state, "corpus", (qd_view){line, QD_MAX_LINE_BYTES + 1});
-    assert_null(qd_corpus_describe(path, NULL, &err));
+    assert_null(qd_corpus_describe(path, NULL, NULL, &err));
     assert_int_equal(err.code, QD_TOO_LARGE);
 }
 
