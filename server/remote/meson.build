@@ -1,1 +1,3 @@
-server_sources += files()
+remote_sources = files('address.c', 'download.c', 'http.c', 'hub.c', 'local.c', 'remote.c', 's3.c',
+                       's3_publish.c', 's3_sign.c', 'source.c', 'url.c', 'webhook.c')
+server_sources += remote_sources
