@@ -3,61 +3,48 @@
 
 #include <string.h>
 
+#include "api/planning.h"
 #include "api/routes.h"
 #include "core/base/file.h"
 #include "core/base/json.h"
-#include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/job/job.h"
-#include "core/store/objects.h"
+#include "core/job/options.h"
+#include "core/store/names.h"
 
-enum { CANCEL_SECONDS = 30 };
+enum { CANCEL_SECONDS = 30, LONGEST_KEY = 255, LOG_BYTES = 64 << 10 };
 
-static json_t *find_record(void *store, const char *kind, const char *name, qd_error *err) {
-    return strcmp(kind, "job") == 0 ? qd_jobs_find(store, name, 0, err)
-                                    : qd_object_find(store, kind, name, err);
+/* The draft standard quotes a key, and most clients do not. The caller frees it. */
+static char *idempotency_key(const char *header) {
+    size_t length = strlen(header);
+    bool quoted = length >= 2 && header[0] == '"' && header[length - 1] == '"';
+    return qd_format("%.*s", (int)length - 2 * quoted, header + quoted);
 }
 
-static json_t *read_job_file(qd_store *store, const char *id, const char *path, qd_error *err) {
-    QD_AUTOFREE char *file = qd_jobs_path(store, id, path);
-    if (qd_path_exists(file))
-        return qd_json_load(file, JSON_ALLOW_NUL, err);
-    qd_error_set(err, QD_NOT_FOUND, "Job %s has written no %s.", id, path);
-    return NULL;
+static json_t *submit(qd_request *request, qd_idempotency idempotency, bool dry_run,
+                      qd_error *err) {
+    json_auto_t *plan = qd_plan_request(request->config, request->body, err);
+    return plan ? qd_jobs_submit(request->store, plan, idempotency, dry_run, err) : NULL;
 }
 
-static json_t *read_file(void *store, const char *kind, const char *name, const char *path,
-                         qd_error *err) {
-    json_auto_t *record = find_record(store, kind, name, err);
-    if (record && strcmp(kind, "job") == 0)
-        return read_job_file(store, name, path, err);
-    const json_t *file = record ? qd_object_file(record, path, err) : NULL;
-    return file ? qd_object_read_json(store, file, err) : NULL;
-}
-
-/* Under one lock, so that nothing the plan names can change before the job is queued. `forecast`
- * is added to the plan. */
-static json_t *submit(qd_request *request, json_t *forecast, bool dry_run, qd_error *err) {
-    qd_store_lock(request->store);
-    json_auto_t *plan =
-        qd_job_plan(request->body, &(qd_catalog){find_record, read_file, request->store}, err);
-    json_object_update(plan, forecast);
-    json_t *job = plan ? qd_jobs_submit(request->store, plan, dry_run, err) : NULL;
-    qd_store_unlock(request->store);
-    return job;
-}
-
-/* Outside the lock, since it reads the inputs. A job whose inputs or device defeat the estimate
- * goes without one, and meets the fault itself when it runs. NULL if the request is refused. */
-static json_t *forecast_of(qd_request *request, qd_error *err) {
-    json_auto_t *plan =
-        qd_job_plan(request->body, &(qd_catalog){find_record, read_file, request->store}, err);
-    if (!plan)
+static json_t *submit_once(qd_request *request, const char *header, bool *replayed, qd_error *err) {
+    QD_AUTOFREE char *key = idempotency_key(header);
+    if (!*key || strlen(key) > LONGEST_KEY || !qd_is_utf8(key)) {
+        qd_error_set(err, QD_MALFORMED, "An Idempotency-Key must be 1 to %d bytes of text.",
+                     LONGEST_KEY);
         return NULL;
-    json_t *forecast = request->config->estimate_job(request->config, plan, err);
-    if (!forecast)
-        qd_log("A job has no estimate: %s", err->message);
-    return forecast ? forecast : json_pack("{sn}", "estimate");
+    }
+    QD_AUTOFREE char *text = json_dumps(request->body, JSON_SORT_KEYS);
+    qd_digest hash = qd_hash(text, strlen(text));
+    qd_idempotency idempotency = {key, hash.hex};
+    json_t *job;
+    if (!qd_jobs_recall(request->store, idempotency, &job, err))
+        return NULL;
+    json_t *made = job ? NULL : submit(request, idempotency, false, err);
+    /* Of two requests at once, the store refuses the later. */
+    if (!job && !made)
+        qd_jobs_recall(request->store, idempotency, &job, err);
+    *replayed = job != NULL;
+    return job ? job : made;
 }
 
 bool qd_post_job(qd_request *request, qd_error *err) {
@@ -66,20 +53,43 @@ bool qd_post_job(qd_request *request, qd_error *err) {
     if (flag && !dry_run && strcasecmp(flag, "false") != 0)
         return qd_fail(err, QD_INVALID, "'dry_run' must be true or false, not '%.100s'.", flag);
 
-    json_auto_t *forecast = forecast_of(request, err);
-    json_auto_t *job = forecast ? submit(request, forecast, dry_run, err) : NULL;
+    const char *key = dry_run ? NULL : qd_request_header(request, "Idempotency-Key");
+    bool replayed = false;
+    json_auto_t *job = key ? submit_once(request, key, &replayed, err)
+                           : submit(request, (qd_idempotency){0}, dry_run, err);
     if (!qd_reply_json(request, dry_run ? MHD_HTTP_OK : MHD_HTTP_ACCEPTED, json_incref(job)))
         return false;
     if (!dry_run)
         qd_reply_header(request, "Location", "/v1/jobs/%s", qd_json_string(job, "id"));
+    if (replayed)
+        qd_reply_header(request, "Idempotent-Replayed", "true");
     return true;
+}
+
+static bool check_filter(qd_job_filter filter, qd_error *err) {
+    static const char *const states[] = {"queued", "running", "succeeded", "failed", "cancelled"};
+    if (filter.type && qd_option_place("type", filter.type) < 0)
+        return qd_fail(err, QD_INVALID,
+                       "'type' must be a job's type, such as quantize, not '%.100s'.", filter.type);
+    for (size_t i = 0; filter.state && i < QD_COUNT(states); i++)
+        if (strcmp(filter.state, states[i]) == 0)
+            return true;
+    return !filter.state ||
+           qd_fail(err, QD_INVALID,
+                   "'state' must be queued, running, succeeded, failed or cancelled, not '%.100s'.",
+                   filter.state);
 }
 
 bool qd_list_jobs(qd_request *request, qd_error *err) {
     int fetch;
-    const char *after = qd_json_string(request->query, "after");
-    return qd_request_page_size(request, &fetch, err) &&
-           qd_reply_page(request, fetch, qd_jobs_list(request->store, after, fetch, err));
+    json_auto_t *labels = NULL;
+    if (!qd_request_page_size(request, &fetch, err) || !qd_request_labels(request, &labels, err))
+        return false;
+    qd_job_filter filter = {qd_json_string(request->query, "after"),
+                            qd_json_string(request->query, "state"),
+                            qd_json_string(request->query, "type"), labels};
+    return check_filter(filter, err) &&
+           qd_reply_page(request, fetch, qd_jobs_list(request->store, filter, fetch, err));
 }
 
 static bool reply_job(qd_request *request, unsigned status, double wait, qd_error *err) {
@@ -111,6 +121,20 @@ bool qd_retry_job(qd_request *request, qd_error *err) {
            reply_job(request, MHD_HTTP_ACCEPTED, 0, err);
 }
 
+bool qd_get_job_log(qd_request *request, qd_error *err) {
+    json_auto_t *job = qd_jobs_find(request->store, request->name, 0, err);
+    if (!job)
+        return false;
+    QD_AUTOFREE char *path = qd_jobs_path(request->store, request->name, "worker.log");
+    qd_mapping log;
+    qd_mapping_open(&log, path, err); /* on failure it reads as empty */
+    size_t size = log.size < LOG_BYTES ? log.size : LOG_BYTES;
+    struct MHD_Response *end = MHD_create_response_from_buffer(
+        size, (void *)(log.bytes + log.size - size), MHD_RESPMEM_MUST_COPY);
+    qd_mapping_close(&log);
+    return qd_reply(request, MHD_HTTP_OK, "text/plain; charset=utf-8", end);
+}
+
 static json_t *find_part(json_t *diagnostics, const char *part) {
     QD_AUTOFREE char *member = qd_format("%s", part);
     for (char *hyphen = member; (hyphen = strchr(hyphen, '-'));)
@@ -123,7 +147,7 @@ bool qd_get_diagnostics(qd_request *request, qd_error *err) {
     json_auto_t *job = qd_jobs_find(request->store, id, 0, err);
     if (!job)
         return false;
-    json_auto_t *diagnostics = read_job_file(request->store, id, "diagnostics.json", err);
+    json_auto_t *diagnostics = qd_jobs_read(request->store, id, "diagnostics.json", err);
     if (!diagnostics && err->code != QD_NOT_FOUND)
         return false;
     json_t *found = part ? find_part(diagnostics, part) : diagnostics;

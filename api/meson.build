@@ -1,5 +1,6 @@
 api = declare_dependency(
-  sources: [files('api.c', 'compare.c', 'downloads.c', 'hub.c', 'jobs.c', 'objects.c',
-                  'request.c', 'routes.c', 'system.c', 'uploads.c'),
+  sources: [files('access.c', 'api.c', 'checksum.c', 'compare.c', 'downloads.c', 'events.c', 'hub.c',
+                  'intake.c', 'jobs.c', 'metrics.c', 'objects.c', 'planning.c', 'request.c',
+                  'routes.c', 'system.c', 'tus.c', 'tus_metadata.c', 'uploads.c'),
             embed.process('openapi.json')],
-  dependencies: [core, dependency('libmicrohttpd', version: '>=0.9.75')])
+  dependencies: [core, dependency('libmicrohttpd', version: '>=0.9.75'), dependency('gnutls')])

@@ -7,9 +7,10 @@
 bool qd_list_objects(qd_request *request, qd_error *err) {
     int fetch;
     const char *after = qd_json_string(request->query, "after");
-    return qd_request_page_size(request, &fetch, err) &&
+    json_auto_t *labels = NULL;
+    return qd_request_page_size(request, &fetch, err) && qd_request_labels(request, &labels, err) &&
            qd_reply_page(request, fetch,
-                         qd_objects_list(request->store, request->kind, after, fetch, err));
+                         qd_objects_list(request->store, request->kind, after, labels, fetch, err));
 }
 
 bool qd_get_object(qd_request *request, qd_error *err) {

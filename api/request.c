@@ -5,12 +5,36 @@
 #include <string.h>
 
 #include "core/base/json.h"
+#include "core/base/labels.h"
 #include "core/base/memory.h"
 
 enum { DEFAULT_PAGE = 100 };
 
 const char *qd_request_header(const qd_request *request, const char *name) {
     return MHD_lookup_connection_value(request->connection, MHD_HEADER_KIND, name);
+}
+
+int qd_request_socket(const qd_request *request) {
+    return MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
+        ->connect_fd;
+}
+
+bool qd_request_check_room(const qd_request *request, int64_t bytes, qd_error *err) {
+    if (bytes > QD_MAX_UPLOAD_BYTES)
+        return qd_fail(err, QD_TOO_LARGE,
+                       "The upload is over the limit of %lld MiB. Send less at a time.",
+                       (long long)(QD_MAX_UPLOAD_BYTES >> 20));
+    int64_t room = qd_store_free_bytes(request->store);
+    return bytes <= room ||
+           qd_fail(err, QD_NO_SPACE,
+                   "The upload is %lld MiB and the server's disk has %lld MiB free. Free some "
+                   "space and try again.",
+                   (long long)(bytes >> 20), (long long)(room >> 20));
+}
+
+bool qd_request_labels(const qd_request *request, json_t **labels, qd_error *err) {
+    const char *text = qd_json_string(request->query, "labels");
+    return !text || (*labels = qd_labels_parse(text, true, err));
 }
 
 bool qd_request_number(const qd_request *request, const char *name, double least, double most,
@@ -68,7 +92,7 @@ bool qd_reply_empty(qd_request *request) {
 }
 
 void qd_reply_header(qd_request *request, const char *name, const char *format, ...) {
-    char value[256];
+    char value[8192];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(value, sizeof value, format, arguments);
@@ -79,8 +103,8 @@ void qd_reply_header(qd_request *request, const char *name, const char *format, 
 
 json_t *qd_problem_new(unsigned status, const char *code, const char *detail) {
     return json_pack("{ss ss si ss ss}", "type", "about:blank", "title",
-                     MHD_get_reason_phrase_for(status), "status", (int)status, "code", code,
-                     "detail", detail);
+                     status == 460 ? "Checksum Mismatch" : MHD_get_reason_phrase_for(status),
+                     "status", (int)status, "code", code, "detail", detail);
 }
 
 json_t *qd_problem_of(const qd_error *err) {
@@ -101,7 +125,7 @@ bool qd_reply_problem(qd_request *request, json_t *problem) {
         if (*at < ' ' || *at > '~')
             *at = '?';
     bool ok = reply_as(request, status, "application/problem+json", problem);
-    qd_reply_header(request, "X-Error-Message", "%s", message);
+    qd_reply_header(request, "X-Error-Message", "%.255s", message);
     if (status == MHD_HTTP_UNAUTHORIZED)
         qd_reply_header(request, "WWW-Authenticate", "Bearer");
     return ok;

@@ -4,6 +4,7 @@
 #include <microhttpd.h>
 
 #include "api/api.h"
+#include "api/checksum.h"
 
 enum {
     QD_MAX_CONNECTIONS = 512,
@@ -15,7 +16,12 @@ enum {
 #define QD_MAX_UPLOAD_BYTES ((int64_t)4 << 40)
 
 typedef struct qd_route qd_route;
-typedef struct qd_upload qd_upload;
+
+/* Where a large body goes as it arrives. */
+typedef struct qd_body {
+    bool (*add)(struct qd_body *self, const void *bytes, size_t size, qd_error *err);
+    void (*release)(struct qd_body *self); /* however the request ends */
+} qd_body;
 
 typedef struct {
     const qd_api_config *config;
@@ -29,13 +35,20 @@ typedef struct {
     json_t *query;    /* decoded strings, by name */
     json_t *body;     /* an object, for a route that takes no upload */
     char *form;       /* a Hub route's body, still encoded */
-    qd_upload *upload;
+    qd_body *upload;
+    qd_checksum *checksum; /* from Content-Digest */
+    bool reads_only;       /* its token */
 
     unsigned status;
     struct MHD_Response *response;
 } qd_request;
 
 const char *qd_request_header(const qd_request *request, const char *name);
+int qd_request_socket(const qd_request *request);
+/* Refuses an upload of so many bytes, if it is over the limit or would not fit on the disk. */
+bool qd_request_check_room(const qd_request *request, int64_t bytes, qd_error *err);
+/* The filter in `labels`. Leaves *labels alone if there is none. */
+bool qd_request_labels(const qd_request *request, json_t **labels, qd_error *err);
 /* A number in the query, from `least` to `most`. Leaves *value alone if there is none. */
 bool qd_request_number(const qd_request *request, const char *name, double least, double most,
                        double *value, qd_error *err);

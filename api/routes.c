@@ -1,49 +1,59 @@
 #include "api/routes.h"
 
-#include <openssl/crypto.h>
 #include <string.h>
-#include <strings.h>
 
-#include "core/base/hash.h"
+#include "api/access.h"
 #include "core/base/memory.h"
 #include "core/store/names.h"
 
+#define UPLOAD(kind) qd_finish_upload, kind, .upload = qd_open_upload
 #define HUB "artifact", .is_hub = true
 
 /* A test compares this with openapi.json. Every GET also answers HEAD. */
 static const qd_route routes[] = {
     {"GET", "/healthz", qd_get_health, .is_public = true},
     {"GET", "/openapi.json", qd_get_openapi},
+    {"GET", "/metrics", qd_get_metrics},
     {"GET", "/v1/system", qd_get_system},
 
-    {"GET", "/v1/checkpoints", qd_list_objects, "checkpoint", .query = "limit, after"},
-    {"PUT", "/v1/checkpoints/{name}", qd_put_checkpoint, "checkpoint", .upload = qd_open_archive},
+    {"GET", "/v1/checkpoints", qd_list_objects, "checkpoint", .query = "limit, after, labels"},
+    {"PUT", "/v1/checkpoints/{name}", UPLOAD("checkpoint"), .query = "sha256, labels"},
+    {"POST", "/v1/checkpoints/{name}", UPLOAD("checkpoint"), .query = "sha256, labels"},
     {"GET", "/v1/checkpoints/{name}", qd_get_object, "checkpoint"},
     {"DELETE", "/v1/checkpoints/{name}", qd_delete_object, "checkpoint"},
     {"GET", "/v1/checkpoints/{name}/files", qd_list_files, "checkpoint"},
-    {"PUT", "/v1/checkpoints/{name}/files/{path}", qd_put_file, "checkpoint",
-     .upload = qd_open_file},
+    {"PUT", "/v1/checkpoints/{name}/files/{path}", UPLOAD("checkpoint"), .query = "sha256"},
+    {"POST", "/v1/checkpoints/{name}/files/{path}", UPLOAD("checkpoint"), .query = "sha256"},
     {"GET", "/v1/checkpoints/{name}/files/{path}", qd_get_file, "checkpoint"},
     {"DELETE", "/v1/checkpoints/{name}/files/{path}", qd_delete_file, "checkpoint"},
-    {"POST", "/v1/checkpoints/{name}/seal", qd_seal_checkpoint, "checkpoint"},
+    {"POST", "/v1/checkpoints/{name}/seal", qd_seal_checkpoint, "checkpoint",
+     .query = "sha256, labels"},
 
-    {"GET", "/v1/corpora", qd_list_objects, "corpus", .query = "limit, after"},
-    {"PUT", "/v1/corpora/{name}", qd_put_corpus, "corpus", .query = "format",
-     .upload = qd_open_file},
+    {"GET", "/v1/corpora", qd_list_objects, "corpus", .query = "limit, after, labels"},
+    {"PUT", "/v1/corpora/{name}", UPLOAD("corpus"), .query = "format, field, sha256, labels"},
+    {"POST", "/v1/corpora/{name}", UPLOAD("corpus"), .query = "format, field, sha256, labels"},
     {"GET", "/v1/corpora/{name}", qd_get_object, "corpus"},
     {"DELETE", "/v1/corpora/{name}", qd_delete_object, "corpus"},
 
-    {"GET", "/v1/jobs", qd_list_jobs, .query = "limit, after"},
+    {"OPTIONS", "/v1/uploads", qd_tus_options, .is_tus = true},
+    {"POST", "/v1/uploads", qd_tus_create, .is_tus = true},
+    {"GET", "/v1/uploads/{id}", qd_tus_show, .is_tus = true},
+    {"PATCH", "/v1/uploads/{id}", qd_tus_finish_chunk, .upload = qd_tus_open_chunk, .is_tus = true},
+    {"DELETE", "/v1/uploads/{id}", qd_tus_delete, .is_tus = true},
+
+    {"GET", "/v1/jobs", qd_list_jobs, .query = "limit, after, labels, state, type"},
     {"POST", "/v1/jobs", qd_post_job, .query = "dry_run", .takes_json = true},
     {"GET", "/v1/jobs/{id}", qd_get_job, .query = "wait"},
     {"DELETE", "/v1/jobs/{id}", qd_delete_job},
     {"POST", "/v1/jobs/{id}/cancel", qd_cancel_job},
     {"POST", "/v1/jobs/{id}/retry", qd_retry_job},
+    {"GET", "/v1/jobs/{id}/events", qd_get_events},
+    {"GET", "/v1/jobs/{id}/log", qd_get_job_log},
     {"GET", "/v1/jobs/{id}/diagnostics", qd_get_diagnostics},
     {"GET", "/v1/jobs/{id}/diagnostics/{part}", qd_get_diagnostics},
 
     {"GET", "/v1/compare", qd_get_comparison, .query = "artifacts"},
-    {"GET", "/v1/artifacts", qd_list_objects, "artifact", .query = "limit, after"},
+    {"GET", "/v1/artifacts", qd_list_objects, "artifact", .query = "limit, after, labels"},
     {"GET", "/v1/artifacts/{name}", qd_get_object, "artifact"},
     {"DELETE", "/v1/artifacts/{name}", qd_delete_object, "artifact"},
     {"GET", "/v1/artifacts/{name}/files/{path}", qd_get_file, "artifact"},
@@ -96,24 +106,6 @@ static bool decode(span encoded, char **text, qd_error *err) {
     size_t length = MHD_http_unescape(*text);
     return (length == strlen(*text) && qd_is_utf8(*text)) ||
            qd_fail(err, QD_MALFORMED, "The URL is not percent-encoded UTF-8 text.");
-}
-
-/* Compares hashes, so that the time taken tells nothing of the token, not even its length. */
-static bool authenticate(const qd_request *request, qd_error *err) {
-    static const char scheme[] = "Bearer ";
-    const char *header = qd_request_header(request, "Authorization");
-    if (!header || strncasecmp(header, scheme, sizeof scheme - 1) != 0)
-        return qd_fail(err, QD_UNAUTHORIZED,
-                       "This request needs a token. Send the header 'Authorization: Bearer TOKEN', "
-                       "or for Hugging Face's tools set HF_TOKEN.");
-    const char *token = header + sizeof scheme - 1;
-    token += strspn(token, " ");
-    qd_digest given = qd_hash(token, strlen(token));
-    qd_digest wanted = qd_hash(request->config->token, strlen(request->config->token));
-    return CRYPTO_memcmp(&given, &wanted, sizeof given) == 0 ||
-           qd_fail(err, QD_UNAUTHORIZED,
-                   "The token is wrong. Use the one that the server was started with, or else the "
-                   "one in the file 'token' in its data folder.");
 }
 
 static bool lists(const char *list, const char *word) {
@@ -171,19 +163,40 @@ static bool refuse_unrouted(qd_request *request, const char *url, qd_error *err)
     return false;
 }
 
-bool qd_route_request(qd_request *request, const char *method, const char *url, qd_error *err) {
+static const qd_route *find_route(const char *method, const char *url, parameters *found) {
     const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method;
-    const qd_route *route = NULL;
+    for (size_t i = 0; i < QD_COUNT(routes); i++)
+        if (strcmp(routes[i].method, wanted) == 0 && matches(routes[i].pattern, url, found))
+            return &routes[i];
+    return NULL;
+}
+
+static bool only_reads(const qd_route *route) {
+    return strcmp(route->method, "GET") == 0 || strcmp(route->method, "OPTIONS") == 0 ||
+           route->is_hub;
+}
+
+bool qd_route_request(qd_request *request, const char *method, const char *url, qd_error *err) {
+    static const qd_route preflight = {"OPTIONS", "*", qd_answer_preflight};
+    if (qd_is_preflight(request, method)) {
+        request->route = &preflight;
+        return true;
+    }
+    /* tus lets a client that cannot send PATCH or DELETE name it in a header. */
+    const char *override = qd_request_header(request, "X-HTTP-Method-Override");
     parameters found;
-    for (size_t i = 0; i < QD_COUNT(routes) && !route; i++)
-        if (strcmp(routes[i].method, wanted) == 0 && matches(routes[i].pattern, url, &found))
-            route = &routes[i];
-    if (!(route && route->is_public) && !authenticate(request, err))
+    const qd_route *route =
+        override && strcmp(method, "POST") == 0 ? find_route(override, url, &found) : NULL;
+    if (!route || !route->is_tus)
+        route = find_route(method, url, &found);
+    request->route = route;
+    if (!(route && route->is_public) && !qd_authenticate(request, err))
         return false;
     if (!route)
         return refuse_unrouted(request, url, err);
+    if (request->reads_only && !only_reads(route))
+        return qd_fail(err, QD_FORBIDDEN, "This token can only read. Use the server's main token.");
 
-    request->route = route;
     request->kind = route->kind;
     request->query = json_object();
     query_reader reader = {request, err, true};

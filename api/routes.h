@@ -12,9 +12,10 @@ struct qd_route {
     qd_handler *handle;  /* called when the body is in */
     const char *kind;
     const char *query;  /* the parameters that it takes, as "a, b" */
-    qd_handler *upload; /* called before the body, to open request->upload; it makes no reply */
+    qd_handler *upload; /* called before the body, to open request->upload */
     bool takes_json;
     bool is_public;
+    bool is_tus;
     bool is_hub; /* its clients are not ours: a body is a form, and unknown parameters pass */
 };
 
@@ -38,10 +39,18 @@ qd_handler qd_hub_get_model, qd_hub_list_tree, qd_hub_describe_paths, qd_hub_get
 void qd_hub_refuse_foreign(qd_request *request, const char *url, qd_error *err);
 /* jobs.c */
 qd_handler qd_post_job, qd_list_jobs, qd_get_job, qd_delete_job, qd_cancel_job, qd_retry_job,
-    qd_get_diagnostics;
+    qd_get_job_log, qd_get_diagnostics;
+/* events.c */
+qd_handler qd_get_events;
+/* metrics.c */
+qd_handler qd_get_metrics;
+/* `route` is NULL for a request that found none. */
+void qd_metrics_count(const qd_route *route, unsigned status, double seconds);
 /* uploads.c */
-qd_handler qd_open_archive, qd_open_file, qd_put_checkpoint, qd_put_file, qd_put_corpus,
-    qd_seal_checkpoint;
-bool qd_upload_add(qd_upload *upload, const void *bytes, size_t size, qd_error *err);
-/* Removes whatever was not published. Accepts NULL. */
-void qd_upload_free(qd_upload *upload);
+qd_handler qd_open_upload, qd_finish_upload, qd_seal_checkpoint;
+/* intake.h's target, from texts such as a query's. */
+json_t *qd_upload_target(const char *kind, const char *name, const json_t *options, qd_error *err);
+/* tus.c */
+qd_handler qd_tus_options, qd_tus_create, qd_tus_show, qd_tus_open_chunk, qd_tus_finish_chunk,
+    qd_tus_delete;
+void qd_tus_add_headers(qd_request *request);

@@ -58,6 +58,8 @@ static bool publish_artifact(attempt *self, qd_error *err) {
     json_auto_t *manifest = qd_json_load(path, 0, err);
     if (manifest) {
         json_object_set_new(manifest, "job", json_string(self->id));
+        const json_t *request = json_object_get(json_object_get(self->job, "plan"), "request");
+        json_object_set(manifest, "labels", json_object_get(request, "labels"));
         json_auto_t *record =
             qd_object_describe("artifact", name, json_object_get(manifest, "files"), manifest);
         json_auto_t *stored = qd_object_publish(self->store, record, folder, &(bool){0}, err);
@@ -104,7 +106,7 @@ static bool read_events(attempt *self, qd_error *err) {
         return false;
     if (self->events_read > start &&
         !qd_jobs_report(self->store, self->id, progress, warnings, err))
-        qd_log("job %s: cannot record its progress: %s", self->id, err->message);
+        qd_log("Cannot record its progress: %s", err->message);
     return true;
 }
 

@@ -6,18 +6,23 @@
 #include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/store/jobs.h"
+#include "core/store/deliveries.h"
 #include "server/attempt.h"
+#include "server/transfer.h"
+
+enum { TRANSFER_THREADS = 3, GONE = 410 };
 
 typedef struct {
-    qd_store *store;
-    const char *device;
+    qd_scheduler *scheduler;
+    const char *device; /* NULL for a thread that moves files */
     pthread_t thread;
-} lane;
+} runner;
 
 struct qd_scheduler {
+    const qd_api_config *config;
     qd_store *store;
-    lane *lanes;
+    const char *webhook_secret;
+    runner *runners;
     size_t count;
 };
 
@@ -30,47 +35,89 @@ static bool pause_after(qd_store *store, const qd_error *err) {
     return true;
 }
 
-static void run_job(const lane *self, const json_t *job) {
+static void run_job(const runner *self, const json_t *job) {
+    qd_store *store = self->scheduler->store;
     const char *id = qd_json_string(job, "id");
     json_auto_t *detail = NULL;
-    qd_job_event event = qd_attempt_run(self->store, job, self->device, &detail);
+    qd_job_event event = self->device ? qd_attempt_run(store, job, self->device, &detail)
+                                      : qd_transfer_run(self->scheduler->config, job, &detail);
+    if (event == QD_JOB_SUCCEED && self->device &&
+        json_object_get(json_object_get(job, "urls"), "destination"))
+        event = QD_JOB_COMPUTED;
     if (event == QD_JOB_FAIL)
-        qd_log("job %s: %s", id, qd_json_string(detail, "detail"));
+        qd_log("%s", qd_json_string(detail, "detail"));
     qd_error err;
     /* A conflict means that the user cancelled first, and that stands. */
-    while (!qd_jobs_move(self->store, id, event, detail, &err) && err.code != QD_CONFLICT)
-        if (!pause_after(self->store, &err))
+    while (!qd_jobs_move(store, id, event, detail, &err) && err.code != QD_CONFLICT)
+        if (!pause_after(store, &err))
             return;
-    while (!qd_jobs_release(self->store, id, &err))
-        if (!pause_after(self->store, &err))
+    while (!qd_jobs_release(store, id, &err))
+        if (!pause_after(store, &err))
             return;
 }
 
-static void *run_lane(void *argument) {
-    const lane *self = argument;
+static void *run_jobs(void *argument) {
+    const runner *self = argument;
     for (;;) {
         qd_error err;
-        json_auto_t *job = qd_jobs_claim(self->store, self->device, &err);
-        if (job)
-            run_job(self, job);
-        else if (!pause_after(self->store, &err))
+        json_auto_t *job = qd_jobs_claim(self->scheduler->store, self->device, &err);
+        if (!job && !pause_after(self->scheduler->store, &err))
+            return NULL;
+        if (!job)
+            continue;
+        qd_log_context("job", qd_json_string(job, "id"));
+        run_job(self, job);
+        qd_log_context(NULL, NULL);
+    }
+}
+
+static bool until_interrupted(void *store, int64_t done, int64_t total) {
+    (void)done, (void)total;
+    return !qd_store_interrupted(store);
+}
+
+static bool deliver(const qd_scheduler *self, const json_t *delivery, qd_error *err) {
+    qd_error fault;
+    int status =
+        qd_webhook_send(self->config->remote, qd_json_string(delivery, "url"), self->webhook_secret,
+                        qd_json_string(delivery, "id"), qd_json_string(delivery, "body"),
+                        (qd_transfer_watcher){until_interrupted, self->store}, &fault);
+    bool delivered = status / 100 == 2;
+    if (!delivered && qd_store_interrupted(self->store))
+        return true; /* which is no attempt */
+    qd_log_with(json_pack("{sO}", "job", json_object_get(delivery, "job")), "Webhook: %s",
+                delivered ? "delivered" : fault.message);
+    return qd_deliveries_report(self->store, delivery, delivered ? NULL : fault.message,
+                                status == GONE, err);
+}
+
+static void *run_deliveries(void *argument) {
+    const qd_scheduler *self = ((const runner *)argument)->scheduler;
+    for (;;) {
+        qd_error err;
+        json_auto_t *delivery = qd_deliveries_next(self->store, &err);
+        if (!(delivery && deliver(self, delivery, &err)) && !pause_after(self->store, &err))
             return NULL;
     }
 }
 
-qd_scheduler *qd_scheduler_start(qd_store *store, const json_t *devices, qd_error *err) {
+qd_scheduler *qd_scheduler_start(const qd_api_config *config, const char *webhook_secret,
+                                 qd_error *err) {
+    size_t total = json_array_size(config->devices) + TRANSFER_THREADS + 1;
     qd_scheduler *scheduler = QD_NEW(qd_scheduler, 1);
-    *scheduler = (qd_scheduler){store, QD_NEW(lane, json_array_size(devices)), 0};
-    for (; scheduler->count < json_array_size(devices); scheduler->count++) {
-        const json_t *device = json_array_get(devices, scheduler->count);
-        lane *next = &scheduler->lanes[scheduler->count];
-        *next = (lane){store, qd_json_string(device, "id")};
-        if (pthread_create(&next->thread, NULL, run_lane, next) != 0) {
-            qd_error_set(err, QD_NO_MEMORY, "Cannot start a thread for %s.", next->device);
+    *scheduler = (qd_scheduler){config, config->store, webhook_secret, QD_NEW(runner, total)};
+    for (; scheduler->count < total; scheduler->count++) {
+        const json_t *device = json_array_get(config->devices, scheduler->count);
+        runner *next = &scheduler->runners[scheduler->count];
+        *next = (runner){scheduler, qd_json_string(device, "id")};
+        if (pthread_create(&next->thread, NULL,
+                           scheduler->count + 1 < total ? run_jobs : run_deliveries, next) != 0) {
+            qd_error_set(err, QD_NO_MEMORY, "Cannot start the scheduler's threads.");
             qd_scheduler_stop(scheduler);
             return NULL;
         }
-        qd_log("Jobs run on %s (%s)", next->device, qd_json_string(device, "name"));
+        if (device)
+            qd_log("Jobs run on %s (%s)", next->device, qd_json_string(device, "name"));
     }
     return scheduler;
 }
@@ -80,7 +127,7 @@ void qd_scheduler_stop(qd_scheduler *scheduler) {
         return;
     qd_store_interrupt(scheduler->store);
     for (size_t i = 0; i < scheduler->count; i++)
-        pthread_join(scheduler->lanes[i].thread, NULL);
-    free(scheduler->lanes);
+        pthread_join(scheduler->runners[i].thread, NULL);
+    free(scheduler->runners);
     free(scheduler);
 }

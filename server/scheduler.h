@@ -1,13 +1,13 @@
-/* Runs queued jobs, oldest first, one at a time on each device. */
+/* The daemon's own threads: one that runs jobs on each device, a few that move jobs' files, and one
+ * that delivers webhooks. */
 #pragma once
 
-#include <jansson.h>
-
-#include "core/store/store.h"
+#include "api/api.h"
 
 typedef struct qd_scheduler qd_scheduler;
 
-/* `devices` is an array of {"id"}, and must outlive the scheduler. */
-qd_scheduler *qd_scheduler_start(qd_store *store, const json_t *devices, qd_error *err);
-/* Interrupts the store, ends the workers and puts their jobs back in the queue. Accepts NULL. */
+/* Both must outlive it. */
+qd_scheduler *qd_scheduler_start(const qd_api_config *config, const char *webhook_secret,
+                                 qd_error *err);
+/* Stops the workers. Their jobs return to the queue. Accepts NULL. */
 void qd_scheduler_stop(qd_scheduler *scheduler);

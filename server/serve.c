@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "api/api.h"
+#include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
@@ -19,15 +20,43 @@
 #include "server/devices.h"
 #include "server/folder.h"
 #include "server/scheduler.h"
-#include "server/token.h"
+#include "server/secrets.h"
+#include "server/transfer.h"
 
 /* One at a time, since each can take hundreds of megabytes. */
-static json_t *inspect_checkpoint(const char *folder, qd_error *err) {
+static json_t *inspect(const char *const arguments[], qd_error *err) {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&turn);
-    json_t *description = qd_child_ask((const char *[]){"quantd", "inspect", folder, NULL}, err);
+    json_t *description = qd_child_ask(arguments, err);
     pthread_mutex_unlock(&turn);
     return description;
+}
+
+static json_t *inspect_checkpoint(const char *folder, qd_error *err) {
+    return inspect((const char *[]){"quantd", "inspect", folder, NULL}, err);
+}
+
+static json_t *inspect_corpus(const char *path, const char *format, const char *field,
+                              qd_error *err) {
+    if ((format && !*format) || (field && !*field)) {
+        qd_error_set(err, QD_INVALID,
+                     "The format or the field is empty. Name it, or leave it out.");
+        return NULL;
+    }
+    const char *arguments[8] = {"quantd", "inspect-corpus", path}, **next = arguments + 3;
+    if (format) {
+        *next++ = "--corpus-format";
+        *next++ = format;
+    }
+    if (field) {
+        *next++ = "--field";
+        *next = field;
+    }
+    return inspect(arguments, err);
+}
+
+static bool check_url(const qd_api_config *config, const json_t *entry, qd_error *err) {
+    return qd_remote_check(config->remote, qd_json_string(entry, "url"), qd_url_use_of(entry), err);
 }
 
 /* Also one at a time, so that the device is timed once, and before any job is queued for it. */
@@ -70,15 +99,15 @@ static int listen_on(const char *host, const char *port, qd_error *err) {
     return listener;
 }
 
-static void announce(int listener) {
+static void announce(int listener, bool secure) {
     struct sockaddr_storage address;
     socklen_t size = sizeof address;
     char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
     getsockname(listener, (struct sockaddr *)&address, &size);
     getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
                 NI_NUMERICHOST | NI_NUMERICSERV);
-    printf(strchr(host, ':') ? "Listening on http://[%s]:%s\n" : "Listening on http://%s:%s\n",
-           host, port);
+    printf(strchr(host, ':') ? "Listening on %s://[%s]:%s\n" : "Listening on %s://%s:%s\n",
+           secure ? "https" : "http", host, port);
     fflush(stdout);
 }
 
@@ -99,28 +128,68 @@ static void prepare_process(sigset_t *stop) {
     setrlimit(RLIMIT_NOFILE, &descriptors);
 }
 
-bool qd_serve(const qd_options *options, qd_error *err) {
-    sigset_t stop;
-    prepare_process(&stop);
-    json_auto_t *devices = qd_devices_choose(options->value[QD_OPTION_DEVICE], err);
-    qd_store *store = devices ? qd_store_open(options->value[QD_OPTION_DATA], err) : NULL;
-    if (!store)
+/* Leaves *text NULL where there is no path. */
+static bool read_text(const char *path, char **text, qd_error *err) {
+    qd_mapping file = {0};
+    if (path && !qd_mapping_open(&file, path, err))
         return false;
-    QD_AUTOFREE char *token = qd_token_obtain(store, options->value[QD_OPTION_TOKEN], err);
+    *text = path ? qd_format("%.*s", (int)file.size, (const char *)file.bytes) : NULL;
+    qd_mapping_close(&file);
+    return true;
+}
+
+static bool run(const qd_api_config *config, const qd_options *options, const sigset_t *stop,
+                qd_error *err) {
+    const char *const *value = options->value;
+    QD_AUTOFREE char *webhook_secret =
+        qd_webhook_secret_obtain(config->store, value[QD_OPTION_WEBHOOK_SECRET], err);
     int listener =
-        token ? listen_on(options->value[QD_OPTION_HOST], options->value[QD_OPTION_PORT], err) : -1;
-    const qd_api_config config = {store, token, devices, inspect_checkpoint, estimate_job};
-    qd_api *api = listener >= 0 ? qd_api_start(&config, listener, err) : NULL;
-    qd_scheduler *scheduler = api ? qd_scheduler_start(store, devices, err) : NULL;
+        webhook_secret ? listen_on(value[QD_OPTION_HOST], value[QD_OPTION_PORT], err) : -1;
+    qd_api *api = listener >= 0 ? qd_api_start(config, listener, err) : NULL;
+    qd_scheduler *scheduler = api ? qd_scheduler_start(config, webhook_secret, err) : NULL;
     bool ok = scheduler != NULL;
     if (ok) {
-        announce(listener);
-        sigwait(&stop, &(int){0});
+        announce(listener, config->certificate);
+        sigwait(stop, &(int){0});
         qd_log("Stopping. Unfinished jobs resume at the next start.");
     }
-    qd_store_interrupt(store);
+    qd_store_interrupt(config->store);
     qd_scheduler_stop(scheduler);
     qd_api_stop(api);
+    return ok;
+}
+
+bool qd_serve(const qd_options *options, qd_error *err) {
+    const char *const *value = options->value;
+    if (!value[QD_OPTION_TLS_CERTIFICATE] != !value[QD_OPTION_TLS_KEY])
+        return qd_fail(err, QD_MALFORMED, "Give both --tls-cert and --tls-key, or neither.");
+    sigset_t stop;
+    prepare_process(&stop);
+    json_auto_t *devices = qd_devices_choose(value[QD_OPTION_DEVICE], err);
+    qd_store *store = devices ? qd_store_open(value[QD_OPTION_DATA], err) : NULL;
+    if (!store)
+        return false;
+    QD_AUTOFREE char *files = qd_store_path(store, "files");
+    const qd_remote remote = {value[QD_OPTION_ALLOWED_HOSTS],    value[QD_OPTION_IMPORT_ROOT],
+                              value[QD_OPTION_HUB_ENDPOINT],     value[QD_OPTION_HUB_TOKEN],
+                              value[QD_OPTION_S3_ENDPOINT],      value[QD_OPTION_S3_REGION],
+                              value[QD_OPTION_S3_ACCESS_KEY],    value[QD_OPTION_S3_SECRET_KEY],
+                              value[QD_OPTION_S3_SESSION_TOKEN], files};
+    QD_AUTOFREE char *token = qd_token_obtain(store, value[QD_OPTION_TOKEN], err);
+    QD_AUTOFREE char *read_token = NULL;
+    QD_AUTOFREE char *certificate = NULL;
+    QD_AUTOFREE char *key = NULL;
+    bool ok = token &&
+              (!value[QD_OPTION_READ_TOKEN] ||
+               (read_token = qd_token_obtain(store, value[QD_OPTION_READ_TOKEN], err))) &&
+              (!read_token || strcmp(read_token, token) != 0 ||
+               qd_fail(err, QD_MALFORMED, "--read-token must differ from --token.")) &&
+              read_text(value[QD_OPTION_TLS_CERTIFICATE], &certificate, err) &&
+              read_text(value[QD_OPTION_TLS_KEY], &key, err) && qd_remote_start(&remote, err) &&
+              run(&(qd_api_config){store, token, read_token, value[QD_OPTION_CORS_ORIGINS],
+                                   certificate, key, devices, &remote, inspect_checkpoint,
+                                   inspect_corpus, estimate_job, check_url},
+                  options, &stop, err);
     qd_store_close(store);
     return ok;
 }

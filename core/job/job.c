@@ -5,6 +5,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/job/gates.h"
 #include "core/job/options.h"
 #include "core/job/selftest.h"
 #include "core/job/worker.h"
@@ -104,6 +105,8 @@ static bool read_plan(qd_worker *w) {
     QD_AUTOFREE char *plan = qd_worker_path(w, "job.json");
     w->plan = qd_json_load(plan, JSON_ALLOW_NUL, w->err);
     w->options = w->plan ? qd_options_read(json_object_get(w->plan, "request"), w->err) : NULL;
+    if (qd_json_is(w->options, "type", "import") || qd_json_is(w->options, "type", "publish"))
+        return qd_fail(w->err, QD_INVALID, "Only the server imports and publishes.");
     return w->options != NULL;
 }
 
@@ -158,6 +161,7 @@ bool qd_job_run(const char *folder, const char *device) {
     bool ok = start(&w, device) && runners[qd_option_choice(w.options, "type")](&w);
     if (ok)
         qd_worker_finish(&w);
+    ok = ok && qd_check_gates(&w);
     ok = write_result(folder, ok ? w.result : NULL, &err);
     close_worker(&w);
     return ok;

@@ -7,6 +7,9 @@ enum {
     P = QD_PROBE,
     E = QD_EVALUATE,
     G = QD_GENERATE,
+    M = QD_IMPORT,
+    U = QD_PUBLISH,
+    ALL = Q | P | E | G | M | U,
     MOST_SAMPLES = 16384,
     LONGEST = 32768,
     WIDEST = 4096,
@@ -16,18 +19,30 @@ enum {
 
 // clang-format off
 const qd_option qd_options[] = {
-    {"type", Q | P | E | G, QD_CHOICE, "\"quantize\"", "What the job does.",
-     .choices = "quantize probe evaluate generate"},
+    {"type", ALL, QD_CHOICE, "\"quantize\"", "What the job does.",
+     .choices = "quantize probe evaluate generate import publish"},
     {"checkpoint", Q | P | E, QD_NAME, NULL,
-     "The model to quantize or probe. For `evaluate`, the teacher: by default the artifact's source."},
-    {"corpus", Q | P, QD_NAME, NULL, "The text to calibrate on. Plain rounding needs none."},
-    {"artifact", E, QD_NAME, NULL, "The artifact to evaluate."},
+     "The model to quantize or probe, by its name or as a source to import. For `evaluate`, the teacher: by default the artifact's source."},
+    {"corpus", Q | P, QD_NAME, NULL, "The text to calibrate on, by its name or as a source to import. Plain rounding needs none."},
+    {"artifact", E | U, QD_NAME, NULL, "The artifact to evaluate or publish."},
     {"model", G, QD_NAME, NULL, "The checkpoint or artifact to generate with."},
-    {"name", Q, QD_NAME, NULL, "The artifact's name. By default one is made up."},
+    {"name", Q | M, QD_NAME, NULL, "The name of what is made or imported. By default one is made up.", .outward = true},
     {"seed", Q | P | E | G, QD_INTEGER, "0", "Keys everything that is random.", 0, 9007199254740991},
     {"exact", Q | P | E | G, QD_FLAG, "false",
      "On the CPU, whether products take fp32 inputs. Otherwise they may take 16-bit ones, which is "
      "twice as quick and still finer than a GPU's bf16."},
+
+    {"labels", ALL, QD_LABELS, NULL, "To find the job, and what it stores, in lists.", .outward = true},
+    {"priority", ALL, QD_INTEGER, "0", "Higher starts sooner. A running job is never set aside.", -100, 100, .outward = true},
+    {"webhook", ALL, QD_NAME, NULL, "A URL that is told when the job ends.", .outward = true},
+    {"destination", Q | U, QD_NAME, NULL,
+     "s3://BUCKET/PREFIX, where the artifact's files are copied once its gates are met.", .outward = true},
+
+    {"source", M, QD_NAME, NULL, "What to import: an hf://, https://, s3:// or file:// URL."},
+    {"kind", M, QD_CHOICE, "\"checkpoint\"", "What the source is.", .choices = "checkpoint corpus"},
+    {"sha256", M, QD_NAME, NULL, "What the file, the archive or the folder must hash to."},
+    {"corpus_format", M, QD_NAME, NULL, "A corpus's format. By default it is told from the content."},
+    {"field", M, QD_NAME, NULL, "The column or member that holds a corpus's text."},
 
     {"method", Q, QD_CHOICE, "\"auto\"", "A named choice of the recipe's options.",
      .choices = "auto rtn gptq quarot flatquant fair-calib frontier clha clha-mp"},
@@ -139,6 +154,16 @@ const qd_option qd_options[] = {
     {"evaluation.prompt_length", Q | E, QD_INTEGER, "128", "Tokens taken from a row that has no prompt.", 1, LONGEST},
     {"evaluation.policy", Q | E, QD_CHOICE, NULL, "By default the family's usual one.",
      .choices = POLICIES},
+
+    {"gates", Q | E, QD_SECTION, NULL,
+     "Limits on the evaluation. A miss fails the job with the code gate-missed, and keeps the artifact.", .outward = true},
+    {"gates.flips", Q | E, QD_NUMBER, NULL, "The most flips per sequence.", 0, 1e9},
+    {"gates.commit_kl", Q | E, QD_NUMBER, NULL, "The most KL at commits.", 0, 1e9},
+    {"gates.kl", Q | E, QD_NUMBER, NULL, "The most KL on held-out text.", 0, 1e9},
+    {"gates.perplexity", Q | E, QD_NUMBER, NULL, "The highest perplexity.", 0, 1e9},
+    {"gates.perplexity_ratio", Q | E, QD_NUMBER, NULL, "The highest perplexity, over the teacher's.", 0, 1e9},
+    {"gates.accuracy", Q | E, QD_NUMBER, NULL, "The least share of right answers.", 0, 1},
+    {"gates.accuracy_drop", Q | E, QD_NUMBER, NULL, "The most that this share may lie under the teacher's.", 0, 1},
 
     {"prompts", G, QD_TEXTS, NULL, "Used as given, with no chat template.", 1, 1024},
     {"window", G, QD_INTEGER, "128", "Tokens to generate after each prompt.", 1, WIDEST},

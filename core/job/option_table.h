@@ -1,9 +1,18 @@
 /* The table behind options.h. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
-enum { QD_QUANTIZE = 1, QD_PROBE = 2, QD_EVALUATE = 4, QD_GENERATE = 8 }; /* the order of `type` */
+/* In the order of `type`. */
+enum {
+    QD_QUANTIZE = 1,
+    QD_PROBE = 2,
+    QD_EVALUATE = 4,
+    QD_GENERATE = 8,
+    QD_IMPORT = 16,
+    QD_PUBLISH = 32
+};
 
 typedef enum {
     QD_NAME,
@@ -12,6 +21,7 @@ typedef enum {
     QD_NUMBER,
     QD_FLAG,
     QD_TEXTS,
+    QD_LABELS,
     QD_SECTION
 } qd_option_kind;
 
@@ -23,6 +33,7 @@ typedef struct {
     const char *help;
     double low, high;    /* of a number, or of a list's length */
     const char *choices; /* separated by spaces */
+    bool outward;        /* it changes nothing in an artifact, whose manifest so leaves it out */
 } qd_option;
 
 extern const qd_option qd_options[];

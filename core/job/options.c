@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/base/json.h"
+#include "core/base/labels.h"
 #include "core/base/memory.h"
 #include "core/job/option_table.h"
 
@@ -79,6 +80,8 @@ static bool is_valid(const qd_option *option, const json_t *value) {
         return json_is_boolean(value);
     case QD_TEXTS:
         return is_texts(option, value);
+    case QD_LABELS:
+        return qd_labels_valid(value);
     default:
         return json_is_object(value) ||
                (json_is_boolean(value) && strcmp(option->path, "evaluation") == 0);
@@ -88,7 +91,7 @@ static bool is_valid(const qd_option *option, const json_t *value) {
 static char *what_it_takes(const qd_option *option) {
     switch (option->kind) {
     case QD_NAME:
-        return qd_format("a name");
+        return qd_format("a name, a URL or other text");
     case QD_CHOICE: {
         json_auto_t *choices = qd_option_choices(option->path);
         QD_AUTOFREE char *list = json_dumps(choices, 0);
@@ -102,6 +105,8 @@ static char *what_it_takes(const qd_option *option) {
         return qd_format("true or false");
     case QD_TEXTS:
         return qd_format("a list of %.0f to %.0f strings", option->low, option->high);
+    case QD_LABELS:
+        return qd_format("an object of %s", QD_LABELS_RULE);
     default:
         return qd_format("an object");
     }
@@ -186,25 +191,37 @@ json_t *qd_options_nest(const json_t *options) {
     return request;
 }
 
+void qd_options_drop_outward(json_t *request) {
+    EACH_OPTION (option)
+        if (option->outward)
+            json_object_del(request, option->path);
+}
+
 static json_t *schema_of(const qd_option *option) {
     static const char *const types[] = {"string",  "string", "integer", "number",
-                                        "boolean", "array",  "object"};
-    json_t *schema = json_pack("{s:s, s:s, s:o*}", "type", types[option->kind], "description",
-                               option->help, "default", fallback_of(option));
+                                        "boolean", "array",  "object",  "object"};
+    json_t *schema =
+        json_pack("{s:s, s:o*}", "description", option->help, "default", fallback_of(option));
     json_int_t low = (json_int_t)option->low, high = (json_int_t)option->high;
     json_auto_t *limits =
         option->kind == QD_CHOICE    ? json_pack("{s:o}", "enum", qd_option_choices(option->path))
         : option->kind == QD_INTEGER ? json_pack("{s:I, s:I}", "minimum", low, "maximum", high)
         : option->kind == QD_NUMBER
             ? json_pack("{s:f, s:f}", "minimum", option->low, "maximum", option->high)
-        : option->kind == QD_TEXTS ? json_pack("{s:{s:s}, s:I, s:I}", "items", "type", "string",
-                                               "minItems", low, "maxItems", high)
+        : option->kind == QD_TEXTS  ? json_pack("{s:{s:s}, s:I, s:I}", "items", "type", "string",
+                                                "minItems", low, "maxItems", high)
+        : option->kind == QD_LABELS ? qd_labels_schema()
+        : option->kind == QD_NAME   ? json_pack("{s:i}", "minLength", 1)
         : option->kind == QD_SECTION
             ? json_pack("{s:{}, s:b}", "properties", "additionalProperties", false)
             : json_object();
     json_object_update(schema, limits);
-    if (strcmp(option->path, "evaluation") == 0)
-        json_object_set_new(schema, "type", json_pack("[ss]", "object", "boolean"));
+    /* null counts as absent. */
+    json_object_set_new(schema, "type",
+                        json_pack("[s s* s]", types[option->kind],
+                                  strcmp(option->path, "evaluation") == 0 ? "boolean" : NULL,
+                                  "null"));
+    json_array_append_new(json_object_get(schema, "enum"), json_null());
     json_auto_t *names = qd_option_choices("type");
     json_t *job_types = json_array();
     for (size_t i = 0; i < json_array_size(names); i++)

@@ -14,6 +14,8 @@ json_t *qd_options_read(const json_t *request, qd_error *err);
 void qd_options_add_defaults(json_t *options);
 /* Back to a request, in the table's order. Leaves out the sections that are not true. */
 json_t *qd_options_nest(const json_t *options);
+/* Takes out of a request what changes nothing in an artifact. */
+void qd_options_drop_outward(json_t *request);
 
 /* The place of an option's value in its list of choices, which C enums follow. 0 if it is absent.
  */

@@ -1,6 +1,7 @@
 /* Planning: finds a request's inputs, and fits its defaults to them. */
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/job/gates.h"
 #include "core/job/options.h"
 #include "core/job/planner.h"
 #include "core/job/settings.h"
@@ -35,8 +36,7 @@ void qd_plan_drop(qd_planner *p, const char *section, const char *key, const cha
         json_array_append_new(p->warnings, json_sprintf("%s has no effect %s.", path, where));
 }
 
-/* Looks up what an option names, and makes it the input `role`. Returns its record. */
-static json_t *find_input(qd_planner *p, const char *role, const char *path, const char *kind) {
+json_t *qd_plan_input(qd_planner *p, const char *role, const char *path, const char *kind) {
     const char *name = qd_json_string(p->options, path);
     if (!name) {
         qd_error_set(p->err, QD_INVALID, "This %s job needs \"%s\": the name of a %s.",
@@ -62,7 +62,7 @@ static const char *input_text(const qd_planner *p, const char *role, const char 
 }
 
 static bool find_model(qd_planner *p, const char *role) {
-    json_auto_t *record = find_input(p, role, role, role);
+    json_auto_t *record = qd_plan_input(p, role, role, role);
     if (!record)
         return false;
     json_auto_t *config = p->catalog->read(p->catalog->context, input_text(p, role, "kind"),
@@ -84,7 +84,7 @@ static bool plan_samples(qd_planner *p, const char *section) {
 
 /* A section's prompts are one per row of its corpus. */
 static bool plan_prompts(qd_planner *p, const char *section, const char *role, const char *path) {
-    json_auto_t *corpus = find_input(p, role, path, "corpus");
+    json_auto_t *corpus = qd_plan_input(p, role, path, "corpus");
     if (!corpus || !qd_plan_decoding(p, section))
         return false;
     if (p->arch.causal)
@@ -114,7 +114,7 @@ static bool plan_evaluation(qd_planner *p, const char *corpus_path) {
 }
 
 static bool find_prior(qd_planner *p) {
-    json_auto_t *job = find_input(p, "prior", "prior", "job");
+    json_auto_t *job = qd_plan_input(p, "prior", "prior", "job");
     if (!job)
         return false;
     const char *id = qd_json_string(p->options, "prior");
@@ -147,7 +147,7 @@ static bool plan_probing(qd_planner *p) {
 
 static bool plan_calibration(qd_planner *p) {
     json_object_set_new(p->options, "calibration", json_true());
-    json_auto_t *corpus = find_input(p, "corpus", "corpus", "corpus");
+    json_auto_t *corpus = qd_plan_input(p, "corpus", "corpus", "corpus");
     if (!corpus)
         return false;
     static const char *const training[] = {
@@ -217,12 +217,12 @@ static bool plan_quantize(qd_planner *p) {
         return plan_calibration(p) && plan_own_evaluation(p);
     /* Plain rounding is measured on the same rows as a method that calibrates. */
     bool named = json_object_get(p->options, "corpus");
-    json_auto_t *corpus = named ? find_input(p, "corpus", "corpus", "corpus") : NULL;
+    json_auto_t *corpus = named ? qd_plan_input(p, "corpus", "corpus", "corpus") : NULL;
     return (corpus || !named) && plan_own_evaluation(p);
 }
 
 static bool plan_evaluate(qd_planner *p) {
-    json_auto_t *artifact = find_input(p, "artifact", "artifact", "artifact");
+    json_auto_t *artifact = qd_plan_input(p, "artifact", "artifact", "artifact");
     if (!artifact)
         return false;
     json_t *made_from = json_object_get(artifact, "inputs");
@@ -265,8 +265,8 @@ static bool plan_probe(qd_planner *p) {
 }
 
 json_t *qd_job_plan(const json_t *request, const qd_catalog *catalog, qd_error *err) {
-    static bool (*const planners[])(qd_planner *) = {plan_quantize, plan_probe, plan_evaluate,
-                                                     plan_generate};
+    static bool (*const planners[])(qd_planner *) = {
+        plan_quantize, plan_probe, plan_evaluate, plan_generate, qd_plan_import, qd_plan_publish};
     json_auto_t *given = qd_options_read(request, err);
     if (!given)
         return NULL;
@@ -275,8 +275,15 @@ json_t *qd_job_plan(const json_t *request, const qd_catalog *catalog, qd_error *
     json_auto_t *warnings = json_array();
     qd_options_add_defaults(options);
     qd_planner p = {catalog, given, options, inputs, warnings, .err = err};
-    if (!planners[qd_option_choice(options, "type")](&p))
+    json_auto_t *urls = qd_plan_urls(&p);
+    bool imports = qd_plan_names_sources(urls),
+         deferred = imports && !qd_json_is(options, "type", "import");
+    if (!deferred && !(planners[qd_option_choice(options, "type")](&p) && qd_plan_gates(&p)))
         return NULL;
-    return json_pack("{s:o, s:O, s:O}", "request", qd_options_nest(options), "inputs", inputs,
-                     "warnings", warnings);
+    const char *lane = imports                                  ? "import"
+                       : qd_json_is(options, "type", "publish") ? "publish"
+                                                                : "device";
+    return json_pack("{s:o, s:O, s:O, s:O, s:s}", "request",
+                     qd_options_nest(deferred ? given : options), "inputs", inputs, "warnings",
+                     warnings, "urls", urls, "lane", lane);
 }

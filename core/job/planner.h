@@ -13,6 +13,9 @@ typedef struct {
     qd_error *err;
 } qd_planner;
 
+/* Looks up what the option `path` names, and makes it the input `role`. Returns its record. */
+json_t *qd_plan_input(qd_planner *p, const char *role, const char *path, const char *kind);
+
 /* Sets an option that is still absent. Steals `value`. */
 void qd_plan_default(qd_planner *p, const char *path, json_t *value);
 /* Lowers a default to `most` and says why. A value that the user gave is left alone. */
@@ -28,3 +31,9 @@ bool qd_plan_method(qd_planner *p);
 bool qd_plan_format(qd_planner *p);
 /* Resolves the window, steps, blocks and policy of "", "probe." or "evaluation.". */
 bool qd_plan_decoding(qd_planner *p, const char *section);
+
+/* The plan's "urls". In the options, each loses whatever part of it may be secret. */
+json_t *qd_plan_urls(qd_planner *p);
+bool qd_plan_names_sources(const json_t *urls);
+bool qd_plan_import(qd_planner *p);
+bool qd_plan_publish(qd_planner *p);

@@ -132,11 +132,11 @@ static bool calibrate(quantizing *q) {
     return ok;
 }
 
-/* Holds nothing that differs between two runs of one job, so it leaves out the artifact's name. */
+/* Holds nothing that differs between two runs of one job. */
 static json_t *manifest_of(const quantizing *q) {
     const qd_worker *w = q->w;
     json_t *request = qd_options_nest(w->options);
-    json_object_del(request, "name");
+    qd_options_drop_outward(request);
     return json_pack("{s:s, s:o, s:O, s:O*, s:s, s:s}", "family",
                      q->source->weights.arch.family->name, "request", request, "inputs",
                      json_object_get(w->plan, "inputs"), "calibration",

@@ -1,9 +1,11 @@
 #include "core/store/database.h"
 
 #include <dirent.h>
+#include <math.h>
 #include <stdarg.h>
 #include <string.h>
 
+#include "core/base/clock.h"
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
@@ -30,6 +32,27 @@ static const char *const migrations[] = {
     "  warnings JSON TEXT NOT NULL, error JSON TEXT, plan JSON TEXT NOT NULL, result JSON TEXT,"
     "  active INTEGER AS (held OR finished_at IS NULL));"
     "CREATE INDEX jobs_by_activity ON jobs (active, id);",
+
+    /* `urls` may hold secrets, and is never shown. `revision` counts a job's changes. */
+    "ALTER TABLE jobs ADD type TEXT;"
+    "ALTER TABLE jobs ADD lane TEXT NOT NULL DEFAULT 'device';"
+    "ALTER TABLE jobs ADD priority INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD revision INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD labels JSON TEXT;"
+    "ALTER TABLE jobs ADD urls JSON TEXT;"
+    "ALTER TABLE jobs ADD delivery JSON TEXT;"
+    "ALTER TABLE jobs ADD idempotency_key TEXT;"
+    "ALTER TABLE jobs ADD request_hash TEXT;"
+    "UPDATE jobs SET type = json_extract(plan, '$.request.type');"
+    "CREATE UNIQUE INDEX jobs_by_key ON jobs (idempotency_key);"
+    "CREATE INDEX jobs_by_state ON jobs (state);"
+    "CREATE INDEX jobs_by_id ON jobs (id, state, type, labels);"
+    "CREATE TABLE deliveries ("
+    "  id TEXT PRIMARY KEY, job TEXT NOT NULL, url TEXT NOT NULL, body TEXT NOT NULL,"
+    "  attempts INTEGER NOT NULL DEFAULT 0, due_at INTEGER NOT NULL DEFAULT 0);"
+    "CREATE TABLE partials ("
+    "  id TEXT PRIMARY KEY, length INTEGER NOT NULL, offset INTEGER NOT NULL,"
+    "  metadata TEXT NOT NULL, expires_at INTEGER NOT NULL);",
 };
 
 static _Thread_local int lock_depth; /* a process has one store */
@@ -135,6 +158,15 @@ qd_store *qd_db_lock(qd_store *store) {
 void qd_db_unlock(qd_store *const *store) {
     lock_depth--;
     pthread_mutex_unlock(&(*store)->mutex);
+}
+
+struct timespec qd_db_deadline(double seconds) {
+    double time = qd_seconds_now() + seconds;
+    return (struct timespec){(time_t)time, (long)(fmod(time, 1) * 1e9)};
+}
+
+bool qd_db_await_change(qd_store *store, const struct timespec *deadline) {
+    return !pthread_cond_clockwait(&store->jobs_changed, &store->mutex, CLOCK_MONOTONIC, deadline);
 }
 
 static bool connect_to(sqlite3 **database, const qd_store *store, qd_error *err) {

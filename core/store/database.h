@@ -11,12 +11,12 @@ struct qd_store {
     char *folder;
     int folder_lock; /* a descriptor, whose flock keeps other daemons out */
     sqlite3 *database;
-    pthread_mutex_t mutex; /* guards the database, files/ and `interrupted` */
+    pthread_mutex_t mutex; /* guards the database and files/ */
     /* A second connection, so that looking never waits for a commit to reach a busy disk. */
     sqlite3 *reader;
     pthread_mutex_t reader_mutex;
     pthread_cond_t jobs_changed;
-    bool interrupted;
+    _Atomic bool interrupted;
 };
 
 /* Opens quantd.db and brings its schema up to date. */
@@ -39,6 +39,15 @@ bool qd_db_end(qd_store *store, bool ok, qd_error *err);
 #define QD_LOCKED(store) struct qd_store *const locked QD_UNLOCK_ON_EXIT = qd_db_lock(store)
 qd_store *qd_db_lock(qd_store *store);
 void qd_db_unlock(qd_store *const *store);
+
+/* With the lock held once. Waits for a job to change its state, and is false past the deadline. */
+bool qd_db_await_change(qd_store *store, const struct timespec *deadline);
+struct timespec qd_db_deadline(double seconds);
+
+/* SQL: whether the JSON object `held` has every label of the filter `wanted`. */
+#define QD_HAS_LABELS(held, wanted)                                                                \
+    "NOT EXISTS (SELECT 1 FROM json_each(" wanted ") AS w WHERE NOT EXISTS (SELECT 1 FROM "        \
+    "json_each(" held ") AS h WHERE h.key = w.key AND h.value = coalesce(w.value, h.value)))"
 
 /* Removes each entry of a subfolder for which `sql`, given its name, finds no row. */
 bool qd_db_sweep(qd_store *store, const char *subfolder, const char *sql, qd_error *err);

@@ -9,6 +9,7 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/store/database.h"
+#include "core/store/deliveries.h"
 #include "core/store/names.h"
 #include "core/store/objects.h"
 
@@ -19,19 +20,23 @@ static const struct {
     const char *changes; /* SQL; ?3 is the event's detail */
 } transitions[] = {
     [QD_JOB_START] = {"started", "queued", "running",
-                      "held = 1, device = ?3, started_at = coalesce(started_at, strftime('%s'))"},
+                      "held = 1, device = coalesce(?3, device), started_at = coalesce(started_at, "
+                      "strftime('%s'))"},
     [QD_JOB_SUCCEED] = {"finished", "running", "succeeded", FINISHED ", result = ?3"},
+    [QD_JOB_IMPORTED] = {"imported", "running", "queued", "device = NULL"},
+    [QD_JOB_COMPUTED] = {"computed", "running", "queued", "lane = 'publish', result = ?3"},
     [QD_JOB_FAIL] = {"failed", "running", "failed", FINISHED ", error = ?3"},
     [QD_JOB_CRASH] = {"restarted", "running", "queued", "crashes = crashes + 1"},
     [QD_JOB_SUSPEND] = {"suspended", "running", "queued", "device = NULL"},
     [QD_JOB_CANCEL] = {"cancelled", "queued or running", "cancelled", FINISHED},
     [QD_JOB_RETRY] = {"retried", "failed or cancelled", "queued",
-                      "finished_at = NULL, error = NULL, crashes = 0"},
+                      "finished_at = NULL, error = NULL, delivery = NULL, crashes = 0"},
 };
 
 /* What show() takes. */
 #define SELECT_SHOWN                                                                               \
-    "SELECT id, state, plan, inputs, device, created_at, started_at, finished_at, progress,"       \
+    "SELECT id, state, revision, delivery AS webhook_delivery, plan, inputs, device, created_at, " \
+    "started_at, finished_at, progress,"                                                           \
     "  warnings, error, result, (SELECT name FROM objects WHERE space = 'model' AND"               \
     "  name = jobs.name AND json_extract(record, '$.job') = jobs.id) AS artifact FROM jobs "
 
@@ -46,6 +51,7 @@ static json_t *show(json_t *row) {
     json_object_del(job, "plan");
     json_object_del(job, "request");
     json_object_del(job, "costs");
+    json_object_del(job, "lane");
     return job;
 }
 
@@ -59,11 +65,19 @@ static json_t *fetch(qd_store *store, const char *select, const char *id, qd_err
 }
 
 static json_t *fetch_status(qd_store *store, const char *id, qd_error *err) {
-    return fetch(store, "SELECT state, active, held, name, inputs FROM jobs", id, err);
+    return fetch(store, "SELECT state, active, held, name, lane, urls, inputs FROM jobs", id, err);
 }
 
 char *qd_jobs_path(const qd_store *store, const char *id, const char *relative) {
     return qd_format("%s/jobs/%s/%s", store->folder, id, relative);
+}
+
+json_t *qd_jobs_read(const qd_store *store, const char *id, const char *relative, qd_error *err) {
+    QD_AUTOFREE char *file = qd_jobs_path(store, id, relative);
+    if (qd_path_exists(file))
+        return qd_json_load(file, JSON_ALLOW_NUL, err);
+    qd_error_set(err, QD_NOT_FOUND, "Job %s has written no %s.", id, relative);
+    return NULL;
 }
 
 bool qd_jobs_check_unreserved(qd_store *store, const char *name, const char *owner, qd_error *err) {
@@ -123,9 +137,16 @@ static json_t *identify_all(qd_store *store, json_t *inputs, qd_error *err) {
     json_auto_t *identities = json_object();
     const char *role;
     const json_t *input;
-    json_object_foreach (inputs, role, input)
+    json_object_foreach (inputs, role, input) {
         if (json_object_set_new(identities, role, identify(store, input, err)) != 0)
             return NULL;
+        const char *planned = qd_json_string(input, "sha256");
+        if (planned && !qd_json_is(json_object_get(identities, role), "sha256", planned)) {
+            qd_error_set(err, QD_CONFLICT, "The %s was replaced just now. Submit the job again.",
+                         role);
+            return NULL;
+        }
+    }
     return json_incref(identities);
 }
 
@@ -168,20 +189,49 @@ static char *next_id(qd_store *store, qd_error *err) {
     return qd_format("%013" PRIx64, id > last ? id : last + 1);
 }
 
-json_t *qd_jobs_submit(qd_store *store, json_t *plan, bool dry_run, qd_error *err) {
+bool qd_jobs_recall(qd_store *store, qd_idempotency idempotency, json_t **job, qd_error *err) {
+    json_auto_t *rows =
+        qd_db_query(store, err, "SELECT id, request_hash FROM jobs WHERE idempotency_key = ?1",
+                    "[s?]", idempotency.key);
+    const json_t *row = json_array_get(rows, 0);
+    *job = NULL;
+    if (!row)
+        return rows != NULL;
+    if (!qd_json_is(row, "request_hash", idempotency.request_hash))
+        return qd_fail(
+            err, QD_INVALID,
+            "This Idempotency-Key came with another request, which became job %s. Use a new key.",
+            qd_json_string(row, "id"));
+    *job = qd_jobs_find(store, qd_json_string(row, "id"), 0, err);
+    return *job != NULL;
+}
+
+static void name_artifact(json_t *request, const char *id) {
+    const char *checkpoint = qd_json_string(request, "checkpoint"),
+               *scheme = qd_json_string(request, "scheme");
+    QD_AUTOFREE char *stem = qd_name_stem(checkpoint ? checkpoint : "");
+    QD_AUTOFREE char *name = qd_format("%s-%s-%s", stem, scheme ? scheme : "quantized", id);
+    qd_name_squeeze(name);
+    json_object_set_new(request, "name", json_string(name));
+}
+
+json_t *qd_jobs_submit(qd_store *store, json_t *plan, qd_idempotency idempotency, bool dry_run,
+                       qd_error *err) {
     QD_LOCKED(store);
+    json_auto_t *urls = json_incref(json_object_get(plan, "urls"));
+    json_object_del(plan, "urls");
     QD_AUTOFREE char *id = next_id(store, err);
     json_auto_t *inputs = id ? identify_all(store, json_object_get(plan, "inputs"), err) : NULL;
     if (!inputs)
         return NULL;
     json_t *request = json_object_get(plan, "request");
     bool makes_artifact = qd_json_is(request, "type", "quantize");
-    if (makes_artifact && !dry_run && !qd_json_string(request, "name")) {
-        QD_AUTOFREE char *name = qd_format("%.64s-%s-%s", qd_json_string(request, "checkpoint"),
-                                           qd_json_string(request, "scheme"), id);
-        qd_name_squeeze(name);
-        json_object_set_new(request, "name", json_string(name));
-    }
+    if (makes_artifact && !dry_run && !qd_json_string(request, "name"))
+        name_artifact(request, id);
+    if (qd_json_is(request, "type", "import") && qd_json_string(request, "name") &&
+        !qd_object_check_name(store, qd_json_string(request, "kind"),
+                              qd_json_string(request, "name"), err))
+        return NULL;
     const char *name = makes_artifact ? qd_json_string(request, "name") : NULL;
     if (!check_artifact_name(store, name, id, err))
         return NULL;
@@ -189,26 +239,36 @@ json_t *qd_jobs_submit(qd_store *store, json_t *plan, bool dry_run, qd_error *er
         json_auto_t *row = json_pack("{sO sO}", "plan", plan, "inputs", inputs);
         return show(row);
     }
-    if (!qd_db_run(
-            store, err,
-            "INSERT INTO jobs (id, name, inputs, plan, warnings) VALUES (?1, ?2, ?3, ?4, ?5)",
-            "[ss?OOO]", id, name, inputs, plan, json_object_get(plan, "warnings")))
+    if (!qd_db_run(store, err,
+                   "INSERT INTO jobs (id, name, inputs, plan, warnings, urls, idempotency_key, "
+                   "request_hash,"
+                   "  type, lane, priority, labels) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, "
+                   "?10, ?11, ?12)",
+                   "[ss?OOOOs?s?ssIO?]", id, name, inputs, plan, json_object_get(plan, "warnings"),
+                   urls, idempotency.key, idempotency.request_hash, qd_json_string(request, "type"),
+                   qd_json_string(plan, "lane"), qd_json_integer(request, "priority"),
+                   json_object_get(request, "labels")))
         return NULL;
-    qd_log("job %s: queued", id);
+    qd_log_with(json_pack("{ss}", "job", id), "queued");
     pthread_cond_broadcast(&store->jobs_changed);
     return qd_jobs_find(store, id, 0, err);
 }
 
+bool qd_jobs_replan(qd_store *store, const char *id, json_t *plan, qd_error *err) {
+    QD_LOCKED(store);
+    json_object_del(plan, "urls");
+    json_auto_t *inputs = identify_all(store, json_object_get(plan, "inputs"), err);
+    return inputs && qd_db_run(store, err,
+                               "UPDATE jobs SET lane = 'device', plan = ?2, inputs = ?3, warnings "
+                               "= ?4 WHERE id = ?1",
+                               "[sOOO]", id, plan, inputs, json_object_get(plan, "warnings"));
+}
+
 static void await_end(qd_store *store, const char *id, double seconds) {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    int64_t nanoseconds = deadline.tv_nsec + (int64_t)(seconds * 1e9);
-    deadline.tv_sec += nanoseconds / 1000000000;
-    deadline.tv_nsec = nanoseconds % 1000000000;
+    struct timespec deadline = qd_db_deadline(seconds);
     while (!store->interrupted) {
         json_auto_t *status = fetch_status(store, id, &(qd_error){0});
-        if (!qd_json_integer(status, "active") ||
-            pthread_cond_clockwait(&store->jobs_changed, &store->mutex, CLOCK_MONOTONIC, &deadline))
+        if (!qd_json_integer(status, "active") || !qd_db_await_change(store, &deadline))
             return;
     }
 }
@@ -222,9 +282,16 @@ json_t *qd_jobs_find(qd_store *store, const char *id, double seconds, qd_error *
     return row ? show(row) : NULL;
 }
 
-json_t *qd_jobs_list(qd_store *store, const char *after, int limit, qd_error *err) {
-    json_t *rows = qd_db_query(store, err, SELECT_SHOWN "WHERE id < ?1 ORDER BY id DESC LIMIT ?2",
-                               "[si]", after ? after : "z", limit);
+json_t *qd_jobs_list(qd_store *store, qd_job_filter filter, int limit, qd_error *err) {
+    /* The inner query reads only an index, which has none of a job's bulk. */
+    json_t *rows =
+        qd_db_query(store, err,
+                    SELECT_SHOWN "WHERE id IN (SELECT id FROM jobs INDEXED BY jobs_by_id WHERE id "
+                                 "< ?1 AND state = coalesce(?3, state) AND "
+                                 "type = coalesce(?4, type) AND " QD_HAS_LABELS(
+                                     "labels", "?5") " ORDER BY id DESC LIMIT ?2) ORDER BY id DESC",
+                    "[sis?s?O?]", filter.after ? filter.after : "z", limit, filter.state,
+                    filter.type, filter.labels);
     for (size_t i = 0; i < json_array_size(rows); i++)
         json_array_set_new(rows, i, show(json_array_get(rows, i)));
     return rows;
@@ -233,7 +300,8 @@ json_t *qd_jobs_list(qd_store *store, const char *after, int limit, qd_error *er
 json_t *qd_jobs_evaluating(qd_store *store, const json_t *artifact, int limit, qd_error *err) {
     return qd_db_query(
         store, err,
-        "SELECT id FROM jobs WHERE state = 'succeeded' AND (id = ?1 OR"
+        "SELECT id FROM jobs WHERE (state = 'succeeded' OR json_extract(error, '$.code') = "
+        "'gate-missed') AND type != 'publish' AND (id = ?1 OR"
         "  json_extract(inputs, '$.artifact.sha256') = ?2) ORDER BY id DESC LIMIT ?3",
         "[ssi]", qd_json_string(artifact, "job"), qd_json_string(artifact, "sha256"), limit);
 }
@@ -263,6 +331,14 @@ bool qd_jobs_delete(qd_store *store, const char *id, qd_error *err) {
     return true;
 }
 
+static bool announce_end(qd_store *store, const char *id, const json_t *urls, qd_error *err) {
+    const char *url = qd_json_string(json_object_get(urls, "webhook"), "url");
+    if (!url)
+        return true;
+    json_auto_t *job = qd_jobs_find(store, id, 0, err);
+    return job && (!qd_json_integer(job, "finished_at") || qd_deliveries_add(store, job, url, err));
+}
+
 bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const json_t *detail,
                   qd_error *err) {
     QD_LOCKED(store);
@@ -279,10 +355,14 @@ bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const jso
         return false;
 
     QD_AUTOFREE char *sql =
-        qd_format("UPDATE jobs SET state = ?2, %s WHERE id = ?1", transitions[event].changes);
-    if (!qd_db_run(store, err, sql, "[ssO?]", id, transitions[event].to, detail))
+        qd_format("UPDATE jobs SET revision = revision + 1, state = ?2, %s WHERE id = ?1",
+                  transitions[event].changes);
+    bool ok = qd_db_begin(store, err) &&
+              qd_db_run(store, err, sql, "[ssO?]", id, transitions[event].to, detail) &&
+              announce_end(store, id, json_object_get(status, "urls"), err);
+    if (!qd_db_end(store, ok, err))
         return false;
-    qd_log("job %s: %s", id, transitions[event].participle);
+    qd_log_with(json_pack("{ss}", "job", id), "%s", transitions[event].participle);
     pthread_cond_broadcast(&store->jobs_changed);
     return true;
 }
@@ -291,10 +371,12 @@ json_t *qd_jobs_claim(qd_store *store, const char *device, qd_error *err) {
     QD_LOCKED(store);
     json_auto_t *detail = json_string(device);
     while (!store->interrupted) {
-        json_auto_t *rows = qd_db_query(store, err,
-                                        "SELECT id, name, plan, warnings, crashes FROM jobs "
-                                        "WHERE active = 1 AND NOT held ORDER BY id LIMIT 1",
-                                        "[]");
+        json_auto_t *rows =
+            qd_db_query(store, err,
+                        "SELECT id, name, lane, plan, urls, warnings, crashes, result FROM jobs "
+                        "WHERE active = 1 AND "
+                        "NOT held AND (lane = 'device') = ?1 ORDER BY priority DESC, id LIMIT 1",
+                        "[i]", device != NULL);
         json_t *job = json_array_get(rows, 0);
         if (job && qd_jobs_move(store, qd_json_string(job, "id"), QD_JOB_START, detail, err))
             return json_incref(job);
@@ -313,10 +395,10 @@ bool qd_jobs_should_run(qd_store *store, const char *id) {
 
 bool qd_jobs_report(qd_store *store, const char *id, const json_t *progress, const json_t *warnings,
                     qd_error *err) {
-    return qd_db_run(
-        store, err,
-        "UPDATE jobs SET progress = coalesce(?2, progress), warnings = ?3 WHERE id = ?1", "[sO?O]",
-        id, progress, warnings);
+    return qd_db_run(store, err,
+                     "UPDATE jobs SET revision = revision + 1, progress = coalesce(?2, progress), "
+                     "warnings = ?3 WHERE id = ?1",
+                     "[sO?O]", id, progress, warnings);
 }
 
 bool qd_jobs_release(qd_store *store, const char *id, qd_error *err) {
@@ -325,6 +407,8 @@ bool qd_jobs_release(qd_store *store, const char *id, qd_error *err) {
         return false;
     /* Inputs are linked afresh for each worker. Left here, they would keep deleted files alive. */
     remove_from_folder(store, id, "inputs");
+    if (qd_json_is(status, "state", "succeeded") || !qd_json_is(status, "lane", "import"))
+        remove_from_folder(store, id, "imports");
     if (qd_json_is(status, "state", "succeeded")) {
         remove_from_folder(store, id, "work");
         remove_from_folder(store, id, "artifact");

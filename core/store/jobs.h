@@ -3,6 +3,8 @@
  *   event     from              to          by
  *   START     queued            running     qd_jobs_claim
  *   SUCCEED   running           succeeded   the scheduler, once the artifact is published
+ *   IMPORTED  running           queued      the scheduler, for the lane "device"
+ *   COMPUTED  running           queued      the scheduler, for the lane "publish"
  *   FAIL      running           failed      the scheduler
  *   CRASH     running           queued      the scheduler: the worker ended with no result
  *   SUSPEND   running           queued      the daemon, as it stops or after it was killed
@@ -27,6 +29,8 @@ enum { QD_MAX_ACTIVE_JOBS = 10000 };
 typedef enum {
     QD_JOB_START,
     QD_JOB_SUCCEED,
+    QD_JOB_IMPORTED,
+    QD_JOB_COMPUTED,
     QD_JOB_FAIL,
     QD_JOB_CRASH,
     QD_JOB_SUSPEND,
@@ -34,27 +38,45 @@ typedef enum {
     QD_JOB_RETRY,
 } qd_job_event;
 
+/* An Idempotency-Key, which may be NULL, and the hash of the request that it came with. */
+typedef struct {
+    const char *key, *request_hash;
+} qd_idempotency;
+
+/* Sets *job to the one that was submitted with this key, or to NULL. */
+bool qd_jobs_recall(qd_store *store, qd_idempotency idempotency, json_t **job, qd_error *err);
 /* Queues a plan from qd_job_plan, naming its artifact if the user did not, and returns the job.
- * Hold the lock from planning on. A dry run makes the same checks and returns what is planned. */
-json_t *qd_jobs_submit(qd_store *store, json_t *plan, bool dry_run, qd_error *err);
+ * A dry run makes the same checks and returns what is planned. */
+json_t *qd_jobs_submit(qd_store *store, json_t *plan, qd_idempotency idempotency, bool dry_run,
+                       qd_error *err);
+/* Gives a running job that has imported its sources the plan that a device will run. */
+bool qd_jobs_replan(qd_store *store, const char *id, json_t *plan, qd_error *err);
 
 /* The job as the API shows it. Waits up to `seconds` for it to be no longer active. */
 json_t *qd_jobs_find(qd_store *store, const char *id, double seconds, qd_error *err);
-/* Up to `limit` jobs, newest first. `after` may be NULL. */
-json_t *qd_jobs_list(qd_store *store, const char *after, int limit, qd_error *err);
+/* Any part may be NULL. */
+typedef struct {
+    const char *after, *state, *type;
+    const json_t *labels;
+} qd_job_filter;
+/* Up to `limit` jobs, newest first. */
+json_t *qd_jobs_list(qd_store *store, qd_job_filter filter, int limit, qd_error *err);
 /* [{"id"}] of the finished jobs that made or evaluated this artifact record, newest first. */
 json_t *qd_jobs_evaluating(qd_store *store, const json_t *artifact, int limit, qd_error *err);
 bool qd_jobs_delete(qd_store *store, const char *id, qd_error *err);
 /* The path of a file in a job's folder. The caller frees it. */
 char *qd_jobs_path(const qd_store *store, const char *id, const char *relative);
+/* A JSON file there, or QD_NOT_FOUND. */
+json_t *qd_jobs_read(const qd_store *store, const char *id, const char *relative, qd_error *err);
 
-/* `detail` is the device for START, the result for SUCCEED, the error for FAIL, and else NULL.
+/* `detail` is the device for START, the result for SUCCEED and COMPUTED, the error for FAIL.
  * An event that the job's state does not allow is QD_CONFLICT. */
 bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const json_t *detail,
                   qd_error *err);
 
-/* Waits for the oldest queued job, then starts and holds it. Returns {id, name, plan,
- * warnings, crashes}, or NULL on failure and once the store is interrupted. */
+/* Waits for the most urgent, then oldest, job that is queued for a device, or with a NULL `device`
+ * for a transfer. Starts and holds it, and returns {id, name, lane, plan, urls, warnings, crashes,
+ * result}, or NULL on failure and once the store is interrupted. */
 json_t *qd_jobs_claim(qd_store *store, const char *device, qd_error *err);
 /* False once the job's worker should be stopped. */
 bool qd_jobs_should_run(qd_store *store, const char *id);

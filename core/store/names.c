@@ -1,5 +1,6 @@
 #include "core/store/names.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <jansson.h>
 #include <string.h>
@@ -41,6 +42,22 @@ void qd_name_squeeze(char *name) {
         if (end == name || *at != end[-1] || !strchr(".-", *at))
             *end++ = *at;
     *end = '\0';
+}
+
+char *qd_name_stem(const char *source) {
+    /* A Hub revision follows the repository, and may itself have slashes. */
+    size_t end = strncmp(source, "hf://", 5) == 0 ? strcspn(source, "@") : strlen(source);
+    while (end && source[end - 1] == '/')
+        end--;
+    const char *slash = memrchr(source, '/', end), *start = slash ? slash + 1 : source;
+    while (start < source + end && !isalnum((unsigned char)*start))
+        start++;
+    int length = (int)(source + end - start);
+    char *stem = length ? qd_format("%.*s", length < 64 ? length : 64, start) : qd_format("source");
+    for (char *at = stem; *at; at++)
+        if (!isalnum((unsigned char)*at) && !strchr("._", *at))
+            *at = '-';
+    return stem;
 }
 
 static const char *fault_of_path(const char *path) {

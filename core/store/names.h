@@ -13,6 +13,8 @@ bool qd_name_check(const char *name, qd_error *err);
 bool qd_name_check_for_hub(const char *name, qd_error *err);
 /* Drops each dot or hyphen that repeats the one before it, which a Hub name cannot have. */
 void qd_name_squeeze(char *name);
+/* A short name for what a URL points at, or a shorter form of a name. The caller frees it. */
+char *qd_name_stem(const char *source);
 
 /* A file's path inside a folder: text that cannot lead out of it. */
 bool qd_relative_path_check(const char *path, qd_error *err);

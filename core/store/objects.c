@@ -161,12 +161,13 @@ json_t *qd_object_find(qd_store *store, const char *kind, const char *name, qd_e
     return NULL;
 }
 
-json_t *qd_objects_list(qd_store *store, const char *kind, const char *after, int limit,
-                        qd_error *err) {
-    json_t *rows = qd_db_query(
-        store, err,
-        "SELECT record FROM objects WHERE kind = ?1 AND name > ?2 ORDER BY name LIMIT ?3", "[ssi]",
-        kind, after ? after : "", limit);
+json_t *qd_objects_list(qd_store *store, const char *kind, const char *after, const json_t *labels,
+                        int limit, qd_error *err) {
+    json_t *rows =
+        qd_db_query(store, err,
+                    "SELECT record FROM objects WHERE kind = ?1 AND name > ?2 AND " QD_HAS_LABELS(
+                        "record, '$.labels'", "?4") " ORDER BY name LIMIT ?3",
+                    "[ssiO?]", kind, after ? after : "", limit, labels);
     for (size_t i = 0; i < json_array_size(rows); i++)
         json_array_set(rows, i, json_object_get(json_array_get(rows, i), "record"));
     return rows;

@@ -27,9 +27,9 @@ json_t *qd_object_publish(qd_store *store, const json_t *record, const char *fol
                           qd_error *err);
 
 json_t *qd_object_find(qd_store *store, const char *kind, const char *name, qd_error *err);
-/* Up to `limit` records, in name order. `after` may be NULL. */
-json_t *qd_objects_list(qd_store *store, const char *kind, const char *after, int limit,
-                        qd_error *err);
+/* Up to `limit` records, in name order. `after` and the filter `labels` may be NULL. */
+json_t *qd_objects_list(qd_store *store, const char *kind, const char *after, const json_t *labels,
+                        int limit, qd_error *err);
 /* Deleting a checkpoint also discards the draft of that name. */
 bool qd_object_delete(qd_store *store, const char *kind, const char *name, qd_error *err);
 

@@ -7,13 +7,15 @@
 #include <unistd.h>
 
 #include "core/base/file.h"
+#include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/store/blobs.h"
 #include "core/store/database.h"
 #include "core/store/jobs.h"
 #include "core/store/objects.h"
+#include "core/store/partials.h"
 
-static const char *const subfolders[] = {"files", "staging", "jobs", "cache"};
+static const char *const subfolders[] = {"files", "staging", "uploads", "jobs", "cache"};
 
 static bool take_folder(qd_store *store, const char *folder, qd_error *err) {
     if (!qd_folder_make(folder, err))
@@ -55,8 +57,8 @@ static bool tidy(qd_store *store, qd_error *err) {
         if (!qd_folder_make(path, err))
             return false;
     }
-    return qd_drafts_expire(store, err) && qd_blobs_sweep(store, err) &&
-           qd_jobs_recover(store, err);
+    return qd_drafts_expire(store, err) && qd_partials_expire(store, err) &&
+           qd_blobs_sweep(store, err) && qd_jobs_recover(store, err);
 }
 
 qd_store *qd_store_open(const char *folder, qd_error *err) {
@@ -94,12 +96,21 @@ int64_t qd_store_free_bytes(const qd_store *store) {
     return (int64_t)(disk.f_bavail * disk.f_frsize);
 }
 
-void qd_store_lock(qd_store *store) {
-    qd_db_lock(store);
-}
-
-void qd_store_unlock(qd_store *store) {
-    qd_db_unlock(&store);
+json_t *qd_store_census(qd_store *store, qd_error *err) {
+    json_auto_t *rows = qd_db_query(
+        store, err,
+        "SELECT state AS what, count(*) AS amount FROM jobs GROUP BY state"
+        " UNION ALL SELECT kind, count(*) FROM objects GROUP BY kind"
+        " UNION ALL SELECT 'bytes', sum(bytes) FROM (SELECT DISTINCT sha256, bytes FROM files)"
+        " UNION ALL SELECT 'partials', count(*) FROM partials WHERE offset < length"
+        " UNION ALL SELECT 'deliveries', count(*) FROM deliveries",
+        "[]");
+    json_t *counts = rows ? json_object() : NULL;
+    size_t i;
+    const json_t *row;
+    json_array_foreach (rows, i, row)
+        json_object_set(counts, qd_json_string(row, "what"), json_object_get(row, "amount"));
+    return counts;
 }
 
 void qd_store_interrupt(qd_store *store) {
@@ -109,6 +120,5 @@ void qd_store_interrupt(qd_store *store) {
 }
 
 bool qd_store_interrupted(qd_store *store) {
-    QD_LOCKED(store);
     return store->interrupted;
 }

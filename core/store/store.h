@@ -3,12 +3,14 @@
  *   quantd.db   SQLite: objects (objects.h), their files, and jobs (jobs.h)
  *   files/HASH  every stored file, immutable and named by its SHA-256
  *   staging/    uploads in progress; emptied at each start
+ *   uploads/ID  resumable uploads (partials.h)
  *   jobs/ID/    job folders, as core/job/job.h describes them
  *   cache/      shared by workers
  *
  * Every function that takes a store is safe from any thread. */
 #pragma once
 
+#include <jansson.h>
 #include <stdint.h>
 
 #include "core/base/error.h"
@@ -23,9 +25,9 @@ void qd_store_close(qd_store *store);
 char *qd_store_path(const qd_store *store, const char *relative);
 int64_t qd_store_free_bytes(const qd_store *store);
 
-/* Makes several calls one step for other threads. Locks nest. */
-void qd_store_lock(qd_store *store);
-void qd_store_unlock(qd_store *store);
+/* Counts: of jobs by their state, of objects by their kind, and of "bytes", "partials" and
+ * "deliveries". */
+json_t *qd_store_census(qd_store *store, qd_error *err);
 
 /* Ends every wait, now and later, so that the daemon can stop. */
 void qd_store_interrupt(qd_store *store);

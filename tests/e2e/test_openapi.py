@@ -4,14 +4,8 @@ import re
 
 import pytest
 
-from support import ROOT, expect, problem
-
-TABLE = re.findall(r'\{"([A-Z]+)",\s*"(/[^"]*)"([^}]*)\}', (ROOT / "api/routes.c").read_text())
-ROUTES = [(method, path) for method, path, _ in TABLE]
-
-
-def url_for(pattern):
-    return re.sub(r"\{\w+\}", "absent", pattern)
+from support import expect, problem
+from support.routes import ROUTES, TABLE, url_for
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +50,7 @@ def test_an_unknown_query_parameter_is_named(daemon, method, pattern):
 
 
 @pytest.mark.parametrize(
-    ("method", "pattern"), [r for r in ROUTES if r[0] != "PUT" and "{" in r[1]]
+    ("method", "pattern"), [r[:2] for r in TABLE if "UPLOAD" not in r[2] and "{" in r[1]]
 )
 def test_what_does_not_exist_is_named(daemon, method, pattern):
     assert "'absent'" in problem(daemon.request(method, url_for(pattern)), 404)

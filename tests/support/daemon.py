@@ -10,11 +10,12 @@ from support.client import Client
 from support.paths import QUANTD
 
 TOKEN = "a-token-for-tests"
+OWN = ("QUANTD_", "AWS_", "HF_TOKEN")
 
 
 def environment_with(variables):
     """This environment without the developer's own quantd settings, but for the device."""
-    kept = {key: value for key, value in os.environ.items() if not key.startswith("QUANTD_")}
+    kept = {key: value for key, value in os.environ.items() if not key.startswith(OWN)}
     return {**kept, "QUANTD_DEVICE": os.environ.get("QUANTD_DEVICE", "cpu"), **variables}
 
 
@@ -54,9 +55,10 @@ class Daemon(Client):
     With `token=None` the daemon makes its own.
     """
 
-    def __init__(self, data, token=TOKEN, program=QUANTD, **variables):
+    def __init__(self, data, token=TOKEN, program=QUANTD, port=0, **variables):
         super().__init__(None, token)
         self.program = program
+        self.port = port
         self.data = Path(data)
         self.log = self.data.with_suffix(".log")
         self.environment = environment_with({"QUANTD_TOKEN": token or "", **variables})
@@ -65,7 +67,7 @@ class Daemon(Client):
     def start(self):
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                [self.program, "serve", "--data", self.data, "--port", "0"],
+                [self.program, "serve", "--data", self.data, "--port", str(self.port)],
                 env=self.environment,
                 stdout=subprocess.PIPE,
                 stderr=log,

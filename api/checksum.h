@@ -1,0 +1,18 @@
+/* Base64, and the digests that clients send in it to have a body checked. */
+#pragma once
+
+#include <stddef.h>
+
+#include "core/base/error.h"
+
+/* The bytes, with a NUL after them, or NULL if the text is not Base64. The caller frees them. */
+char *qd_base64_decode(const char *text, size_t length, size_t *size);
+
+typedef struct qd_checksum qd_checksum;
+
+/* `algorithm` is OpenSSL's name for it. NULL if `digest` is not Base64. */
+qd_checksum *qd_checksum_new(const char *algorithm, const char *digest, size_t length);
+/* These accept NULL, which matches anything. */
+void qd_checksum_add(qd_checksum *checksum, const void *bytes, size_t size);
+bool qd_checksum_matches(qd_checksum *checksum);
+void qd_checksum_free(qd_checksum *checksum);

@@ -1,0 +1,49 @@
+#include "api/planning.h"
+
+#include <string.h>
+
+#include "core/base/json.h"
+#include "core/base/log.h"
+#include "core/job/job.h"
+#include "core/store/jobs.h"
+#include "core/store/objects.h"
+
+static json_t *find_record(void *store, const char *kind, const char *name, qd_error *err) {
+    return strcmp(kind, "job") == 0 ? qd_jobs_find(store, name, 0, err)
+                                    : qd_object_find(store, kind, name, err);
+}
+
+static json_t *read_file(void *store, const char *kind, const char *name, const char *path,
+                         qd_error *err) {
+    json_auto_t *record = find_record(store, kind, name, err);
+    if (record && strcmp(kind, "job") == 0)
+        return qd_jobs_read(store, name, path, err);
+    const json_t *file = record ? qd_object_file(record, path, err) : NULL;
+    return file ? qd_object_read_json(store, file, err) : NULL;
+}
+
+static bool check_urls(const qd_api_config *config, json_t *urls, qd_error *err) {
+    const char *path;
+    const json_t *entry;
+    json_object_foreach (urls, path, entry)
+        if (!config->check_url(config, entry, err))
+            return qd_fail_within(err, "%s", path);
+    return true;
+}
+
+json_t *qd_plan_request(const qd_api_config *config, const json_t *request, qd_error *err) {
+    json_auto_t *plan =
+        qd_job_plan(request, &(qd_catalog){find_record, read_file, config->store}, err);
+    if (!plan || !check_urls(config, json_object_get(plan, "urls"), err))
+        return NULL;
+    json_object_set_new(plan, "estimate", json_null());
+    if (!qd_json_is(plan, "lane", "device"))
+        return json_incref(plan);
+    /* A job whose inputs or device defeat the estimate goes without one, and meets the fault itself
+     * when it runs. */
+    json_auto_t *public_plan = json_copy(plan);
+    json_object_del(public_plan, "urls");
+    if (json_object_update_new(plan, config->estimate_job(config, public_plan, err)) != 0)
+        qd_log("A job has no estimate: %s", err->message);
+    return json_incref(plan);
+}
