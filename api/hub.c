@@ -109,8 +109,9 @@ bool qd_hub_list_tree(qd_request *request, qd_error *err) {
         refuse(request, "EntryNotFound", err);
         return false;
     }
-    const char *flag = qd_json_string(request->query, "recursive");
-    bool recursive = flag && (strcasecmp(flag, "true") == 0 || strcmp(flag, "1") == 0);
+    bool recursive;
+    if (!qd_request_flag(request, "recursive", &recursive, err))
+        return false;
     QD_AUTOFREE char *folder = request->path ? qd_format("%s/", request->path) : NULL;
     size_t length = folder ? strlen(folder) : 0;
     json_t *entries = json_array(), *entry;

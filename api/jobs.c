@@ -48,11 +48,9 @@ static json_t *submit_once(qd_request *request, const char *header, bool *replay
 }
 
 bool qd_post_job(qd_request *request, qd_error *err) {
-    const char *flag = qd_json_string(request->query, "dry_run");
-    bool dry_run = flag && strcasecmp(flag, "true") == 0;
-    if (flag && !dry_run && strcasecmp(flag, "false") != 0)
-        return qd_fail(err, QD_INVALID, "'dry_run' must be true or false, not '%.100s'.", flag);
-
+    bool dry_run;
+    if (!qd_request_flag(request, "dry_run", &dry_run, err))
+        return false;
     const char *key = dry_run ? NULL : qd_request_header(request, "Idempotency-Key");
     bool replayed = false;
     json_auto_t *job = key ? submit_once(request, key, &replayed, err)

@@ -49,6 +49,13 @@ bool qd_request_number(const qd_request *request, const char *name, double least
                    least, most, text);
 }
 
+bool qd_request_flag(const qd_request *request, const char *name, bool *value, qd_error *err) {
+    const char *text = qd_json_string(request->query, name);
+    *value = text && strcasecmp(text, "true") == 0;
+    return !text || *value || strcasecmp(text, "false") == 0 ||
+           qd_fail(err, QD_INVALID, "'%s' must be true or false, not '%.100s'.", name, text);
+}
+
 bool qd_request_page_size(const qd_request *request, int *fetch, qd_error *err) {
     double limit = DEFAULT_PAGE;
     if (!qd_request_number(request, "limit", 1, QD_MAX_PAGE, &limit, err))

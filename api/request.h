@@ -52,6 +52,8 @@ bool qd_request_labels(const qd_request *request, json_t **labels, qd_error *err
 /* A number in the query, from `least` to `most`. Leaves *value alone if there is none. */
 bool qd_request_number(const qd_request *request, const char *name, double least, double most,
                        double *value, qd_error *err);
+/* true or false in the query, in any case; false if it is absent. */
+bool qd_request_flag(const qd_request *request, const char *name, bool *value, qd_error *err);
 /* Reads `limit`, and sets *fetch to one more: the items that qd_reply_page needs. */
 bool qd_request_page_size(const qd_request *request, int *fetch, qd_error *err);
 

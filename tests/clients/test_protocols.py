@@ -30,7 +30,9 @@ def test_a_tus_client_finishes_across_a_restart(tmp_path):
         headers = {"Authorization": f"Bearer {daemon.token}"}
         metadata = {"checkpoint": "a", "sha256": hashlib.sha256(archive.read_bytes()).hexdigest()}
         client = TusClient(f"{daemon.url}/v1/uploads", headers=headers)
-        first = client.uploader(str(archive), chunk_size=300_000, metadata=metadata, upload_checksum=True)
+        first = client.uploader(
+            str(archive), chunk_size=300_000, metadata=metadata, upload_checksum=True
+        )
         first.upload(stop_at=900_000)
         daemon.stop(signal.SIGKILL)
         daemon.start()
@@ -57,7 +59,9 @@ def test_promtool_accepts_the_metrics(own_daemon):
     own_daemon.run(checkpoint="a", method="rtn")
     own_daemon.get("/nothing")
     command = [ROOT / ".tools/prometheus/usr/bin/promtool", "check", "metrics"]
-    done = subprocess.run(command, input=own_daemon.get("/metrics").text, text=True, capture_output=True, check=False)
+    done = subprocess.run(
+        command, input=own_daemon.get("/metrics").text, text=True, capture_output=True, check=False
+    )
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
@@ -66,9 +70,21 @@ def test_schemathesis_finds_nothing(own_daemon, tmp_path):
     daemon.upload_checkpoint("llada", LLADA)
     daemon.upload_corpus("math", CORPORA / "math-test.jsonl")
     evaluation = {"samples": 2, "window": 8, "steps": 2}
-    job = daemon.run(checkpoint="llada", corpus="math", method="rtn", name="made", evaluation=evaluation)
-    # Real names for what only reads, so that full answers are checked too.
+    job = daemon.run(
+        checkpoint="llada", corpus="math", method="rtn", name="made", evaluation=evaluation
+    )
+    (tmp_path / "tus.py").write_text(
+        "import schemathesis\n"
+        'schemathesis.serializer.alias("application/offset+octet-stream", "application/octet-stream")'
+    )
+    # tus prescribes 412 for a wrong version. What only reads gets real names, so that full answers
+    # are checked too.
     (tmp_path / "schemathesis.toml").write_text(f"""
+        hooks = "tus"
+        [[operations]]
+        include-path-regex = "/uploads"
+        checks.negative_data_rejection.expected-statuses = [400, 401, 404, 412, 415, 422]
+        checks.missing_required_header.expected-statuses = [400, 401, 404, 412]
         [[operations]]
         include-method = "GET"
         include-path-regex = "artifacts|quantd/"
@@ -83,9 +99,18 @@ def test_schemathesis_finds_nothing(own_daemon, tmp_path):
         parameters = {{ "path.name" = "llada" }}
         """)
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{daemon.url}/openapi.json"]
-    command += ["-H", f"Authorization: Bearer {daemon.token}", "--seed", "1", "--max-examples", "10"]
+    command += [
+        "-H",
+        f"Authorization: Bearer {daemon.token}",
+        "--seed",
+        "1",
+        "--max-examples",
+        "10",
+    ]
     # A request that fits the schema may still name nothing, or carry bytes that are no model.
     command += ["--exclude-checks", "positive_data_acceptance", "--no-color"]
-    environment = os.environ | {"NO_PROXY": "127.0.0.1"}
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout[-9000:]
+    environment = os.environ | {"NO_PROXY": "127.0.0.1", "PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout.partition("WARNINGS")[0]

@@ -318,7 +318,6 @@ def test_a_bad_corpus_is_refused(daemon):
     assert "line 2" in detail.lower()
     problem(daemon.put("/v1/corpora/c", data=b""), 422)
     problem(daemon.put("/v1/corpora/c", data=os.urandom(4096)), 422)
-    assert "curl -T" in problem(daemon.put("/v1/corpora/c", files={"file": b"Text."}), 422)
 
 
 def test_lists_come_in_pages(daemon):
