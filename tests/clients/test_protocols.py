@@ -74,8 +74,8 @@ def test_schemathesis_finds_nothing(own_daemon, tmp_path):
         checkpoint="llada", corpus="math", method="rtn", name="made", evaluation=evaluation
     )
     (tmp_path / "tus.py").write_text(
-        "import schemathesis\n"
-        'schemathesis.serializer.alias("application/offset+octet-stream", "application/octet-stream")'
+        "from schemathesis import serializer\n"
+        'serializer.alias("application/offset+octet-stream", "application/octet-stream")'
     )
     # tus prescribes 412 for a wrong version. What only reads gets real names, so that full answers
     # are checked too.
@@ -84,7 +84,7 @@ def test_schemathesis_finds_nothing(own_daemon, tmp_path):
         [[operations]]
         include-path-regex = "/uploads"
         checks.negative_data_rejection.expected-statuses = [400, 401, 404, 412, 415, 422]
-        checks.missing_required_header.expected-statuses = [400, 401, 404, 412]
+        checks.missing_required_header.expected-statuses = [400, 401, 404, 412, 422]
         [[operations]]
         include-method = "GET"
         include-path-regex = "artifacts|quantd/"

@@ -1,0 +1,35 @@
+"""Data folders that earlier releases wrote open whole."""
+
+import hashlib
+import subprocess
+
+import pytest
+
+from support import ROOT, Daemon, expect
+
+FOLDERS = sorted((ROOT / "tests/data/folders").glob("*.tar.xz"))
+
+
+@pytest.mark.parametrize("archive", FOLDERS, ids=lambda path: path.name)
+def test_everything_is_there_and_works(tmp_path, archive):
+    (data := tmp_path / "data").mkdir()
+    subprocess.run(["tar", "-C", data, "-xf", archive], check=True)
+    with Daemon(data) as daemon:
+        unfinished, _, first = expect(daemon.get("/v1/jobs?type=quantize"), 200)["data"]
+        for name in ("w4a4", "gguf"):
+            folder = daemon.download(name, tmp_path / name)
+            for file in daemon.artifact(name)["files"]:
+                assert (
+                    hashlib.sha256((folder / file["path"]).read_bytes()).hexdigest()
+                    == file["sha256"]
+                )
+        assert len(expect(daemon.get("/v1/checkpoints/draft/files"), 200)["data"]) == 1
+
+        evaluation = {key: first["evaluation"][key] for key in ("samples", "window", "steps")}
+        again = daemon.run(type="evaluate", artifact="w4a4", evaluation=evaluation, exact=True)
+        then, now = (daemon.diagnostics(job)["perplexity"] for job in (first, again))
+        assert now["teacher"] == pytest.approx(then["teacher"], rel=1e-4)
+        assert now["quantized"] == pytest.approx(then["quantized"], rel=0.01)
+
+        expect(daemon.post(f"/v1/jobs/{unfinished['id']}/retry"), 202)
+        assert daemon.wait(unfinished)["artifact"] == "unfinished"
