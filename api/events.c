@@ -27,7 +27,8 @@ static bool has_ended(const json_t *job) {
 /* NULL once there is nothing more to say. */
 static char *next_event(stream *self) {
     time_t heartbeat = time(NULL) + HEARTBEAT_SECONDS;
-    for (double wait = 0; !self->ended && !qd_store_interrupted(self->store); wait = POLL_SECONDS) {
+    while (!self->ended && !qd_store_interrupted(self->store)) {
+        double wait = self->revision < 0 ? 0 : POLL_SECONDS;
         json_auto_t *job = qd_jobs_find(self->store, self->id, wait, &(qd_error){0});
         self->ended = !job || has_ended(job);
         if (job && qd_json_integer(job, "revision") != self->revision) {
