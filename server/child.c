@@ -30,19 +30,20 @@ void qd_child_follow_parent(void) {
         raise(SIGKILL);
 }
 
-static char **child_environment(char *parent_entry) {
+static char **child_environment(char *parent_entry, bool with_secrets) {
     size_t count = 0;
     while (environ[count])
         count++;
     char **entries = QD_NEW(char *, count + 2);
     entries[0] = parent_entry;
     for (size_t from = 0, to = 1; from < count; from++)
-        if (!qd_options_is_secret(environ[from]))
+        if (with_secrets || !qd_options_is_secret(environ[from]))
             entries[to++] = environ[from];
     return entries;
 }
 
-pid_t qd_child_start(const char *const arguments[], int output, int log, qd_error *err) {
+static pid_t start(const char *const arguments[], int output, int log, bool with_secrets,
+                   qd_error *err) {
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
@@ -59,7 +60,7 @@ pid_t qd_child_start(const char *const arguments[], int output, int log, qd_erro
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
 
     QD_AUTOFREE char *parent_entry = qd_format(PARENT_VARIABLE "=%d", (int)getpid());
-    QD_AUTOFREE char **environment = child_environment(parent_entry);
+    QD_AUTOFREE char **environment = child_environment(parent_entry, with_secrets);
     pid_t child;
     errno =
         posix_spawn(&child, program, &files, &attributes, (char *const *)arguments, environment);
@@ -70,6 +71,15 @@ pid_t qd_child_start(const char *const arguments[], int output, int log, qd_erro
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&files);
     return child;
+}
+
+pid_t qd_child_start(const char *const arguments[], int output, int log, qd_error *err) {
+    return start(arguments, output, log, false, err);
+}
+
+pid_t qd_child_start_with_secrets(const char *const arguments[], int output, int log,
+                                  qd_error *err) {
+    return start(arguments, output, log, true, err);
 }
 
 bool qd_child_wait(pid_t child, int milliseconds, int *status) {

@@ -13,6 +13,9 @@ void qd_child_follow_parent(void);
 /* `arguments` starts with "quantd" and ends with NULL. Standard output goes to `output`, and
  * standard error to `log`. Returns the process id, or -1. */
 pid_t qd_child_start(const char *const arguments[], int output, int log, qd_error *err);
+/* The exception, for a server: it needs its token, and the keys to its sources. */
+pid_t qd_child_start_with_secrets(const char *const arguments[], int output, int log,
+                                  qd_error *err);
 /* Waits about `milliseconds` at most. True if the child has ended, with its wait status. */
 bool qd_child_wait(pid_t child, int milliseconds, int *status);
 void qd_child_kill(pid_t child);

@@ -7,10 +7,12 @@
 #include "core/job/job.h"
 #include "core/text/corpus.h"
 #include "server/child.h"
+#include "server/client/interrupt.h"
+#include "server/client/quantize.h"
 #include "server/options.h"
 #include "server/serve.h"
 
-enum { EXIT_USAGE = 2 };
+enum { EXIT_USAGE = 2, EXIT_GATE_MISSED = 3, EXIT_INTERRUPTED = 130 };
 
 static void print_json(json_t *value) {
     QD_AUTOFREE char *text = qd_json_text(value);
@@ -20,11 +22,11 @@ static void print_json(json_t *value) {
 }
 
 static bool run_job(const qd_options *options, qd_error *err) {
-    QD_AUTOFREE char *plan = qd_format("%s/job.json", options->operand);
+    QD_AUTOFREE char *plan = qd_format("%s/job.json", options->operands[0]);
     if (!qd_path_exists(plan))
         return qd_fail(err, QD_INVALID, "%s has no job.json, so it is not a job's folder.",
-                       options->operand);
-    return qd_job_run(options->operand, options->value[QD_OPTION_DEVICE]);
+                       options->operands[0]);
+    return qd_job_run(options->operands[0], options->value[QD_OPTION_DEVICE]);
 }
 
 static bool run_selftest(const qd_options *options, qd_error *err) {
@@ -48,13 +50,13 @@ static bool print_answer(json_t *answer, const qd_error *fault) {
 static bool inspect_checkpoint(const qd_options *options, qd_error *err) {
     (void)err;
     qd_error fault;
-    return print_answer(qd_job_check_checkpoint(options->operand, &fault), &fault);
+    return print_answer(qd_job_check_checkpoint(options->operands[0], &fault), &fault);
 }
 
 static bool inspect_corpus(const qd_options *options, qd_error *err) {
     (void)err;
     qd_error fault;
-    return print_answer(qd_corpus_describe(options->operand, options->value[QD_OPTION_FORMAT],
+    return print_answer(qd_corpus_describe(options->operands[0], options->value[QD_OPTION_FORMAT],
                                            options->value[QD_OPTION_FIELD], &fault),
                         &fault);
 }
@@ -62,20 +64,23 @@ static bool inspect_corpus(const qd_options *options, qd_error *err) {
 static bool estimate_job(const qd_options *options, qd_error *err) {
     (void)err;
     qd_error fault;
-    return print_answer(qd_job_estimate(options->operand, options->value[QD_OPTION_DEVICE], &fault),
-                        &fault);
+    return print_answer(
+        qd_job_estimate(options->operands[0], options->value[QD_OPTION_DEVICE], &fault), &fault);
 }
 
 static const qd_command commands[] = {
-    {"serve", NULL, (1U << QD_OPTION_FORMAT) - 1, qd_serve,
+    {"quantize", "MODEL_DIR [CORPUS]",
+     1U << QD_OPTION_TOKEN | 1U << QD_OPTION_DEVICE | ~0U << QD_OPTION_FORMAT, qd_client_quantize,
+     "Quantize a model into -o OUT. Takes --token, --device, and those from --corpus-format on."},
+    {"serve", "", (1U << QD_OPTION_FORMAT) - 1, qd_serve,
      "Run the HTTP server. Takes the options from --data to --s3-session-token."},
     {"run", "JOB_DIR", 1U << QD_OPTION_DEVICE, run_job,
      "Run or resume the job in a folder, as the server's workers do. Takes --device."},
     {"estimate", "JOB_DIR", 1U << QD_OPTION_DEVICE, estimate_job,
      "Estimate that job's time, memory and disk, as JSON. Takes --device."},
-    {"selftest", NULL, 1U << QD_OPTION_DEVICE, run_selftest,
+    {"selftest", "", 1U << QD_OPTION_DEVICE, run_selftest,
      "Check a device's arithmetic against the CPU's. Takes --device."},
-    {"devices", NULL, 0, list_devices, "List this machine's devices, as JSON."},
+    {"devices", "", 0, list_devices, "List this machine's devices, as JSON."},
     {"inspect", "MODEL_DIR", 0, inspect_checkpoint,
      "Check a checkpoint as an upload is checked, and describe it or its fault as JSON."},
     {"inspect-corpus", "FILE", 1U << QD_OPTION_FORMAT | 1U << QD_OPTION_FIELD, inspect_corpus,
@@ -86,15 +91,14 @@ static int print_help(void) {
     puts("quantd quantizes language models, over HTTP.\n\n"
          "Usage: quantd COMMAND [OPTION...]\n       quantd --help | --version\n\nCommands:");
     for (size_t i = 0; i < QD_COUNT(commands); i++)
-        printf("  %s %s\n      %s\n", commands[i].name,
-               commands[i].operand ? commands[i].operand : "", commands[i].help);
+        printf("  %s %s\n      %s\n", commands[i].name, commands[i].operands, commands[i].help);
     puts("\nOptions:");
     qd_options_print_help();
     return EXIT_SUCCESS;
 }
 
 static int run_command(const qd_command *command, int argc, char **argv) {
-    static qd_options options; /* it owns a copy of the token, for the life of the process */
+    static qd_options options; /* what it allocates is kept for the life of the process */
     qd_error err = {0};
     if (qd_options_parse(&options, command, argc, argv, &err)) {
         if (options.help)
@@ -104,6 +108,10 @@ static int run_command(const qd_command *command, int argc, char **argv) {
     }
     if (err.code != QD_OK)
         fprintf(stderr, "quantd: %s\n", err.message);
+    if (qd_interrupted())
+        return EXIT_INTERRUPTED;
+    if (err.code == QD_GATE_MISSED)
+        return EXIT_GATE_MISSED;
     return err.code == QD_MALFORMED ? EXIT_USAGE : EXIT_FAILURE;
 }
 

@@ -51,6 +51,16 @@ static const struct {
                           "A corpus's format. By default it is told from the content."},
     [QD_OPTION_FIELD] = {"field", "QUANTD_FIELD", "NAME", NULL,
                          "The column or member that holds a corpus's text."},
+    [QD_OPTION_OUTPUT] = {"output", NULL, "OUT", NULL,
+                          "The new folder for the artifact. -o is short for it."},
+    [QD_OPTION_SERVER] = {"server", "QUANTD_SERVER", "URL", NULL,
+                          "The server to use. Without one, quantize starts its own."},
+    [QD_OPTION_METHOD] = {"method", NULL, "METHOD", NULL, "Such as rtn, gptq or frontier."},
+    [QD_OPTION_SCHEME] = {"scheme", NULL, "SCHEME", NULL, "Such as w4a16, w4a4 or fp8."},
+    [QD_OPTION_SET] = {"set", NULL, "KEY=VALUE", NULL,
+                       "Any option of the job, as in calibration.samples=32. May be repeated."},
+    [QD_OPTION_JSON] = {"json", NULL, NULL, NULL,
+                        "Print the job and its diagnostics as JSON, in place of a summary."},
 };
 
 /* Takes a secret off the command line, which other users of the machine can read. */
@@ -60,52 +70,76 @@ static const char *conceal(char *argument) {
     return copy;
 }
 
+static bool takes_operands(const qd_command *command, int count) {
+    int most = *command->operands != '\0', optional = 0;
+    for (const char *at = command->operands; *at; at++) {
+        most += *at == ' ';
+        optional += *at == '[';
+    }
+    return count >= most - optional && count <= most;
+}
+
 bool qd_options_parse(qd_options *options, const qd_command *command, int argc, char **argv,
                       qd_error *err) {
-    *options = (qd_options){0};
+    *options = (qd_options){.settings = QD_NEW(const char *, argc)};
+    const char **setting = options->settings;
     struct option flags[QD_OPTION_COUNT + 2] = {{"help", no_argument, NULL, 'h'}};
     for (int i = 0, count = 1; i < QD_OPTION_COUNT; i++) {
         if (!(command->options & 1U << i))
             continue;
-        flags[count++] = (struct option){table[i].flag, required_argument, NULL, i};
-        const char *inherited = getenv(table[i].variable);
+        flags[count++] = (struct option){
+            table[i].flag, table[i].placeholder ? required_argument : no_argument, NULL, i};
+        const char *inherited = table[i].variable ? getenv(table[i].variable) : NULL;
         options->value[i] = inherited && *inherited ? inherited : table[i].fallback;
     }
 
-    for (int found; (found = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
+    const char *letters = command->options & 1U << QD_OPTION_OUTPUT ? ":ho:" : ":h";
+    for (int found; (found = getopt_long(argc, argv, letters, flags, NULL)) != -1;) {
         const char *word = argv[optind - 1];
         if (found == '?')
             return qd_fail(err, QD_MALFORMED, "%s has no option %.*s. See quantd --help.",
                            command->name, (int)strcspn(word, "="), word);
-        if (found == 'h')
+        int option = found == ':' ? optopt : found;
+        option = option == 'o' ? QD_OPTION_OUTPUT : option;
+        if (option == 'h')
             options->help = true;
+        else if (!table[option].placeholder)
+            options->value[option] = "true";
         else if (found == ':' || !*optarg)
-            return qd_fail(err, QD_MALFORMED, "--%s needs a value.",
-                           table[found == ':' ? optopt : found].flag);
+            return qd_fail(err, QD_MALFORMED, "--%s needs a value.", table[option].flag);
+        else if (option == QD_OPTION_SET)
+            *setting++ = optarg;
         else
-            options->value[found] = table[found].secret ? conceal(optarg) : optarg;
+            options->value[option] = table[option].secret ? conceal(optarg) : optarg;
     }
-    options->operand = argv[optind];
-    if (options->help || argc - optind == (command->operand ? 1 : 0))
+    options->operands = argv + optind;
+    if (options->help || takes_operands(command, argc - optind))
         return true;
     return qd_fail(err, QD_MALFORMED, "%s takes %s besides its options. See quantd --help.",
-                   command->name, command->operand ? command->operand : "nothing");
+                   command->name, *command->operands ? command->operands : "nothing");
 }
 
 void qd_options_print_help(void) {
     for (int i = 0; i < QD_OPTION_COUNT; i++) {
-        printf("  --%s %s, or %s", table[i].flag, table[i].placeholder, table[i].variable);
+        printf("  --%s", table[i].flag);
+        if (table[i].placeholder)
+            printf(" %s", table[i].placeholder);
+        if (table[i].variable)
+            printf(", or %s", table[i].variable);
         if (table[i].fallback)
             printf(" (default: %s)", table[i].fallback);
         printf("\n      %s\n", table[i].help);
     }
 }
 
+const char *qd_options_variable(qd_option option) {
+    return table[option].variable;
+}
+
 bool qd_options_is_secret(const char *entry) {
     for (int i = 0; i < QD_OPTION_COUNT; i++) {
-        size_t length = strlen(table[i].variable);
-        if (table[i].secret && strncmp(entry, table[i].variable, length) == 0 &&
-            entry[length] == '=')
+        size_t length = table[i].secret ? strlen(table[i].variable) : 0;
+        if (length && strncmp(entry, table[i].variable, length) == 0 && entry[length] == '=')
             return true;
     }
     return false;

@@ -26,19 +26,26 @@ typedef enum {
     QD_OPTION_S3_SESSION_TOKEN,
     QD_OPTION_FORMAT,
     QD_OPTION_FIELD,
+    QD_OPTION_OUTPUT,
+    QD_OPTION_SERVER,
+    QD_OPTION_METHOD,
+    QD_OPTION_SCHEME,
+    QD_OPTION_SET,
+    QD_OPTION_JSON,
     QD_OPTION_COUNT,
 } qd_option;
 
 typedef struct {
     const char *value[QD_OPTION_COUNT]; /* NULL if absent and without a default */
-    const char *operand;
+    const char **settings;              /* every --set, in order, and then NULL */
+    char *const *operands;              /* these too end with NULL */
     bool help;
 } qd_options;
 
 typedef struct {
     const char *name;
-    const char *operand; /* what its one argument is called, or NULL */
-    unsigned options;    /* bit N: it takes option N */
+    const char *operands; /* what its arguments are called, an optional one in brackets */
+    unsigned options;     /* bit N: it takes option N */
     /* A failure that it has already reported leaves the error's code at QD_OK. */
     bool (*run)(const qd_options *options, qd_error *err);
     const char *help;
@@ -48,5 +55,6 @@ typedef struct {
 bool qd_options_parse(qd_options *options, const qd_command *command, int argc, char **argv,
                       qd_error *err);
 void qd_options_print_help(void);
+const char *qd_options_variable(qd_option option);
 /* Whether an entry of the environment holds a secret, which children must not inherit. */
 bool qd_options_is_secret(const char *entry);

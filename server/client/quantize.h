@@ -1,0 +1,7 @@
+/* `quantd quantize`: from a model's folder to an artifact's, through the public API alone. */
+#pragma once
+
+#include "server/options.h"
+
+/* Fails with QD_MALFORMED for a wrong command, and with QD_GATE_MISSED after making OUT. */
+bool qd_client_quantize(const qd_options *options, qd_error *err);

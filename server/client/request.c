@@ -1,0 +1,89 @@
+#include "server/client/request.h"
+
+#include <string.h>
+
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/job/options.h"
+#include "core/store/names.h"
+
+static const json_t *property(const json_t *schema, const char *key) {
+    return json_object_get(json_object_get(schema, "properties"), key);
+}
+
+/* Text stays text where the option wants it, so that name=7 works. */
+static json_t *read_value(const json_t *schema, const char *text) {
+    const char *type = json_string_value(json_array_get(json_object_get(schema, "type"), 0));
+    json_t *value =
+        type && strcmp(type, "string") != 0 ? json_loads(text, JSON_DECODE_ANY, NULL) : NULL;
+    char *end;
+    double number = strtod(text, &end); /* JSON has no .5 */
+    if (!value && type && strcmp(type, "number") == 0 && *text && !*end)
+        value = json_real(number);
+    return value ? value : json_string(text);
+}
+
+static bool apply(json_t *request, const json_t *schema, const char *setting, qd_error *err) {
+    const char *equals = strchr(setting, '=');
+    if (!equals || !qd_is_utf8(setting))
+        return qd_fail(
+            err, QD_MALFORMED,
+            "--set takes KEY=VALUE in UTF-8, as in calibration.samples=32, not '%.100s'.", setting);
+    QD_AUTOFREE char *path = qd_format("%.*s", (int)(equals - setting), setting);
+    char *key = path, *dot = strchr(path, '.');
+    if (dot) {
+        *dot = '\0';
+        key = dot + 1;
+        if (!json_is_object(json_object_get(request, path)))
+            json_object_set_new(request, path, json_object());
+        request = json_object_get(request, path);
+        schema = property(schema, path);
+    }
+    json_object_set_new(request, key, read_value(property(schema, key), equals + 1));
+    return true;
+}
+
+static bool fill(json_t *request, const qd_options *options, qd_error *err) {
+    static const char *const fixed[] = {"type", "checkpoint", "corpus"};
+    const char *const *value = options->value;
+    json_auto_t *schema = qd_options_schema();
+    QD_AUTOFREE char *method =
+        value[QD_OPTION_METHOD] ? qd_format("method=%s", value[QD_OPTION_METHOD]) : NULL;
+    QD_AUTOFREE char *scheme =
+        value[QD_OPTION_SCHEME] ? qd_format("scheme=%s", value[QD_OPTION_SCHEME]) : NULL;
+    if ((method && !apply(request, schema, method, err)) ||
+        (scheme && !apply(request, schema, scheme, err)))
+        return false;
+    for (const char **setting = options->settings; *setting; setting++)
+        if (!apply(request, schema, *setting, err))
+            return false;
+    for (size_t i = 0; i < QD_COUNT(fixed); i++)
+        if (json_object_get(request, fixed[i]))
+            return qd_fail(err, QD_MALFORMED,
+                           "--set cannot change %s, which the command and its arguments give.",
+                           fixed[i]);
+    return true;
+}
+
+static bool check(const json_t *request, const qd_options *options, qd_error *err) {
+    json_auto_t *flat = qd_options_read(request, err);
+    const char *name = qd_json_string(request, "name");
+    if (!flat || (name && !(qd_name_check(name, err) && qd_name_check_for_hub(name, err))))
+        return false;
+    if (!options->operands[1] && !qd_json_is(request, "method", "rtn"))
+        return qd_fail(err, QD_MALFORMED,
+                       "Give a CORPUS after the model. Only --method rtn needs none.");
+    if (!options->value[QD_OPTION_OUTPUT])
+        return qd_fail(err, QD_MALFORMED, "Name a new folder for the artifact with -o OUT.");
+    return !options->value[QD_OPTION_SERVER] || options->value[QD_OPTION_TOKEN] ||
+           qd_fail(err, QD_MALFORMED,
+                   "A named server needs its token, in QUANTD_TOKEN or --token.");
+}
+
+json_t *qd_client_request(const qd_options *options, qd_error *err) {
+    json_auto_t *request = json_object();
+    if (fill(request, options, err) && check(request, options, err))
+        return json_incref(request);
+    err->code = QD_MALFORMED;
+    return NULL;
+}

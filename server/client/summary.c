@@ -1,0 +1,72 @@
+#include "server/client/summary.h"
+
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "server/client/download.h"
+#include "server/client/screen.h"
+
+static const struct {
+    const char *label, *part, *value, *teacher;
+} measures[] = {
+    {"perplexity", "perplexity", "quantized", "teacher"},
+    {"KL", "perplexity", "kl"},
+    {"flips per sequence", "flips", "mean"},
+    {"KL at commits", "flips", "commit_kl"},
+    {"accuracy", "accuracy", "quantized", "teacher"},
+};
+
+static const char *text_of(const json_t *object, const char *key) {
+    const char *text = qd_json_string(object, key);
+    return text ? text : "?";
+}
+
+static char *figure(const json_t *part, const char *key) {
+    const json_t *value = key ? json_object_get(part, key) : NULL;
+    return json_is_number(value) ? qd_format("%.4g", json_number_value(value)) : qd_format("-");
+}
+
+static void print_measures(const json_t *diagnostics) {
+    static const char row[] = "%-20s %10s %10s %15s";
+    bool any = false;
+    for (size_t i = 0; i < QD_COUNT(measures); i++) {
+        const json_t *part = json_object_get(diagnostics, measures[i].part);
+        if (!part)
+            continue;
+        if (!any)
+            qd_screen_line(stdout, row, "", "quantized", "original", "plain rounding");
+        any = true;
+        const json_t *reference =
+            json_object_get(json_object_get(diagnostics, "reference"), measures[i].part);
+        QD_AUTOFREE char *own = figure(part, measures[i].value);
+        QD_AUTOFREE char *teacher = figure(part, measures[i].teacher);
+        QD_AUTOFREE char *plain = figure(reference, measures[i].value);
+        qd_screen_line(stdout, row, measures[i].label, own, teacher, plain);
+    }
+    if (!any)
+        qd_screen_line(stdout, "It was not evaluated.");
+}
+
+void qd_summary_print(const json_t *outcome) {
+    const json_t *job = json_object_get(outcome, "job"), *gate;
+    const json_t *diagnostics = json_object_get(outcome, "diagnostics");
+    qd_screen_line(stdout, "%s: %s by %s, as %s, %.1f MB, %.2f bits per weight",
+                   text_of(outcome, "out"), text_of(job, "scheme"), text_of(job, "method"),
+                   text_of(job, "format"), (double)qd_json_integer(outcome, "bytes") / 1e6,
+                   qd_json_real(json_object_get(job, "result"), "bits_per_weight"));
+    print_measures(diagnostics);
+    size_t i;
+    json_array_foreach (json_object_get(diagnostics, "gates"), i, gate) {
+        QD_AUTOFREE char *value = figure(gate, "value");
+        qd_screen_line(stdout, "Gate %s %s: %s, with a limit of %g", text_of(gate, "gate"),
+                       qd_json_flag(gate, "passed") ? "passed" : "MISSED", value,
+                       qd_json_real(gate, "limit"));
+    }
+    qd_screen_line(stdout, "All the diagnostics are in %s/" QD_DIAGNOSTICS_FILE,
+                   text_of(outcome, "out"));
+}
+
+void qd_summary_print_json(const json_t *outcome) {
+    qd_screen_clear();
+    json_dumpf(outcome, stdout, JSON_ENSURE_ASCII); /* which cannot steer a terminal */
+    putchar('\n');
+}

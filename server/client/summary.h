@@ -1,0 +1,8 @@
+/* The result, on standard output. */
+#pragma once
+
+#include <jansson.h>
+
+/* `outcome` is {out, bytes, job, diagnostics}. */
+void qd_summary_print(const json_t *outcome);
+void qd_summary_print_json(const json_t *outcome);
