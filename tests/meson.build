@@ -18,4 +18,7 @@ foreach name : unit_tests
        workdir: meson.current_source_dir() / 'data', protocol: 'tap', timeout: 120,
        env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'})
 endforeach
+test('remote', executable('test_remote', 'unit/test_remote.c', remote_sources,
+                          dependencies: [support, dependency('libcurl')]),
+     protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'})
 subdir('kernels')

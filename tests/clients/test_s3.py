@@ -1,0 +1,166 @@
+"""A real MinIO, which checks every signature, as the source and the destination."""
+
+import os
+import random
+import re
+import secrets
+import socket
+import subprocess
+
+import boto3
+import pytest
+import requests
+from botocore.config import Config
+
+from support import CORPORA, MODELS, ROOT, Daemon, expect, tar_of, wait_until
+from support.sources import NO_ACCOUNTS, files_of, hashes_of, sha256
+
+MINIO = ROOT / ".tools/minio/bin/minio"
+KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
+# The last is large enough to be published in parts.
+FILES = files_of(MODELS / "tiny-dream") | {"é & a+b=c.txt": random.Random(0).randbytes(17 << 20)}
+# Short, since the recipe calibrates on all that it is given.
+TEXT = (CORPORA / "prose-calibration.txt").read_text()[:6000].encode()
+RTN = {"method": "rtn", "scheme": "w8a8", "evaluation": False}
+
+
+@pytest.fixture(scope="module")
+def endpoint(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("minio")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    user, password = KEYS.values()
+    variables = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "HOME": str(folder)}
+    variables |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
+    command = [MINIO, "server", "data", "--quiet", "--address", address, "--certs-dir", "certs"]
+
+    def ready():
+        assert process.poll() is None
+        try:
+            url = f"http://{address}/minio/health/cluster"
+            return requests.get(url, timeout=5, proxies={"http": ""}).ok
+        except requests.ConnectionError:
+            return False
+
+    with subprocess.Popen(command, cwd=folder, env=variables) as process:
+        try:
+            wait_until(ready)
+            yield f"http://{address}"
+        finally:
+            process.kill()
+
+
+def connect(service, endpoint):
+    user, password = KEYS.values()
+    session = boto3.Session(user, password, region_name="us-east-1")
+    return session.client(service, endpoint_url=endpoint, config=Config(proxies={}))
+
+
+@pytest.fixture(scope="module")
+def s3(endpoint):
+    client = connect("s3", endpoint)
+    client.create_bucket(Bucket="store")
+    objects = {f"my models/dream/{path}": content for path, content in FILES.items()}
+    objects |= {"my models/dream-2/config.json": b"another", "text.txt": TEXT}
+    objects |= {"dream.tar": tar_of(MODELS / "tiny-dream")}
+    for key, content in objects.items():
+        client.put_object(Bucket="store", Key=key, Body=content)
+    return client
+
+
+def daemon_with(folder, endpoint, keys):
+    return Daemon(folder / "data", **NO_ACCOUNTS | keys, AWS_ENDPOINT_URL=endpoint, no_proxy="*")
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory, endpoint, s3):
+    with daemon_with(tmp_path_factory.mktemp("daemon"), endpoint, KEYS) as running:
+        yield running
+
+
+def published(s3, prefix):
+    listed = s3.list_objects_v2(Bucket="store", Prefix=prefix).get("Contents", [])
+    bodies = {
+        item["Key"]: s3.get_object(Bucket="store", Key=item["Key"])["Body"] for item in listed
+    }
+    return {key.removeprefix(prefix): sha256(body.read()) for key, body in bodies.items()}
+
+
+def artifact_hashes(daemon, name):
+    return {file["path"]: file["sha256"] for file in daemon.artifact(name)["files"]}
+
+
+def import_text(daemon, key="text.txt"):
+    return daemon.wait(daemon.submit(type="import", kind="corpus", source=f"s3://store/{key}"))
+
+
+def test_a_prefix_is_imported_quantized_and_published(daemon, s3):
+    job = daemon.run(checkpoint="s3://store/my models/dream", destination="s3://store/a b/", **RTN)
+    assert hashes_of(daemon, job["checkpoint"]) == {k: sha256(v) for k, v in FILES.items()}
+    assert published(s3, "a b/") == artifact_hashes(daemon, job["artifact"])
+    assert s3.head_object(Bucket="store", Key="a b/é & a+b=c.txt")["ETag"].endswith('-2"')
+
+    daemon.run(type="publish", artifact=job["artifact"], destination="s3://store/again")
+    assert published(s3, "again/") == published(s3, "a b/")
+
+
+def test_what_is_absent_is_named(daemon):
+    assert "NoSuchKey" in import_text(daemon, "absent")["error"]["detail"]
+    job = daemon.wait(daemon.submit(checkpoint="s3://store/absent", **RTN))
+    assert "nothing at 'absent'" in job["error"]["detail"]
+
+
+def test_a_temporary_key_works(tmp_path, endpoint, s3):
+    role = {"RoleArn": "arn:minio:iam:::role/unused", "RoleSessionName": "test"}
+    given = connect("sts", endpoint).assume_role(**role)["Credentials"]
+    keys = dict(zip(KEYS, [given["AccessKeyId"], given["SecretAccessKey"]], strict=True))
+    keys["AWS_SESSION_TOKEN"] = given["SessionToken"]
+    with daemon_with(tmp_path, endpoint, keys) as daemon:
+        assert import_text(daemon)["result"]["sha256"] == sha256(TEXT)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        (KEYS | {"AWS_SECRET_ACCESS_KEY": "mistaken"}, "SignatureDoesNotMatch"),
+        ({}, "AccessDenied. Start the server with AWS_ACCESS_KEY_ID"),
+    ],
+)
+def test_wrong_or_missing_keys_are_explained(tmp_path, endpoint, s3, keys, words):
+    with daemon_with(tmp_path, endpoint, keys) as daemon:
+        assert words in import_text(daemon)["error"]["detail"]
+
+
+def run_recipe(daemon, run, most_kl):
+    recipe = re.search(r"```sh\n(#!.*?)```", (ROOT / "docs/pipelines.md").read_text(), re.S)[1]
+    variables = {"Q": daemon.url, "QUANTD_TOKEN": daemon.token, "RUN": run, "MOST_KL": most_kl}
+    variables |= {"MODEL": "s3://store/dream.tar", "CORPUS": "s3://store/text.txt"}
+    variables |= {"DESTINATION": f"s3://store/{run}", "PATH": os.environ["PATH"]}
+    return subprocess.run(
+        ["sh", "-c", recipe],
+        env=variables,
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+
+
+def job_of(daemon, run):
+    jobs = expect(daemon.get("/v1/jobs"), 200)["data"]
+    (job,) = [job for job in jobs if job.get("labels") == {"run": run}]
+    return job
+
+
+def test_the_documented_recipe_publishes_and_can_be_run_again(daemon, s3):
+    for _ in range(2):
+        result = run_recipe(daemon, "good", "10")
+        assert result.returncode == 0, result
+    assert published(s3, "good/") == artifact_hashes(daemon, job_of(daemon, "good")["artifact"])
+
+
+def test_a_missed_gate_keeps_the_artifact_and_publishes_nothing(daemon, s3):
+    result = run_recipe(daemon, "strict", "1e-12")
+    assert result.returncode == 3, result
+    assert artifact_hashes(daemon, job_of(daemon, "strict")["artifact"])
+    assert not published(s3, "strict/")
