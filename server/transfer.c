@@ -20,7 +20,7 @@ typedef struct {
     const json_t *job, *request;
     const char *id, *stage;
     double started, reported; /* the first and the last report's times */
-    int64_t first_done;
+    int64_t first_done, last_done;
 } transfer;
 
 qd_url_use qd_url_use_of(const json_t *entry) {
@@ -34,13 +34,14 @@ static bool report(void *context, int64_t done, int64_t total) {
     transfer *self = context;
     double now = qd_seconds_now();
     bool last = total && done == total;
-    if (now - self->reported < REPORT_SECONDS && !last)
+    if (now - self->reported < REPORT_SECONDS && (!last || done == self->last_done))
         return true;
-    if (self->reported == 0 || self->first_done == 0) {
+    if (self->reported == 0 || self->first_done == 0 || done < self->last_done) {
         self->started = now;
         self->first_done = done;
     }
     self->reported = now;
+    self->last_done = done;
     double rate = (double)(done - self->first_done) / (now - self->started);
     json_auto_t *progress = json_pack("{ss sI sI so}", "stage", self->stage, "done",
                                       (json_int_t)done, "total", (json_int_t)total, "seconds_left",

@@ -41,10 +41,10 @@ void qd_session_close(qd_session *session) {
 }
 
 bool qd_session_tick(qd_session *session, qd_error *err) {
-    session->stopped = session->stopped ||
-                       (session->watcher.report &&
-                        !session->watcher.report(session->watcher.context, session->done,
-                                                 session->total));
+    session->stopped =
+        session->stopped ||
+        (session->watcher.report &&
+         !session->watcher.report(session->watcher.context, session->done, session->total));
     return !session->stopped || qd_fail(err, QD_CONFLICT, "The transfer was stopped.");
 }
 
@@ -65,10 +65,11 @@ void qd_headers_add(struct curl_slist **headers, const char *name, const char *v
 }
 
 static bool refuse(const qd_origin *origin, qd_error *err) {
-    return qd_fail(err, QD_INVALID,
-                   "%s is at a private address, which jobs may not reach. If it is meant, start the "
-                   "server with --allow-host %s.",
-                   origin->host, origin->host);
+    return qd_fail(
+        err, QD_INVALID,
+        "%s is at a private address, which jobs may not reach. If it is meant, start the "
+        "server with --allow-host %s.",
+        origin->host, origin->host);
 }
 
 bool qd_http_check(const qd_remote *remote, const char *url, qd_error *err) {
@@ -219,7 +220,8 @@ static qd_attempt_result exchange(hop *self, const char *url) {
         request->service->authorize(session->remote, request, url, &headers);
 
     qd_response_clear(self->response);
-    *self->response = (qd_response){.headers = json_object(), .body = QD_NEW(char, 1), .capacity = 1};
+    *self->response =
+        (qd_response){.headers = json_object(), .body = QD_NEW(char, 1), .capacity = 1};
     if (!session->curl)
         session->curl = curl_easy_init();
     configure(session->curl, self, url, headers);

@@ -99,10 +99,15 @@ static bool get(void *context, const char *path, qd_download *download, qd_error
     const place *self = context;
     QD_AUTOFREE char *whole =
         self->is_folder ? qd_format("%s/%s", self->path, path) : qd_format("%s", self->path);
-    int descriptor = open_inside(self->root, whole, &(struct stat){0}, err);
+    struct stat before, after;
+    int descriptor = open_inside(self->root, whole, &before, err);
     if (descriptor < 0)
         return false;
     bool ok = qd_download_from_file(download, descriptor, err);
+    if (ok && (fstat(descriptor, &after) != 0 || after.st_mtim.tv_sec != before.st_mtim.tv_sec ||
+               after.st_mtim.tv_nsec != before.st_mtim.tv_nsec))
+        ok = qd_fail(err, QD_CONFLICT,
+                     "It changed while it was copied. Retry the job once it is written.");
     close(descriptor);
     return ok;
 }

@@ -77,8 +77,8 @@ json_t *qd_remote_fetch(const qd_remote *remote, const char *source, qd_url_use 
 }
 
 static bool check_endpoint(const char *flag, const char *url, qd_error *err) {
-    if (url && strpbrk(url, "?#"))
-        return qd_fail(err, QD_INVALID, "%s takes a URL without a query.", flag);
+    if (url && strpbrk(url, "?#@"))
+        return qd_fail(err, QD_INVALID, "%s takes a URL without a user or a query.", flag);
     return !url || qd_origin_parse(&(qd_origin){0}, url, err) || qd_fail_within(err, "%s", flag);
 }
 

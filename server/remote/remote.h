@@ -9,7 +9,7 @@
 
 #include "core/base/error.h"
 
-/* The operator's settings. Any may be NULL but the two with defaults: hub_endpoint and s3_region. */
+/* The operator's settings. Any may be NULL but hub_endpoint and s3_region. */
 typedef struct {
     const char *allowed_hosts; /* separated by commas; these may have private addresses */
     const char *import_root;
