@@ -43,3 +43,4 @@ endif
 alias_target('product', quantd, cpu_modules, cuda_modules)
 
 subdir('tests')
+subdir('tests/tools')

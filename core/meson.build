@@ -3,6 +3,7 @@ core_dependencies = [libm, dependency('dl'), dependency('threads')]
 
 subdir('base')
 subdir('text')
+subdir('text/template')
 subdir('model')
 subdir('quant')
 subdir('eval')

@@ -1,0 +1,1 @@
+executable('render-chat', 'render_chat.c', dependencies: core)
