@@ -67,10 +67,13 @@ for suite in "$@"; do
         step shellcheck shellcheck --external-sources dev .ci/run "${scripts[@]}"
         ;;
     unit) step unit unit_tests ;;
-    e2e) run_pytest light e2e ;;
+    e2e)
+        prepare need_packages curl jq openssl
+        run_pytest light e2e
+        ;;
     clients)
         prepare need_python clients
-        prepare need_packages prometheus
+        prepare need_packages curl jq openssl prometheus
         prepare need_conda minio minio-server=2025.01.20
         run_pytest clients clients
         ;;
@@ -78,6 +81,7 @@ for suite in "$@"; do
         prepare need_python peers
         step mypy-loader .tools/peers/bin/mypy --strict --no-error-summary "$loader"
         prepare need_llama_cpp
+        prepare need_conda duckdb libduckdb=1.5.1
         run_pytest peers peers
         ;;
     esac

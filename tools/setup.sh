@@ -61,8 +61,8 @@ need_linters() {
 # build TARGET: `product` is the program and its back ends, and `all` adds the tests.
 build() {
     need_packages gcc g++ libc6-dev meson ninja-build pkg-config libarchive-dev libcmocka-dev \
-        libcurl4-openssl-dev libjansson-dev libmicrohttpd-dev libopenblas-openmp-dev libpcre2-dev \
-        libsqlite3-dev libssl-dev libutf8proc-dev zlib1g-dev &&
+        libcsv-dev libcurl4-openssl-dev libjansson-dev libmicrohttpd-dev libopenblas-openmp-dev \
+        libpcre2-dev libsqlite3-dev libssl-dev libutf8proc-dev zlib1g-dev &&
         { [[ -f $BUILD/build.ninja ]] || meson setup "$BUILD"; } && ninja -C "$BUILD" "$1"
 }
 

@@ -23,8 +23,10 @@ bool qd_find_mask_token(qd_arch *arch, qd_tokenizer *tokenizer, qd_error *err) {
 }
 
 qd_weights *qd_worker_open_folder(qd_worker *w, const char *folder, bool artifact) {
-    if (!w->tokenizer)
+    if (!w->tokenizer_folder) {
+        w->tokenizer_folder = qd_format("%s", folder);
         w->tokenizer = qd_tokenizer_open(folder, w->err);
+    }
     qd_weights *weights = !w->tokenizer ? NULL
                           : artifact    ? qd_artifact_open(folder, w->err)
                                         : (qd_weights *)qd_checkpoint_open(folder, w->err);
@@ -44,8 +46,8 @@ qd_weights *qd_worker_open_model(qd_worker *w, const char *role) {
                                  qd_json_is(qd_worker_input(w, role), "kind", "artifact"));
 }
 
-/* Evaluation takes rows in the file's order, so that they are the same for every seed. Close the
- * selection's corpus, which is NULL on failure. */
+/* Evaluation takes rows in the file's order, so that they are the same for every seed. The
+ * selection's corpus is NULL on failure. */
 static qd_selection select_rows(qd_worker *w, const qd_arch *arch, const char *role) {
     QD_AUTOFREE char *path = input_path(w, role);
     json_t *input = qd_worker_input(w, role);
@@ -53,13 +55,19 @@ static qd_selection select_rows(qd_worker *w, const qd_arch *arch, const char *r
     qd_part part = !qd_json_flag(input, "held_out") ? QD_ALL_ROWS
                    : calibrating                    ? QD_CALIBRATION_ROWS
                                                     : QD_HELD_OUT_ROWS;
-    return (qd_selection){qd_corpus_open(path, qd_json_string(input, "format"), w->err),
+    qd_corpus **corpus =
+        calibrating || part == QD_HELD_OUT_ROWS ? &w->corpus : &w->evaluation_corpus;
+    if (!*corpus)
+        *corpus = qd_corpus_open(path, qd_json_string(input, "format"),
+                                 qd_json_string(input, "field"), w->err);
+    return (qd_selection){*corpus,
                           w->tokenizer,
                           part,
                           calibrating,
                           (uint64_t)qd_json_integer(w->options, "seed"),
                           arch->vocabulary,
-                          arch->end_tokens[0]};
+                          arch->end_tokens[0],
+                          w->tokenizer_folder};
 }
 
 bool qd_worker_lacks_rows(qd_worker *w, const qd_arch *arch, const char *role) {
@@ -67,7 +75,6 @@ bool qd_worker_lacks_rows(qd_worker *w, const qd_arch *arch, const char *role) {
     qd_samples one = {0};
     bool lacking = from.corpus && qd_samples_pack(&one, from, 1, 2, w->err) && !one.count;
     free(one.ids);
-    qd_corpus_free((qd_corpus *)from.corpus);
     return lacking;
 }
 
@@ -105,11 +112,13 @@ bool qd_worker_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch,
     for (int64_t i = 0; ok && i < packed.count; i++)
         qd_sequences_add_copy(samples, packed.ids + i * packed.length, packed.length);
     record(w, section,
-           json_pack("{s:i, s:i, s:I, s:I}", "samples", samples->count, "tokens",
-                     qd_sequences_rows(samples), "rows_used", (json_int_t)packed.rows_used,
-                     "rows_split", (json_int_t)packed.rows_split));
+           json_pack("{s:i, s:i, s:I, s:I, s:I, s:I, s:I, s:I}", "samples", samples->count,
+                     "tokens", qd_sequences_rows(samples), "rows_used",
+                     (json_int_t)packed.rows_used, "rows_split", (json_int_t)packed.rows_split,
+                     "rows_cut", (json_int_t)packed.rows_cut, "tokens_cut",
+                     (json_int_t)packed.tokens_cut, "rows_dropped", (json_int_t)packed.rows_dropped,
+                     "tokens_dropped", (json_int_t)packed.tokens_dropped));
     free(packed.ids);
-    qd_corpus_free((qd_corpus *)from.corpus);
     return ok;
 }
 
@@ -131,12 +140,13 @@ bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, co
         qd_sequences_add_copy(prompts, taken.items[i].tokens.ids,
                               (int32_t)taken.items[i].tokens.count);
     record(w, section,
-           json_pack("{s:i, s:i}", "prompts", prompts->count, "prompts_cut", taken.cut));
+           json_pack("{s:i, s:i, s:i, s:I}", "prompts", prompts->count, "prompt_tokens",
+                     qd_sequences_rows(prompts), "prompts_cut", taken.cut, "prompt_tokens_cut",
+                     (json_int_t)taken.tokens_cut));
     if (rows)
         *rows = taken;
     else
         qd_prompts_free(&taken);
-    qd_corpus_free((qd_corpus *)from.corpus);
     return ok;
 }
 

@@ -114,6 +114,9 @@ static void close_worker(qd_worker *w) {
     if (w->events)
         fclose(w->events);
     qd_tokenizer_free(w->tokenizer);
+    free(w->tokenizer_folder);
+    qd_corpus_free(w->corpus);
+    qd_corpus_free(w->evaluation_corpus);
     qd_device_close(w->device);
     json_decref(w->plan);
     json_decref(w->options);

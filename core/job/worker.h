@@ -23,7 +23,9 @@ typedef struct {
     json_t *result, *diagnostics;
     qd_device *device;
     qd_tokenizer *tokenizer;
-    FILE *events; /* NULL while the job is only surveyed */
+    char *tokenizer_folder;
+    qd_corpus *corpus, *evaluation_corpus; /* kept, since opening one may unpack it */
+    FILE *events;                          /* NULL while the job is only surveyed */
     qd_running_part part;
     double cost_ahead;                /* of the parts after this one */
     double timed_cost, timed_seconds; /* of the work between reports so far */

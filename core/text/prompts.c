@@ -19,19 +19,19 @@ static void cut_start(qd_tokens *tokens, size_t limit, int32_t first_token) {
     tokens->count = limit;
 }
 
-/* Makes the current row's prompt, and sets *cut if the row's own was too long. */
-static bool read_prompt(qd_prompt *prompt, const qd_row_order *rows, size_t text_length,
-                        size_t limit, bool *cut, qd_error *err) {
+/* Makes the current row's prompt. *own is the length of the row's own before any cut, or 0. */
+static bool read_prompt(qd_prompt *prompt, qd_row_order *rows, size_t text_length, size_t limit,
+                        size_t *own, qd_error *err) {
     const qd_row *row = &rows->row;
     qd_tokens all = {0};
-    bool ok = qd_row_order_encode(rows, rows->index, row->prompt.size ? &row->prompt : &row->text,
-                                  true, &all, err);
-    *cut = row->prompt.size && all.count > limit;
-    if (*cut)
+    bool ok = qd_row_order_encode_prompt(rows, &all, err);
+    *own = all.count;
+    if (*own > limit)
         cut_start(&all, limit, qd_tokenizer_first_token(rows->from.tokenizer));
+    ok = ok && (*own || qd_row_order_encode_whole(rows, &all, err));
     *prompt = (qd_prompt){0};
     qd_tokens_add(&prompt->tokens, all.ids,
-                  row->prompt.size || all.count < text_length ? all.count : text_length);
+                  *own || all.count < text_length ? all.count : text_length);
     if (row->answer.size)
         prompt->answer = qd_format("%.*s", (int)row->answer.size, row->answer.bytes);
     free(all.ids);
@@ -52,10 +52,13 @@ bool qd_prompts_take(qd_prompts *prompts, qd_selection from, int32_t count, int3
         if (!ok || rows.index < 0)
             break;
         qd_prompt prompt;
-        bool cut;
-        ok = read_prompt(&prompt, &rows, wanted, (size_t)limit, &cut, err);
-        prompts->cut += cut;
-        bool is_short = !rows.row.prompt.size && prompt.tokens.count < wanted;
+        size_t own;
+        ok = read_prompt(&prompt, &rows, wanted, (size_t)limit, &own, err);
+        if (own > (size_t)limit) {
+            prompts->cut++;
+            prompts->tokens_cut += (int64_t)own - limit;
+        }
+        bool is_short = !own && prompt.tokens.count < wanted;
         passed += is_short;
         qd_prompts *list = is_short ? &spare : prompts;
         if (prompt.tokens.count && list->count < count)

@@ -1,6 +1,7 @@
 #include "core/text/row_order.h"
 
 #include "core/base/memory.h"
+#include "core/text/conversation.h"
 #include "kernels/math/random.h"
 
 /* The lowest tenth of all hashes is held out. Reading stops once both parts have a row; a corpus
@@ -37,6 +38,7 @@ bool qd_row_order_open(qd_row_order *rows, qd_selection from, qd_error *err) {
 
 void qd_row_order_close(qd_row_order *rows) {
     qd_row_free(&rows->row);
+    qd_chat_free(rows->chat);
     free(rows->order);
     free(rows->taken);
 }
@@ -46,6 +48,7 @@ static bool visit(qd_row_order *rows, int32_t index, qd_error *err) {
     if (!qd_corpus_read(rows->from.corpus, index, &rows->row, err))
         return false;
     qd_part part = rows->from.part;
+    rows->empty_rows += qd_row_is_empty(&rows->row);
     if (qd_row_is_empty(&rows->row) ||
         (part != QD_ALL_ROWS &&
          (qd_row_hash(&rows->row) < rows->held_out_below) != (part == QD_HELD_OUT_ROWS)))
@@ -92,4 +95,33 @@ bool qd_row_order_encode(const qd_row_order *rows, int32_t index, const qd_text 
             return qd_corpus_blame(from->corpus, index, err);
         }
     return true;
+}
+
+/* The template writes the special tokens that the model wants, so none is added. */
+static bool encode_chat(qd_row_order *rows, const json_t *messages, bool generation_prompt,
+                        qd_tokens *tokens, qd_error *err) {
+    if (!rows->chat)
+        rows->chat = qd_chat_open(rows->from.model_folder, err);
+    qd_text text = {0};
+    bool ok = rows->chat &&
+              qd_chat_render(rows->chat, messages, rows->row.tools, generation_prompt, &text, err);
+    if (!ok && err->code == QD_NOT_FOUND)
+        err->code = QD_INVALID; /* the job's inputs exist, but do not go together */
+    ok = ok ? qd_row_order_encode(rows, rows->index, &text, false, tokens, err)
+            : qd_corpus_blame(rows->from.corpus, rows->index, err);
+    free(text.bytes);
+    return ok;
+}
+
+bool qd_row_order_encode_whole(qd_row_order *rows, qd_tokens *tokens, qd_error *err) {
+    if (rows->row.messages)
+        return encode_chat(rows, rows->row.messages, false, tokens, err);
+    return qd_row_order_encode(rows, rows->index, &rows->row.text, true, tokens, err);
+}
+
+bool qd_row_order_encode_prompt(qd_row_order *rows, qd_tokens *tokens, qd_error *err) {
+    if (rows->row.prompt.size)
+        return qd_row_order_encode(rows, rows->index, &rows->row.prompt, true, tokens, err);
+    json_auto_t *messages = qd_conversation_prompt(rows->row.messages);
+    return !json_array_size(messages) || encode_chat(rows, messages, true, tokens, err);
 }

@@ -2,16 +2,19 @@
 #pragma once
 
 #include "core/text/samples.h"
+#include "core/text/template/chat.h"
 
 typedef struct {
     qd_selection from;
-    qd_row row;    /* the one that was handed out last */
-    int32_t index; /* its place in the corpus; -1 when there was none to hand out */
+    qd_row row;         /* the one that was handed out last */
+    int32_t index;      /* its place in the corpus; -1 when there was none to hand out */
+    int64_t empty_rows; /* passed over so far */
 
     int32_t *order; /* NULL: the file's */
     int32_t position;
     bool *taken;
     uint64_t held_out_below; /* the hash that parts the rows */
+    qd_chat *chat;
 } qd_row_order;
 
 /* Close it whether or not this succeeds. */
@@ -27,3 +30,7 @@ bool qd_row_order_follow(qd_row_order *rows, qd_error *err);
  * empty. Refuses an id that the model lacks. */
 bool qd_row_order_encode(const qd_row_order *rows, int32_t index, const qd_text *text,
                          bool starts_sequence, qd_tokens *tokens, qd_error *err);
+/* Appends all of this row, as the start of a sequence. */
+bool qd_row_order_encode_whole(qd_row_order *rows, qd_tokens *tokens, qd_error *err);
+/* Appends this row's own prompt, or nothing if it has none. */
+bool qd_row_order_encode_prompt(qd_row_order *rows, qd_tokens *tokens, qd_error *err);

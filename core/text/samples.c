@@ -1,4 +1,4 @@
-/* Samples are filled from passages. A passage is one JSONL row, or a run of neighbouring lines of
+/* Samples are filled from passages. A passage is one document, or a run of neighbouring lines of
  * text, tokenized as a whole so that the joins get the ids that the model saw in training.
  *
  * In the file's order, what does not fit a sample starts the next. When shuffled, it waits until
@@ -16,9 +16,10 @@ enum {
 typedef struct {
     qd_tokens tokens;
     size_t used;
-    bool verbatim;    /* the corpus gave these ids, so nothing is added to them */
-    bool in_row;      /* its used tokens end within a row */
+    bool verbatim; /* the corpus or the chat template gave these ids, so nothing is added to them */
+    bool in_row;   /* its used tokens end within a row */
     bool row_was_cut; /* that row has been counted as split */
+    size_t row_rest;  /* the tokens of that row that are still unused */
 } passage;
 
 typedef struct {
@@ -28,16 +29,16 @@ typedef struct {
     size_t waiting_count, waiting_capacity, waiting_next, waiting_tokens;
     size_t length, wanted; /* tokens in one sample, and in all */
     qd_tokens out;
-    int64_t rows_used, rows_split;
+    int64_t rows_used, rows_split, rows_cut, tokens_cut;
 } packer;
 
 static bool read_document(packer *pack, qd_error *err) {
-    const qd_row_order *rows = &pack->rows;
+    qd_row_order *rows = &pack->rows;
     qd_tokens *tokens = &pack->current.tokens;
-    if (!qd_row_order_encode(rows, rows->index, &rows->row.text, true, tokens, err))
+    if (!qd_row_order_encode_whole(rows, tokens, err))
         return false;
     int32_t end = rows->from.end_token;
-    pack->current.verbatim = rows->row.ids.count > 0;
+    pack->current.verbatim = rows->row.ids.count || rows->row.messages;
     if (!pack->current.verbatim && end >= 0 && tokens->count &&
         tokens->ids[tokens->count - 1] != end)
         qd_tokens_add(tokens, &end, 1);
@@ -120,11 +121,25 @@ static void enter_row(packer *pack) {
     pack->rows_used++;
 }
 
+/* How many of the passage's tokens from `start` on belong to the same row. */
+static size_t row_rest(const packer *pack, size_t start) {
+    const qd_tokens *tokens = &pack->current.tokens;
+    if (!qd_corpus_is_text(pack->rows.from.corpus))
+        return tokens->count - start;
+    size_t end = start;
+    for (size_t size; end < tokens->count; end++) {
+        QD_AUTOFREE char *text =
+            qd_tokenizer_decode(pack->rows.from.tokenizer, tokens->ids + end, 1, &size);
+        if (memchr(text, '\n', size))
+            return end - start + (text[0] != '\n');
+    }
+    return end - start;
+}
+
 /* Counts the rows that the next `count` tokens begin, and the one that they leave unfinished. A
  * line of text holds no newline, so those mark the joins in a run. */
 static void count_rows(packer *pack, size_t count) {
     passage *from = &pack->current;
-    bool goes_on = count < unused(from);
     if (qd_corpus_is_text(pack->rows.from.corpus)) {
         const qd_tokenizer *tokenizer = pack->rows.from.tokenizer;
         const int32_t *ids = from->tokens.ids + from->used;
@@ -135,12 +150,16 @@ static void count_rows(packer *pack, size_t count) {
                 from->in_row = false;
             else if (text[i] != ' ')
                 enter_row(pack);
-        QD_AUTOFREE char *next = qd_tokenizer_decode(tokenizer, ids + count, goes_on, &size);
-        goes_on = goes_on && next[0] != '\n';
     } else {
         enter_row(pack);
     }
-    if (goes_on && from->in_row && !from->row_was_cut) {
+    size_t rest = !from->in_row            ? 0
+                  : from->row_rest > count ? from->row_rest - count
+                                           : row_rest(pack, from->used + count);
+    pack->rows_cut += (rest > 0) - (from->row_rest > 0);
+    pack->tokens_cut += (int64_t)rest - (int64_t)from->row_rest;
+    from->row_rest = rest;
+    if (rest && !from->row_was_cut) {
         from->row_was_cut = true;
         pack->rows_split++;
     }
@@ -179,10 +198,15 @@ bool qd_samples_pack(qd_samples *samples, qd_selection from, int32_t count, int3
     while (ok && samples->count < count) {
         ok = fill_sample(&pack, err);
         size_t filled = pack.out.count - (size_t)samples->count * pack.length;
-        if (!filled || (filled < pack.length && samples->count))
+        if (!filled || (filled < pack.length && samples->count)) {
+            samples->rows_dropped = pack.rows_used - samples->rows_used;
+            if (samples->rows_dropped)
+                samples->tokens_dropped = (int64_t)filled - (samples->tokens_cut - pack.tokens_cut);
             break;
-        *samples = (qd_samples){NULL, samples->count + 1, (int32_t)filled, pack.rows_used,
-                                pack.rows_split};
+        }
+        *samples = (qd_samples){NULL,           samples->count + 1, (int32_t)filled,
+                                pack.rows_used, pack.rows_split,    pack.rows_cut,
+                                pack.tokens_cut};
         if (filled < pack.length)
             break;
     }
@@ -193,6 +217,7 @@ bool qd_samples_pack(qd_samples *samples, qd_selection from, int32_t count, int3
     qd_row_order_close(&pack.rows);
     if (ok) {
         samples->ids = pack.out.ids;
+        samples->rows_dropped += pack.rows.empty_rows;
     } else {
         free(pack.out.ids);
         *samples = (qd_samples){0};

@@ -9,19 +9,23 @@
 typedef enum { QD_ALL_ROWS, QD_CALIBRATION_ROWS, QD_HELD_OUT_ROWS } qd_part;
 
 typedef struct {
-    const qd_corpus *corpus;
+    qd_corpus *corpus;
     qd_tokenizer *tokenizer;
     qd_part part;
     bool shuffle; /* by `seed`; else rows come in the file's order */
     uint64_t seed;
-    int32_t vocabulary; /* a row of token ids must stay below it */
-    int32_t end_token;  /* closes each packed row that is a document of its own; -1: none */
+    int32_t vocabulary;       /* a row of token ids must stay below it */
+    int32_t end_token;        /* closes each packed row that is a document of its own; -1: none */
+    const char *model_folder; /* has the template, which is read only if a row is a conversation */
 } qd_selection;
 
 typedef struct {
     int32_t *ids; /* count x length, with no padding */
     int32_t count, length;
     int64_t rows_used, rows_split; /* rows_split: those that did not fit one sample whole */
+    int64_t rows_cut, tokens_cut; /* rows whose end is in no sample, and the tokens of those ends */
+    /* Rows that were read and gave nothing: empty, or left over after the last whole sample. */
+    int64_t rows_dropped, tokens_dropped;
 } qd_samples;
 
 /* Packs short rows and splits long ones, using no token twice. Where all the rows together fill
@@ -37,7 +41,8 @@ typedef struct {
 typedef struct {
     qd_prompt *items;
     int32_t count;
-    int32_t cut; /* rows whose own prompt was over `limit`, and lost its start */
+    int32_t cut;        /* rows whose own prompt was over `limit`, and lost its start */
+    int64_t tokens_cut; /* what those lost */
 } qd_prompts;
 
 /* One prompt per row: the row's own, of at most `limit` tokens, or else the first `text_length`

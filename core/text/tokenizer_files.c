@@ -2,7 +2,7 @@
 
 #include "core/base/file.h"
 #include "core/base/memory.h"
-#include "core/text/row.h"
+#include "core/text/formats/lines.h"
 
 enum { MAX_ID = 1 << 22, MAX_MERGES_BYTES = 64 << 20 };
 
@@ -56,11 +56,9 @@ static json_t *load_merges(const char *folder, qd_error *err) {
     json_t *merges = json_array();
     qd_view rest = {(const char *)file.bytes, file.size};
     bool ok = rest.size <= MAX_MERGES_BYTES && qd_view_valid(rest) == rest.size;
-    while (ok && rest.size) {
-        qd_view line = qd_line_take(&rest);
-        if (line.size && !qd_view_starts(line, QD_VIEW("#version")))
-            json_array_append_new(merges, json_stringn_nocheck(line.bytes, line.size));
-    }
+    for (qd_lines in = qd_lines_of(rest); ok && qd_lines_next(&in);)
+        if (!qd_view_starts(in.line, QD_VIEW("#version")))
+            json_array_append_new(merges, json_stringn_nocheck(in.line.bytes, in.line.size));
     qd_mapping_close(&file);
     if (json_array_size(merges))
         return merges;

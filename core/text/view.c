@@ -4,6 +4,22 @@
 
 #include "core/base/memory.h"
 
+static bool is_blank(char byte) {
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}
+
+qd_view qd_view_trim_start(qd_view view) {
+    while (view.size && is_blank(view.bytes[0]))
+        view = qd_view_from(view, 1);
+    return view;
+}
+
+qd_view qd_view_trim_end(qd_view view) {
+    while (view.size && is_blank(view.bytes[view.size - 1]))
+        view.size--;
+    return view;
+}
+
 qd_view qd_view_member(const json_t *object, const char *key) {
     const json_t *value = json_object_get(object, key);
     return (qd_view){json_is_string(value) ? json_string_value(value) : "",

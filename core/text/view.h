@@ -37,6 +37,15 @@ static inline bool qd_view_starts(qd_view view, qd_view start) {
     return view.size >= start.size && memcmp(view.bytes, start.bytes, start.size) == 0;
 }
 
+/* Without `start`, if it begins with that. */
+static inline qd_view qd_view_after(qd_view view, qd_view start) {
+    return qd_view_from(view, qd_view_starts(view, start) ? start.size : 0);
+}
+
+/* Without ASCII white space at that side. */
+qd_view qd_view_trim_start(qd_view view);
+qd_view qd_view_trim_end(qd_view view);
+
 static inline qd_view qd_text_view(const qd_text *text) {
     return (qd_view){text->bytes ? text->bytes : "", text->size};
 }

@@ -26,10 +26,11 @@ static int tear_down(void **state) {
 static qd_selection select_file(const char *path, const char *tokenizer_folder) {
     qd_corpus_free(corpus);
     qd_tokenizer_free(tokenizer);
-    corpus = qd_corpus_open(path, NULL, &err);
+    corpus = qd_corpus_open(path, NULL, NULL, &err);
     tokenizer = qd_tokenizer_open(tokenizer_folder, &err);
     assert_ok(corpus && tokenizer, &err);
-    return (qd_selection){corpus, tokenizer, .vocabulary = VOCABULARY, .end_token = END};
+    return (qd_selection){corpus, tokenizer, .vocabulary = VOCABULARY, .end_token = END,
+                          .model_folder = tokenizer_folder};
 }
 
 static qd_selection select_rows(void **state, qd_view content) {
@@ -71,6 +72,37 @@ static void documents_are_closed_packed_and_split(void **state) {
     assert_ids(samples.ids, size, IDS(BOS, A, END, BOS, B, BOS, C, D, A, B, BOS, END, BOS, D, END));
     assert_int_equal(samples.rows_used, 3);
     assert_int_equal(samples.rows_split, 1);
+    assert_int_equal(samples.rows_cut, 0);
+    assert_int_equal(samples.rows_dropped, 1);
+}
+
+static void what_is_cut_and_dropped_is_counted(void **state) {
+    qd_selection from =
+        select_rows(state, QD_VIEW("{\"input_ids\":[0,1,2,3,0,1]}\n{\"input_ids\":[2]}\n"));
+    assert_int_equal(pack(from, 9, 4), 4);
+    assert_true(samples.rows_used == 1 && samples.rows_cut == 1 && samples.rows_dropped == 1);
+    assert_true(samples.tokens_cut == 2 && samples.tokens_dropped == 1);
+
+    pack(select_rows(state, QD_VIEW("abcda\nbb\n")), 1, 3);
+    assert_true(samples.rows_cut == 1 && samples.tokens_cut == 3 && samples.rows_dropped == 0);
+}
+
+static void a_conversation_has_only_the_tokens_of_its_template(void **state) {
+    qd_selection from =
+        select_rows(state, QD_VIEW("{\"conversations\":[{\"from\":\"human\",\"value\":\"a\"},"
+                                   "{\"from\":\"gpt\",\"value\":\"b\"}]}"));
+    qd_samples none;
+    assert_false(qd_samples_pack(&none, from, 1, 9, &err));
+    assert_mentions(&err, "chat template");
+    assert_int_equal(err.code, QD_INVALID);
+
+    scratch_write(state, "chat_template.jinja",
+                  QD_VIEW("{% for m in messages %}{{ 'c' if m.role == 'user' else 'd' }}"
+                          "{{ m.content }}{% endfor %}{{ 'd' if add_generation_prompt else '' }}"));
+    size_t size = pack(from, 1, 9);
+    assert_ids(samples.ids, size, IDS(C, A, D, B));
+    assert_ok(qd_prompts_take(&prompts, from, 1, 1, 9, &err), &err);
+    assert_ids(prompts.items[0].tokens.ids, prompts.items[0].tokens.count, IDS(C, A, D));
 }
 
 static void a_small_corpus_gives_one_short_sample(void **state) {
@@ -172,6 +204,7 @@ static void prompts_are_a_rows_own_or_the_start_of_a_long_text(void **state) {
     assert_ok(qd_prompts_take(&prompts, from, 9, 3, 4, &err), &err);
     assert_int_equal(prompts.count, 5);
     assert_int_equal(prompts.cut, 1);
+    assert_int_equal(prompts.tokens_cut, 1);
     assert_prompt(0, IDS(BOS, B, C));
     assert_prompt(1, IDS(BOS, B, C, D));
     assert_prompt(2, IDS(BOS, D));
@@ -186,6 +219,8 @@ static void prompts_are_a_rows_own_or_the_start_of_a_long_text(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         samples_test(documents_are_closed_packed_and_split),
+        samples_test(what_is_cut_and_dropped_is_counted),
+        samples_test(a_conversation_has_only_the_tokens_of_its_template),
         samples_test(a_small_corpus_gives_one_short_sample),
         samples_test(text_in_order_is_the_file_tokenized_whole),
         samples_test(shuffled_text_runs_on_from_a_seeded_place),
