@@ -166,6 +166,8 @@ const qd_option qd_options[] = {
     {"gates.accuracy_drop", Q | E, QD_NUMBER, NULL, "The most that this share may lie under the teacher's.", 0, 1},
 
     {"prompts", G, QD_TEXTS, NULL, "Used as given, with no chat template.", 1, 1024},
+    {"messages", G, QD_OBJECTS, NULL,
+     "In place of prompts: one conversation, which goes through the model's chat template.", 1, 1024},
     {"window", G, QD_INTEGER, "128", "Tokens to generate after each prompt.", 1, WIDEST},
     {"steps", G, QD_INTEGER, NULL, "Decoding steps. By default one per token.", 1, WIDEST},
     {"block_length", G, QD_INTEGER, NULL, "By default the whole window.", 1, WIDEST},

@@ -21,6 +21,7 @@ typedef enum {
     QD_NUMBER,
     QD_FLAG,
     QD_TEXTS,
+    QD_OBJECTS,
     QD_LABELS,
     QD_SECTION
 } qd_option_kind;

@@ -55,10 +55,10 @@ static bool applies(const qd_option *option, const json_t *options) {
     return option->types & 1 << qd_option_choice(options, "type");
 }
 
-static bool is_texts(const qd_option *option, const json_t *value) {
+static bool is_list_of(json_type type, const qd_option *option, const json_t *value) {
     size_t count = json_array_size(value);
     for (size_t i = 0; i < count; i++)
-        if (!json_is_string(json_array_get(value, i)))
+        if (json_typeof(json_array_get(value, i)) != type)
             return false;
     return (double)count >= option->low && (double)count <= option->high;
 }
@@ -79,7 +79,9 @@ static bool is_valid(const qd_option *option, const json_t *value) {
     case QD_FLAG:
         return json_is_boolean(value);
     case QD_TEXTS:
-        return is_texts(option, value);
+        return is_list_of(JSON_STRING, option, value);
+    case QD_OBJECTS:
+        return is_list_of(JSON_OBJECT, option, value);
     case QD_LABELS:
         return qd_labels_valid(value);
     default:
@@ -105,6 +107,8 @@ static char *what_it_takes(const qd_option *option) {
         return qd_format("true or false");
     case QD_TEXTS:
         return qd_format("a list of %.0f to %.0f strings", option->low, option->high);
+    case QD_OBJECTS:
+        return qd_format("a list of %.0f to %.0f objects", option->low, option->high);
     case QD_LABELS:
         return qd_format("an object of %s", QD_LABELS_RULE);
     default:
@@ -198,8 +202,8 @@ void qd_options_drop_outward(json_t *request) {
 }
 
 static json_t *schema_of(const qd_option *option) {
-    static const char *const types[] = {"string",  "string", "integer", "number",
-                                        "boolean", "array",  "object",  "object"};
+    static const char *const types[] = {"string", "string", "integer", "number", "boolean",
+                                        "array",  "array",  "object",  "object"};
     json_t *schema =
         json_pack("{s:s, s:o*}", "description", option->help, "default", fallback_of(option));
     json_int_t low = (json_int_t)option->low, high = (json_int_t)option->high;
@@ -208,10 +212,12 @@ static json_t *schema_of(const qd_option *option) {
         : option->kind == QD_INTEGER ? json_pack("{s:I, s:I}", "minimum", low, "maximum", high)
         : option->kind == QD_NUMBER
             ? json_pack("{s:f, s:f}", "minimum", option->low, "maximum", option->high)
-        : option->kind == QD_TEXTS  ? json_pack("{s:{s:s}, s:I, s:I}", "items", "type", "string",
-                                                "minItems", low, "maxItems", high)
-        : option->kind == QD_LABELS ? qd_labels_schema()
-        : option->kind == QD_NAME   ? json_pack("{s:i}", "minLength", 1)
+        : option->kind == QD_TEXTS   ? json_pack("{s:{s:s}, s:I, s:I}", "items", "type", "string",
+                                                 "minItems", low, "maxItems", high)
+        : option->kind == QD_OBJECTS ? json_pack("{s:{s:s}, s:I, s:I}", "items", "type", "object",
+                                                 "minItems", low, "maxItems", high)
+        : option->kind == QD_LABELS  ? qd_labels_schema()
+        : option->kind == QD_NAME    ? json_pack("{s:i}", "minLength", 1)
         : option->kind == QD_SECTION
             ? json_pack("{s:{}, s:b}", "properties", "additionalProperties", false)
             : json_object();

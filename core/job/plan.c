@@ -255,8 +255,10 @@ static bool plan_evaluate(qd_planner *p) {
 }
 
 static bool plan_generate(qd_planner *p) {
-    if (!json_object_get(p->options, "prompts"))
-        return qd_fail(p->err, QD_INVALID, "A generate job needs \"prompts\": a list of strings.");
+    if (!json_object_get(p->options, "prompts") == !json_object_get(p->options, "messages"))
+        return qd_fail(p->err, QD_INVALID,
+                       "A generate job needs \"prompts\", a list of strings, or \"messages\", one "
+                       "conversation, but not both.");
     return find_model(p, "model") && qd_plan_decoding(p, "");
 }
 

@@ -4,6 +4,39 @@
 #include "core/job/settings.h"
 #include "core/job/worker.h"
 #include "core/model/complete.h"
+#include "core/text/template/chat.h"
+
+static bool encode_conversation(qd_worker *w, const json_t *messages, qd_tokens *tokens) {
+    QD_AUTOFREE char *folder = qd_worker_path(w, "inputs/model");
+    qd_chat *chat = qd_chat_open(folder, w->err);
+    qd_text text = {0};
+    bool ok = chat && qd_chat_render(chat, messages, NULL, true, &text, w->err) &&
+              qd_tokenizer_encode(w->tokenizer, text.bytes, text.size, false, tokens, w->err);
+    free(text.bytes);
+    qd_chat_free(chat);
+    return ok;
+}
+
+bool qd_generate_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch *arch) {
+    const json_t *messages = json_object_get(w->options, "messages");
+    if (!messages)
+        return qd_worker_given_prompts(w, prompts, arch);
+    int32_t room = arch->context - qd_setting(w->options, "", "window");
+    qd_tokens tokens = {0};
+    bool ok = encode_conversation(w, messages, &tokens);
+    if (ok && !tokens.count)
+        ok = qd_fail(w->err, QD_INVALID,
+                     "The chat template made no text of the messages. Check their roles.");
+    if (ok && tokens.count > (size_t)room)
+        ok = qd_fail(w->err, QD_INVALID,
+                     "The conversation has %zu tokens, but the model's context has room for %d "
+                     "beside the window. Shorten the messages, or lower window.",
+                     tokens.count, room);
+    if (ok)
+        qd_sequences_add_copy(prompts, tokens.ids, (int32_t)tokens.count);
+    free(tokens.ids);
+    return ok;
+}
 
 static json_t *outputs_of(const qd_worker *w, const qd_sequences *outputs) {
     json_t *list = json_array();
@@ -30,7 +63,7 @@ void qd_generate(qd_sequences *outputs, qd_model *model, const qd_sequences *pro
 bool qd_run_generate(qd_worker *w) {
     qd_weights *weights = qd_worker_open_model(w, "model");
     qd_sequences prompts = {0}, outputs = {0};
-    bool ok = weights && qd_worker_given_prompts(w, &prompts, &weights->arch);
+    bool ok = weights && qd_generate_prompts(w, &prompts, &weights->arch);
     if (ok) {
         qd_model *model = qd_model_new(w->device, weights, w->device->ops->spare_bytes());
         qd_generate(&outputs, model, &prompts, qd_decoding_of(w->options, ""),

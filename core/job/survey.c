@@ -87,7 +87,7 @@ static bool survey_prompts(qd_survey *survey, qd_worker *w) {
     qd_sequences prompts = {0};
     bool ok = true;
     if (qd_json_is(w->options, "type", "generate"))
-        ok = qd_worker_given_prompts(w, &prompts, &survey->arch);
+        ok = qd_generate_prompts(w, &prompts, &survey->arch);
     else if (probes)
         ok = qd_worker_prompts(w, &prompts, NULL, &survey->arch, "corpus", "probe.");
     survey->prompts = extent_of(&prompts);

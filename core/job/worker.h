@@ -68,8 +68,10 @@ bool qd_worker_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch,
 /* `rows` may be NULL; it gets the prompts with their answers. */
 bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, const qd_arch *arch,
                        const char *role, const char *section);
-/* A `generate` job's. */
+/* The option `prompts`. */
 bool qd_worker_given_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch *arch);
+/* A `generate` job's: those, or the one that the chat template makes of `messages`. */
+bool qd_generate_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch *arch);
 
 /* Sizes the inputs. `survey` borrows the worker's options. */
 bool qd_worker_survey(qd_worker *w, qd_survey *survey);
