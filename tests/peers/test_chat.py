@@ -1,7 +1,6 @@
 """quantd's chat templates against transformers', and so against Jinja."""
 
 import itertools
-import json
 import random
 import shutil
 from copy import deepcopy
@@ -153,9 +152,8 @@ def test_expressions_equal_jinjas_or_are_refused(tmp_path):
         for b in chance.sample(values, 3 if "B" in form else 1):
             expression = form.replace("A", "a").replace("B", "b")
             sources.append(f"{{% set a, b = {a}, {b} %}}{{{{ {expression} }}}}")
-    agreed, refused = compare_with_jinja(sources, tmp_path)
-    assert agreed > 2500
-    assert len(refused) < agreed / 20, json.dumps(refused[:20], indent=1)
+    agreed, _ = compare_with_jinja(sources, tmp_path)
+    assert agreed > 2700  # of the rest, Jinja fails on nine in ten
 
 
 STATEMENTS = [

@@ -223,10 +223,14 @@ static const qd_items *sort_keys(qd_sandbox *box, const qd_items *items, qd_valu
     return keys;
 }
 
+static bool is_reversed(qd_sandbox *box, qd_value reverse) {
+    return reverse.kind != QD_VALUE_ABSENT && qd_value_need_int(box, reverse) != 0;
+}
+
 static qd_value sort(const qd_call *call) {
     const qd_items *items = qd_value_iterate(call->box, call->self);
     return qd_items_sort(call->box, items, sort_keys(call->box, items, call->at[1], call->at[2]),
-                         qd_value_truth(call->at[0]));
+                         is_reversed(call->box, call->at[0]));
 }
 
 static qd_value sort_dict(const qd_call *call) {
@@ -240,7 +244,7 @@ static qd_value sort_dict(const qd_call *call) {
     const qd_items *items = pairs(call).items;
     return qd_items_sort(call->box, items,
                          sort_keys(call->box, items, call->at[0], qd_value_int(by)),
-                         qd_value_truth(call->at[2]));
+                         is_reversed(call->box, call->at[2]));
 }
 
 static qd_value extreme(const qd_call *call) {

@@ -106,6 +106,8 @@ void qd_value_reject(qd_sandbox *box, qd_value value, const char *purpose) {
     if (value.kind == QD_VALUE_UNDEFINED)
         qd_sandbox_fail(box, "`%.*s` is undefined, and is needed for %s", QD_SHOWN(value.text),
                         purpose);
+    if (value.kind > QD_VALUE_STRING && value.kind != QD_VALUE_LIST && value.kind != QD_VALUE_DICT)
+        qd_sandbox_refuse(box, "using %s for %s", kind_names[value.kind], purpose);
     qd_sandbox_fail(box, "%s cannot be used for %s", kind_names[value.kind], purpose);
 }
 
