@@ -11,10 +11,14 @@
 
 /* A test compares this with openapi.json. Every GET also answers HEAD. */
 static const qd_route routes[] = {
+    {"GET", "/", qd_get_page, .is_public = true},
+    {"GET", "/web/{file}", qd_get_page, .is_public = true},
     {"GET", "/healthz", qd_get_health, .is_public = true},
     {"GET", "/openapi.json", qd_get_openapi},
     {"GET", "/metrics", qd_get_metrics},
     {"GET", "/v1/system", qd_get_system},
+    {"POST", "/v1/session", qd_open_session},
+    {"DELETE", "/v1/session", qd_close_session},
 
     {"GET", "/v1/checkpoints", qd_list_objects, "checkpoint", .query = "limit, after, labels"},
     {"PUT", "/v1/checkpoints/{name}", UPLOAD("checkpoint"), .query = "sha256, labels"},
@@ -47,7 +51,7 @@ static const qd_route routes[] = {
     {"DELETE", "/v1/jobs/{id}", qd_delete_job},
     {"POST", "/v1/jobs/{id}/cancel", qd_cancel_job},
     {"POST", "/v1/jobs/{id}/retry", qd_retry_job},
-    {"GET", "/v1/jobs/{id}/events", qd_get_events},
+    {"GET", "/v1/jobs/{id}/events", qd_get_events, .by_cookie = true},
     {"GET", "/v1/jobs/{id}/log", qd_get_job_log},
     {"GET", "/v1/jobs/{id}/diagnostics", qd_get_diagnostics},
     {"GET", "/v1/jobs/{id}/diagnostics/{part}", qd_get_diagnostics},
@@ -56,8 +60,8 @@ static const qd_route routes[] = {
     {"GET", "/v1/artifacts", qd_list_objects, "artifact", .query = "limit, after, labels"},
     {"GET", "/v1/artifacts/{name}", qd_get_object, "artifact"},
     {"DELETE", "/v1/artifacts/{name}", qd_delete_object, "artifact"},
-    {"GET", "/v1/artifacts/{name}/files/{path}", qd_get_file, "artifact"},
-    {"GET", "/v1/artifacts/{name}/archive", qd_get_archive, "artifact"},
+    {"GET", "/v1/artifacts/{name}/files/{path}", qd_get_file, "artifact", .by_cookie = true},
+    {"GET", "/v1/artifacts/{name}/archive", qd_get_archive, "artifact", .by_cookie = true},
 
     {"GET", "/api/models/quantd/{name}", qd_hub_get_model, HUB},
     {"GET", "/api/models/quantd/{name}/revision/{revision}", qd_hub_get_model, HUB},
@@ -173,7 +177,7 @@ static const qd_route *find_route(const char *method, const char *url, parameter
 
 static bool only_reads(const qd_route *route) {
     return strcmp(route->method, "GET") == 0 || strcmp(route->method, "OPTIONS") == 0 ||
-           route->is_hub;
+           route->is_hub || strcmp(route->pattern, "/v1/session") == 0;
 }
 
 bool qd_route_request(qd_request *request, const char *method, const char *url, qd_error *err) {
@@ -190,7 +194,8 @@ bool qd_route_request(qd_request *request, const char *method, const char *url, 
     if (!route || !route->is_tus)
         route = find_route(method, url, &found);
     request->route = route;
-    if (!(route && route->is_public) && !qd_authenticate(request, err))
+    if (!(route && (route->is_public || (route->by_cookie && qd_has_session(request)))) &&
+        !qd_authenticate(request, err))
         return false;
     if (!route)
         return refuse_unrouted(request, url, err);

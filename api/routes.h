@@ -15,6 +15,7 @@ struct qd_route {
     qd_handler *upload; /* called before the body, to open request->upload */
     bool takes_json;
     bool is_public;
+    bool by_cookie; /* a browser follows it as a plain link, with no token */
     bool is_tus;
     bool is_hub; /* its clients are not ours: a body is a form, and unknown parameters pass */
 };
@@ -25,6 +26,8 @@ bool qd_route_request(qd_request *request, const char *method, const char *url, 
 
 /* system.c */
 qd_handler qd_get_health, qd_get_openapi, qd_get_system;
+/* page.c */
+qd_handler qd_get_page;
 /* objects.c */
 qd_handler qd_list_objects, qd_get_object, qd_delete_object, qd_list_files, qd_delete_file;
 /* compare.c */

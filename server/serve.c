@@ -1,5 +1,6 @@
 #include "server/serve.h"
 
+#include <curl/curl.h>
 #include <locale.h>
 #include <netdb.h>
 #include <pthread.h>
@@ -99,15 +100,22 @@ static int listen_on(const char *host, const char *port, qd_error *err) {
     return listener;
 }
 
-static void announce(int listener, bool secure) {
+static void announce(int listener, const qd_api_config *config) {
     struct sockaddr_storage address;
     socklen_t size = sizeof address;
     char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
     getsockname(listener, (struct sockaddr *)&address, &size);
     getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
                 NI_NUMERICHOST | NI_NUMERICSERV);
-    printf(strchr(host, ':') ? "Listening on %s://[%s]:%s\n" : "Listening on %s://%s:%s\n",
-           secure ? "https" : "http", host, port);
+    QD_AUTOFREE char *url = qd_format(strchr(host, ':') ? "%s://[%s]:%s" : "%s://%s:%s",
+                                      config->certificate ? "https" : "http", host, port);
+    printf("Listening on %s\n", url);
+    /* Only for a person's eyes: a pipe or a file may end up in a log. */
+    if (isatty(STDOUT_FILENO)) {
+        char *token = curl_easy_escape(NULL, config->token, 0);
+        printf("Open %s/#token=%s\n", url, token);
+        curl_free(token);
+    }
     fflush(stdout);
 }
 
@@ -149,7 +157,7 @@ static bool run(const qd_api_config *config, const qd_options *options, const si
     qd_scheduler *scheduler = api ? qd_scheduler_start(config, webhook_secret, err) : NULL;
     bool ok = scheduler != NULL;
     if (ok) {
-        announce(listener, config->certificate);
+        announce(listener, config);
         sigwait(stop, &(int){0});
         qd_log("Stopping. Unfinished jobs resume at the next start.");
     }

@@ -147,8 +147,8 @@ static bool start(qd_worker *w, const char *device) {
     w->events = fopen(events, "ae");
     if (!w->events)
         return qd_fail_errno(w->err, "Cannot open events.jsonl");
-    w->diagnostics =
-        qd_path_exists(diagnostics) ? qd_json_load(diagnostics, 0, w->err) : json_object();
+    w->diagnostics_revision = qd_path_exists(diagnostics);
+    w->diagnostics = w->diagnostics_revision ? qd_json_load(diagnostics, 0, w->err) : json_object();
     w->device = w->diagnostics ? qd_device_open(device, end_job, w->err) : NULL;
     if (w->device)
         w->device->exact = qd_json_flag(w->options, "exact");

@@ -7,7 +7,7 @@
  *   inputs/ROLE       daemon: for each of the plan's inputs, a file or a folder of files
  *   cache             daemon, optional: a link to a folder that jobs share, safe to empty
  *   events.jsonl      worker: appends one object per line, by "type":
- *                       "progress" {stage, done, total, seconds_left}; seconds_left may be null
+ *                       "progress" {stage, done, total, seconds_left, diagnostics_revision}
  *                       "warning"  {message}; a resumed job repeats its warnings
  *                       "artifact" {}: artifact/ and artifact.json are final, and can be published
  *   artifact/         worker: the files that users download, which it goes on reading
@@ -44,6 +44,7 @@ typedef struct {
 /* Validates a request and returns its plan:
  *
  *   {"request": the request with every default filled in, "type" among them,
+ *    "submitted": the request without them,
  *    "inputs": {ROLE: {"kind", "name", ...}}, "warnings": [text],
  *    "urls": {OPTION: {"url", "use"}}, "lane": "import", "device" or "publish"}
  *

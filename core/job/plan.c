@@ -278,6 +278,7 @@ json_t *qd_job_plan(const json_t *request, const qd_catalog *catalog, qd_error *
     qd_options_add_defaults(options);
     qd_planner p = {catalog, given, options, inputs, warnings, .err = err};
     json_auto_t *urls = qd_plan_urls(&p);
+    json_auto_t *submitted = qd_options_nest(given);
     bool imports = qd_plan_names_sources(urls),
          deferred = imports && !qd_json_is(options, "type", "import");
     if (!deferred && !(planners[qd_option_choice(options, "type")](&p) && qd_plan_gates(&p)))
@@ -285,7 +286,7 @@ json_t *qd_job_plan(const json_t *request, const qd_catalog *catalog, qd_error *
     const char *lane = imports                                  ? "import"
                        : qd_json_is(options, "type", "publish") ? "publish"
                                                                 : "device";
-    return json_pack("{s:o, s:O, s:O, s:O, s:s}", "request",
+    return json_pack("{s:O, s:o, s:O, s:O, s:O, s:s}", "submitted", submitted, "request",
                      qd_options_nest(deferred ? given : options), "inputs", inputs, "warnings",
                      warnings, "urls", urls, "lane", lane);
 }

@@ -52,9 +52,10 @@ static void report_progress(void *context, int64_t done, int64_t total) {
     *part = (qd_running_part){part->stage, part->cost, now, share, total};
     double cost_left = (1 - share) * part->cost + w->cost_ahead;
     double left = cost_left > 0 || done < total ? pace_of(w) * cost_left : 0;
-    qd_worker_emit(w, json_pack("{s:s, s:s, s:I, s:I, s:o}", "type", "progress", "stage",
+    qd_worker_emit(w, json_pack("{s:s, s:s, s:I, s:I, s:o, s:i}", "type", "progress", "stage",
                                 part->stage, "done", (json_int_t)done, "total", (json_int_t)total,
-                                "seconds_left", qd_json_number(ceil(left))));
+                                "seconds_left", qd_json_number(ceil(left)), "diagnostics_revision",
+                                w->diagnostics_revision));
 }
 
 qd_progress qd_worker_begin(qd_worker *w, qd_part_kind part) {
@@ -98,6 +99,7 @@ bool qd_worker_trace(qd_worker *w, qd_trace *trace, const char *path, qd_model *
 
 bool qd_worker_publish(qd_worker *w, json_t *parts) {
     json_object_update_new(w->diagnostics, parts);
+    w->diagnostics_revision++;
     QD_AUTOFREE char *path = qd_worker_path(w, "diagnostics.json");
     return qd_json_save(path, w->diagnostics, w->err);
 }

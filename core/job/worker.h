@@ -21,6 +21,7 @@ typedef struct {
     json_t *plan;
     json_t *options; /* flat */
     json_t *result, *diagnostics;
+    int diagnostics_revision; /* 0 while there are none */
     qd_device *device;
     qd_tokenizer *tokenizer;
     char *tokenizer_folder;

@@ -1,12 +1,14 @@
 """Read-only tokens, CORS, TLS, the log and the metrics."""
 
 import json
+import os
+import pty
 import subprocess
 
 import pytest
 import requests
 
-from support import Client, Daemon, expect, problem, run_quantd
+from support import QUANTD, Client, Daemon, expect, problem, run_quantd
 from support.routes import ROUTES, url_for
 
 PAGE = "https://tools.example"
@@ -21,7 +23,7 @@ def guarded(tmp_path_factory):
 
 @pytest.mark.parametrize(("method", "pattern"), ROUTES)
 def test_a_read_token_changes_nothing(guarded, method, pattern):
-    reads = method in ("GET", "OPTIONS") or "paths-info" in pattern
+    reads = method in ("GET", "OPTIONS") or "paths-info" in pattern or pattern == "/v1/session"
     status = Client(guarded.url, "just-looking").request(method, url_for(pattern)).status_code
     assert status != 401
     assert (status == 403) != reads
@@ -30,6 +32,53 @@ def test_a_read_token_changes_nothing(guarded, method, pattern):
 def test_a_read_token_cannot_override_its_method(guarded):
     headers = {"X-HTTP-Method-Override": "DELETE"}
     problem(Client(guarded.url, "just-looking").post("/v1/uploads/a", headers=headers), 403)
+
+
+def test_the_cookie_only_reads_links_and_only_from_the_own_page(guarded):
+    answer = Client(guarded.url, guarded.token).post("/v1/session")
+    cookie, *flags = answer.headers["Set-Cookie"].split("; ")
+    assert {"HttpOnly", "SameSite=Strict"} < set(flags)
+    assert guarded.token not in cookie
+    problem(Client(guarded.url, cookie.partition("=")[2]).get("/v1/system"), 401)
+
+    def status(method, pattern, **headers):
+        headers = {"Authorization": None, "Cookie": cookie} | headers
+        return guarded.request(method, url_for(pattern), headers=headers).status_code
+
+    opened = {route[1] for route in ROUTES if route[1].startswith("/v1") and status(*route) != 401}
+    events, archive = "/v1/jobs/{id}/events", "/v1/artifacts/{name}/archive"
+    assert opened == {events, archive, "/v1/artifacts/{name}/files/{path}"}
+    assert status("GET", events, Origin=guarded.url) == 404
+    assert status("GET", events, Origin=PAGE) == 401
+    assert status("GET", archive, **{"Sec-Fetch-Site": "same-site"}) == 401
+    assert status("GET", archive, Cookie=cookie[:-1]) == 401
+
+
+def test_the_page_has_a_strict_policy(daemon):
+    policy = daemon.get("/").headers["Content-Security-Policy"]
+    assert policy.startswith("default-src 'none'")
+    assert "unsafe" not in policy
+
+
+def test_only_a_terminal_is_shown_the_link_with_the_token(tmp_path):
+    command = [
+        QUANTD,
+        "serve",
+        "--data",
+        tmp_path,
+        "--port",
+        "0",
+        "--device",
+        "cpu",
+        "--token",
+        "a&b",
+    ]
+    for (ours, theirs), shown in (pty.openpty(), True), (os.pipe(), False):
+        with subprocess.Popen(command, stdout=theirs) as daemon, open(ours) as output:
+            os.close(theirs)
+            url = output.readline().split()[-1]
+            daemon.terminate()
+            assert output.readline() == (f"Open {url}/#token=a%26b\n" if shown else "")
 
 
 def test_only_named_origins_are_let_in(daemon, guarded):

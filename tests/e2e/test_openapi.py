@@ -39,9 +39,9 @@ def test_the_job_schema_is_spliced_in(document):
 
 
 @pytest.mark.parametrize(("method", "pattern"), ROUTES)
-def test_only_the_health_check_is_open(daemon, method, pattern):
+def test_only_the_health_check_and_the_page_are_open(daemon, method, pattern):
     response = daemon.request(method, url_for(pattern), headers={"Authorization": None})
-    assert response.status_code == (200 if pattern == "/healthz" else 401)
+    assert response.status_code == {"/healthz": 200, "/": 200, "/web/{file}": 404}.get(pattern, 401)
 
 
 @pytest.mark.parametrize(("method", "pattern"), [r for r in ROUTES if "/quantd/" not in r[1]])

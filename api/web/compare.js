@@ -1,0 +1,198 @@
+/** Artifacts of one checkpoint, side by side. #/compare/A/B/... has the baseline first. */
+import { ApiError, get, listAll, run, url } from "./api.js";
+import { attempt, box, card, failure, faint, field, fill, form, h, link, table } from "./dom.js";
+import { bytes, number } from "./format.js";
+import { sharedPictures } from "./pictures.js";
+import { plot } from "./plot.js";
+import { csvButton } from "./save.js";
+import { jobProgress } from "./status.js";
+
+const MEASURES = {
+  flips: "Flips",
+  commit_kl: "KL at commits",
+  kl: "KL on text",
+  log_perplexity: "Log perplexity",
+  accuracy: "Accuracy",
+};
+
+/**
+ * @param {string} key
+ * @param {Compared["measures"][string]} measure
+ * @param {boolean} isBaseline
+ */
+function cellOf(key, { value, difference, within_noise }, isBaseline) {
+  const better = difference > 0 === (key === "accuracy");
+  const [verdict, style] = within_noise
+    ? ["within noise", "faint"]
+    : better
+      ? ["better", "good"]
+      : ["worse", "bad"];
+  const note = isBaseline
+    ? "baseline"
+    : `${difference > 0 ? "+" : ""}${number(difference, 2)}, ${verdict}`;
+  return [number(value), h("small", { class: style }, note)];
+}
+
+/** @param {Compared[]} rows */
+function summary(rows) {
+  const measures = Object.entries(MEASURES).filter(([key]) =>
+    rows.every((row) => key in row.measures),
+  );
+  const data = () => [
+    [
+      "artifact",
+      "bytes",
+      "bits_per_weight",
+      ...measures.flatMap(([key]) => [key, `${key} difference`, `${key} low`, `${key} high`]),
+    ],
+    ...rows.map((row) => [
+      row.artifact,
+      row.bytes,
+      row.bits_per_weight,
+      ...measures.flatMap(([key]) => [
+        row.measures[key].value,
+        row.measures[key].difference,
+        ...row.measures[key].interval,
+      ]),
+    ]),
+  ];
+  const cells = rows.map((row, index) => [
+    link(url`#/jobs/${row.job}`, row.artifact),
+    bytes(row.bytes),
+    number(row.bits_per_weight),
+    ...measures.map(([key]) => cellOf(key, row.measures[key], index === 0)),
+  ]);
+  return box(
+    "card",
+    box("row", h("h3", { class: "grow" }, "On the same prompts"), csvButton("Comparison", data)),
+    faint("A difference is within noise when its 95% interval, over the prompts, holds 0."),
+    table(["Artifact", "Size", "Bits", ...measures.map(([, label]) => label)], cells),
+  );
+}
+
+/** @param {Compared[]} rows */
+function sizeAgainstQuality(rows) {
+  const key = rows.every((row) => row.measures.commit_kl) ? "commit_kl" : "kl";
+  return plot({
+    title: "Size against quality",
+    reading:
+      "Lower and further left is better: an artifact with another below and to its left has no reason to be chosen.",
+    x: { label: "size, in MB" },
+    y: { label: MEASURES[key] },
+    series: rows.map((row) => ({
+      name: row.artifact,
+      kind: "dots",
+      points: [[row.bytes / 1e6, row.measures[key]?.value]],
+    })),
+  });
+}
+
+/**
+ * @param {string[]} names
+ * @param {() => unknown} done
+ * @param {AbortSignal} signal
+ */
+async function evaluationOffer(names, done, signal) {
+  /** @type {Stored[]} */
+  const corpora = await listAll("corpora", signal);
+  const select = h(
+    "select",
+    { required: true },
+    corpora.map(({ name }) => h("option", {}, name)),
+  );
+  const status = h("div", { role: "status" });
+  async function evaluate() {
+    for (const artifact of names)
+      await run(
+        { type: "evaluate", artifact, evaluation: { corpus: select.value } },
+        signal,
+        (job) => fill(status, artifact, jobProgress(job)),
+      );
+    done();
+  }
+  return form(
+    status,
+    evaluate,
+    field("Held-out text", select),
+    box("row", h("button", { class: "primary" }, "Evaluate them all on this")),
+  );
+}
+
+/**
+ * @param {Element} into
+ * @param {string[]} names
+ * @param {AbortSignal} signal
+ */
+async function showComparison(into, names, signal) {
+  if (names.length < 2) return fill(into, faint("Tick two or more. The first is the baseline."));
+  fill(into, faint("Loading…"));
+  try {
+    /** @type {Compared[]} */
+    const rows = (await get(url`/v1/compare?artifacts=${names.join(",")}`, signal)).data;
+    const runs = await Promise.all(
+      rows.map(async (row) => ({
+        name: row.artifact,
+        found: await get(url`/v1/jobs/${row.job}/diagnostics`, signal),
+      })),
+    );
+    fill(into, summary(rows), box("grid", sizeAgainstQuality(rows), sharedPictures(runs)));
+  } catch (error) {
+    if (!(error instanceof ApiError && error.status === 409)) throw error;
+    const again = () => attempt(into, () => showComparison(into, names, signal));
+    fill(into, box("card", failure(error), await evaluationOffer(names, again, signal)));
+  }
+}
+
+/** @type {View} */
+export async function compareView(given, signal) {
+  /** @type {Artifact[]} */
+  const artifacts = await listAll("artifacts", signal);
+  /** @param {string} name */
+  const sourceOf = (name) => artifacts.find((each) => each.name === name)?.inputs.checkpoint.sha256;
+  const results = box("stack");
+  let names = given.filter(sourceOf);
+  let pending = new AbortController();
+  signal.addEventListener("abort", () => pending.abort());
+  const boxes = artifacts.map(({ name }) =>
+    h("input", { type: "checkbox", value: name, change: () => toggle(name) }),
+  );
+
+  function refresh() {
+    pending.abort();
+    pending = new AbortController();
+    for (const tick of boxes) tick.checked = names.includes(tick.value);
+    attempt(results, () => showComparison(results, names, pending.signal));
+  }
+
+  /**
+   * Ticking another checkpoint's artifact starts afresh.
+   * @param {string} name
+   */
+  function toggle(name) {
+    const others = names.filter((each) => each !== name && sourceOf(each) === sourceOf(name));
+    names = names.includes(name) ? others : [...others, name];
+    history.replaceState(null, "", ["#/compare", ...names].join("/"));
+    refresh();
+  }
+
+  refresh();
+  const sources = new Map(
+    artifacts.map(({ inputs }) => [inputs.checkpoint.sha256, inputs.checkpoint.name]),
+  );
+  const groups = [...sources].map(([source, title]) =>
+    card(
+      title,
+      box(
+        "row",
+        boxes
+          .filter((tick) => sourceOf(tick.value) === source)
+          .map((tick) => h("label", {}, tick, ` ${tick.value}`)),
+      ),
+    ),
+  );
+  const empty = box(
+    "card",
+    faint("Comparing takes two artifacts of one model. ", link("#/start", "Make one.")),
+  );
+  return [h("h1", {}, "Compare"), artifacts.length > 1 ? [groups, results] : empty];
+}
