@@ -13,6 +13,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support import CORPORA, MODELS
+from support.sources import Hub, Site, files_of
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 SMALL = {"calibration.samples": 16, "calibration.epochs": 3, "probe.samples": 8, "probe.window": 32}
@@ -164,6 +165,46 @@ def test_from_an_empty_server_to_a_download(page, own_daemon):
     page.get_by_text("Submit a job").click()
     expect(page.get_by_text("Idempotency-Key")).to_be_visible()
     look(page, "api")
+
+
+def drop_on(page, text, path):
+    """As the operating system does it, which a script in the page cannot."""
+    zone = page.get_by_text(text).bounding_box()
+    place = {"x": zone["x"] + 9, "y": zone["y"] + 9}
+    data = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
+    tools = page.context.new_cdp_session(page)
+    for kind in ("dragEnter", "dragOver", "drop"):
+        tools.send("Input.dispatchDragEvent", {"type": kind, "data": data, **place})
+
+
+def test_a_dropped_folder_a_hub_model_and_a_causal_comparison(page, own_daemon):
+    with Site() as site, Hub(cdn=site) as hub:
+        hub.add("org/llada", files_of(MODELS / "tiny-llada"))
+        own_daemon.stop()
+        own_daemon.port = own_daemon.url.rpartition(":")[2]
+        own_daemon.environment |= {"HF_ENDPOINT": hub.url, "QUANTD_ALLOW_HOST": site.host}
+        own_daemon.environment["no_proxy"] = "*"
+        own_daemon.start()
+        page.goto(f"{own_daemon.url}/#token={own_daemon.token}")
+        page.get_by_label("Or a Hub model").fill("org/llada")
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("Stored as llada-")).to_be_visible()
+    drop_on(page, "Drop a Hugging Face folder", MODELS / "tiny-megrez")
+    expect(page.get_by_text("Stored as tiny-megrez")).to_be_visible()
+    (few := own_daemon.data.with_name("few.txt")).write_text("It was a fine day. " * 40)
+    drop_on(page, "Drop text", few)
+    expect(page.get_by_text("Stored as few")).to_be_visible()
+
+    for name in ("w4a16", "w8a16"):
+        job = own_daemon.run(checkpoint="tiny-megrez", method="rtn", scheme=name, name=name)
+    page.goto(f"{own_daemon.url}/#/jobs/{job['id']}/decoding")
+    page.get_by_label("A prompt of your own").fill("It was")
+    press(page, "Decode")
+    expect(page.locator(".tokens")).to_contain_text([re.compile("It was.+")] * 2)
+    page.goto(f"{own_daemon.url}/#/compare/w4a16/w8a16")
+    press(page, "Evaluate them all on this")
+    expect(page.locator("figure h3").first).to_have_text("Size against quality")
+    assert "status of 409" in page.errors.pop()
 
 
 def test_a_corpus_row_stays_text(page, own_daemon):
