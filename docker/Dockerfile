@@ -16,7 +16,7 @@ RUN ./dev bundle && tar -C /opt -xf dist/quantd-*.tar.xz \
         $(ldd build/quantd-cuda.so | awk '$3 ~ "^/usr/local/cuda" {print $3}')
 
 FROM ubuntu:24.04 AS cpu
-RUN apt-get update && apt-get install -y --no-install-recommends curl \
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 quantd && install -d -o quantd -g quantd -m 700 /data
 COPY --from=build-cpu /opt/quantd /opt/quantd

@@ -21,6 +21,7 @@ ldd "$bundle"/quantd* | awk '$2 == "=>" {print $1, $3}' | sort -u | while read -
     package=$(dpkg-query --search "*/$(basename "$(realpath "$path")")" | sed -n '1s/:.*//p')
     cp --dereference "/usr/share/doc/$package/copyright" "$bundle/licenses/$package"
 done
+cp --dereference /usr/share/doc/libjs-chart.js/copyright "$bundle/licenses/libjs-chart.js"
 patchelf --set-rpath "\$ORIGIN" "$bundle"/lib/*
 patchelf --set-rpath "\$ORIGIN/lib:/usr/local/cuda/lib64" "$bundle"/quantd*
 

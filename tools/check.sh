@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# check.sh SUITE...: runs each of lint, unit, e2e, clients and peers that is named, even after a failure,
-# and ends with one line of totals.
+# check.sh SUITE...: runs each suite that is named, even after a failure, and ends with one line of
+# totals.
 set -uo pipefail
 source tools/setup.sh
 
@@ -64,6 +64,8 @@ for suite in "$@"; do
         step ruff-format .tools/light/bin/ruff format --quiet --diff
         step mypy .tools/light/bin/mypy --strict --no-error-summary "${typed[@]}"
         step mypy-bench mypy_bench
+        step biome env -C api/web "$PWD/.tools/biome/bin/biome" check --error-on-warnings
+        step tsc tsc --project api/web
         step shellcheck shellcheck --external-sources dev .ci/run "${scripts[@]}"
         ;;
     unit) step unit unit_tests ;;
@@ -73,7 +75,8 @@ for suite in "$@"; do
         ;;
     clients)
         prepare need_python clients
-        prepare need_packages curl jq openssl prometheus
+        prepare need_packages curl jq openssl chromium fonts-dejavu-core
+        prepare need_unpacked prometheus '?source-package(^prometheus$)' # promtool
         prepare need_conda minio minio-server=2025.01.20
         run_pytest clients clients
         ;;

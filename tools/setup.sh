@@ -3,22 +3,40 @@
 
 BUILD=${QUANTD_BUILD:-build}
 
+apt_as_root() {
+    local command=(env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@")
+    ((EUID == 0)) || command=(sudo "${command[@]}")
+    "${command[@]}"
+}
+
 # need_packages NAME...: installs the Debian or Ubuntu packages that are missing.
 need_packages() {
     if ! command -v apt-get >/dev/null; then
         echo "There is no apt-get here, so install the equivalents of: $*" >&2
         return
     fi
-    local name missing=() as_root=(env DEBIAN_FRONTEND=noninteractive)
+    local name missing=()
     for name in "$@"; do
         [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] ||
             missing+=("$name")
     done
     ((${#missing[@]})) || return 0
     echo "Installing ${missing[*]}"
-    ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
-    "${as_root[@]}" apt-get -qq update &&
-        "${as_root[@]}" apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
+    apt_as_root update && apt_as_root install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_unpacked NAME PACKAGE...: unpacks packages into .tools/NAME, since installing them would
+# start a service.
+need_unpacked() {
+    local folder=$PWD/.tools/$1 package
+    [[ $(cat "$folder/installed" 2>/dev/null) == "${*:2}" ]] && return
+    echo "Unpacking ${*:2} into .tools/$1"
+    rm -rf "$folder" && mkdir -p "$folder" && apt_as_root update &&
+        (cd "$folder" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "${@:2}") || return
+    for package in "$folder"/*.deb; do
+        dpkg --extract "$package" "$folder" && rm "$package" || return
+    done
+    echo "${*:2}" >"$folder/installed"
 }
 
 # need_python NAME: makes .tools/NAME hold tools/requirements-NAME.txt.
@@ -55,14 +73,15 @@ need_llama_cpp() {
 
 # One version of clang's tools everywhere, since their verdicts change between versions.
 need_linters() {
-    need_packages clang-format-14 clang-tidy-14 libomp-14-dev shellcheck && need_python light
+    need_packages clang-format-14 clang-tidy-14 libomp-14-dev shellcheck node-typescript &&
+        need_python light && need_conda biome biome=2.4.10
 }
 
 # build TARGET: `product` is the program and its back ends, and `all` adds the tests.
 build() {
     need_packages gcc g++ libc6-dev meson ninja-build pkg-config libarchive-dev libcmocka-dev \
-        libcsv-dev libcurl4-openssl-dev libjansson-dev libmicrohttpd-dev libopenblas-openmp-dev \
-        libpcre2-dev libsqlite3-dev libssl-dev libutf8proc-dev zlib1g-dev &&
+        libcsv-dev libcurl4-openssl-dev libjansson-dev libjs-chart.js libmicrohttpd-dev \
+        libopenblas-openmp-dev libpcre2-dev libsqlite3-dev libssl-dev libutf8proc-dev zlib1g-dev &&
         { [[ -f $BUILD/build.ninja ]] || meson setup "$BUILD"; } && ninja -C "$BUILD" "$1"
 }
 

@@ -85,6 +85,8 @@ def test_schemathesis_finds_nothing(own_daemon, tmp_path):
         include-path-regex = "/uploads"
         checks.negative_data_rejection.expected-statuses = [400, 401, 404, 412, 415, 422]
         checks.missing_required_header.expected-statuses = [400, 401, 404, 412, 422]
+        # A length that is more than the disk's free space is refused with 507.
+        checks.not_a_server_error.expected-statuses = ["2xx", "4xx", 507]
         [[operations]]
         include-method = "GET"
         include-path-regex = "artifacts|quantd/"
