@@ -8,6 +8,7 @@
 #include "core/job/gates.h"
 #include "core/job/options.h"
 #include "core/job/selftest.h"
+#include "core/job/terms.h"
 #include "core/job/worker.h"
 #include "kernels/module.h"
 
@@ -148,6 +149,8 @@ static bool start(qd_worker *w, const char *device) {
     if (!w->events)
         return qd_fail_errno(w->err, "Cannot open events.jsonl");
     w->diagnostics_revision = qd_path_exists(diagnostics);
+    if (!qd_terms_keep(w))
+        return false;
     w->diagnostics = w->diagnostics_revision ? qd_json_load(diagnostics, 0, w->err) : json_object();
     w->device = w->diagnostics ? qd_device_open(device, end_job, w->err) : NULL;
     if (w->device)

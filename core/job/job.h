@@ -14,6 +14,7 @@
  *   artifact.json     worker: the manifest, with "files": [{path, bytes, sha256}] for all of them
  *   diagnostics.json  worker: one member per part; replaced as parts are added
  *   work/             worker: its own
+ *   terms.json        worker: the settings and inputs that all this was made under
  *   result.json       worker, last: {"result": {...}} or {"error": {code, detail}}. This file is
  *                     the truth, not the exit status
  *
