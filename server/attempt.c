@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/base/file.h"
@@ -13,7 +14,7 @@
 #include "server/child.h"
 #include "server/folder.h"
 
-enum { MAX_CRASHES = 3, POLL_MILLISECONDS = 100, LOG_TAIL_BYTES = 560 };
+enum { MAX_CRASHES = 3, POLL_MILLISECONDS = 100, LOG_TAIL_BYTES = 560, LEAST_ROOM = 1 << 20 };
 
 typedef struct {
     qd_store *store;
@@ -25,6 +26,52 @@ typedef struct {
 
 static char *path_of(const attempt *self, const char *relative) {
     return qd_jobs_path(self->store, self->id, relative);
+}
+
+/* What workers have left for their successors. Its files are a measure of a job's progress. */
+typedef struct {
+    const char *folder;
+    json_int_t files, bytes;
+} finished_work;
+
+static bool count_file(void *context, const char *relative, qd_error *err) {
+    (void)err;
+    finished_work *work = context;
+    QD_AUTOFREE char *path = qd_format("%s/%s", work->folder, relative);
+    struct stat status;
+    if (!strstr(relative, ".partial-") && stat(path, &status) == 0) {
+        work->files++;
+        work->bytes += status.st_size;
+    }
+    return true;
+}
+
+static finished_work measure_work(const attempt *self) {
+    static const char *const parts[] = {"work", "artifact"};
+    finished_work work = {0};
+    for (size_t i = 0; i < QD_COUNT(parts); i++) {
+        QD_AUTOFREE char *folder = path_of(self, parts[i]);
+        work.folder = folder;
+        if (qd_path_exists(folder))
+            qd_folder_walk(folder, count_file, &work, &(qd_error){0});
+    }
+    return work;
+}
+
+static bool check_room(const attempt *self, json_int_t needed, qd_error *err) {
+    int64_t room = qd_store_free_bytes(self->store);
+    return room >= needed + LEAST_ROOM ||
+           qd_fail(
+               err, QD_NO_SPACE,
+               "The job needs %lld MiB more, and the disk has %lld MiB free. Free some space, and "
+               "retry the job.",
+               (needed + LEAST_ROOM) >> 20, (long long)(room >> 20));
+}
+
+static json_int_t disk_still_needed(const attempt *self) {
+    const json_t *estimate = json_object_get(json_object_get(self->job, "plan"), "estimate");
+    json_int_t needed = qd_json_integer(estimate, "disk_bytes") - measure_work(self).bytes;
+    return needed > 0 ? needed : 0;
 }
 
 static bool lay_out_folder(const attempt *self, qd_error *err) {
@@ -131,11 +178,24 @@ static void describe_crash(const attempt *self, int status, qd_error *err) {
     qd_mapping_open(&log, path, err); /* on failure it reads as empty */
     size_t size = log.size < LOG_TAIL_BYTES ? log.size : LOG_TAIL_BYTES;
     qd_error_set(err, QD_INTERNAL,
-                 "The worker crashed %d times, and last %s. A retry goes on from its finished "
+                 "The worker crashed %d times with no progress, and last %s. A retry goes on from "
+                 "its finished "
                  "work. Its log %s%.*s",
                  MAX_CRASHES, end, size ? "ends:\n" : "is empty.", (int)size,
                  (const char *)log.bytes + log.size - size);
     qd_mapping_close(&log);
+}
+
+/* CRASH's detail, or NULL where that was the last try. Progress starts the count anew. */
+static json_t *count_crash(const attempt *self, int status, qd_error *err) {
+    json_int_t work = measure_work(self).files;
+    json_int_t crashes = work > qd_json_integer(self->job, "work_at_crash")
+                             ? 1
+                             : qd_json_integer(self->job, "crashes") + 1;
+    if (crashes < MAX_CRASHES)
+        return json_pack("{sI sI}", "crashes", crashes, "work", work);
+    describe_crash(self, status, err);
+    return NULL;
 }
 
 qd_job_event qd_attempt_run(qd_store *store, const json_t *job, const char *device,
@@ -143,7 +203,9 @@ qd_job_event qd_attempt_run(qd_store *store, const json_t *job, const char *devi
     attempt self = {store, job, qd_json_string(job, "id")};
     qd_error err;
     int status = 0;
-    pid_t worker = lay_out_folder(&self, &err) ? start_worker(&self, device, &err) : -1;
+    pid_t worker = check_room(&self, disk_still_needed(&self), &err) && lay_out_folder(&self, &err)
+                       ? start_worker(&self, device, &err)
+                       : -1;
     if (worker > 0 && watch(&self, worker, &status, &err)) {
         QD_AUTOFREE char *path = path_of(&self, "result.json");
         json_auto_t *outcome = qd_json_load(path, JSON_ALLOW_NUL, &err);
@@ -155,9 +217,9 @@ qd_job_event qd_attempt_run(qd_store *store, const json_t *job, const char *devi
         if (!outcome) {
             if (!qd_jobs_should_run(store, self.id))
                 return QD_JOB_SUSPEND;
-            if (qd_json_integer(job, "crashes") + 1 < MAX_CRASHES)
+            /* On a full disk, a worker cannot even write why it stopped. */
+            if (check_room(&self, 0, &err) && (*detail = count_crash(&self, status, &err)))
                 return QD_JOB_CRASH;
-            describe_crash(&self, status, &err);
         }
     }
     *detail = qd_child_error_json(&err);

@@ -5,6 +5,7 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/job/job.h"
+#include "core/store/check.h"
 #include "core/text/corpus.h"
 #include "server/child.h"
 #include "server/client/interrupt.h"
@@ -32,6 +33,20 @@ static bool run_job(const qd_options *options, qd_error *err) {
 static bool run_selftest(const qd_options *options, qd_error *err) {
     return qd_job_selftest(options->value[QD_OPTION_DEVICE]) ||
            qd_fail(err, QD_DEVICE, "The self-test failed.");
+}
+
+static bool check_store(const qd_options *options, qd_error *err) {
+    json_auto_t *report = qd_store_check(options->value[QD_OPTION_DATA], err);
+    if (!report)
+        return false;
+    const json_t *faults = json_object_get(report, "faults");
+    for (size_t i = 0; i < json_array_size(faults); i++)
+        puts(json_string_value(json_array_get(faults, i)));
+    printf("Checked %lld files of %lld bytes.%s\n", qd_json_integer(report, "files"),
+           qd_json_integer(report, "bytes"), json_array_size(faults) ? "" : " No faults.");
+    return !json_array_size(faults) || qd_fail(err, QD_INVALID,
+                                               "Restore those files from a backup. Or delete all "
+                                               "that is named above, and upload or make it again.");
 }
 
 static bool list_devices(const qd_options *options, qd_error *err) {
@@ -80,6 +95,8 @@ static const qd_command commands[] = {
      "Estimate that job's time, memory and disk, as JSON. Takes --device."},
     {"selftest", "", 1U << QD_OPTION_DEVICE, run_selftest,
      "Check a device's arithmetic against the CPU's. Takes --device."},
+    {"check", "", 1U << QD_OPTION_DATA, check_store,
+     "Verify every stored file and the database, and name what is damaged. Takes --data."},
     {"devices", "", 0, list_devices, "List this machine's devices, as JSON."},
     {"inspect", "MODEL_DIR", 0, inspect_checkpoint,
      "Check a checkpoint as an upload is checked, and describe it or its fault as JSON."},

@@ -1,7 +1,6 @@
 #include "server/scheduler.h"
 
 #include <pthread.h>
-#include <unistd.h>
 
 #include "core/base/json.h"
 #include "core/base/log.h"
@@ -10,7 +9,7 @@
 #include "server/attempt.h"
 #include "server/transfer.h"
 
-enum { TRANSFER_THREADS = 3, GONE = 410 };
+enum { TRANSFER_THREADS = 3, GONE = 410, COLLECTION_SECONDS = 3600 };
 
 typedef struct {
     qd_scheduler *scheduler;
@@ -31,8 +30,7 @@ static bool pause_after(qd_store *store, const qd_error *err) {
     if (qd_store_interrupted(store))
         return false;
     qd_log("The queue is held up: %s", err->message);
-    sleep(2);
-    return true;
+    return qd_store_sleep(store, 1);
 }
 
 static void run_job(const runner *self, const json_t *job) {
@@ -101,17 +99,30 @@ static void *run_deliveries(void *argument) {
     }
 }
 
+static void *run_collection(void *argument) {
+    qd_store *store = ((const runner *)argument)->scheduler->store;
+    qd_error err;
+    while (qd_store_sleep(store, COLLECTION_SECONDS))
+        if (!qd_store_collect(store, &err))
+            qd_log("Cannot collect what is abandoned: %s", err.message);
+    return NULL;
+}
+
 qd_scheduler *qd_scheduler_start(const qd_api_config *config, const char *webhook_secret,
                                  qd_error *err) {
-    size_t total = json_array_size(config->devices) + TRANSFER_THREADS + 1;
+    size_t total = json_array_size(config->devices) + TRANSFER_THREADS + 2;
     qd_scheduler *scheduler = QD_NEW(qd_scheduler, 1);
     *scheduler = (qd_scheduler){config, config->store, webhook_secret, QD_NEW(runner, total)};
     for (; scheduler->count < total; scheduler->count++) {
         const json_t *device = json_array_get(config->devices, scheduler->count);
         runner *next = &scheduler->runners[scheduler->count];
         *next = (runner){scheduler, qd_json_string(device, "id")};
+        size_t after = total - 1 - scheduler->count;
         if (pthread_create(&next->thread, NULL,
-                           scheduler->count + 1 < total ? run_jobs : run_deliveries, next) != 0) {
+                           after > 1 ? run_jobs
+                           : after   ? run_deliveries
+                                     : run_collection,
+                           next) != 0) {
             qd_error_set(err, QD_NO_MEMORY, "Cannot start the scheduler's threads.");
             qd_scheduler_stop(scheduler);
             return NULL;

@@ -1,5 +1,5 @@
-/* The daemon's own threads: one that runs jobs on each device, a few that move jobs' files, and one
- * that delivers webhooks. */
+/* The daemon's own threads: one that runs jobs on each device, a few that move jobs' files, one
+ * that delivers webhooks and one that collects what is abandoned. */
 #pragma once
 
 #include "api/api.h"

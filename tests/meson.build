@@ -1,4 +1,6 @@
 executable('tokenize', 'tools/tokenize.c', dependencies: core)
+shared_module('faults', 'tools/faults.c', name_prefix: '', dependencies: dependency('dl'),
+              override_options: ['b_sanitize=none'])
 
 cmocka = dependency('cmocka', required: false, disabler: true)
 support = declare_dependency(

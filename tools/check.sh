@@ -73,6 +73,7 @@ for suite in "$@"; do
         prepare need_packages curl jq openssl
         run_pytest light e2e
         ;;
+    stress) run_pytest light stress ;;
     clients)
         prepare need_python clients
         prepare need_packages curl jq openssl chromium fonts-dejavu-core

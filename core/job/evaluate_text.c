@@ -59,7 +59,8 @@ void qd_evaluate_own_text(qd_evaluation *e) {
         int32_t shown = qd_setting(w->options, "evaluation.", "trajectories");
         e->traces[QD_QUANTIZED] =
             qd_trace_new(e->arch, &e->prompts, e->traces[QD_TEACHER].settings, false);
-        qd_trace_run(&e->traces[QD_QUANTIZED], e->models[QD_QUANTIZED],
+        QD_AUTOFREE char *journal = qd_worker_journal(w, "own-text");
+        qd_trace_run(&e->traces[QD_QUANTIZED], e->models[QD_QUANTIZED], journal,
                      qd_worker_begin(w, QD_PART_OWN_TEXT));
         json_object_update_new(e->parts,
                                qd_compare_trajectories(e->traces, e->models, shown,

@@ -57,7 +57,7 @@ void qd_generate(qd_sequences *outputs, qd_model *model, const qd_sequences *pro
     if (model->arch->causal)
         qd_complete(outputs, model, prompts, settings, progress);
     else
-        qd_denoise(outputs, model, prompts, settings, NULL, NULL, progress);
+        qd_denoise(outputs, model, prompts, settings, (qd_watcher){0}, progress);
 }
 
 bool qd_run_generate(qd_worker *w) {

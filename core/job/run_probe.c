@@ -28,7 +28,8 @@ static json_t *probe(qd_worker *w, const qd_weights *teacher, const qd_sequences
         return qd_json_load(path, 0, w->err);
     qd_probing probing = qd_probing_of(w->options);
     qd_model *model = qd_model_new(w->device, teacher, w->device->ops->spare_bytes());
-    json_auto_t *prior = qd_prior_probe(model, prompts, &probing, progress);
+    QD_AUTOFREE char *journal = qd_worker_journal(w, qd_path_name(path));
+    json_auto_t *prior = qd_prior_probe(model, prompts, &probing, journal, progress);
     qd_model_free(model);
     if (json_is_null(json_array_get(json_object_get(prior, "weights"), 0))) {
         qd_error_set(w->err, QD_INVALID,

@@ -88,12 +88,17 @@ char *qd_worker_cache_path(qd_worker *w, const char *kind, json_t *key) {
     return known ? qd_format("%s/%s-%s", cache, kind, qd_hash(text, strlen(text)).hex) : NULL;
 }
 
+char *qd_worker_journal(const qd_worker *w, const char *name) {
+    return qd_format("%s/work/%s.batches", w->folder, name);
+}
+
 bool qd_worker_trace(qd_worker *w, qd_trace *trace, const char *path, qd_model *model,
                      qd_part_kind part) {
     qd_progress progress = qd_worker_begin(w, part);
     if (qd_path_exists(path))
         return qd_trace_load(trace, path, w->err);
-    qd_trace_run(trace, model, progress);
+    QD_AUTOFREE char *journal = qd_worker_journal(w, qd_path_name(path));
+    qd_trace_run(trace, model, journal, progress);
     return qd_trace_save(trace, path, w->err);
 }
 

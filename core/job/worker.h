@@ -77,6 +77,8 @@ bool qd_generate_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch *arc
 /* Sizes the inputs. `survey` borrows the worker's options. */
 bool qd_worker_survey(qd_worker *w, qd_survey *survey);
 
+/* Where a decoding keeps its finished batches. The caller frees it. */
+char *qd_worker_journal(const qd_worker *w, const char *name);
 /* Fills a trace from the cache file `path`, or else by running `model`, and saves it there. */
 bool qd_worker_trace(qd_worker *w, qd_trace *trace, const char *path, qd_model *model,
                      qd_part_kind part);

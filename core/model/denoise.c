@@ -1,5 +1,6 @@
 #include "core/model/denoise.h"
 
+#include "core/base/file.h"
 #include "core/base/memory.h"
 #include "kernels/math/random.h"
 
@@ -128,8 +129,41 @@ static void write_commits(qd_denoiser *denoiser) {
                 denoiser->choices[slot].token;
 }
 
+static char *entry_path(qd_watcher watcher, const qd_denoiser *denoiser) {
+    return qd_format("%s/%d", watcher.journal, denoiser->first);
+}
+
+static bool recall(qd_watcher watcher, const qd_denoiser *denoiser) {
+    QD_AUTOFREE char *path = watcher.journal ? entry_path(watcher, denoiser) : NULL;
+    qd_mapping file;
+    if (!path || !qd_mapping_open(&file, path, &(qd_error){0}))
+        return false;
+    qd_memory parts[2] = {0};
+    watcher.locate(watcher.context, denoiser, parts);
+    bool whole = file.size == parts[0].size + parts[1].size;
+    for (size_t i = 0; whole && i < 2 && parts[i].size; i++)
+        memcpy(parts[i].bytes, file.bytes + i * parts[0].size, parts[i].size);
+    qd_mapping_close(&file);
+    return whole;
+}
+
+/* A failure costs only a repeat of this batch, should the job be interrupted. */
+static void remember(qd_watcher watcher, const qd_denoiser *denoiser) {
+    QD_AUTOFREE char *path = entry_path(watcher, denoiser);
+    qd_error unheard;
+    qd_writer *writer =
+        qd_folder_make(watcher.journal, &unheard) ? qd_writer_open(path, &unheard) : NULL;
+    if (!writer)
+        return;
+    qd_memory parts[2] = {0};
+    watcher.locate(watcher.context, denoiser, parts);
+    for (size_t i = 0; i < 2; i++)
+        qd_writer_add(writer, parts[i].bytes, parts[i].size);
+    qd_writer_commit(writer, &unheard);
+}
+
 void qd_denoise(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
-                qd_decoding settings, qd_step_watcher *watch, void *context, qd_progress progress) {
+                qd_decoding settings, qd_watcher watcher, qd_progress progress) {
     int64_t steps = settings.steps;
     for (int32_t first = 0; first < prompts->count;) {
         qd_denoiser d = {model, settings, first,
@@ -140,17 +174,20 @@ void qd_denoise(qd_sequences *outputs, qd_model *model, const qd_sequences *prom
             commit_steps[slot] = QD_MASKED;
         d.choices = choices;
         d.commit_steps = commit_steps;
-        for (; d.step < steps; d.step++) {
+        bool recalled = recall(watcher, &d);
+        for (; !recalled && d.step < steps; d.step++) {
             qd_progress_report(progress, first * steps + (int64_t)d.step * d.canvas.count,
                                prompts->count * steps);
             qd_mark mark = qd_scratch_mark(model->device);
-            predict(&d, watch ? settings.window : open_slots(&d));
+            predict(&d, watcher.watch ? settings.window : open_slots(&d));
             pick(&d);
-            if (watch)
-                watch(context, &d);
+            if (watcher.watch)
+                watcher.watch(watcher.context, &d);
             write_commits(&d);
             qd_scratch_rewind(model->device, mark);
         }
+        if (watcher.journal && !recalled)
+            remember(watcher, &d);
         for (int32_t i = 1; outputs && i <= d.canvas.count; i++)
             qd_sequences_add_copy(outputs, d.canvas.tokens + d.canvas.starts[i] - settings.window,
                                   settings.window);

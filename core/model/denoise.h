@@ -50,9 +50,22 @@ static inline int32_t qd_denoiser_slots(const qd_denoiser *denoiser) {
 int32_t qd_predicting_row(const qd_arch *arch, const qd_sequences *canvas, int32_t sequence,
                           int32_t from_end);
 
-/* Sees each step once its commits are picked, before they are written. */
-typedef void qd_step_watcher(void *context, const qd_denoiser *denoiser);
+typedef struct {
+    void *bytes;
+    size_t size;
+} qd_memory;
 
-/* Decodes every prompt and appends its window to `outputs`. That and `watch` may be NULL. */
+typedef struct {
+    /* Sees each step once its commits are picked, before they are written. */
+    void (*watch)(void *context, const qd_denoiser *denoiser);
+    /* The host memory that watching these prompts changes. The second part may stay empty. */
+    void (*locate)(void *context, const qd_denoiser *denoiser, qd_memory parts[2]);
+    void *context;
+    /* NULL, or a folder where that memory is saved after each batch of prompts. A batch that is
+     * there already is loaded, and not decoded again. */
+    const char *journal;
+} qd_watcher;
+
+/* Decodes every prompt and appends its window to `outputs`. Give either that or a watcher. */
 void qd_denoise(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
-                qd_decoding settings, qd_step_watcher *watch, void *context, qd_progress progress);
+                qd_decoding settings, qd_watcher watcher, qd_progress progress);

@@ -31,8 +31,8 @@ typedef struct {
 /* An empty one, to be run or loaded. Borrows `prompts`. */
 qd_trace qd_trace_new(const qd_arch *arch, const qd_sequences *prompts, qd_decoding settings,
                       bool keep_hidden);
-/* Keeping hidden states needs a decoding that revisits commits. */
-void qd_trace_run(qd_trace *trace, qd_model *model, qd_progress progress);
+/* Keeping hidden states needs a decoding that revisits commits. `journal` is a qd_watcher's. */
+void qd_trace_run(qd_trace *trace, qd_model *model, const char *journal, qd_progress progress);
 void qd_trace_free(qd_trace *trace);
 
 static inline size_t qd_trace_slots(const qd_trace *trace) {

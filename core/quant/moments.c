@@ -138,7 +138,7 @@ void qd_moments_gather(qd_moments *const *moments, const qd_problem *problems, i
     for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
         qd_mat state = (last ? qd_pass_copy : qd_pass_of)(&pass, stream->input), drift = {0};
         qd_block_forward(block, &pass.batch, state, (qd_run){tapes, .until = last});
-        if (teacher) {
+        if (teacher && last) {
             qd_mat own = qd_pass_copy(&pass, stream->teacher_input);
             qd_block_forward(
                 teacher, &pass.batch, own,

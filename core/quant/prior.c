@@ -75,12 +75,20 @@ static void watch_step(void *context, const qd_denoiser *denoiser) {
         add_step(s->frontier, s->reliability, s->probing, denoiser, slot);
 }
 
+static void locate(void *context, const qd_denoiser *denoiser, qd_memory parts[2]) {
+    const sums *s = context;
+    size_t size = (size_t)denoiser->settings.window * sizeof(double);
+    parts[0] = (qd_memory){s->frontier, size};
+    parts[1] = (qd_memory){s->reliability, size};
+}
+
 json_t *qd_prior_probe(qd_model *teacher, const qd_sequences *prompts, const qd_probing *probing,
-                       qd_progress progress) {
+                       const char *journal, qd_progress progress) {
     QD_AUTOFREE double *frontier = QD_NEW(double, probing->decoding.window);
     QD_AUTOFREE double *reliability = QD_NEW(double, probing->decoding.window);
-    qd_denoise(NULL, teacher, prompts, probing->decoding, watch_step,
-               &(sums){probing, frontier, reliability}, progress);
+    qd_denoise(NULL, teacher, prompts, probing->decoding,
+               (qd_watcher){watch_step, locate, &(sums){probing, frontier, reliability}, journal},
+               progress);
     return combine(frontier, reliability, probing);
 }
 

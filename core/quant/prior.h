@@ -18,9 +18,10 @@ typedef struct {
 } qd_probing;
 
 /* Returns {"weights", "frontier", "reliability", "balance"}. The weights have mean 1, and are the
- * sum of the two terms. Every number is a float, so the prior survives being written as JSON. */
+ * sum of the two terms. Every number is a float, so the prior survives being written as JSON.
+ * `journal` is a qd_watcher's. */
 json_t *qd_prior_probe(qd_model *teacher, const qd_sequences *prompts, const qd_probing *probing,
-                       qd_progress progress);
+                       const char *journal, qd_progress progress);
 
 /* One weight per token of the samples: `window` (a JSON array) over the rows that predict each
  * sample's last positions, and `floor` elsewhere. The caller frees them. */

@@ -38,6 +38,7 @@ static const char *const migrations[] = {
     "ALTER TABLE jobs ADD lane TEXT NOT NULL DEFAULT 'device';"
     "ALTER TABLE jobs ADD priority INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE jobs ADD revision INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD work_at_crash INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE jobs ADD labels JSON TEXT;"
     "ALTER TABLE jobs ADD urls JSON TEXT;"
     "ALTER TABLE jobs ADD delivery JSON TEXT;"
@@ -169,34 +170,43 @@ bool qd_db_await_change(qd_store *store, const struct timespec *deadline) {
     return !pthread_cond_clockwait(&store->jobs_changed, &store->mutex, CLOCK_MONOTONIC, deadline);
 }
 
-static bool connect_to(sqlite3 **database, const qd_store *store, qd_error *err) {
+static bool connect_to(sqlite3 **database, const qd_store *store, int flags, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/quantd.db", store->folder);
-    if (sqlite3_open(path, database) != SQLITE_OK)
+    if (sqlite3_open_v2(path, database, flags, NULL) != SQLITE_OK)
         return fail(*database, err);
     sqlite3_busy_timeout(*database, 5000); /* an operator may be looking inside */
     return true;
 }
 
-bool qd_db_open(qd_store *store, qd_error *err) {
-    if (!connect_to(&store->database, store, err))
-        return false;
+static bool read_version(qd_store *store, size_t *version, qd_error *err) {
     json_auto_t *rows = qd_db_query(store, err, "PRAGMA user_version", "[]");
-    if (!rows)
-        return false;
-    size_t version = (size_t)qd_json_integer(json_array_get(rows, 0), "user_version");
-    if (version > QD_COUNT(migrations))
-        return qd_fail(err, QD_CONFLICT,
-                       "A newer quantd wrote this data folder (schema %zu; this one reads up to "
-                       "%zu). Upgrade quantd, or give another folder with --data.",
-                       version, QD_COUNT(migrations));
+    *version = (size_t)qd_json_integer(json_array_get(rows, 0), "user_version");
+    return rows &&
+           (*version <= QD_COUNT(migrations) ||
+            qd_fail(err, QD_CONFLICT,
+                    "A newer quantd wrote this data folder (schema %zu; this one reads up to "
+                    "%zu). Upgrade quantd, or give another folder with --data.",
+                    *version, QD_COUNT(migrations)));
+}
 
+bool qd_db_open_to_read(qd_store *store, qd_error *err) {
+    return connect_to(&store->database, store, SQLITE_OPEN_READONLY, err) &&
+           read_version(store, &(size_t){0}, err) &&
+           connect_to(&store->reader, store, SQLITE_OPEN_READONLY, err);
+}
+
+bool qd_db_open(qd_store *store, qd_error *err) {
+    size_t version;
+    if (!connect_to(&store->database, store, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err) ||
+        !read_version(store, &version, err))
+        return false;
     bool ok = execute(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL", err);
     for (; ok && version < QD_COUNT(migrations); version++) {
         QD_AUTOFREE char *script =
             qd_format("%s PRAGMA user_version = %zu", migrations[version], version + 1);
         ok = qd_db_begin(store, err) && qd_db_end(store, execute(store, script, err), err);
     }
-    return ok && connect_to(&store->reader, store, err);
+    return ok && connect_to(&store->reader, store, SQLITE_OPEN_READONLY, err);
 }
 
 bool qd_db_sweep(qd_store *store, const char *subfolder, const char *sql, qd_error *err) {

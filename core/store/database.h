@@ -19,8 +19,12 @@ struct qd_store {
     _Atomic bool interrupted;
 };
 
+/* With nothing open yet. */
+qd_store *qd_store_new(void);
 /* Opens quantd.db and brings its schema up to date. */
 bool qd_db_open(qd_store *store, qd_error *err);
+/* Opens it as it is, for reading only. */
+bool qd_db_open_to_read(qd_store *store, qd_error *err);
 
 /* Runs one statement and returns its rows as objects. `format` and what follows are json_pack's,
  * and make the array that is bound to ?1, ?2... Objects and arrays are stored as text, and come

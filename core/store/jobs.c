@@ -26,7 +26,9 @@ static const struct {
     [QD_JOB_IMPORTED] = {"imported", "running", "queued", "device = NULL"},
     [QD_JOB_COMPUTED] = {"computed", "running", "queued", "lane = 'publish', result = ?3"},
     [QD_JOB_FAIL] = {"failed", "running", "failed", FINISHED ", error = ?3"},
-    [QD_JOB_CRASH] = {"restarted", "running", "queued", "crashes = crashes + 1"},
+    [QD_JOB_CRASH] =
+        {"restarted", "running", "queued",
+         "crashes = json_extract(?3, '$.crashes'), work_at_crash = json_extract(?3, '$.work')"},
     [QD_JOB_SUSPEND] = {"suspended", "running", "queued", "device = NULL"},
     [QD_JOB_CANCEL] = {"cancelled", "queued or running", "cancelled", FINISHED},
     [QD_JOB_RETRY] = {"retried", "failed or cancelled", "queued",
@@ -371,12 +373,12 @@ json_t *qd_jobs_claim(qd_store *store, const char *device, qd_error *err) {
     QD_LOCKED(store);
     json_auto_t *detail = json_string(device);
     while (!store->interrupted) {
-        json_auto_t *rows =
-            qd_db_query(store, err,
-                        "SELECT id, name, lane, plan, urls, warnings, crashes, result FROM jobs "
-                        "WHERE active = 1 AND "
-                        "NOT held AND (lane = 'device') = ?1 ORDER BY priority DESC, id LIMIT 1",
-                        "[i]", device != NULL);
+        json_auto_t *rows = qd_db_query(
+            store, err,
+            "SELECT id, name, lane, plan, urls, warnings, crashes, work_at_crash, result FROM jobs "
+            "WHERE active = 1 AND "
+            "NOT held AND (lane = 'device') = ?1 ORDER BY priority DESC, id LIMIT 1",
+            "[i]", device != NULL);
         json_t *job = json_array_get(rows, 0);
         if (job && qd_jobs_move(store, qd_json_string(job, "id"), QD_JOB_START, detail, err))
             return json_incref(job);

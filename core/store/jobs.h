@@ -69,14 +69,14 @@ char *qd_jobs_path(const qd_store *store, const char *id, const char *relative);
 /* A JSON file there, or QD_NOT_FOUND. */
 json_t *qd_jobs_read(const qd_store *store, const char *id, const char *relative, qd_error *err);
 
-/* `detail` is the device for START, the result for SUCCEED and COMPUTED, the error for FAIL.
- * An event that the job's state does not allow is QD_CONFLICT. */
+/* `detail` is the device for START, the result for SUCCEED and COMPUTED, the error for FAIL, and
+ * {crashes, work} for CRASH. An event that the job's state does not allow is QD_CONFLICT. */
 bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const json_t *detail,
                   qd_error *err);
 
 /* Waits for the most urgent, then oldest, job that is queued for a device, or with a NULL `device`
  * for a transfer. Starts and holds it, and returns {id, name, lane, plan, urls, warnings, crashes,
- * result}, or NULL on failure and once the store is interrupted. */
+ * work_at_crash, result}, or NULL on failure and once the store is interrupted. */
 json_t *qd_jobs_claim(qd_store *store, const char *device, qd_error *err);
 /* False once the job's worker should be stopped. */
 bool qd_jobs_should_run(qd_store *store, const char *id);

@@ -68,7 +68,11 @@ static bool unshare_file(const char *path, int64_t kept, qd_error *err) {
 int qd_partial_open(qd_store *store, const json_t *partial, qd_error *err) {
     QD_AUTOFREE char *path = qd_partial_path(store, qd_json_string(partial, "id"));
     off_t offset = qd_json_integer(partial, "offset");
-    if (!unshare_file(path, offset, err))
+    /* So that it cannot expire while it is written. */
+    if (!qd_db_run(store, err,
+                   "UPDATE partials SET expires_at = ?2 WHERE id = ?1 AND expires_at < ?2 - 3600",
+                   "[sI]", qd_json_string(partial, "id"), expiry()) ||
+        !unshare_file(path, offset, err))
         return -1;
     int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     if (file < 0 || ftruncate(file, offset) != 0)

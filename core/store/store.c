@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "core/base/file.h"
@@ -49,6 +51,31 @@ static bool check_ownership(const qd_store *store, qd_error *err) {
     return true;
 }
 
+static bool remove_if_old(void *folder, const char *relative, qd_error *err) {
+    (void)err;
+    QD_AUTOFREE char *path = qd_format("%s/%s", (char *)folder, relative);
+    struct stat status;
+    if (stat(path, &status) == 0 &&
+        time(NULL) - status.st_mtime > (time_t)QD_CACHE_DAYS * 24 * 3600)
+        unlink(path);
+    return true;
+}
+
+/* Only while no worker could be reading it. */
+static bool expire_cache(qd_store *store, qd_error *err) {
+    json_auto_t *held =
+        qd_db_query(store, err, "SELECT 1 FROM jobs WHERE active = 1 AND held", "[]");
+    QD_AUTOFREE char *cache = qd_store_path(store, "cache");
+    return held && (json_array_size(held) || !qd_path_exists(cache) ||
+                    qd_folder_walk(cache, remove_if_old, cache, err));
+}
+
+bool qd_store_collect(qd_store *store, qd_error *err) {
+    QD_LOCKED(store);
+    return qd_drafts_expire(store, err) && qd_partials_expire(store, err) &&
+           qd_blobs_sweep(store, err) && expire_cache(store, err);
+}
+
 static bool tidy(qd_store *store, qd_error *err) {
     QD_AUTOFREE char *staging = qd_store_path(store, "staging");
     qd_path_remove(staging);
@@ -57,16 +84,20 @@ static bool tidy(qd_store *store, qd_error *err) {
         if (!qd_folder_make(path, err))
             return false;
     }
-    return qd_drafts_expire(store, err) && qd_partials_expire(store, err) &&
-           qd_blobs_sweep(store, err) && qd_jobs_recover(store, err);
+    return qd_jobs_recover(store, err) && qd_store_collect(store, err);
 }
 
-qd_store *qd_store_open(const char *folder, qd_error *err) {
+qd_store *qd_store_new(void) {
     qd_store *store = QD_NEW(qd_store, 1);
     *store = (qd_store){.folder_lock = -1,
                         .mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
                         .reader_mutex = PTHREAD_MUTEX_INITIALIZER,
                         .jobs_changed = PTHREAD_COND_INITIALIZER};
+    return store;
+}
+
+qd_store *qd_store_open(const char *folder, qd_error *err) {
+    qd_store *store = qd_store_new();
     if (take_folder(store, folder, err) && check_ownership(store, err) && qd_db_open(store, err) &&
         tidy(store, err))
         return store;
@@ -117,6 +148,14 @@ void qd_store_interrupt(qd_store *store) {
     QD_LOCKED(store);
     store->interrupted = true;
     pthread_cond_broadcast(&store->jobs_changed);
+}
+
+bool qd_store_sleep(qd_store *store, double seconds) {
+    QD_LOCKED(store);
+    struct timespec deadline = qd_db_deadline(seconds);
+    while (!store->interrupted && qd_db_await_change(store, &deadline))
+        continue;
+    return !store->interrupted;
 }
 
 bool qd_store_interrupted(qd_store *store) {

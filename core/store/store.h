@@ -29,6 +29,13 @@ int64_t qd_store_free_bytes(const qd_store *store);
  * "deliveries". */
 json_t *qd_store_census(qd_store *store, qd_error *err);
 
+enum { QD_CACHE_DAYS = 30 };
+
+/* Removes abandoned uploads, files that nothing refers to, and old entries of the cache. */
+bool qd_store_collect(qd_store *store, qd_error *err);
+
 /* Ends every wait, now and later, so that the daemon can stop. */
 void qd_store_interrupt(qd_store *store);
 bool qd_store_interrupted(qd_store *store);
+/* False once the store is interrupted. */
+bool qd_store_sleep(qd_store *store, double seconds);

@@ -181,7 +181,8 @@ __attribute__((noinline)) static void multiply_rows(float c[4][PANEL], const pac
         for (int v = 0; v < 2; v++)
             sums[r][v] = _mm256_add_epi32(_mm256_set1_epi32(a->own[row + r]), half_of(b->own, v));
     const int32_t *x = a->pairs[0] + row;
-    for (const int32_t(*y)[PANEL] = b->pairs; y < b->pairs + pairs; y += 2, x += (int64_t)2 * PANEL)
+    for (const int32_t(*y)[PANEL] = b->pairs; y < b->pairs + pairs;
+         y += 2, x += (int64_t)2 * PANEL) {
 #pragma GCC unroll 4
         for (int r = 0; r < 4; r++)
             for (int v = 0; v < 2; v++) {
@@ -192,6 +193,7 @@ __attribute__((noinline)) static void multiply_rows(float c[4][PANEL], const pac
                     : "x"(_mm256_set1_epi32(x[r])), "x"(_mm256_set1_epi32(x[PANEL + r])),
                       "x"(half_of(y[0], v)), "x"(half_of(y[1], v)));
             }
+    }
 #pragma GCC unroll 4
     for (int64_t r = 0; r < 4; r++)
         for (int64_t v = 0; v < 2; v++)
@@ -205,6 +207,8 @@ __attribute__((noinline)) static void multiply_rows(float c[4][PANEL], const pac
 static void multiply_panels(qd_mat c, const float *a, const float *b, int64_t depth,
                             bool accumulate) {
     float tile[PANEL][PANEL];
+    if (depth <= 0 || c.rows <= 0)
+        __builtin_unreachable();
     for (int64_t i = 0; i < c.rows; i++)
         __builtin_prefetch(qd_row(c, i), 1, 2);
     for (int64_t done = 0; done < depth; done += RUN, a += run_words(RUN), b += run_words(RUN))

@@ -3,13 +3,12 @@
 bf16 tips some codes over, and these jobs have few tokens to average that out: hence the tolerances.
 """
 
-import re
 import shutil
 
 import pytest
 
 from support import CORPORA, MODELS, QUANTD, Daemon
-from support.tensors import edited_copy
+from support.small import first_layers
 
 EMULATED = QUANTD.parent / "tests/kernels/emulation/quantd-cuda.so"
 EVALUATION = {"samples": 2, "prompt_length": 8, "window": 8, "draws": 1, "reference": False}
@@ -23,23 +22,14 @@ def installed(folder):
     return shutil.copy(QUANTD, folder)
 
 
-def first_layers(family, folder, key, count):
-    def drop_the_rest(tensors):
-        for name in list(tensors):
-            if (layer := re.search(r"\.(\d+)\.", name)) and int(layer[1]) >= count:
-                del tensors[name]
-
-    return edited_copy(MODELS / f"tiny-{family}", folder / family, drop_the_rest, **{key: count})
-
-
 @pytest.fixture(scope="module")
 def daemons(tmp_path_factory):
     """On the emulated GPU, which `auto` must choose, and on the CPU."""
     folder = tmp_path_factory.mktemp("emulated")
     program = installed(folder)
     checkpoints = [
-        first_layers("llada", folder, "n_layers", 1),
-        first_layers("megrez", folder, "num_hidden_layers", 3),
+        first_layers("llada", folder, 1),
+        first_layers("megrez", folder, 3),
     ]
     with (
         Daemon(folder / "gpu", program=program, QUANTD_DEVICE="auto") as gpu,

@@ -1,11 +1,12 @@
 """Data folders that earlier releases wrote open whole."""
 
 import hashlib
+import json
 import subprocess
 
 import pytest
 
-from support import ROOT, Daemon, expect
+from support import MODELS, ROOT, Daemon, expect
 
 FOLDERS = sorted((ROOT / "tests/data/folders").glob("*.tar.xz"))
 
@@ -33,3 +34,15 @@ def test_everything_is_there_and_works(tmp_path, archive):
 
         expect(daemon.post(f"/v1/jobs/{unfinished['id']}/retry"), 202)
         assert daemon.wait(unfinished)["artifact"] == "unfinished"
+
+
+def test_an_artifact_of_a_later_format_is_refused_untouched(own_daemon):
+    own_daemon.upload_checkpoint("model", MODELS / "tiny-llada")
+    own_daemon.run(checkpoint="model", method="rtn", name="later")
+    hashes = {file["path"]: file["sha256"] for file in own_daemon.artifact("later")["files"]}
+    manifest = own_daemon.data / "files" / hashes["quantd.json"]
+    later = json.dumps(json.loads(manifest.read_text()) | {"format_version": 99})
+    manifest.write_text(later)
+    job = own_daemon.wait(own_daemon.submit(type="generate", model="later", prompts=["A"]))
+    assert "Upgrade quantd" in job["error"]["detail"]
+    assert manifest.read_text() == later
