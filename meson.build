@@ -28,7 +28,7 @@ cpu_modules = []
 foreach name, flags : cpu_variants
   cpu_modules += shared_module('quantd-' + name, cpu_sources, name_prefix: '', c_args: flags,
                                include_directories: root, dependencies: cpu_dependencies,
-                               gnu_symbol_visibility: 'hidden')
+                               gnu_symbol_visibility: 'hidden', override_options: cpu_options)
 endforeach
 
 executable('quantd-inspect', 'tests/tools/inspect.c', dependencies: core)

@@ -10,3 +10,6 @@ cpu_variants = {'cpu': cpu_flags}
 if host_machine.cpu_family() == 'x86_64'
   cpu_variants += {'cpu-avx2': cpu_flags + ['-mavx2', '-mfma', '-ffp-contract=fast']}
 endif
+
+# Their only threads are OpenMP's, which the thread sanitizer cannot follow.
+cpu_options = get_option('b_sanitize') == 'thread' ? ['b_sanitize=none'] : []
