@@ -64,7 +64,7 @@ for suite in "$@"; do
         step ruff-format .tools/light/bin/ruff format --quiet --diff
         step mypy .tools/light/bin/mypy --strict --no-error-summary "${typed[@]}"
         step mypy-bench mypy_bench
-        step biome env -C api/web "$PWD/.tools/biome/bin/biome" check --error-on-warnings
+        step biome env -C api/web "$TOOLS/biome/bin/biome" check --error-on-warnings
         step tsc tsc --project api/web
         step shellcheck shellcheck --external-sources dev .ci/run "${scripts[@]}"
         ;;

@@ -2,6 +2,7 @@
 # Installing and building, for scripts that run in the repository's root.
 
 BUILD=${QUANTD_BUILD:-build}
+TOOLS=$(realpath -m .tools) # which may be a link, shared between checkouts
 
 apt_as_root() {
     local command=(env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@")
@@ -28,7 +29,7 @@ need_packages() {
 # need_unpacked NAME PACKAGE...: unpacks packages into .tools/NAME, since installing them would
 # start a service.
 need_unpacked() {
-    local folder=$PWD/.tools/$1 package
+    local folder=$TOOLS/$1 package
     [[ $(cat "$folder/installed" 2>/dev/null) == "${*:2}" ]] && return
     echo "Unpacking ${*:2} into .tools/$1"
     rm -rf "$folder" && mkdir -p "$folder" && apt_as_root update &&
@@ -41,8 +42,8 @@ need_unpacked() {
 
 # need_python NAME: makes .tools/NAME hold tools/requirements-NAME.txt.
 need_python() {
-    local venv=.tools/$1 list=tools/requirements-$1.txt wanted
-    wanted=$(pwd && cat tools/requirements-light.txt "$list") # a venv cannot be moved
+    local venv=$TOOLS/$1 list=tools/requirements-$1.txt wanted
+    wanted=$(echo "$venv" && cat tools/requirements-light.txt "$list") # a venv cannot be moved
     [[ -x $venv/bin/python && $(cat "$venv/installed" 2>/dev/null) == "$wanted" ]] && return
     echo "Installing $list into $venv"
     need_packages python3-venv ca-certificates && python3 -m venv --clear "$venv" &&
@@ -54,7 +55,7 @@ need_python() {
 
 # need_conda NAME PACKAGE...: makes .tools/NAME hold those packages of conda-forge's.
 need_conda() {
-    local folder=$PWD/.tools/$1
+    local folder=$TOOLS/$1
     [[ $(cat "$folder/installed" 2>/dev/null) == "$folder ${*:2}" ]] && return
     if ! command -v micromamba >/dev/null; then
         echo "Installing ${*:2} takes micromamba, which is not on PATH. To get it, see" \
