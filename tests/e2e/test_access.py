@@ -29,6 +29,12 @@ def test_a_read_token_changes_nothing(guarded, method, pattern):
     assert (status == 403) != reads
 
 
+def test_nothing_near_a_token_passes_for_it(guarded):
+    for token in guarded.token, "just-looking":
+        for near in token[:-1], token[1:], token + "x", token[:-1] + "X", token.upper():
+            problem(Client(guarded.url, near).get("/v1/system"), 401)
+
+
 def test_a_read_token_cannot_override_its_method(guarded):
     headers = {"X-HTTP-Method-Override": "DELETE"}
     problem(Client(guarded.url, "just-looking").post("/v1/uploads/a", headers=headers), 403)
@@ -133,7 +139,7 @@ def test_tls(tmp_path):
         with pytest.raises(requests.exceptions.SSLError):
             daemon.get("/healthz")
         daemon.session.verify = certificate
-        assert daemon.upload_corpus("a", b"text")["rows"] == 1
+        assert daemon.upload_corpus("a", b"Some text.")["rows"] == 1
         # An answer in the middle of a body is encrypted too.
         assert "tar" in problem(daemon.put("/v1/checkpoints/a", data=b"x" * (20 << 20)), 422)
     wrong = ["--tls-cert", key, "--tls-key", key]

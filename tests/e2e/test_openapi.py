@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support import expect, problem
+from support import ROOT, expect, problem
 from support.routes import ROUTES, TABLE, url_for
 
 
@@ -38,10 +38,23 @@ def test_the_job_schema_is_spliced_in(document):
     assert "fair-calib" in str(document["components"]["schemas"]["JobRequest"])
 
 
+def test_no_row_of_the_table_escapes_these_tests():
+    source = (ROOT / "api/routes.c").read_text()
+    table = source.partition("routes[] = {")[2].partition("\n};")[0]
+    assert len(ROUTES) == len(re.findall(r"^    \S", table, re.MULTILINE))
+
+
 @pytest.mark.parametrize(("method", "pattern"), ROUTES)
 def test_only_the_health_check_and_the_page_are_open(daemon, method, pattern):
-    response = daemon.request(method, url_for(pattern), headers={"Authorization": None})
-    assert response.status_code == {"/healthz": 200, "/": 200, "/web/{file}": 404}.get(pattern, 401)
+    wanted = {"/healthz": 200, "/": 200, "/web/{file}": 404}.get(pattern, 401)
+
+    def status(method, token=None, **headers):
+        headers["Authorization"] = token and f"Bearer {token}"
+        return daemon.request(method, url_for(pattern), headers=headers).status_code
+
+    assert status(method) == status(method, daemon.token[:-1]) == wanted
+    assert method != "GET" or status("HEAD") == wanted
+    assert status("POST", **{"X-HTTP-Method-Override": method}) == 401
 
 
 @pytest.mark.parametrize(("method", "pattern"), [r for r in ROUTES if "/quantd/" not in r[1]])

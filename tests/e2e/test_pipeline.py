@@ -116,7 +116,7 @@ def test_lists_are_filtered(daemon):
     assert names("/v1/jobs", labels="team", limit=1, state="succeeded", type="quantize") == ["l2"]
     assert names("/v1/jobs", labels="team", state="failed") == []
     assert names("/v1/jobs", type="probe") == []
-    expect(daemon.put("/v1/corpora/tagged?labels=team=c", data=b"text"), 201)
+    expect(daemon.put("/v1/corpora/tagged?labels=team=c", data=b"Text."), 201)
     assert names("/v1/corpora", labels="team=c") == ["tagged"]
     assert daemon.artifact("l1")["sha256"] == daemon.artifact("l2")["sha256"]
     for query in ("state=done", "type=x", "labels=a b"):

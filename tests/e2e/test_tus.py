@@ -180,7 +180,7 @@ def test_a_form_that_is_cut_short_stores_nothing(daemon):
 
 def test_checksums_of_whole_bodies(daemon):
     folder = daemon.upload_checkpoint("llada", LLADA)["sha256"]
-    for path, body in ("/v1/corpora/sum", b"text"), ("/v1/checkpoints/sum", tar_of(LLADA)):
+    for path, body in ("/v1/corpora/sum", b"Text."), ("/v1/checkpoints/sum", tar_of(LLADA)):
         digest = hashlib.sha256(body)
         wrong = {"Content-Digest": f"sha-256=:{b64(bytes(32))}:"}
         assert "Content-Digest" in problem(daemon.put(path, data=body, headers=wrong), 422)
