@@ -10,13 +10,14 @@
 #include <unistd.h>
 
 #include "api/access.h"
+#include "api/crowd.h"
 #include "api/routes.h"
 #include "core/base/clock.h"
 #include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
 
-enum { CONNECTION_BYTES = 128 << 10, LINGER_SECONDS = 5, LONGEST_ID = 64 };
+enum { CONNECTION_BYTES = 128 << 10, STACK_BYTES = 1 << 20, LINGER_SECONDS = 5, LONGEST_ID = 64 };
 
 typedef struct {
     qd_request request;
@@ -70,8 +71,8 @@ static bool start_checksum(qd_request *request, qd_error *err) {
 
 static bool begin(qd_request *request, const char *method, const char *url, qd_error *err) {
     int64_t bytes = announced_bytes(request);
-    if (!qd_route_request(request, method, url, err) || !check_size(request, bytes, err) ||
-        !start_checksum(request, err))
+    if (!qd_crowd_admit(request, url, err) || !qd_route_request(request, method, url, err) ||
+        !check_size(request, bytes, err) || !start_checksum(request, err))
         return false;
     return !request->route->upload ||
            (qd_request_check_room(request, bytes, err) && request->route->upload(request, err));
@@ -90,6 +91,24 @@ static bool take_piece(exchange *self, const char *bytes, size_t size) {
     return true;
 }
 
+/* Parsers have limits of their own, but a job is stored some levels deeper than it came, and must
+ * still be readable then. */
+static bool check_nesting(const char *text, int64_t size, qd_error *err) {
+    bool quoted = false;
+    int64_t depth = 0;
+    for (int64_t i = 0; i < size && depth <= QD_MAX_JSON_DEPTH; i++) {
+        quoted ^= text[i] == '"';
+        if (quoted)
+            i += text[i] == '\\';
+        else
+            depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
+    }
+    return depth <= QD_MAX_JSON_DEPTH ||
+           qd_fail(err, QD_TOO_LARGE,
+                   "The body's JSON is nested beyond the limit of %d levels. Flatten it.",
+                   QD_MAX_JSON_DEPTH);
+}
+
 /* Whatever its content type, since `curl -d` calls JSON a form. */
 static bool parse_body(exchange *self) {
     qd_request *request = &self->request;
@@ -102,6 +121,8 @@ static bool parse_body(exchange *self) {
     }
     if (request->upload || (!self->text && !request->route->takes_json))
         return true;
+    if (self->text && !check_nesting(self->text, self->received, &self->error))
+        return false;
     request->body = qd_json_parse(self->text ? self->text : "", (size_t)self->received,
                                   JSON_REJECT_DUPLICATES, "The body", &self->error);
     if (!request->body) {
@@ -129,6 +150,8 @@ static void conclude(exchange *self, const char *method, const char *url) {
         qd_reply_problem(request, qd_problem_of(&self->error));
     qd_reply_header(request, "X-Request-Id", "%s", self->id);
     qd_add_cors_headers(request);
+    if (qd_crowd_is_spare(request))
+        qd_reply_header(request, "Connection", "close");
     if (request->route && request->route->is_tus)
         qd_tus_add_headers(request);
     double seconds = qd_seconds_now() - self->started;
@@ -252,7 +275,9 @@ static size_t keep_encoded(void *context, struct MHD_Connection *connection, cha
 qd_api *qd_api_start(const qd_api_config *config, int listener, qd_error *err) {
     const struct MHD_OptionItem options[] = {
         {MHD_OPTION_LISTEN_SOCKET, listener},
-        {MHD_OPTION_CONNECTION_LIMIT, QD_MAX_CONNECTIONS},
+        {MHD_OPTION_CONNECTION_LIMIT, QD_MAX_CONNECTIONS + QD_SPARE_CONNECTIONS},
+        {MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)qd_crowd_count},
+        {MHD_OPTION_THREAD_STACK_SIZE, STACK_BYTES},
         {MHD_OPTION_CONNECTION_TIMEOUT, QD_IDLE_SECONDS},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES},
         {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)on_completed},

@@ -1,10 +1,12 @@
 /* Submitting, following and steering jobs, and reading their diagnostics. */
 #include "core/store/jobs.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "api/planning.h"
 #include "api/routes.h"
+#include "core/base/clock.h"
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
@@ -22,6 +24,9 @@ static char *idempotency_key(const char *header) {
 
 static json_t *submit(qd_request *request, qd_idempotency idempotency, bool dry_run,
                       qd_error *err) {
+    /* Before planning, which may take seconds. */
+    if (!qd_jobs_check_room(request->store, err))
+        return NULL;
     json_auto_t *plan = qd_plan_request(request->config, request->body, err);
     return plan ? qd_jobs_submit(request->store, plan, idempotency, dry_run, err) : NULL;
 }
@@ -94,10 +99,17 @@ static bool reply_job(qd_request *request, unsigned status, double wait, qd_erro
     return qd_reply_json(request, status, qd_jobs_find(request->store, request->name, wait, err));
 }
 
+/* A second at a time, or a client that has given up would keep its connection for the whole wait.
+ */
 bool qd_get_job(qd_request *request, qd_error *err) {
     double wait = 0;
-    return qd_request_number(request, "wait", 0, QD_MAX_WAIT_SECONDS, &wait, err) &&
-           reply_job(request, MHD_HTTP_OK, wait, err);
+    if (!qd_request_number(request, "wait", 0, QD_MAX_WAIT_SECONDS, &wait, err))
+        return false;
+    double end = qd_seconds_now() + wait;
+    while (wait > 0 && !qd_jobs_await(request->store, request->name, fmin(wait, 1)) &&
+           !qd_request_abandoned(request))
+        wait = end - qd_seconds_now();
+    return reply_job(request, MHD_HTTP_OK, 0, err);
 }
 
 bool qd_delete_job(qd_request *request, qd_error *err) {

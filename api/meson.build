@@ -2,7 +2,8 @@ embed_table = find_program('../tools/embed.sh')
 subdir('web')
 
 api = declare_dependency(
-  sources: [files('access.c', 'api.c', 'checksum.c', 'compare.c', 'downloads.c', 'events.c', 'hub.c',
+  sources: [files('access.c', 'api.c', 'checksum.c', 'compare.c', 'crowd.c',
+                  'downloads.c', 'events.c', 'hub.c',
                   'intake.c', 'jobs.c', 'metrics.c', 'objects.c', 'page.c', 'planning.c',
                   'request.c', 'routes.c', 'system.c', 'tus.c', 'tus_metadata.c', 'uploads.c'),
             embed.process('openapi.json'), web_table],

@@ -1,5 +1,6 @@
 #include "api/request.h"
 
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -17,6 +18,10 @@ const char *qd_request_header(const qd_request *request, const char *name) {
 int qd_request_socket(const qd_request *request) {
     return MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
         ->connect_fd;
+}
+
+bool qd_request_abandoned(const qd_request *request) {
+    return poll(&(struct pollfd){qd_request_socket(request), POLLRDHUP}, 1, 0) > 0;
 }
 
 bool qd_request_check_room(const qd_request *request, int64_t bytes, qd_error *err) {

@@ -10,6 +10,7 @@ enum {
     QD_MAX_CONNECTIONS = 512,
     QD_IDLE_SECONDS = 120,
     QD_MAX_JSON_BYTES = 1 << 20,
+    QD_MAX_JSON_DEPTH = 128,
     QD_MAX_PAGE = 1000,
     QD_MAX_WAIT_SECONDS = 3600,
 };
@@ -45,6 +46,8 @@ typedef struct {
 
 const char *qd_request_header(const qd_request *request, const char *name);
 int qd_request_socket(const qd_request *request);
+/* Whether the client has closed its end of the connection. */
+bool qd_request_abandoned(const qd_request *request);
 /* Refuses an upload of so many bytes, if it is over the limit or would not fit on the disk. */
 bool qd_request_check_room(const qd_request *request, int64_t bytes, qd_error *err);
 /* The filter in `labels`. Leaves *labels alone if there is none. */

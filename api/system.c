@@ -4,6 +4,7 @@
 #include "core/base/memory.h"
 #include "core/job/job.h"
 #include "core/store/jobs.h"
+#include "core/store/partials.h"
 #include "core/store/unpack.h"
 
 static const unsigned char openapi[] = {
@@ -28,11 +29,12 @@ static json_t *describe_limits(void) {
         const char *name;
         json_int_t value;
     } limits[] = {
-        {"upload_bytes", QD_MAX_UPLOAD_BYTES}, {"json_bytes", QD_MAX_JSON_BYTES},
-        {"checkpoint_files", QD_MAX_FILES},    {"expansion_ratio", QD_EXPANSION_RATIO},
-        {"active_jobs", QD_MAX_ACTIVE_JOBS},   {"page_items", QD_MAX_PAGE},
-        {"wait_seconds", QD_MAX_WAIT_SECONDS}, {"connections", QD_MAX_CONNECTIONS},
-        {"idle_seconds", QD_IDLE_SECONDS},
+        {"upload_bytes", QD_MAX_UPLOAD_BYTES},   {"json_bytes", QD_MAX_JSON_BYTES},
+        {"checkpoint_files", QD_MAX_FILES},      {"expansion_ratio", QD_EXPANSION_RATIO},
+        {"active_jobs", QD_MAX_ACTIVE_JOBS},     {"page_items", QD_MAX_PAGE},
+        {"wait_seconds", QD_MAX_WAIT_SECONDS},   {"connections", QD_MAX_CONNECTIONS},
+        {"idle_seconds", QD_IDLE_SECONDS},       {"json_depth", QD_MAX_JSON_DEPTH},
+        {"unfinished_uploads", QD_MAX_PARTIALS},
     };
     json_t *described = json_object();
     for (size_t i = 0; i < QD_COUNT(limits); i++)

@@ -48,6 +48,10 @@ static const char *const migrations[] = {
     "CREATE UNIQUE INDEX jobs_by_key ON jobs (idempotency_key);"
     "CREATE INDEX jobs_by_state ON jobs (state);"
     "CREATE INDEX jobs_by_id ON jobs (id, state, type, labels);"
+    /* A job's row is kilobytes long, so no search may read them all, nor all that are queued. */
+    "CREATE INDEX jobs_by_turn ON jobs (active, held, lane = 'device', priority DESC, id);"
+    "CREATE INDEX jobs_by_name ON jobs (name, active);"
+    "CREATE INDEX jobs_by_artifact ON jobs (json_extract(inputs, '$.artifact.sha256'));"
     "CREATE TABLE deliveries ("
     "  id TEXT PRIMARY KEY, job TEXT NOT NULL, url TEXT NOT NULL, body TEXT NOT NULL,"
     "  attempts INTEGER NOT NULL DEFAULT 0, due_at INTEGER NOT NULL DEFAULT 0);"

@@ -168,22 +168,24 @@ static bool check_inputs_unchanged(qd_store *store, json_t *inputs, qd_error *er
     return true;
 }
 
+bool qd_jobs_check_room(qd_store *store, qd_error *err) {
+    json_auto_t *rows =
+        qd_db_query(store, err, "SELECT count(*) AS active FROM jobs WHERE active = 1", "[]");
+    return rows &&
+           (qd_json_integer(json_array_get(rows, 0), "active") < QD_MAX_ACTIVE_JOBS ||
+            qd_fail(err, QD_CONFLICT,
+                    "The queue has reached its limit of %d jobs. Wait for some, or cancel them.",
+                    QD_MAX_ACTIVE_JOBS));
+}
+
 /* Ids are the time in microseconds, in hex, and only ever rise. So they order the queue, and one
  * still marks a place in the list after its job is deleted. */
 static char *next_id(qd_store *store, qd_error *err) {
-    json_auto_t *rows = qd_db_query(store, err,
-                                    "SELECT (SELECT coalesce(max(id), '0') FROM jobs) AS last,"
-                                    "  (SELECT count(*) FROM jobs WHERE active = 1) AS active",
-                                    "[]");
+    json_auto_t *rows =
+        qd_db_query(store, err, "SELECT coalesce(max(id), '0') AS last FROM jobs", "[]");
     const json_t *row = json_array_get(rows, 0);
     if (!row)
         return NULL;
-    if (qd_json_integer(row, "active") >= QD_MAX_ACTIVE_JOBS) {
-        qd_error_set(err, QD_CONFLICT,
-                     "The queue has reached its limit of %d jobs. Wait for some, or cancel them.",
-                     QD_MAX_ACTIVE_JOBS);
-        return NULL;
-    }
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     uint64_t id = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
@@ -222,7 +224,7 @@ json_t *qd_jobs_submit(qd_store *store, json_t *plan, qd_idempotency idempotency
     QD_LOCKED(store);
     json_auto_t *urls = json_incref(json_object_get(plan, "urls"));
     json_object_del(plan, "urls");
-    QD_AUTOFREE char *id = next_id(store, err);
+    QD_AUTOFREE char *id = qd_jobs_check_room(store, err) ? next_id(store, err) : NULL;
     json_auto_t *inputs = id ? identify_all(store, json_object_get(plan, "inputs"), err) : NULL;
     if (!inputs)
         return NULL;
@@ -266,34 +268,52 @@ bool qd_jobs_replan(qd_store *store, const char *id, json_t *plan, qd_error *err
                                "[sOOO]", id, plan, inputs, json_object_get(plan, "warnings"));
 }
 
-static void await_end(qd_store *store, const char *id, double seconds) {
+static bool await_end(qd_store *store, const char *id, double seconds) {
     struct timespec deadline = qd_db_deadline(seconds);
     while (!store->interrupted) {
         json_auto_t *status = fetch_status(store, id, &(qd_error){0});
-        if (!qd_json_integer(status, "active") || !qd_db_await_change(store, &deadline))
-            return;
+        if (!qd_json_integer(status, "active"))
+            break;
+        if (!qd_db_await_change(store, &deadline))
+            return false;
     }
+    return true;
+}
+
+bool qd_jobs_await(qd_store *store, const char *id, double seconds) {
+    QD_LOCKED(store);
+    return await_end(store, id, seconds);
 }
 
 json_t *qd_jobs_find(qd_store *store, const char *id, double seconds, qd_error *err) {
-    if (seconds > 0) {
-        QD_LOCKED(store);
-        await_end(store, id, seconds);
-    }
+    if (seconds > 0)
+        qd_jobs_await(store, id, seconds);
     json_auto_t *row = fetch(store, SELECT_SHOWN, id, err);
     return row ? show(row) : NULL;
 }
 
+/* Text that stored labels must hold to pass the filter, or NULL. Looking for it first is much
+ * quicker than parsing each job's. */
+static char *hint_of(const json_t *labels) {
+    const char *key = json_object_iter_key(json_object_iter((json_t *)labels));
+    if (!key)
+        return NULL;
+    const json_t *value = json_object_get(labels, key);
+    QD_AUTOFREE char *text = json_dumps(value, JSON_ENCODE_ANY);
+    return qd_format("\"%s\":%s", key, json_is_null(value) ? "" : text);
+}
+
 json_t *qd_jobs_list(qd_store *store, qd_job_filter filter, int limit, qd_error *err) {
     /* The inner query reads only an index, which has none of a job's bulk. */
-    json_t *rows =
-        qd_db_query(store, err,
-                    SELECT_SHOWN "WHERE id IN (SELECT id FROM jobs INDEXED BY jobs_by_id WHERE id "
-                                 "< ?1 AND state = coalesce(?3, state) AND "
-                                 "type = coalesce(?4, type) AND " QD_HAS_LABELS(
-                                     "labels", "?5") " ORDER BY id DESC LIMIT ?2) ORDER BY id DESC",
-                    "[sis?s?O?]", filter.after ? filter.after : "z", limit, filter.state,
-                    filter.type, filter.labels);
+    static const char sql[] =
+        SELECT_SHOWN "WHERE id IN (SELECT id FROM jobs INDEXED BY jobs_by_id WHERE id < ?1 AND"
+                     "  state = coalesce(?3, state) AND type = coalesce(?4, type) AND"
+                     "  (?6 IS NULL OR instr(labels, ?6) AND " QD_HAS_LABELS(
+                         "labels", "?5") ")"
+                                         "  ORDER BY id DESC LIMIT ?2) ORDER BY id DESC";
+    QD_AUTOFREE char *hint = hint_of(filter.labels);
+    json_t *rows = qd_db_query(store, err, sql, "[sis?s?O?s?]", filter.after ? filter.after : "z",
+                               limit, filter.state, filter.type, filter.labels, hint);
     for (size_t i = 0; i < json_array_size(rows); i++)
         json_array_set_new(rows, i, show(json_array_get(rows, i)));
     return rows;
@@ -352,7 +372,8 @@ bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const jso
         return qd_fail(err, QD_CONFLICT, "The state of job %s is '%s'. Only a %s job can be %s.",
                        id, state, transitions[event].from, transitions[event].participle);
     if (event == QD_JOB_RETRY &&
-        !(check_inputs_unchanged(store, json_object_get(status, "inputs"), err) &&
+        !(qd_jobs_check_room(store, err) &&
+          check_inputs_unchanged(store, json_object_get(status, "inputs"), err) &&
           check_artifact_name(store, qd_json_string(status, "name"), id, err)))
         return false;
 
@@ -377,7 +398,7 @@ json_t *qd_jobs_claim(qd_store *store, const char *device, qd_error *err) {
             store, err,
             "SELECT id, name, lane, plan, urls, warnings, crashes, work_at_crash, result FROM jobs "
             "WHERE active = 1 AND "
-            "NOT held AND (lane = 'device') = ?1 ORDER BY priority DESC, id LIMIT 1",
+            "held = 0 AND (lane = 'device') = ?1 ORDER BY priority DESC, id LIMIT 1",
             "[i]", device != NULL);
         json_t *job = json_array_get(rows, 0);
         if (job && qd_jobs_move(store, qd_json_string(job, "id"), QD_JOB_START, detail, err))
@@ -424,7 +445,7 @@ bool qd_jobs_release(qd_store *store, const char *id, qd_error *err) {
 
 bool qd_jobs_recover(qd_store *store, qd_error *err) {
     json_auto_t *held =
-        qd_db_query(store, err, "SELECT id FROM jobs WHERE active = 1 AND held", "[]");
+        qd_db_query(store, err, "SELECT id FROM jobs WHERE active = 1 AND held = 1", "[]");
     size_t i;
     const json_t *job;
     json_array_foreach (held, i, job)

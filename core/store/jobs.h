@@ -45,6 +45,8 @@ typedef struct {
 
 /* Sets *job to the one that was submitted with this key, or to NULL. */
 bool qd_jobs_recall(qd_store *store, qd_idempotency idempotency, json_t **job, qd_error *err);
+/* Refuses one more active job, if the queue is at its limit. */
+bool qd_jobs_check_room(qd_store *store, qd_error *err);
 /* Queues a plan from qd_job_plan, naming its artifact if the user did not, and returns the job.
  * A dry run makes the same checks and returns what is planned. */
 json_t *qd_jobs_submit(qd_store *store, json_t *plan, qd_idempotency idempotency, bool dry_run,
@@ -52,7 +54,9 @@ json_t *qd_jobs_submit(qd_store *store, json_t *plan, qd_idempotency idempotency
 /* Gives a running job that has imported its sources the plan that a device will run. */
 bool qd_jobs_replan(qd_store *store, const char *id, json_t *plan, qd_error *err);
 
-/* The job as the API shows it. Waits up to `seconds` for it to be no longer active. */
+/* Waits for the job to be no longer active, or the store interrupted. False if the time ran out. */
+bool qd_jobs_await(qd_store *store, const char *id, double seconds);
+/* The job as the API shows it, after such a wait. */
 json_t *qd_jobs_find(qd_store *store, const char *id, double seconds, qd_error *err);
 /* Any part may be NULL. */
 typedef struct {

@@ -64,7 +64,7 @@ static bool remove_if_old(void *folder, const char *relative, qd_error *err) {
 /* Only while no worker could be reading it. */
 static bool expire_cache(qd_store *store, qd_error *err) {
     json_auto_t *held =
-        qd_db_query(store, err, "SELECT 1 FROM jobs WHERE active = 1 AND held", "[]");
+        qd_db_query(store, err, "SELECT 1 FROM jobs WHERE active = 1 AND held = 1", "[]");
     QD_AUTOFREE char *cache = qd_store_path(store, "cache");
     return held && (json_array_size(held) || !qd_path_exists(cache) ||
                     qd_folder_walk(cache, remove_if_old, cache, err));

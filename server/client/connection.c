@@ -175,8 +175,8 @@ json_t *qd_connection_try(qd_connection *connection, qd_exchange *exchange, qd_e
     const char *detail = qd_json_string(answer, "detail");
     /* A gateway's 5xx has no detail, and stands for a server that is away. */
     exchange->passing =
-        !exchange->parting &&
-        (is_link_fault(code) || (!detail && (status == 429 || (status >= 502 && status <= 504))));
+        !exchange->parting && (is_link_fault(code) || qd_json_is(answer, "code", "busy") ||
+                               (!detail && (status == 429 || (status >= 502 && status <= 504))));
     if (!exchange->passing || self.sunk)
         connection->lost_since = 0;
     if (code == CURLE_OK && status / 100 == 2 && answer) {
