@@ -42,7 +42,8 @@ def seed(daemon, job):
     with closing(sqlite3.connect(daemon.data / "quantd.db")) as database, database:
         database.execute(
             "INSERT INTO files SELECT space, objects.name, path, bytes, sha256, added_at "
-            f"FROM files JOIN objects USING (space) WHERE files.{name} AND objects.name LIKE 'copy%'"
+            "FROM files JOIN objects USING (space) "
+            f"WHERE files.{name} AND objects.name LIKE 'copy%'"
         )
 
 
