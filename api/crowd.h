@@ -1,6 +1,6 @@
-/* The limit on connections. At its own limit libmicrohttpd stops accepting, and clients hang with
- * no word of why, the health check among them. So it is allowed some spare connections, each of
- * which gets one answer: the health check's, or a refusal. */
+/* The limit on connections. Past its own limit libmicrohttpd resets a connection with no word of
+ * why, even the health check's. So it is allowed some spare ones, each of which gets one answer:
+ * the health check's, or a refusal. */
 #pragma once
 
 #include "api/request.h"
