@@ -6,6 +6,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "api/range.h"
 #include "api/routes.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
@@ -14,37 +15,6 @@
 
 enum { TAR_BLOCK = 512, TAR_END = 2 * TAR_BLOCK, TAR_HEADER_LIMIT = 4096, PIECE = 256 << 10 };
 _Static_assert(QD_MAX_PATH_BYTES + 4 * TAR_BLOCK <= TAR_HEADER_LIMIT, "a long path must fit");
-
-/* Reads digits, saturating. Gives -1 if there are none. */
-static int64_t read_position(const char **at) {
-    size_t digits = strspn(*at, "0123456789");
-    int64_t value = digits ? strtoll(*at, NULL, 10) : -1;
-    *at += digits;
-    return value;
-}
-
-/* Narrows [*start, *end) to one range of bytes, which may leave it empty. False for any other
- * header, to which the whole file is a valid answer. */
-static bool narrow_to_range(const char *header, int64_t *start, int64_t *end) {
-    static const char unit[] = "bytes=";
-    if (!header || strncmp(header, unit, sizeof unit - 1) != 0)
-        return false;
-    const char *at = header + sizeof unit - 1;
-    int64_t first = read_position(&at);
-    if (*at++ != '-')
-        return false;
-    int64_t last = read_position(&at);
-    if (*at || (last < 0 ? first < 0 : last < first))
-        return false;
-    if (first < 0) {
-        *start = last < *end ? *end - last : 0;
-        return true;
-    }
-    *start = first;
-    if (last >= 0 && last < *end)
-        *end = last + 1;
-    return true;
-}
 
 bool qd_reply_file(qd_request *request, const json_t *record, qd_error *err) {
     const json_t *file = qd_object_file(record, request->path, err);
@@ -58,7 +28,7 @@ bool qd_reply_file(qd_request *request, const json_t *record, qd_error *err) {
     if (known && (strstr(known, tag) || strcmp(known, "*") == 0))
         status = MHD_HTTP_NOT_MODIFIED;
     else if ((!resumed || strcmp(resumed, tag) == 0) &&
-             narrow_to_range(qd_request_header(request, "Range"), &start, &end))
+             qd_range_narrow(qd_request_header(request, "Range"), &start, &end))
         status = MHD_HTTP_PARTIAL_CONTENT;
 
     if (status == MHD_HTTP_PARTIAL_CONTENT && start >= end) {
