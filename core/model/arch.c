@@ -122,7 +122,9 @@ static void read_windows(reader *r, qd_arch *arch) {
 static bool layer_routes(reader *r, const qd_arch *arch, int32_t layer) {
     json_t *flag = json_array_get(json_object_get(r->config, "moe_layer_freq"), (size_t)layer);
     json_t *dense = json_object_get(r->config, "mlp_only_layers");
-    for (size_t i = 0; i < json_array_size(dense); i++)
+    if (json_array_size(dense) > QD_MAX_LAYERS)
+        REFUSE(r, "config.json's mlp_only_layers is over the limit of %d layers.", QD_MAX_LAYERS);
+    for (size_t i = 0; r->ok && i < json_array_size(dense); i++)
         if (json_number_value(json_array_get(dense, i)) == layer)
             return false;
     return layer >= arch->experts.first_layer && (!flag || json_number_value(flag) != 0) &&

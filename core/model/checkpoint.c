@@ -2,6 +2,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/text/json_limits.h"
 
 const char *qd_type_name(qd_type type) {
     static const char *const names[] = {
@@ -89,7 +90,8 @@ static bool head_is_tied(const qd_checkpoint *checkpoint) {
 /* Chat models often name the token that ends a turn only here. */
 static bool read_generation_config(qd_arch *arch, const char *folder, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/generation_config.json", folder);
-    json_auto_t *config = qd_path_exists(path) ? qd_json_load(path, 0, err) : json_object();
+    json_auto_t *config =
+        qd_path_exists(path) ? qd_json_load_within(path, 0, QD_JSON_SETTINGS, err) : json_object();
     qd_arch_add_end_tokens(arch, config);
     return config;
 }
@@ -101,7 +103,7 @@ json_t *qd_config_open(qd_arch *arch, const char *folder, qd_error *err) {
                      "There is no config.json. Upload the whole folder of a Hugging Face model.");
         return NULL;
     }
-    json_auto_t *config = qd_json_load(path, 0, err);
+    json_auto_t *config = qd_json_load_within(path, 0, QD_JSON_SETTINGS, err);
     return config && qd_arch_parse(arch, config, err) && read_generation_config(arch, folder, err)
                ? json_incref(config)
                : NULL;

@@ -4,8 +4,9 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/text/json_limits.h"
 
-enum { MAX_HEADER_BYTES = 100000000 }; /* the format's own limit */
+enum { MAX_HEADER_MIB = 128 }; /* the format's own limit is 100 MB a file */
 
 size_t qd_dtype_size(const char *dtype) {
     static const struct {
@@ -40,8 +41,10 @@ static bool parse_entry(qd_tensor *tensor, json_t *entry, qd_mapping data, qd_er
         return qd_fail(err, QD_INVALID, "%s has the dtype %s. Save it as bf16, fp16 or fp32.",
                        tensor->name, tensor->dtype);
     tensor->rank = (int)json_array_size(shape);
-    for (int i = 0; i < tensor->rank; i++)
-        tensor->shape[i] = json_integer_value(json_array_get(shape, (size_t)i));
+    for (int i = 0; i < tensor->rank; i++) {
+        const json_t *extent = json_array_get(shape, (size_t)i);
+        tensor->shape[i] = json_is_integer(extent) ? json_integer_value(extent) : -1;
+    }
     tensor->size = size_of(tensor);
     if (begin < 0 || end < begin || (size_t)(end - begin) != tensor->size)
         return qd_fail(err, QD_INVALID,
@@ -56,17 +59,27 @@ static bool parse_entry(qd_tensor *tensor, json_t *entry, qd_mapping data, qd_er
     return true;
 }
 
-static json_t *parse_header(qd_mapping file, qd_mapping *data, qd_error *err) {
+static bool count_header(qd_tensors *tensors, qd_view header, qd_error *err) {
+    return ((tensors->header_bytes += header.size) <= MAX_HEADER_MIB << 20 &&
+            (tensors->header_values += qd_json_count(header)) <= QD_JSON_LIST) ||
+           qd_fail(
+               err, QD_TOO_LARGE,
+               "the model's headers are over the limit of %d MiB or %d JSON values in all. Save "
+               "it again, with less metadata.",
+               MAX_HEADER_MIB, QD_JSON_LIST);
+}
+
+static json_t *parse_header(qd_tensors *tensors, qd_mapping file, qd_mapping *data, qd_error *err) {
     uint64_t size = 0;
     if (file.size >= 8)
         memcpy(&size, file.bytes, 8);
     if (!qd_mapping_check_present(file, err))
         return NULL;
-    if (size > MAX_HEADER_BYTES)
+    if (size > UINT32_MAX) /* text, most likely */
         qd_error_set(err, QD_INVALID, "this is not a safetensors file. Download it again.");
     else if (file.size < 8 + size)
         qd_error_set(err, QD_INVALID, "the file is truncated. Download or upload it again.");
-    else {
+    else if (count_header(tensors, (qd_view){(const char *)file.bytes + 8, size}, err)) {
         *data = (qd_mapping){file.bytes + 8 + size, file.size - 8 - size};
         return qd_json_parse(file.bytes + 8, size, JSON_REJECT_DUPLICATES, "its header", err);
     }
@@ -103,7 +116,7 @@ bool qd_tensors_add_file(qd_tensors *tensors, const char *path, qd_error *err) {
     qd_mapping file, data;
     if (!qd_mapping_open(&file, path, err))
         return false;
-    json_t *header = parse_header(file, &data, err);
+    json_t *header = parse_header(tensors, file, &data, err);
     if (!header) {
         qd_mapping_close(&file);
         return qd_fail_within(err, "%s", qd_path_name(path));
@@ -125,7 +138,7 @@ static bool add_shards(qd_tensors *tensors, const char *folder, json_t *map, qd_
     json_t *file;
     json_object_foreach (map, name, file) {
         const char *shard = json_string_value(file);
-        if (!shard || strchr(shard, '/'))
+        if (!shard || strchr(shard, '/') || !shard[strspn(shard, ".")])
             return qd_fail(err, QD_INVALID,
                            "model.safetensors.index.json must give a plain file name for %s.",
                            name);
@@ -153,7 +166,7 @@ bool qd_tensors_add_folder(qd_tensors *tensors, const char *folder, qd_error *er
         return qd_fail(err, QD_INVALID,
                        "There is no model.safetensors and no model.safetensors.index.json. "
                        "Pickles (.bin, .pt) are never opened: save the model as safetensors.");
-    json_auto_t *index = qd_json_load(listing, 0, err);
+    json_auto_t *index = qd_json_load_within(listing, 0, QD_JSON_LIST, err);
     if (!index)
         return false;
     json_t *map = json_object_get(index, "weight_map");

@@ -27,6 +27,7 @@ typedef struct {
     json_t *headers; /* each file's, with its "__metadata__" */
     qd_mapping *files;
     size_t file_capacity;
+    size_t header_bytes, header_values; /* of all the files, since all are kept */
 } qd_tensors;
 
 bool qd_tensors_add_file(qd_tensors *tensors, const char *path, qd_error *err);

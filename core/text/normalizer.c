@@ -7,7 +7,8 @@
 
 enum {
     MAX_STEPS = 8,
-    MAX_INSERTED_BYTES = 4, /* one character, so that no file can blow a text up */
+    MAX_INSERTED_BYTES = 4, /* one character */
+    MAX_GROWTH = 16,        /* NFKC and a metaspace make U+FDFA 13 times as long */
     MAX_MARKS = 1000,       /* utf8proc sorts one character's marks in quadratic time */
 };
 
@@ -120,6 +121,7 @@ static bool add_in_form(qd_text *out, qd_view text, utf8proc_option_t form, qd_e
 }
 
 bool qd_normalizer_apply(qd_normalizer *normalizer, qd_view *text, qd_error *err) {
+    size_t limit = MAX_GROWTH * (text->size + MAX_INSERTED_BYTES);
     for (size_t i = 0; i < normalizer->count && text->size; i++) {
         step *next = &normalizer->steps[i];
         next->result.size = 0;
@@ -132,6 +134,11 @@ bool qd_normalizer_apply(qd_normalizer *normalizer, qd_view *text, qd_error *err
             return false;
         }
         *text = qd_text_view(&next->result);
+        if (text->size > limit)
+            return qd_fail(err, QD_TOO_LARGE,
+                           "The tokenizer's normalizer grows a text past the limit of %d times its "
+                           "size. Use the model's own tokenizer.",
+                           MAX_GROWTH);
     }
     return true;
 }

@@ -62,7 +62,10 @@ qd_pattern *qd_pattern_new(qd_view source, bool literal, qd_error *err) {
     pcre2_code *code = NULL;
     if (source.size && (literal || translate(&translated, source))) {
         qd_view text = literal ? source : qd_text_view(&translated);
-        uint32_t options = PCRE2_UTF | (literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE);
+        /* \C would cut a character in two. */
+        uint32_t options =
+            PCRE2_UTF |
+            (literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C);
         int problem;
         PCRE2_SIZE offset;
         code = pcre2_compile((PCRE2_SPTR)text.bytes, text.size, options, &problem, &offset, NULL);

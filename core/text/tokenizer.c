@@ -9,7 +9,11 @@
 #include "core/text/pre_tokenizer.h"
 #include "core/text/tokenizer_files.h"
 
-enum { MAX_TEXT_BYTES = 128 << 20 };
+enum {
+    MAX_TEXT_BYTES = 128 << 20,
+    MAX_ADDED_BYTES = 256, /* a search may go that far from each byte of a text */
+    MAX_ALL_ADDED_MIB = 8, /* their trie takes up to 48 bytes for each of theirs */
+};
 
 struct qd_tokenizer {
     qd_added_tokens raw_added, normalized_added;
@@ -24,7 +28,7 @@ struct qd_tokenizer {
 static bool read_added_tokens(qd_tokenizer *tokenizer, json_t *specs, qd_error *err) {
     tokenizer->added_specs = json_incref(specs);
     tokenizer->size = qd_bpe_size(tokenizer->bpe);
-    size_t i;
+    size_t i, bytes = 0;
     json_t *spec;
     json_array_foreach (specs, i, spec) {
         qd_view content = qd_view_member(spec, "content");
@@ -39,6 +43,12 @@ static bool read_added_tokens(qd_tokenizer *tokenizer, json_t *specs, qd_error *
         bool normalized = qd_json_flag(spec, "normalized");
         if (normalized && !qd_normalizer_apply(tokenizer->normalizer, &content, err))
             return false;
+        bytes += content.size;
+        if (content.size > MAX_ADDED_BYTES || bytes > MAX_ALL_ADDED_MIB << 20)
+            return qd_fail(err, QD_TOO_LARGE,
+                           "The added token %d is over the limit of %d bytes each and %d MiB in "
+                           "all. Remove it from the tokenizer.",
+                           token.id, MAX_ADDED_BYTES, MAX_ALL_ADDED_MIB);
         qd_added_tokens_add(normalized ? &tokenizer->normalized_added : &tokenizer->raw_added,
                             content, token);
         qd_id_map_set(&tokenizer->added_by_id, token.id, 0, (int32_t)i);

@@ -3,6 +3,7 @@
 #include "core/base/file.h"
 #include "core/base/memory.h"
 #include "core/text/formats/lines.h"
+#include "core/text/json_limits.h"
 
 enum { MAX_ID = 1 << 22, MAX_MERGES_BYTES = 64 << 20 };
 
@@ -45,7 +46,9 @@ static json_t *load(const char *folder, const char *name, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/%s", folder, name);
     if (!qd_path_exists(path))
         return json_object();
-    return qd_json_load(path, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, err);
+    bool lists_tokens = strcmp(name, "tokenizer.json") == 0 || strcmp(name, "vocab.json") == 0;
+    return qd_json_load_within(path, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL,
+                               lists_tokens ? QD_JSON_LIST : QD_JSON_SETTINGS, err);
 }
 
 static json_t *load_merges(const char *folder, qd_error *err) {
@@ -56,17 +59,18 @@ static json_t *load_merges(const char *folder, qd_error *err) {
     json_t *merges = json_array();
     qd_view rest = {(const char *)file.bytes, file.size};
     bool ok = rest.size <= MAX_MERGES_BYTES && qd_view_valid(rest) == rest.size;
-    for (qd_lines in = qd_lines_of(rest); ok && qd_lines_next(&in);)
+    for (qd_lines in = qd_lines_of(rest); ok && qd_lines_next(&in); ok = in.number <= MAX_ID)
         if (!qd_view_starts(in.line, QD_VIEW("#version")))
             json_array_append_new(merges, json_stringn_nocheck(in.line.bytes, in.line.size));
     qd_mapping_close(&file);
-    if (json_array_size(merges))
+    if (ok && json_array_size(merges))
         return merges;
     json_decref(merges);
     qd_error_set(err, QD_INVALID,
-                 "merges.txt must be UTF-8 text of up to %d MiB, with one merge a line. Download "
+                 "merges.txt must be UTF-8 text of up to %d MiB and %d lines, with one merge a "
+                 "line. Download "
                  "it again.",
-                 MAX_MERGES_BYTES >> 20);
+                 MAX_MERGES_BYTES >> 20, MAX_ID);
     return NULL;
 }
 

@@ -1,5 +1,7 @@
 #include "core/text/formats/records.h"
 
+enum { MAX_COLUMNS = 1 << 16 };
+
 static int is_space(unsigned char byte) {
     return byte == ' ';
 }
@@ -37,7 +39,8 @@ size_t qd_cells_filled(const json_t *cells) {
 
 static void end_cell(void *bytes, size_t size, void *context) {
     qd_records *in = context;
-    json_array_append_new(in->cells, json_stringn_nocheck(size ? bytes : "", size));
+    if (json_array_size(in->cells) <= MAX_COLUMNS) /* one more shows that there are too many */
+        json_array_append_new(in->cells, json_stringn_nocheck(size ? bytes : "", size));
 }
 
 static void end_record(int ending, void *context) {
@@ -66,9 +69,20 @@ static bool read_record(qd_records *in, qd_error *err) {
         if (!qd_line_check(in->lines.raw, err))
             return qd_line_blame(in->lines.number, err);
         size += in->lines.raw.size + 1;
-        if (size > QD_MAX_ROW_BYTES + 1 || !feed(in, in->lines.raw) || !feed(in, QD_VIEW("\n")))
+        if (!qd_row_check_size(size - 1, err)) {
+            qd_error_prefix(err, "A quoted cell runs on from here, perhaps never closed");
+            return qd_line_blame(in->number, err);
+        }
+        if (!feed(in, in->lines.raw) || !feed(in, QD_VIEW("\n")))
             break;
     } while (!in->complete && qd_lines_next_raw(&in->lines));
+    if (json_array_size(in->cells) > MAX_COLUMNS) {
+        qd_error_set(err, QD_TOO_LARGE,
+                     "It is over the limit of %d columns. Send only those that hold the text, or "
+                     "add ?format=text if this is not a table.",
+                     MAX_COLUMNS);
+        return qd_line_blame(in->number, err);
+    }
     return in->complete || fail_quotes(in, err);
 }
 

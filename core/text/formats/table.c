@@ -10,6 +10,7 @@
 #include "core/text/row.h"
 
 enum { TITLE_LINES = 8, SAMPLED_RECORDS = 20, MAX_NAME_BYTES = 40, MAX_NAME_SPACES = 2 };
+enum { LISTED_NAMES = 20 }; /* in an error */
 
 /* How much a line looks like a header. */
 typedef enum { PROSE, UNKNOWN_NAMES, KNOWN_NAME } evidence;
@@ -109,7 +110,7 @@ static bool check_header(const json_t *header, const char *field, qd_error *err)
             return qd_fail(err, QD_INVALID, "Two columns are named \"%s\". Rename one.", name);
         if (qd_row_reads(qd_cell(header, i), field))
             json_object_set_new(known, name, json_true());
-        if (i < SAMPLED_RECORDS)
+        if (i < LISTED_NAMES)
             qd_list_add(&names, name);
     }
     return json_object_size(known) || !names ||
@@ -119,35 +120,47 @@ static bool check_header(const json_t *header, const char *field, qd_error *err)
                    field ? field : "text", names);
 }
 
-/* Some writers leave out empty cells at the end, so only those that are read must be there. */
-static bool check_width(const json_t *header, const json_t *cells, const char *field,
-                        qd_error *err) {
-    bool ok = qd_cells_filled(cells) <= json_array_size(header);
-    for (size_t i = json_array_size(cells); ok && i < json_array_size(header); i++)
-        ok = !qd_row_reads(qd_cell(header, i), field);
-    return ok || qd_fail(err, QD_INVALID,
-                         "It has %zu cells, and the header has %zu. Quote a cell that holds the "
-                         "separator or a line end, or add ?format=text if this is not a table.",
-                         json_array_size(cells), json_array_size(header));
+/* Some writers leave out empty cells at the end, so only the first `needed` must be there. */
+static bool check_width(const json_t *header, const json_t *cells, size_t needed, qd_error *err) {
+    return (json_array_size(cells) >= needed &&
+            qd_cells_filled(cells) <= json_array_size(header)) ||
+           qd_fail(err, QD_INVALID,
+                   "It has %zu cells, and the header has %zu. Quote a cell that holds the "
+                   "separator or a line end, or add ?format=text if this is not a table.",
+                   json_array_size(cells), json_array_size(header));
+}
+
+/* {name: index} of the columns that a row may use, and of a few more for errors to list. A short
+ * record so costs little, however wide the header. *needed counts up to the last that is read. */
+static json_t *pick_columns(const json_t *header, const char *field, size_t *needed) {
+    json_t *columns = json_object();
+    *needed = 0;
+    for (size_t i = 0; i < json_array_size(header); i++) {
+        QD_AUTOFREE char *name = qd_row_fold_name(qd_cell(header, i));
+        if (i < LISTED_NAMES || qd_row_uses(qd_cell(header, i), field))
+            json_object_set_new(columns, name, json_integer((json_int_t)i));
+        if (qd_row_reads(qd_cell(header, i), field))
+            *needed = i + 1;
+    }
+    return columns;
 }
 
 static bool take_records(const qd_scan *scan, qd_records *in, const json_t *header, qd_error *err) {
-    json_auto_t *names = json_array(), *row = json_object();
-    for (size_t i = 0; i < json_array_size(header); i++) {
-        QD_AUTOFREE char *name = qd_row_fold_name(qd_cell(header, i));
-        json_array_append_new(names, json_string(name));
-    }
+    size_t needed;
+    json_auto_t *columns = pick_columns(header, scan->field, &needed), *row = json_object();
     while (qd_records_next(in, err)) {
         if (!json_array_size(in->cells))
             return true;
         if (json_equal(in->cells, header)) /* files get concatenated */
             continue;
-        if (!check_width(header, in->cells, scan->field, err))
+        if (!check_width(header, in->cells, needed, err))
             return qd_line_blame(in->number, err);
-        for (size_t i = 0; i < json_array_size(names); i++)
-            json_object_set(row, qd_cell(names, i).bytes,
-                            qd_cell(in->cells, i).size ? json_array_get(in->cells, i)
-                                                       : json_null());
+        const char *name;
+        json_t *index;
+        json_object_foreach (columns, name, index) {
+            json_t *cell = json_array_get(in->cells, (size_t)json_integer_value(index));
+            json_object_set(row, name, json_string_length(cell) ? cell : json_null());
+        }
         if (!qd_scan_take_object(scan, row, in->number, err))
             return false;
     }

@@ -3,6 +3,7 @@
 
 #include "core/base/file.h"
 #include "core/base/memory.h"
+#include "core/text/json_limits.h"
 #include "core/text/template/syntax.h"
 #include "core/text/tokenizer_files.h"
 
@@ -24,8 +25,10 @@ struct qd_chat {
 /* An absent file reads as an empty object. */
 static json_t *load_json(const char *folder, const char *name, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/%s", folder, name);
-    return qd_path_exists(path) ? qd_json_load(path, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, err)
-                                : json_object();
+    return qd_path_exists(path)
+               ? qd_json_load_within(path, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL,
+                                     QD_JSON_SETTINGS, err)
+               : json_object();
 }
 
 static bool load_source(template *to, const char *folder, const char *name, qd_error *err) {
