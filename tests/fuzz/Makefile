@@ -1,0 +1,34 @@
+# For tools/fuzz.sh, from the repository's root: `make -f tests/fuzz/Makefile OUT=DIR DIR/TARGET`.
+# It is apart from meson since it takes another compiler, and only the parsers' sources.
+CC = clang-14
+PACKAGES = jansson libarchive libcrypto libpcre2-8 libutf8proc
+SANITIZE = -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+CFLAGS := -std=c11 -O1 -gline-tables-only -ffunction-sections -MMD -I. -D_GNU_SOURCE \
+          -Dmmap=guarded_mmap -Dmunmap=guarded_munmap $(shell pkg-config --cflags $(PACKAGES))
+LDLIBS := -lm -lcsv $(shell pkg-config --libs $(PACKAGES))
+
+objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1:=.c)))
+COMMON = tests/fuzz/mutate tests/fuzz/support core/base/error core/base/file core/base/json \
+         core/base/memory core/text/json_limits core/text/view
+TEXT = core/text/* core/text/formats/*
+
+$(OUT)/corpus: $(call objects,$(TEXT))
+$(OUT)/range: $(call objects,api/range)
+$(OUT)/safetensors: $(call objects,$(addprefix core/model/,arch checkpoint family layout safetensors))
+$(OUT)/template: $(call objects,core/text/template/* core/text/tokenizer_files)
+$(OUT)/tokenizer: $(call objects,$(TEXT))
+$(OUT)/tus: $(call objects,api/checksum api/tus_metadata api/uploads core/base/labels)
+
+# What a target never calls is dropped, and so are the symbols that only it needs.
+$(OUT)/%: $(call objects,$(COMMON)) $(OUT)/tests/fuzz/%.o
+	$(CC) $(SANITIZE) -Wl,--gc-sections,-z,start-stop-gc -o $@ $^ $(LDLIBS)
+
+# Its edges are not the parsers'.
+$(OUT)/tests/fuzz/mutate.o: SANITIZE = -fsanitize=address
+
+$(OUT)/%.o: %.c tests/fuzz/Makefile
+	mkdir -p $(@D)
+	$(CC) $(SANITIZE) $(CFLAGS) -c -o $@ $<
+
+.SECONDARY:
+-include $(shell find $(OUT) -name '*.d')
