@@ -4,7 +4,8 @@ shared_module('faults', 'tools/faults.c', name_prefix: '', dependencies: depende
 
 cmocka = dependency('cmocka', required: false, disabler: true)
 support = declare_dependency(
-  link_with: static_library('support', 'unit/support.c', dependencies: [core, cmocka]),
+  link_with: static_library('support', 'unit/draw.c', 'unit/support.c',
+                            dependencies: [core, cmocka]),
   dependencies: [core, cmocka])
 
 # Each is unit/test_NAME.c. They run in tests/data and speak TAP, so that every case is counted.
@@ -12,6 +13,10 @@ unit_tests = [
   'corpus',
   'evaluation',
   'gguf',
+  'grids',
+  'job_states',
+  'packing',
+  'round_trips',
   'samples',
   'tokenizer',
 ]
