@@ -8,16 +8,24 @@
 
 enum { MAX_HEADER_MIB = 128 }; /* the format's own limit is 100 MB a file */
 
+typedef struct {
+    const char *name;
+    size_t size;
+} known_dtype;
+
+/* Zeroed if it is not known. */
+static known_dtype find_dtype(const char *name) {
+    static const known_dtype types[] = {{"F32", 4}, {"BF16", 2}, {"F16", 2},    {"F64", 8},
+                                        {"I64", 8}, {"I32", 4},  {"I16", 2},    {"I8", 1},
+                                        {"U8", 1},  {"BOOL", 1}, {"F8_E4M3", 1}};
+    for (size_t i = 0; name && i < QD_COUNT(types); i++)
+        if (strcmp(name, types[i].name) == 0)
+            return types[i];
+    return (known_dtype){0};
+}
+
 size_t qd_dtype_size(const char *dtype) {
-    static const struct {
-        const char *name;
-        size_t size;
-    } types[] = {{"F32", 4}, {"BF16", 2}, {"F16", 2}, {"F64", 8},  {"I64", 8},    {"I32", 4},
-                 {"I16", 2}, {"I8", 1},   {"U8", 1},  {"BOOL", 1}, {"F8_E4M3", 1}};
-    for (size_t i = 0; dtype && i < QD_COUNT(types); i++)
-        if (strcmp(dtype, types[i].name) == 0)
-            return types[i].size;
-    return 0;
+    return find_dtype(dtype).size;
 }
 
 /* SIZE_MAX if it overflows. */
@@ -31,15 +39,17 @@ static size_t size_of(const qd_tensor *tensor) {
 
 static bool parse_entry(qd_tensor *tensor, json_t *entry, qd_mapping data, qd_error *err) {
     json_t *shape;
+    const char *dtype;
     json_int_t begin, end;
-    if (json_unpack(entry, "{s:s, s:o, s:[II]}", "dtype", &tensor->dtype, "shape", &shape,
-                    "data_offsets", &begin, &end) != 0 ||
+    if (json_unpack(entry, "{s:s, s:o, s:[II]}", "dtype", &dtype, "shape", &shape, "data_offsets",
+                    &begin, &end) != 0 ||
         !json_is_array(shape) || json_array_size(shape) > QD_MAX_RANK)
         return qd_fail(err, QD_INVALID, "the entry for %s is malformed. Save the model again.",
                        tensor->name);
-    if (!qd_dtype_size(tensor->dtype))
+    tensor->dtype = find_dtype(dtype).name;
+    if (!tensor->dtype)
         return qd_fail(err, QD_INVALID, "%s has the dtype %s. Save it as bf16, fp16 or fp32.",
-                       tensor->name, tensor->dtype);
+                       tensor->name, dtype);
     tensor->rank = (int)json_array_size(shape);
     for (int i = 0; i < tensor->rank; i++) {
         const json_t *extent = json_array_get(shape, (size_t)i);
@@ -62,11 +72,10 @@ static bool parse_entry(qd_tensor *tensor, json_t *entry, qd_mapping data, qd_er
 static bool count_header(qd_tensors *tensors, qd_view header, qd_error *err) {
     return ((tensors->header_bytes += header.size) <= MAX_HEADER_MIB << 20 &&
             (tensors->header_values += qd_json_count(header)) <= QD_JSON_LIST) ||
-           qd_fail(
-               err, QD_TOO_LARGE,
-               "the model's headers are over the limit of %d MiB or %d JSON values in all. Save "
-               "it again, with less metadata.",
-               MAX_HEADER_MIB, QD_JSON_LIST);
+           qd_fail(err, QD_TOO_LARGE,
+                   "the model's headers are over the limit of %d MiB or %d JSON values in "
+                   "all. Save it again, with less metadata.",
+                   MAX_HEADER_MIB, QD_JSON_LIST);
 }
 
 static json_t *parse_header(qd_tensors *tensors, qd_mapping file, qd_mapping *data, qd_error *err) {
@@ -106,6 +115,7 @@ static bool add_entries(qd_tensors *tensors, json_t *header, qd_mapping data, qd
         tensors->items =
             qd_grow(tensors->items, &tensors->capacity, tensors->count + 1, sizeof tensor);
         tensors->items[tensors->count++] = tensor;
+        json_object_set_new(header, name, json_null()); /* an entry takes a kilobyte */
     }
     return covered == data.size ||
            qd_fail(err, QD_INVALID, "%zu bytes belong to no tensor. Download or upload it again.",

@@ -24,10 +24,10 @@ typedef struct {
     qd_tensor *items;
     size_t count, capacity;
     json_t *index;   /* name -> place in `items` */
-    json_t *headers; /* each file's, with its "__metadata__" */
+    json_t *headers; /* each file's "__metadata__", and its tensors' names with null */
     qd_mapping *files;
     size_t file_capacity;
-    size_t header_bytes, header_values; /* of all the files, since all are kept */
+    size_t header_bytes, header_values; /* of all the files */
 } qd_tensors;
 
 bool qd_tensors_add_file(qd_tensors *tensors, const char *path, qd_error *err);
