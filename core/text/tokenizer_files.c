@@ -59,11 +59,13 @@ static json_t *load_merges(const char *folder, qd_error *err) {
     json_t *merges = json_array();
     qd_view rest = {(const char *)file.bytes, file.size};
     bool ok = rest.size <= MAX_MERGES_BYTES && qd_view_valid(rest) == rest.size;
-    for (qd_lines in = qd_lines_of(rest); ok && qd_lines_next(&in); ok = in.number <= MAX_ID)
+    for (qd_lines in = qd_lines_of(rest); ok && qd_lines_next(&in);)
+        ok = in.number <= MAX_ID;
+    for (qd_lines in = qd_lines_of(rest); ok && qd_lines_next(&in);)
         if (!qd_view_starts(in.line, QD_VIEW("#version")))
             json_array_append_new(merges, json_stringn_nocheck(in.line.bytes, in.line.size));
     qd_mapping_close(&file);
-    if (ok && json_array_size(merges))
+    if (json_array_size(merges))
         return merges;
     json_decref(merges);
     qd_error_set(err, QD_INVALID,

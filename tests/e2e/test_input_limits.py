@@ -120,12 +120,14 @@ def test_commas_in_a_string_are_not_values(daemon, tmp_path):
 
 
 def test_the_headers_of_all_shards_count_together(daemon, tmp_path):
+    counts = {"first": 2000, "second": 7_999_000}
     files = {
-        f"{i}": safetensors(b'{"__metadata__":[' + b"null," * 2_000_000 + b"0]}") for i in "abcd"
+        name: safetensors(b'{"__metadata__":[' + b"0," * count + b"0]}")
+        for name, count in counts.items()
     }
     files["model.safetensors.index.json"] = {"weight_map": {name: name for name in files}}
     detail = problem(send(daemon, tmp_path, files | {"model.safetensors": None}), 413)
-    assert detail.startswith("d: the model's headers are over the limit")
+    assert detail.startswith("second: the model's headers are over the limit")
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "config.json"])
@@ -202,7 +204,7 @@ def test_a_shape_is_whole_numbers(daemon, tmp_path):
 
 
 def test_too_many_merges(daemon, tmp_path):
-    files = {"tokenizer.json": None, "vocab.json": {"a": 0}, "merges.txt": b"a\n" * 16 * MIB}
+    files = {"tokenizer.json": None, "vocab.json": {"a": 0}, "merges.txt": b"a\n" * 5 * MIB}
     files["tokenizer_config.json"] = {"tokenizer_class": "GPT2Tokenizer"}
     assert "4194304 lines" in problem(send(daemon, tmp_path, files), 422)
 
