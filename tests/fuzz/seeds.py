@@ -90,6 +90,9 @@ dict(a=1, b=(2, none)) | dictsort | reverse | first | string | capitalize | leng
 '{} é'.format(1).split(' ', 1)[-1].strip('x').replace('', '-').splitlines() | max | default(1)
 'a' in 'ab'.lower() and 1 < 2 <= 3 or not {'k': 1}.get('k') is divisibleby 2 if tools else x
 'é\x41\u00e9\n'.find('A') + 'aa'.count('a') ~ 'a'.startswith(('a', 'b')) ~ strftime_now('%d %b')
+'é a'.removeprefix('é').removesuffix('a').upper() ~ '-'.join(['a', 'b']) ~ ' a\u00a0b '.split()
+{'a': 1}.get('b', 2) ~ {'a': 1}.keys() | list ~ {'a': 1}.values() | last ~ ' é '.rstrip()
+(none is sameas none) ~ ([1, 'a'] < [1, 'b']) ~ ({'a': [1]} == {'a': [1.0]}) ~ (1 in [2, 1])
 """
 STATEMENTS = """{% macro m(a, b=2) %}{{ m(a - 1) if a else b }}{% endmacro %}{# c #}
 {%- set n = namespace(i=0) %}{% set t %}{{ m(2) }}{% endset -%}
