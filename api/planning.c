@@ -31,6 +31,15 @@ static bool check_urls(const qd_api_config *config, json_t *urls, qd_error *err)
     return true;
 }
 
+static int64_t largest_memory(const json_t *devices) {
+    int64_t most = 0;
+    for (size_t i = 0; i < json_array_size(devices); i++) {
+        int64_t bytes = qd_json_integer(json_array_get(devices, i), "memory_bytes");
+        most = bytes > most ? bytes : most;
+    }
+    return most;
+}
+
 json_t *qd_plan_request(const qd_api_config *config, const json_t *request, qd_error *err) {
     json_auto_t *plan =
         qd_job_plan(request, &(qd_catalog){find_record, read_file, config->store}, err);
@@ -45,5 +54,5 @@ json_t *qd_plan_request(const qd_api_config *config, const json_t *request, qd_e
     json_object_del(public_plan, "urls");
     if (json_object_update_new(plan, config->estimate_job(config, public_plan, err)) != 0)
         qd_log("A job has no estimate: %s", err->message);
-    return json_incref(plan);
+    return qd_job_fits(plan, largest_memory(config->devices), err) ? json_incref(plan) : NULL;
 }

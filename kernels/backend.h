@@ -21,7 +21,7 @@ extern "C" {
 #endif
 
 enum {
-    QD_BACKEND_VERSION = 2,
+    QD_BACKEND_VERSION = 3,
     QD_MAX_FACTOR = 256,   /* of a transform's two Kronecker factors */
     QD_MAX_HEAD_DIM = 256, /* and it is even */
 };
@@ -157,8 +157,8 @@ typedef struct {
     /* Writes a device's model name and returns its memory in bytes, without opening it. */
     int64_t (*describe)(int index, char *name, size_t size);
     void (*open)(int index, qd_fault_handler *fault);
-    /* Bytes that may be spent on keeping weights resident, with room left to work in. */
-    int64_t (*spare_bytes)(void);
+    /* Of that memory, what other programs leave to this one just now. */
+    int64_t (*free_bytes)(void);
 
     void *(*alloc)(int64_t bytes); /* aligned to 256 bytes, not zeroed */
     void (*free)(void *data);      /* after the operations already issued */
@@ -265,7 +265,7 @@ typedef struct {
 /* The names in qd_ops, in its order, for a back end to declare its functions and fill its table. */
 // clang-format off
 #define QD_OPERATIONS(X)                                                                           \
-    X(count) X(describe) X(open) X(spare_bytes) X(alloc) X(free) X(upload) X(download) X(wait)     \
+    X(count) X(describe) X(open) X(free_bytes) X(alloc) X(free) X(upload) X(download) X(wait)      \
     X(zero) X(copy) X(transpose) X(add) X(mix) X(add_bias) X(row_dots) X(triangle_dots)            \
     X(column_absmax) X(matmul)                                                                     \
     X(norm) X(norm_backward) X(rope) X(attend) X(attend_backward) X(swiglu) X(swiglu_backward)     \

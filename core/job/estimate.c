@@ -1,34 +1,32 @@
 /* Each stage's work is counted here as core/quant and core/eval do it, and priced by rates.h. A
- * change to the passes that they make, or to what they hold, belongs here too. `./dev bench
- * estimate` shows how well the two agree. */
+ * change to the passes that they make belongs here too, and one to what they hold in footprint.c.
+ * `./dev bench estimate` shows how well the two agree. */
 #include "core/job/estimate.h"
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/export/gguf.h"
 #include "core/export/loader/loader.h"
+#include "core/job/footprint.h"
 #include "core/job/settings.h"
 #include "core/model/layer.h"
+#include "core/quant/calibrate.h"
 #include "core/quant/factors.h"
 #include "core/quant/round.h"
 
 enum {
-    LOGIT_ROWS = 512,        /* that are on the device at once */
     CENTRING_TOKENS = 8192,  /* that a mean is taken over */
     ENTRY_BYTES = 130,       /* of a tensor, in a header or in the index */
     DESCRIPTION_BYTES = 900, /* of a block, in the manifest, the card and its shard's metadata */
     PARSED_BYTES = 9,        /* of memory, for each byte of a tokenizer's files */
 };
 
-/* Each chunk of an arena keeps the largest size that was ever asked of it. */
-#define SCRATCH_SLACK 1.4
-
 typedef struct {
     const qd_survey *job;
     const qd_arch *arch;
     const qd_rates *rates;
+    qd_footprint memory;
     double parts[QD_PARTS], runs[QD_PARTS];
-    double device_bytes, host_bytes; /* the peaks so far */
 } tally;
 
 const char *qd_part_stage(qd_part_kind part) {
@@ -39,13 +37,6 @@ const char *qd_part_stage(qd_part_kind part) {
 static void add_part(tally *t, qd_part_kind part, double runs, double seconds) {
     t->parts[part] = seconds;
     t->runs[part] = runs;
-}
-
-/* The first two are on the device. */
-static void hold(tally *t, double lasting, double scratch, double on_host) {
-    double device_bytes = lasting + SCRATCH_SLACK * scratch;
-    t->device_bytes = fmax(t->device_bytes, device_bytes);
-    t->host_bytes = fmax(t->host_bytes, on_host + t->rates->on_host * device_bytes);
 }
 
 static double setting(const tally *t, const char *section, const char *key) {
@@ -149,50 +140,12 @@ static double packed_passing(const tally *t, qd_layer_range range, qd_extent inp
                           passes * fmax(unpacking, 0);
 }
 
-static double dense_bytes(const tally *t, qd_layer_range range) {
-    double weights = 0;
-    EACH_PLACE (place, range)
-        weights += use_at(t, place).weights;
-    return weights * (double)t->rates->work_size;
-}
-
 static double groups_in(use u) {
     return u.weights / (double)qd_grid_group(u.grid, (int64_t)u.cols);
 }
 
-static double packed_bytes(const tally *t, qd_layer_range range) {
-    double bytes = 0;
-    EACH_PLACE (place, range) {
-        use u = use_at(t, place);
-        bytes += u.grid.bits
-                     ? u.weights * u.grid.bits / 8 + groups_in(u) * (u.grid.symmetric ? 4 : 8)
-                     : u.weights * (double)t->rates->work_size;
-    }
-    return bytes;
-}
-
-/* Of every linear's input and output, which is what a tape holds. */
-static double activation_bytes(const tally *t, qd_layer_range range, double tokens, bool rounded) {
-    double values = 0;
-    EACH_PLACE (place, range) {
-        use u = use_at(t, place);
-        bool kept = !qd_site_writes_state(u.shape.site) || qd_site_is_routed(u.shape.site);
-        values += u.visits * (kept * u.rows + (rounded ? 2 : 1) * u.cols);
-    }
-    return values * tokens * (double)t->rates->work_size;
-}
-
-static double state_bytes(const tally *t, double tokens) {
-    return 4 * tokens * (double)qd_state_width(t->arch);
-}
-
 static double head_weights(const tally *t) {
     return (double)t->arch->vocabulary * t->arch->width;
-}
-
-/* Rows are picked from its mapping, whose pages then stay. */
-static double embedding_bytes(const tally *t) {
-    return head_weights(t) * t->job->value_size;
 }
 
 static double predicting(const tally *t, qd_task task, double rows) {
@@ -202,20 +155,16 @@ static double predicting(const tally *t, qd_task task, double rows) {
 /* A whole model in use, as qd_model holds it. */
 typedef struct {
     bool packed;
-    double bytes;          /* that stay on the device */
     double loading;        /* seconds to read all of it */
     double streamed_share; /* of it, which each pass reads again */
 } resident;
 
 static resident resident_of(const tally *t, bool packed, double share_of_spare) {
     double work_size = (double)t->rates->work_size;
-    double whole = head_weights(t) * work_size +
-                   (packed ? packed_bytes(t, all_layers(t)) : dense_bytes(t, all_layers(t)));
-    double kept = fmin(whole, share_of_spare * (double)t->rates->spare_bytes);
-    double streamed = kept < whole ? dense_bytes(t, qd_block_layers(t->arch, 0)) : 0;
-    return (resident){packed, kept + streamed,
-                      whole / work_size * qd_rate(t->rates, QD_LOAD, t->arch->width),
-                      1 - kept / whole};
+    double whole =
+        head_weights(t) * work_size + qd_linears_bytes(t->job, t->rates, all_layers(t), packed);
+    return (resident){packed, whole / work_size * qd_rate(t->rates, QD_LOAD, t->arch->width),
+                      fmax(1 - share_of_spare * (double)t->memory.budget.weights / whole, 0)};
 }
 
 /* Only the `wanted` rows go on past the last layer's attention. */
@@ -228,14 +177,6 @@ static double running(const tally *t, resident model, qd_extent input, double wa
     return (model.packed ? packed_passing(t, all_layers(t), input)
                          : passing(t, QD_FORWARD, all_layers(t), input)) -
            spared + pass_count(t, input) * model.streamed_share * model.loading;
-}
-
-/* Beside the weights: one pass through one layer, and `models` sets of logits. */
-static double running_bytes(const tally *t, qd_extent input, double rows, double models) {
-    double tokens = tokens_of(one_pass(t, input));
-    qd_layer_range last = {t->arch->layers - 1, 1};
-    return activation_bytes(t, last, tokens, false) + (2 + models) * state_bytes(t, tokens) +
-           models * 4 * fmin(rows, LOGIT_ROWS) * t->arch->vocabulary;
 }
 
 static qd_extent canvas_of(const tally *t, qd_extent prompts, const char *section) {
@@ -260,15 +201,8 @@ static double completing(const tally *t, resident model, qd_extent prompts, cons
     return running(t, model, prompts, prompts.count) + pass_count(t, canvas) * window * step;
 }
 
-static double cache_bytes(const tally *t, qd_extent canvas) {
-    const qd_arch *arch = t->arch;
-    return !arch->causal ? 0
-                         : tokens_of(one_pass(t, canvas)) * arch->layers * 2 * arch->kv_heads *
-                               arch->head_dim * (double)t->rates->work_size;
-}
-
 static void count_decoding(tally *t, qd_part_kind part, const char *section, bool packed) {
-    qd_extent prompts = t->job->prompts, canvas = canvas_of(t, prompts, section);
+    qd_extent prompts = t->job->prompts;
     resident model = resident_of(t, packed, 1);
     double masked = 0.5 + 0.5 / fmax(setting(t, section, "steps"), 1);
     if (part == QD_PART_GENERATE) /* later blocks of the window wait their turn */
@@ -276,31 +210,16 @@ static void count_decoding(tally *t, qd_part_kind part, const char *section, boo
     add_part(t, part, 1,
              model.loading + (t->arch->causal ? completing(t, model, prompts, section)
                                               : denoising(t, model, prompts, section, masked)));
-    double rows = prompts.count * (t->arch->causal ? 1 : setting(t, section, "window"));
-    hold(t, model.bytes + cache_bytes(t, canvas), running_bytes(t, canvas, rows, 1),
-         embedding_bytes(t));
 }
 
 static bool is_corrected(const qd_recipe *recipe) {
     return recipe->rounding.gptq && recipe->rounding.correction;
 }
 
-/* Of one linear's statistics, over the layers that use it. */
-static double moment_bytes(const tally *t, use u, qd_layer_range block) {
-    const qd_recipe *recipe = &t->job->recipe;
-    double uses = qd_site_is_routed(u.shape.site) ? block.count : 1;
-    double sets = recipe->rounding.correction == QD_BEST_CORRECTED ? 2 : 1;
-    return 4 * sets * uses * u.weights / u.rows * (u.cols + is_corrected(recipe) * u.rows);
-}
-
-static double statistics_budget(const tally *t) {
-    return (double)qd_statistics_budget(t->rates->device_bytes, t->rates->spare_bytes);
-}
-
 static double gptq_seconds(const tally *t, qd_layer_range block, qd_extent samples) {
     const qd_recipe *recipe = &t->job->recipe;
     bool corrected = is_corrected(recipe), tried = recipe->rounding.correction == QD_BEST_CORRECTED;
-    double reach = 0, reaching = 0, gathering = 0, solving = 0, statistics = 0;
+    double reach = 0, reaching = 0, gathering = 0, solving = 0, statistics = 0, runs = 0;
     EACH_PLACE (place, block) {
         use u = use_at(t, place);
         if (u.grid.bits) {
@@ -316,28 +235,19 @@ static double gptq_seconds(const tally *t, qd_layer_range block, qd_extent sampl
             double search = rate_for(t, QD_SEARCH, u) - rate_for(t, QD_NEAREST, u);
             solving += u.weights * (work / u.rows / u.cols * rate_for(t, QD_SOLVE, u) +
                                     recipe->rounding.clip_search * (tried ? 4 : 1) * search);
-            statistics += moment_bytes(t, u, block);
+            statistics += u.weights / u.rows / u.cols *
+                          (double)qd_statistics_bytes(u.shape, block.count, recipe->rounding);
+            runs += (u.weights > 0) * ceil((double)u.shape.experts / qd_solved_together(u.shape));
         }
         reach += per_token_at(t, dense_task(recipe), place, samples.length) +
                  corrected * per_token_at(t, QD_FORWARD, place, samples.length);
     }
     /* Statistics that would crowd the device are gathered in several goes. */
-    double goes = recipe->rounding.sequential ? 1 : ceil(3 * statistics / statistics_budget(t));
+    double goes = recipe->rounding.sequential
+                      ? 1
+                      : fmin(ceil(statistics / fmax((double)t->memory.budget.statistics, 1)), runs);
     reaching = qd_recipe_takes_one_pass(recipe) ? (goes - 1) * reaching + reach : goes * reaching;
     return (reaching + gathering) * tokens_of(samples) + solving;
-}
-
-static double gptq_bytes(const tally *t, qd_layer_range block) {
-    const qd_recipe *recipe = &t->job->recipe;
-    double statistics = 0, solver = 0, most = statistics_budget(t);
-    EACH_PLACE (place, block) {
-        use u = use_at(t, place);
-        double own = u.grid.bits ? moment_bytes(t, u, block) : 0;
-        double copies = 4 * u.weights / u.rows * (2 * u.cols + (2 + is_corrected(recipe)) * u.rows);
-        statistics = recipe->rounding.sequential ? fmax(statistics, own) : statistics + own;
-        solver = fmax(solver, !own ? 0 : fmin(copies, fmax(most, copies / u.shape.experts)));
-    }
-    return fmin(statistics, fmax(most, solver)) + solver;
 }
 
 static double training_seconds(const tally *t, qd_layer_range block, qd_extent samples) {
@@ -370,7 +280,7 @@ static double weight_file_bytes(const tally *t, bool gguf) {
     const qd_survey *job = t->job;
     double bytes = job->tensor_bytes;
     if (job->recipe.transform == QD_HADAMARD && t->arch->tied)
-        bytes += embedding_bytes(t);
+        bytes += head_weights(t) * job->value_size;
     EACH_PLACE (place, all_layers(t)) {
         use u = use_at(t, place);
         if (u.grid.bits && u.weights)
@@ -391,61 +301,36 @@ static double artifact_bytes(const tally *t) {
 
 static double count_block(tally *t, qd_layer_range block, qd_extent samples) {
     const qd_recipe *recipe = &t->job->recipe;
-    bool learned = recipe->transform == QD_LEARNED, corrected = is_corrected(recipe);
-    bool taught = samples.count &&
-                  (learned || corrected ||
-                   (recipe->block_input == QD_TEACHER_INPUT && !qd_recipe_takes_one_pass(recipe)));
+    bool taught = samples.count && qd_calibration_depths(recipe) > 1;
     double seconds =
         (1 + taught) *
             per_weight(t, recipe->transform == QD_HADAMARD ? QD_ROTATE : QD_LOAD, block) +
         per_weight(t, QD_LOAD, block) + 3 * t->rates->file_seconds +
-        packed_bytes(t, block) * t->rates->write_seconds +
+        qd_linears_bytes(t->job, t->rates, block, true) * t->rates->write_seconds +
         taught * passing(t, QD_FORWARD, block, samples);
     if (recipe->centred)
         seconds +=
             passing(t, QD_FORWARD, block, samples) * fmin(1, CENTRING_TOKENS / tokens_of(samples));
-    if (learned)
+    if (recipe->transform == QD_LEARNED)
         seconds += training_seconds(t, block, samples);
     seconds += recipe->rounding.gptq
                    ? gptq_seconds(t, block, samples)
                    : per_weight(t, recipe->rounding.clip_search ? QD_SEARCH : QD_NEAREST, block);
     if (samples.count && recipe->block_input == QD_QUANTIZED_INPUT)
         seconds += packed_passing(t, block, samples);
-
-    double pass = samples.count ? tokens_of(one_pass(t, samples)) : 0;
-    double weights = dense_bytes(t, block);
-    double scratch = activation_bytes(t, block, pass, dense_task(recipe) == QD_ROUNDED) +
-                     corrected * 1.5 * activation_bytes(t, block, pass, false) +
-                     (1 + corrected) * state_bytes(t, pass);
-    double working = recipe->rounding.gptq ? gptq_bytes(t, block) : weights / 4;
-    if (learned) {
-        double batch = fmin(recipe->training.batch, samples.count) * samples.length;
-        scratch = fmax(scratch, 1.5 * activation_bytes(t, block, batch, true) +
-                                    (2 + 2 * block.count) * state_bytes(t, batch));
-        working = fmax(working, 2 * weights);
-    }
-    hold(t,
-         (1 + taught + corrected) * state_bytes(t, tokens_of(samples)) + (1 + taught) * weights +
-             packed_bytes(t, block) + working,
-         scratch, packed_bytes(t, block) + (samples.count ? embedding_bytes(t) : 0));
     return seconds;
 }
 
 static void count_quantizing(tally *t) {
     const qd_survey *job = t->job;
-    qd_extent samples = job->samples;
-    if (qd_json_is(job->options, "states", "decoding"))
-        samples = (qd_extent){setting(t, "calibration.", "samples"),
-                              canvas_of(t, job->prompts, "probe.").length};
     double seconds = 0;
     for (int32_t block = 0; block < qd_block_count(t->arch); block++)
-        seconds += count_block(t, qd_block_layers(t->arch, block), samples);
+        seconds += count_block(t, qd_block_layers(t->arch, block), job->samples);
     add_part(t, QD_PART_CALIBRATE, 1, seconds);
 
     const qd_rates *rates = t->rates;
     bool rotated = job->recipe.transform == QD_HADAMARD;
     double outer = head_weights(t) * (t->arch->tied && !rotated ? 1 : 2);
-    hold(t, 0, 0, outer * job->value_size); /* which is in memory while it is written */
     double written = outer * job->value_size + job->copied_bytes + job->gguf * artifact_bytes(t);
     add_part(t, QD_PART_EXPORT, 1,
              rotated * outer * qd_rate(rates, QD_ROTATE, t->arch->width) +
@@ -499,14 +384,6 @@ static void count_evaluation(tally *t) {
                  2 * running(t, quantized, pass, tokens_of(pass)) + teacher.loading +
                  quantized.loading +
                  reference * (teacher.loading + per_weight(t, QD_NEAREST, all_layers(t))));
-
-    double slots = causal ? 0 : prompts.count * setting(t, section, "window");
-    qd_extent replayed = {fmax(prompts.count, setting(t, section, "steps")), canvas.length};
-    double scratch =
-        fmax(running_bytes(t, scored, rows, 2),
-             causal ? answers * cache_bytes(t, canvas) : running_bytes(t, replayed, slots, 2));
-    hold(t, teacher.bytes + quantized.bytes, scratch + 4 * state_bytes(t, tokens_of(pass)),
-         4 * slots * t->arch->width + 2 * embedding_bytes(t));
 }
 
 static json_t *rounded_seconds(double seconds) {
@@ -514,7 +391,7 @@ static json_t *rounded_seconds(double seconds) {
 }
 
 json_t *qd_estimate(const qd_survey *job, const qd_rates *rates) {
-    tally t = {job, &job->arch, rates};
+    tally t = {job, &job->arch, rates, qd_footprint_of(job, rates)};
     bool quantizes = qd_json_is(job->options, "type", "quantize");
     if (qd_json_is(job->options, "type", "generate"))
         count_decoding(&t, QD_PART_GENERATE, "", job->recipe.scheme.weights.bits);
@@ -526,7 +403,7 @@ json_t *qd_estimate(const qd_survey *job, const qd_rates *rates) {
         count_evaluation(&t);
 
     double start = rates->open_seconds + job->tokenizer_bytes * rates->parse_seconds +
-                   t.host_bytes * rates->touch_seconds;
+                   t.memory.host * rates->touch_seconds;
     double total = 0;
     json_t *stages = json_pack("{s:o}", "start", rounded_seconds(start));
     for (qd_part_kind part = 0; part < QD_PARTS; part++) {
@@ -537,16 +414,18 @@ json_t *qd_estimate(const qd_survey *job, const qd_rates *rates) {
             json_object_set_new(stages, stage,
                                 rounded_seconds(qd_json_real(stages, stage) + seconds));
     }
-    double host = (double)rates->idle_bytes + PARSED_BYTES * job->tokenizer_bytes + t.host_bytes;
+    double host = (double)rates->idle_bytes + PARSED_BYTES * job->tokenizer_bytes + t.memory.host;
     double artifact = quantizes ? artifact_bytes(&t) : 0;
     double shards = quantizes && job->gguf ? weight_file_bytes(&t, false) : 0;
     double traces = job->arch.causal ? 0
                                      : job->evaluation_prompts.count * 4 * job->arch.width *
                                            setting(&t, "evaluation.", "window");
-    return json_pack("{s:{s:o, s:o, s:I, s:I, s:I, s:o}, s:{s:o, s:o}}", "estimate", "seconds",
-                     rounded_seconds(start + total), "stage_seconds", stages, "host_bytes",
-                     (json_int_t)host, "device_bytes", (json_int_t)t.device_bytes, "disk_bytes",
-                     (json_int_t)(artifact + shards + traces), "artifact_bytes",
+    return json_pack("{s:{s:o, s:o, s:I, s:I, s:I, s:I, s:o}, s:{s:o, s:o, s:s?}}", "estimate",
+                     "seconds", rounded_seconds(start + total), "stage_seconds", stages,
+                     "host_bytes", (json_int_t)host, "device_bytes", (json_int_t)t.memory.device,
+                     "least_device_bytes", (json_int_t)t.memory.least, "disk_bytes",
+                     (json_int_t)(artifact + shards + traces + t.memory.files), "artifact_bytes",
                      quantizes ? json_integer((json_int_t)artifact) : json_null(), "costs", "total",
-                     qd_json_number(total), "parts", qd_json_numbers(t.parts, QD_PARTS));
+                     qd_json_number(total), "parts", qd_json_numbers(t.parts, QD_PARTS), "advice",
+                     t.memory.advice);
 }

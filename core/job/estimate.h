@@ -24,9 +24,9 @@ typedef enum {
 /* The stage that users see it as. */
 const char *qd_part_stage(qd_part_kind part);
 
-/* Sequences, by their number and mean length. */
+/* Sequences, by their number, their mean length and the greatest. */
 typedef struct {
-    double count, length;
+    double count, length, longest;
 } qd_extent;
 
 /* What a job's inputs come to, once read. What the job does not use is 0. */
@@ -35,7 +35,8 @@ typedef struct {
     qd_arch arch;
     qd_recipe recipe; /* of the artifact that is made or read */
     bool gguf;
-    qd_extent samples, prompts; /* to calibrate on; to probe with or to generate from */
+    qd_extent samples,
+        prompts; /* to calibrate on, text or decoded; to probe with or to generate from */
     qd_extent evaluation_samples, evaluation_prompts;
     bool has_answers;
     double value_size;                    /* in bytes, of the checkpoint's weights */
@@ -43,5 +44,6 @@ typedef struct {
     double copied_bytes, tokenizer_bytes; /* of its other files */
 } qd_survey;
 
-/* {"estimate": what the API shows, "costs": {"total": seconds, "parts": [seconds of one run]}} */
+/* {"estimate": what the API shows, "costs": {"total": seconds, "parts": [seconds of one run],
+ * "advice": how to need less memory, or null}} */
 json_t *qd_estimate(const qd_survey *job, const qd_rates *rates);

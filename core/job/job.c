@@ -93,8 +93,8 @@ static void end_job(bool out_of_memory, const char *message) {
     qd_error err;
     if (out_of_memory)
         qd_error_set(&err, QD_NO_MEMORY,
-                     "Out of memory: %s. Lower calibration.samples, calibration.length or "
-                     "calibration.batch, or use a larger device.",
+                     "Out of memory: %s. Set memory_limit to what the device can really give, or "
+                     "lower calibration.batch, calibration.length or evaluation.length.",
                      message);
     else
         qd_error_set(&err, QD_DEVICE, "The job stopped on a fault: %s.", message);
@@ -153,9 +153,16 @@ static bool start(qd_worker *w, const char *device) {
         return false;
     w->diagnostics = w->diagnostics_revision ? qd_json_load(diagnostics, 0, w->err) : json_object();
     w->device = w->diagnostics ? qd_device_open(device, end_job, w->err) : NULL;
-    if (w->device)
-        w->device->exact = qd_json_flag(w->options, "exact");
-    return w->device && qd_selftest_trust(w->device, w->err);
+    if (!w->device)
+        return false;
+    w->device->exact = qd_json_flag(w->options, "exact");
+    if (!qd_selftest_trust(w->device, w->err))
+        return false;
+    const json_t *estimate = json_object_get(w->plan, "estimate");
+    qd_device_budget(w->device, qd_json_integer(w->options, "memory_limit"),
+                     qd_json_integer(estimate, "least_device_bytes"),
+                     qd_json_integer(estimate, "device_bytes"));
+    return true;
 }
 
 bool qd_job_run(const char *folder, const char *device) {

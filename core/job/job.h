@@ -57,6 +57,10 @@ typedef struct {
  * request.name, which is left absent when the user gave none. Loads no back end, and is quick. */
 json_t *qd_job_plan(const json_t *request, const qd_catalog *catalog, qd_error *err);
 
+/* Whether a plan, with what qd_job_estimate adds, can run within its memory_limit on a device with
+ * so much memory. The error names what to change. A plan without an estimate passes. */
+bool qd_job_fits(const json_t *plan, int64_t device_bytes, qd_error *err);
+
 /* The JSON Schema of requests, for OpenAPI. */
 json_t *qd_job_schema(void);
 /* {"methods": [...], "schemes": [...], "families": [...], "formats": [...]} */

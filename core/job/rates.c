@@ -103,7 +103,7 @@ static void start_training(rig *r) {
 
 static qd_batch first_rows(rig *r, int64_t rows, qd_mat *state) {
     qd_sequences some = {r->samples.tokens, r->samples.starts, (int32_t)(rows / SHORT)};
-    *state = qd_duplicate(r->device, qd_mat_rows(r->stream.input, 0, rows), QD_F32);
+    *state = qd_duplicate(r->device, qd_mat_rows(r->stream.input.rows, 0, rows), QD_F32);
     return qd_batch_of(&r->rope, &some);
 }
 
@@ -133,7 +133,7 @@ static double time_pass(rig *r, int64_t rows) {
 }
 
 static double forward(rig *r) {
-    return time_pass(r, r->stream.input.rows) / (double)r->stream.input.rows;
+    return time_pass(r, r->stream.input.rows.rows) / (double)r->stream.input.rows.rows;
 }
 
 static double rounded(rig *r) {
@@ -161,8 +161,8 @@ static double thin_packed(rig *r) {
 
 static double time_attention(rig *r, bool backward) {
     qd_device *device = r->device;
-    int32_t rows = (int32_t)r->stream.input.rows;
-    qd_mat x = qd_as_type(device, r->stream.input, device->work), outputs[4];
+    int32_t rows = (int32_t)r->stream.input.rows.rows;
+    qd_mat x = qd_as_type(device, r->stream.input.rows, device->work), outputs[4];
     for (size_t i = 0; i < QD_COUNT(outputs); i++)
         outputs[i] = qd_scratch(device, device->work, rows, x.cols);
     qd_mat log_sums = qd_scratch(device, QD_F32, rows, r->weights.arch.heads);
@@ -191,8 +191,8 @@ static double time_step(rig *r, int64_t rows) {
     qd_batch batch = first_rows(r, rows, &state);
     float *loss = qd_arena_floats(&r->device->scratch, 1);
     start_clock(r);
-    qd_trainer_gradients(r->trainer, loss, &batch, state, qd_mat_rows(r->stream.input, 0, rows),
-                         NULL);
+    qd_trainer_gradients(r->trainer, loss, &batch, state,
+                         qd_mat_rows(r->stream.input.rows, 0, rows), NULL);
     qd_trainer_update(r->trainer, 0, 1);
     return seconds_per(r, weight_count(r));
 }
@@ -205,7 +205,7 @@ static double thin_step(rig *r) {
 /* The whole step, until measure_width takes the thin one out. */
 static double step(rig *r) {
     start_training(r);
-    return time_step(r, r->stream.input.rows);
+    return time_step(r, r->stream.input.rows.rows);
 }
 
 static double time_rounding(rig *r, bool clip_search) {
@@ -231,13 +231,14 @@ static double gather(rig *r) {
     QD_AUTOFREE qd_moments *moments = qd_moments_new(&r->block->arena, r->block, problem, false);
     start_clock(r);
     qd_moments_gather(&moments, &problem, 1, &r->stream, r->block, NULL, (qd_rounding){true});
-    qd_mat x = r->stream.input;
+    qd_mat x = r->stream.input.rows;
     return seconds_per(r, (double)(x.rows * x.cols * x.cols) / 2);
 }
 
 static double solve(rig *r) {
     aim(r, &weight_only);
     qd_stream few = r->stream;
+    few.statistics_bytes = r->device->budget.statistics;
     few.samples = &(qd_sequences){r->samples.tokens, r->samples.starts, 1};
     json_auto_t *report = json_object();
     double work = 0;
@@ -251,7 +252,7 @@ static double solve(rig *r) {
 
 static double time_head(rig *r, bool paired) {
     qd_model *model = qd_model_new(r->device, &r->weights, INT64_MAX);
-    qd_mat hidden = qd_as_type(r->device, r->stream.input, r->device->work);
+    qd_mat hidden = qd_as_type(r->device, r->stream.input.rows, r->device->work);
     QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, hidden.rows);
     QD_AUTOFREE qd_distance *distances = QD_NEW(qd_distance, hidden.rows);
     qd_prediction prediction = {model, hidden, choices};
@@ -325,8 +326,8 @@ static double measure_width(qd_rates *rates, qd_device *device, int32_t width) {
     while (qd_sequences_rows(&r.samples) < rows)
         qd_sequences_add(&r.samples, SHORT);
     qd_mark mark = qd_scratch_mark(device);
-    r.stream = (qd_stream){device, &r.samples, &r.rope, qd_scratch(device, QD_F32, rows, width)};
-    device->ops->upload(r.stream.input, noise, QD_BF16);
+    r.stream = (qd_stream){device, &r.samples, &r.rope, {qd_scratch(device, QD_F32, rows, width)}};
+    device->ops->upload(r.stream.input.rows, noise, QD_BF16);
 
     double best[QD_TASKS] = {0}, began = qd_seconds_now(), last = 0;
     for (int round = 0; round < MOST_ROUNDS; round++) {
@@ -417,9 +418,8 @@ static bool measure_device(qd_rates *rates, const char *id, bool exact, qd_error
     if (ok) {
         *rates = (qd_rates){.open_seconds = qd_seconds_lap(&start),
                             .device_bytes = device->bytes,
-                            .spare_bytes = device->ops->spare_bytes(),
                             .work_size = qd_type_size(device->work),
-                            .on_host = strcmp(device->id, "cpu") == 0};
+                            .on_host = device->on_host};
         device->exact = exact;
         /* A GPU needs wide layers to show its speed, and a CPU would take too long over them. */
         double seconds = measure_width(rates, device, NARROWEST);

@@ -33,10 +33,10 @@ typedef struct {
     } narrow[QD_TASKS], wide[QD_TASKS];
     double open_seconds, file_seconds; /* to open the device; to write a small file durably */
     double write_seconds, hash_seconds, parse_seconds; /* per byte; the last is for JSON */
-    double touch_seconds;                         /* per byte of host memory, on its first use */
-    int64_t idle_bytes;                           /* of host memory, for code and workspace */
-    int64_t device_bytes, spare_bytes, work_size; /* as qd_device and qd_ops give them */
-    bool on_host;                                 /* the device's memory is the host's */
+    double touch_seconds;            /* per byte of host memory, on its first use */
+    int64_t idle_bytes;              /* of host memory, for code and workspace */
+    int64_t device_bytes, work_size; /* as qd_device gives them */
+    bool on_host;                    /* the device's memory is the host's */
 } qd_rates;
 
 /* Reads them from `folder`, or else opens the device, measures for a second or two and saves them.

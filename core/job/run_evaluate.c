@@ -147,7 +147,7 @@ bool qd_stage_evaluate(qd_worker *w, const qd_weights *teacher, const char *arti
     if (!quantized)
         return false;
     /* Packed weights take about a third of what the teacher's do. */
-    int64_t quarter = w->device->ops->spare_bytes() / 4;
+    int64_t quarter = w->device->budget.weights / 4;
     qd_evaluation e = {w,
                        &teacher->arch,
                        {qd_model_new(w->device, teacher, 3 * quarter),

@@ -65,7 +65,7 @@ bool qd_run_generate(qd_worker *w) {
     qd_sequences prompts = {0}, outputs = {0};
     bool ok = weights && qd_generate_prompts(w, &prompts, &weights->arch);
     if (ok) {
-        qd_model *model = qd_model_new(w->device, weights, w->device->ops->spare_bytes());
+        qd_model *model = qd_model_new(w->device, weights, w->device->budget.weights);
         qd_generate(&outputs, model, &prompts, qd_decoding_of(w->options, ""),
                     qd_worker_begin(w, QD_PART_GENERATE));
         json_object_set_new(w->result, "outputs", outputs_of(w, &outputs));

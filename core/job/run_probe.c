@@ -27,7 +27,7 @@ static json_t *probe(qd_worker *w, const qd_weights *teacher, const qd_sequences
     if (reused)
         return qd_json_load(path, 0, w->err);
     qd_probing probing = qd_probing_of(w->options);
-    qd_model *model = qd_model_new(w->device, teacher, w->device->ops->spare_bytes());
+    qd_model *model = qd_model_new(w->device, teacher, w->device->budget.weights);
     QD_AUTOFREE char *journal = qd_worker_journal(w, qd_path_name(path));
     json_auto_t *prior = qd_prior_probe(model, prompts, &probing, journal, progress);
     qd_model_free(model);
@@ -63,7 +63,7 @@ json_t *qd_stage_probe(qd_worker *w, const qd_weights *teacher) {
 
 static bool trace_prompts(qd_worker *w, qd_trace *trace, const qd_weights *teacher) {
     QD_AUTOFREE char *path = cache_path(w, "states", trace->prompts);
-    qd_model *model = qd_model_new(w->device, teacher, w->device->ops->spare_bytes());
+    qd_model *model = qd_model_new(w->device, teacher, w->device->budget.weights);
     bool ok = path && qd_worker_trace(w, trace, path, model, QD_PART_PROBE);
     qd_model_free(model);
     return ok;

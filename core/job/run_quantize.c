@@ -118,8 +118,11 @@ static bool calibrate(quantizing *q) {
     const qd_arch *arch = &q->source->weights.arch;
     q->progress = qd_worker_begin(w, QD_PART_CALIBRATE);
     q->parts = q->recipe.transform == QD_LEARNED ? QD_MAX(q->recipe.training.epochs, 1) : 1;
-    q->calibration =
-        qd_calibration_new(w->device, q->weights, &q->recipe, &q->samples, q->token_weights);
+    QD_AUTOFREE char *work = qd_worker_path(w, "work");
+    q->calibration = qd_calibration_new(w->device, q->weights, &q->recipe, &q->samples,
+                                        q->token_weights, work, w->err);
+    if (!q->calibration)
+        return false;
     warn_of_few_tokens(q);
     json_t *layers = qd_worker_layers(w, arch);
     bool ok = true;

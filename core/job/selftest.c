@@ -100,7 +100,7 @@ static bool check(qd_device *device, bool quick, FILE *log, qd_error *err) {
 }
 
 bool qd_selftest_trust(qd_device *device, qd_error *err) {
-    return strcmp(device->id, "cpu") == 0 || check(device, true, NULL, err);
+    return device->on_host || check(device, true, NULL, err);
 }
 
 static void end_selftest(bool out_of_memory, const char *message) {

@@ -57,6 +57,8 @@ static bool survey_artifact(qd_survey *survey, qd_worker *w, const char *role) {
 static qd_extent extent_of(qd_sequences *sequences) {
     qd_extent extent = {sequences->count,
                         (double)qd_sequences_rows(sequences) / QD_MAX(sequences->count, 1)};
+    for (int32_t i = 0; i < sequences->count; i++)
+        extent.longest = fmax(extent.longest, qd_sequence_length(sequences, i));
     qd_sequences_free(sequences);
     return extent;
 }
@@ -71,12 +73,18 @@ static bool survey_samples(qd_extent *extent, qd_worker *w, const qd_arch *arch,
 
 static bool survey_calibration(qd_survey *survey, qd_worker *w) {
     enum { AMPLE_BYTES = 16 }; /* of text per token, with which there is no need to count */
-    if (!qd_json_flag(w->options, "calibration") || !qd_json_is(w->options, "states", "text"))
+    if (!qd_json_flag(w->options, "calibration"))
         return true;
-    survey->samples = (qd_extent){qd_setting(w->options, "calibration.", "samples"),
-                                  qd_setting(w->options, "calibration.", "length")};
-    return file_bytes(w->folder, "inputs/corpus") >
-               AMPLE_BYTES * survey->samples.count * survey->samples.length ||
+    double count = qd_setting(w->options, "calibration.", "samples");
+    if (qd_json_is(w->options, "states", "decoding")) {
+        double window = qd_setting(w->options, "probe.", "window");
+        survey->samples =
+            (qd_extent){count, survey->prompts.length + window, survey->prompts.longest + window};
+        return true;
+    }
+    double length = qd_setting(w->options, "calibration.", "length");
+    survey->samples = (qd_extent){count, length, length};
+    return file_bytes(w->folder, "inputs/corpus") > AMPLE_BYTES * count * length ||
            survey_samples(&survey->samples, w, &survey->arch, "corpus", "calibration.");
 }
 
@@ -124,6 +132,6 @@ bool qd_worker_survey(qd_worker *w, qd_survey *survey) {
     else if (qd_json_is(w->options, "type", "quantize"))
         ok = survey_source(survey, w, source, folder);
     qd_weights_close(weights);
-    return ok && survey_calibration(survey, w) && survey_prompts(survey, w) &&
+    return ok && survey_prompts(survey, w) && survey_calibration(survey, w) &&
            survey_evaluation(survey, w);
 }

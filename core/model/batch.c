@@ -31,14 +31,14 @@ void qd_sequences_free(qd_sequences *sequences) {
     *sequences = (qd_sequences){0};
 }
 
-static int32_t pass_rows(const qd_arch *arch) {
+int32_t qd_pass_rows(const qd_arch *arch) {
     return QD_MIN(QD_MAX(8 * arch->width, 1024), 8192);
 }
 
 qd_sequences qd_sequences_pass(const qd_sequences *sequences, int32_t first, const qd_arch *arch) {
     qd_sequences view = {sequences->tokens, sequences->starts + first, 1};
     while (first + view.count < sequences->count &&
-           view.starts[view.count + 1] - view.starts[0] <= pass_rows(arch))
+           view.starts[view.count + 1] - view.starts[0] <= qd_pass_rows(arch))
         view.count++;
     return view;
 }
@@ -48,7 +48,7 @@ qd_sequences qd_sequences_canvas(const qd_sequences *prompts, int32_t first, int
     qd_sequences canvas = {0};
     for (int32_t i = first; i < prompts->count; i++) {
         int32_t length = qd_sequence_length(prompts, i), whole = length + window;
-        if (i > first && qd_sequences_rows(&canvas) + whole > pass_rows(arch))
+        if (i > first && qd_sequences_rows(&canvas) + whole > qd_pass_rows(arch))
             break;
         int32_t *tokens = qd_sequences_add(&canvas, whole);
         for (int32_t j = 0; j < whole; j++)

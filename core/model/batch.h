@@ -23,8 +23,11 @@ static inline int32_t qd_sequence_length(const qd_sequences *sequences, int32_t 
     return sequences->starts[index + 1] - sequences->starts[index];
 }
 
-/* A view of the sequences from `first` on that one pass should take: enough rows for efficient
- * products, and few enough for the cache. Its `starts` are still those of the whole. */
+/* The most that a pass takes, unless one sequence is longer: enough for efficient products, and few
+ * enough for the cache. */
+int32_t qd_pass_rows(const qd_arch *arch);
+/* A view of the sequences from `first` on that one pass should take. Its `starts` are still those
+ * of the whole. */
 qd_sequences qd_sequences_pass(const qd_sequences *sequences, int32_t first, const qd_arch *arch);
 /* As many prompts, from `first` on, as one pass should take, each followed by `window` masks. */
 qd_sequences qd_sequences_canvas(const qd_sequences *prompts, int32_t first, int32_t window,

@@ -32,12 +32,20 @@ qd_device *qd_device_open(const char *id, qd_fault_handler *fault, qd_error *err
         return NULL;
     }
     qd_device *device = QD_NEW(qd_device, 1);
-    *device = (qd_device){ops, ops->work_type, "cpu", .scratch = {device}, .fault = fault};
+    *device = (qd_device){
+        ops, ops->work_type, "cpu", .on_host = !gpu, .scratch = {device}, .fault = fault};
     if (gpu)
         snprintf(device->id, sizeof device->id, "cuda:%d", (uint16_t)index);
     device->bytes = ops->describe((int)index, device->name, sizeof device->name);
     ops->open((int)index, fault);
+    qd_device_budget(device, 0, 0, 0);
     return device;
+}
+
+void qd_device_budget(qd_device *device, int64_t limit, int64_t least, int64_t peak) {
+    qd_arena_free(&device->scratch);
+    device->budget = qd_budget_of(device->ops->free_bytes(), device->on_host, limit, least);
+    device->tight = peak ? device->budget.bytes < 2 * peak : limit > 0;
 }
 
 void qd_device_close(qd_device *device) {
@@ -51,8 +59,29 @@ struct qd_chunk {
     int64_t size;
 };
 
+static void release(qd_device *device, struct qd_chunk *chunk) {
+    if (chunk->data)
+        device->ops->free(chunk->data);
+    device->held -= chunk->size;
+    *chunk = (struct qd_chunk){0};
+}
+
+/* Only the user's limit ends the job here. Past the budget alone, the device may still have room.
+ */
+static struct qd_chunk acquire(qd_device *device, int64_t size) {
+    qd_arena *scratch = &device->scratch;
+    if (device->held + size > device->budget.bytes)
+        for (size_t i = scratch->top.chunk + (scratch->top.used > 0); i < scratch->count; i++)
+            release(device, &scratch->chunks[i]);
+    device->held += size;
+    if (device->budget.limit && device->held > device->budget.limit)
+        device->fault(true, "the job needs more than its memory_limit");
+    return (struct qd_chunk){device->ops->alloc(size), size};
+}
+
 static void *arena_take(qd_arena *arena, int64_t size) {
     enum { ALIGNMENT = 256, LEAST_CHUNK = 256 << 10 };
+    qd_device *device = arena->device;
     size = (size / ALIGNMENT + 1) * ALIGNMENT;
     qd_mark *top = &arena->top;
     if (top->used && top->used + size > arena->chunks[top->chunk].size)
@@ -63,11 +92,9 @@ static void *arena_take(qd_arena *arena, int64_t size) {
         arena->chunks[top->chunk] = (struct qd_chunk){0};
     }
     struct qd_chunk *chunk = &arena->chunks[top->chunk];
-    if (chunk->size < size) { /* it is above the top, so nothing lives in it */
-        if (chunk->data)
-            arena->device->ops->free(chunk->data);
-        chunk->size = QD_MAX(size, LEAST_CHUNK);
-        chunk->data = arena->device->ops->alloc(chunk->size);
+    if (!top->used && (device->tight ? chunk->size != size : chunk->size < size)) {
+        release(device, chunk); /* it is above the top, so nothing lives in it */
+        *chunk = acquire(device, device->tight ? size : QD_MAX(size, LEAST_CHUNK));
     }
     top->used += size;
     return chunk->data + top->used - size;
@@ -99,7 +126,7 @@ int64_t qd_arena_bytes(const qd_arena *arena) {
 
 void qd_arena_free(qd_arena *arena) {
     for (size_t i = 0; i < arena->count; i++)
-        arena->device->ops->free(arena->chunks[i].data);
+        release(arena->device, &arena->chunks[i]);
     free(arena->chunks);
     *arena = (qd_arena){arena->device};
 }

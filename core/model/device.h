@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/base/error.h"
-#include "kernels/backend.h"
+#include "core/model/budget.h"
 
 typedef struct qd_device qd_device;
 
@@ -26,7 +26,11 @@ struct qd_device {
     char id[16];  /* "cpu" or "cuda:N" */
     char name[128];
     int64_t bytes; /* of memory, in all */
+    bool on_host;  /* its memory is the host's */
     bool exact;    /* whether qd_multiply must not round its inputs any further */
+    qd_budget budget;
+    int64_t held; /* bytes, by all arenas */
+    bool tight;   /* arenas take just what is asked of them, and so allocate more often */
     qd_arena scratch;
     qd_fault_handler *fault;
 };
@@ -34,6 +38,9 @@ struct qd_device {
 /* `id` is "auto", "cpu", "cuda" or "cuda:N". */
 qd_device *qd_device_open(const char *id, qd_fault_handler *fault, qd_error *err);
 void qd_device_close(qd_device *device);
+/* Sets the budget from the memory that is free now. `limit` is the user's, and `least` and `peak`
+ * are the job's estimate; each is 0 where there is none, as when the device is opened. */
+void qd_device_budget(qd_device *device, int64_t limit, int64_t least, int64_t peak);
 
 qd_mat qd_arena_mat(qd_arena *arena, qd_type type, int64_t rows, int64_t cols);
 /* Zeroed. */

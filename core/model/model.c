@@ -101,19 +101,19 @@ qd_mat qd_model_hidden(qd_model *model, const qd_sequences *sequences, const int
     return hidden;
 }
 
+/* A resident head is multiplied in the same pieces, since a product's shape can decide its bits. */
 qd_mat qd_model_logits(qd_model *model, qd_mat hidden) {
-    enum { STREAMED_ROWS = 8192 };
     qd_device *device = model->device;
     qd_mat logits = qd_scratch(device, QD_F32, hidden.rows, model->arch->vocabulary);
-    if (model->head.data) {
-        qd_multiply(device, logits, hidden, model->head, QD_TRANSPOSE_B);
-        return logits;
-    }
-    qd_mat buffer = qd_scratch(device, device->work, STREAMED_ROWS, hidden.cols);
-    for (int64_t first = 0; first < logits.cols; first += STREAMED_ROWS) {
-        qd_mat piece = qd_mat_rows(buffer, 0, QD_MIN(STREAMED_ROWS, logits.cols - first));
-        read_head(model, piece, first);
+    qd_mark mark = qd_scratch_mark(device);
+    for (int64_t first = 0; first < logits.cols; first += QD_HEAD_ROWS) {
+        qd_mat piece = qd_mat_rows(model->head, first, QD_MIN(QD_HEAD_ROWS, logits.cols - first));
+        if (!piece.data) {
+            piece = qd_scratch(device, device->work, piece.rows, hidden.cols);
+            read_head(model, piece, first);
+        }
         qd_multiply(device, qd_mat_cols(logits, first, piece.rows), hidden, piece, QD_TRANSPOSE_B);
+        qd_scratch_rewind(device, mark);
     }
     return logits;
 }

@@ -3,6 +3,8 @@
 
 #include "core/model/layer.h"
 
+enum { QD_HEAD_ROWS = 8192 }; /* that are multiplied at once */
+
 typedef struct {
     qd_device *device;
     const qd_weights *weights;

@@ -2,8 +2,6 @@
 
 #include "core/base/memory.h"
 
-enum { PIECE_ROWS = 512 };
-
 static void *take(qd_device *device, int64_t rows, size_t size) {
     return qd_scratch(device, QD_I32, rows, (int64_t)size / 4).data;
 }
@@ -20,8 +18,8 @@ static void predict(qd_distance *distances, const qd_prediction *predictions, in
     qd_choice *choices = take(device, count * rows, sizeof *choices);
     qd_mat gaps = qd_scratch(device, QD_F32, rows, 2);
     bool filter = sampling.filtered && sampling.temperature > 0;
-    for (int64_t first = 0; first < rows; first += PIECE_ROWS) {
-        int64_t piece = QD_MIN(PIECE_ROWS, rows - first);
+    for (int64_t first = 0; first < rows; first += QD_LOGIT_ROWS) {
+        int64_t piece = QD_MIN(QD_LOGIT_ROWS, rows - first);
         qd_mark mark = qd_scratch_mark(device);
         qd_mat logits[2] = {0};
         for (int i = 0; i < count; i++) {

@@ -3,6 +3,8 @@
 
 #include "core/model/model.h"
 
+enum { QD_LOGIT_ROWS = 512 }; /* that are on the device at once */
+
 typedef struct {
     float temperature; /* 0: the top token */
     bool filtered;     /* Dream's way: scores also come from the tempered, filtered distribution */

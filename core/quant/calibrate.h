@@ -7,11 +7,15 @@
 
 typedef struct qd_calibration qd_calibration;
 
+/* How many states it keeps for each token: 1, 2 with the teacher's output, or 3 with its input. */
+int qd_calibration_depths(const qd_recipe *recipe);
+
 /* Borrows its arguments. `samples` may be empty if the recipe needs no text. `token_weights` is on
- * the host, one per token, or NULL. */
+ * the host, one per token, or NULL. States that the device's budget has no room for go in `folder`.
+ */
 qd_calibration *qd_calibration_new(qd_device *device, const qd_weights *teacher,
                                    const qd_recipe *recipe, const qd_sequences *samples,
-                                   const float *token_weights);
+                                   const float *token_weights, const char *folder, qd_error *err);
 void qd_calibration_free(qd_calibration *calibration);
 
 /* Returns the block, packed, and adds what happened to `report`. Leave this out for a block that

@@ -19,7 +19,7 @@ static double sum_inputs(qd_mat *sums, qd_targets targets, const qd_stream *stre
         qd_block_forward(block, &pass.batch, qd_pass_copy(&pass, stream->input), (qd_run){tapes});
         QD_AUTOFREE float *weights = QD_NEW(float, pass.rows);
         if (stream->weights.data)
-            device->ops->download(weights, QD_F32, qd_pass_of(&pass, stream->weights));
+            device->ops->download(weights, QD_F32, qd_pass_weights(&pass, stream));
         for (int64_t i = 0; i < pass.rows; i++)
             total += weights[i] = stream->weights.data ? weights[i] : 1;
         qd_mat row = qd_scratch(device, device->work, 1, pass.rows);

@@ -23,10 +23,19 @@ static double whole_loss(qd_trainer *trainer, const qd_stream *stream, float *lo
         qd_block_forward(trainer->targets.block, &pass.batch, state, (qd_run){0});
         stream->device->ops->loss(&losses[passes++], (qd_mat){0},
                                   qd_residual(pass.batch.arch, state),
-                                  qd_residual(pass.batch.arch, qd_pass_of(&pass, stream->target)),
-                                  qd_pass_of(&pass, stream->weights).data);
+                                  qd_residual(pass.batch.arch, qd_pass_open(&pass, stream->target)),
+                                  qd_pass_weights(&pass, stream).data);
     }
     return sum_of(stream->device, losses, passes);
+}
+
+/* `chosen` holds row numbers, which run on within each sequence. */
+static qd_mat gather(qd_device *device, qd_states states, const qd_sequences *chosen) {
+    qd_mat all = qd_scratch(device, QD_F32, qd_sequences_rows(chosen), states.rows.cols);
+    for (int32_t i = 0; i < chosen->count; i++)
+        qd_states_read(device, qd_mat_rows(all, chosen->starts[i], qd_sequence_length(chosen, i)),
+                       states, chosen->tokens[chosen->starts[i]]);
+    return all;
 }
 
 static void batch_gradients(qd_trainer *trainer, float *loss, const qd_stream *stream,
@@ -43,8 +52,8 @@ static void batch_gradients(qd_trainer *trainer, float *loss, const qd_stream *s
     int64_t total = qd_sequences_rows(&chosen);
     const int32_t *rows = qd_arena_copy(&device->scratch, chosen.tokens, (size_t)total * 4);
     qd_batch batch = qd_batch_of(stream->rope, &chosen);
-    qd_mat state = qd_gather(device, stream->input, rows, total);
-    qd_mat target = qd_gather(device, stream->target, rows, total);
+    qd_mat state = gather(device, stream->input, &chosen);
+    qd_mat target = gather(device, stream->target, &chosen);
     qd_mat weights = qd_gather(device, stream->weights, rows, total);
     qd_trainer_gradients(trainer, loss, &batch, state, target, weights.data);
     qd_scratch_rewind(device, mark);
@@ -75,7 +84,7 @@ json_t *qd_learn(qd_targets targets, const qd_stream *stream, const qd_recipe *r
     qd_mat first_values = qd_arena_mat(&trainer->arena, QD_F32, 1, trainer->count);
     ops->copy(first_values, values);
     float *losses = qd_arena_floats(&trainer->arena, stream->samples->count);
-    double size = (double)stream->input.rows * (double)targets.block->arch->width;
+    double size = (double)qd_sequences_rows(stream->samples) * (double)targets.block->arch->width;
     if (stream->weights.data)
         size = sum_of(stream->device, stream->weights.data, (int32_t)stream->weights.rows) *
                (double)targets.block->arch->width;

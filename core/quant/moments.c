@@ -25,6 +25,22 @@ qd_moments *qd_moments_new(qd_arena *arena, const qd_block *block, qd_problem pr
     return moments;
 }
 
+qd_moments *qd_moments_run(const qd_moments *moments, qd_problem whole, qd_problem run) {
+    qd_moments *views = QD_NEW(qd_moments, whole.uses);
+    int32_t first = run.first - whole.first;
+    for (int32_t use = 0; use < whole.uses; use++) {
+        const qd_moments *m = &moments[use];
+        qd_mat hessian = qd_problem_part(whole, m->hessian, first);
+        qd_mat cross = qd_problem_part(whole, m->cross, first);
+        hessian.rows *= run.count;
+        cross.rows *= run.count;
+        views[use] = (qd_moments){m->layer, hessian, cross, m->absmax};
+        memcpy(views[use].tokens, m->tokens + first, (size_t)run.count * sizeof *m->tokens);
+        memcpy(views[use].mass, m->mass + first, (size_t)run.count * sizeof *m->mass);
+    }
+    return views;
+}
+
 static void add_expert(qd_device *device, qd_moments *into, const qd_moments *from,
                        qd_problem problem, int32_t e, float factor) {
     device->ops->add(qd_problem_part(problem, into->hessian, e),
@@ -136,8 +152,10 @@ void qd_moments_gather(qd_moments *const *moments, const qd_problem *problems, i
     QD_AUTOFREE qd_tape *exact = QD_NEW(qd_tape, block->layer_count);
     const qd_linear *last = stream->one_pass ? NULL : last_linear(problems, count);
     for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
-        qd_mat state = (last ? qd_pass_copy : qd_pass_of)(&pass, stream->input), drift = {0};
+        qd_mat state = (last ? qd_pass_copy : qd_pass_open)(&pass, stream->input), drift = {0};
         qd_block_forward(block, &pass.batch, state, (qd_run){tapes, .until = last});
+        if (!last)
+            qd_pass_write(&pass, stream->input, state);
         if (teacher && last) {
             qd_mat own = qd_pass_copy(&pass, stream->teacher_input);
             qd_block_forward(
@@ -154,8 +172,8 @@ void qd_moments_gather(qd_moments *const *moments, const qd_problem *problems, i
         for (int32_t i = 0; i < count; i++)
             for (qd_moments *m = moments[i]; m < moments[i] + problems[i].uses; m++)
                 add_use(m, stream->device, problems[i], &tapes[m->layer],
-                        teacher ? &exact[m->layer] : NULL, qd_pass_of(&pass, stream->weights),
-                        drift, rounding.by_share);
+                        teacher ? &exact[m->layer] : NULL, qd_pass_weights(&pass, stream), drift,
+                        rounding.by_share);
     }
 }
 

@@ -16,7 +16,7 @@ typedef struct {
     double mass[QD_MAX_EXPERTS]; /* sum w */
 } qd_moments;
 
-/* What one solve covers: a dense linear, or a run of a pool's experts. */
+/* What is gathered or solved together: a dense linear, or a run of a pool's experts. */
 typedef struct {
     const qd_target *target;
     int32_t first, count;
@@ -26,6 +26,8 @@ typedef struct {
 /* One for each use, zeroed. The caller frees the array. */
 qd_moments *qd_moments_new(qd_arena *arena, const qd_block *block, qd_problem problem,
                            bool corrected);
+/* Views of those of a run of `whole`'s experts. The caller frees the array. */
+qd_moments *qd_moments_run(const qd_moments *moments, qd_problem whole, qd_problem run);
 void qd_moments_merge(qd_device *device, qd_moments *into, const qd_moments *from,
                       qd_problem problem);
 

@@ -109,8 +109,8 @@ static bool choose_strengths(float *strengths, const rounder *r, qd_problem prob
     return true;
 }
 
-static bool solve(const rounder *r, qd_problem problem, qd_moments *moments,
-                  const qd_moments *held_back) {
+static bool solve_run(const rounder *r, qd_problem problem, qd_moments *moments,
+                      const qd_moments *held_back) {
     qd_device *device = r->stream->device;
     qd_mark mark = qd_scratch_mark(device);
     QD_AUTOFREE float *strengths = r->teacher ? QD_NEW(float, problem.count) : NULL;
@@ -130,6 +130,20 @@ static bool solve(const rounder *r, qd_problem problem, qd_moments *moments,
     qd_findings_add(r->linears, &solver, moments, strengths, r->block->arch,
                     r->rounding.aggregation);
     qd_scratch_rewind(device, mark);
+    return true;
+}
+
+static bool solve(const rounder *r, qd_problem problem, const qd_moments *moments,
+                  const qd_moments *held_back) {
+    int32_t most = qd_solved_together(problem.target->linear->shape);
+    int32_t end = problem.first + problem.count;
+    for (qd_problem run = problem; run.first < end; run.first += most) {
+        run.count = QD_MIN(most, end - run.first);
+        QD_AUTOFREE qd_moments *seen = qd_moments_run(moments, problem, run);
+        QD_AUTOFREE qd_moments *unseen = held_back ? qd_moments_run(held_back, problem, run) : NULL;
+        if (!solve_run(r, run, seen, unseen))
+            return false;
+    }
     return true;
 }
 
@@ -165,22 +179,22 @@ static bool run_stage(const rounder *r, const qd_problem *problems, int32_t coun
  * much of the device's memory, they go in several stages, which changes no result. */
 static bool round_together(const rounder *r, qd_target *targets, int32_t count) {
     QD_AUTOFREE qd_problem *problems = QD_NEW(qd_problem, count);
-    const qd_device *device = r->stream->device;
-    int64_t budget = qd_statistics_budget(device->bytes, device->ops->spare_bytes()), room = budget;
+    int64_t budget = r->stream->statistics_bytes, room = budget;
     int32_t waiting = 0;
     for (const qd_target *target = targets; target < targets + count; target++) {
         qd_shape shape = target->linear->shape;
         int32_t uses = qd_site_is_routed(shape.site) ? r->block->layer_count : 1;
-        int64_t bytes = 4 * shape.cols * (shape.cols + shape.rows / shape.experts) * (uses + 2) *
-                        (r->teacher ? 2 : 1);
+        int32_t run = qd_solved_together(shape);
+        int64_t bytes = qd_statistics_bytes(shape, uses, r->rounding);
         for (int32_t first = 0; first < shape.experts;) {
-            if (waiting && room < bytes) {
+            if (waiting && room < run * bytes) {
                 if (!run_stage(r, problems, waiting, false))
                     return false;
                 waiting = 0;
                 room = budget;
             }
-            int32_t taken = (int32_t)QD_MIN(shape.experts - first, QD_MAX(room / bytes, 1));
+            int32_t taken =
+                (int32_t)QD_MIN(shape.experts - first, QD_MAX(room / bytes / run, 1) * run);
             problems[waiting++] = (qd_problem){target, first, taken, uses};
             room -= taken * bytes;
             first += taken;

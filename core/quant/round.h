@@ -12,7 +12,17 @@ void qd_round_nearest(qd_arena *arena, qd_target *target, bool clip_search);
 bool qd_round_gptq(qd_targets targets, const qd_block *teacher, const qd_stream *stream,
                    qd_rounding rounding, json_t *report, qd_error *err);
 
-/* The memory that GPTQ's statistics may take at once. A pool that fits saves whole passes. */
-static inline int64_t qd_statistics_budget(int64_t device_bytes, int64_t spare_bytes) {
-    return QD_MIN(QD_MAX(spare_bytes, device_bytes / 10), device_bytes / 3);
+/* How many of a linear's experts are solved together. That can decide a GPU's bits, so it goes by
+ * the shape alone: a quarter of a pool, or fewer where their Hessians would pass 1 GB. */
+static inline int32_t qd_solved_together(qd_shape shape) {
+    int64_t fitting = ((int64_t)1 << 28) / (shape.cols * shape.cols);
+    return (int32_t)QD_MAX(QD_MIN(qd_ceil_div(shape.experts, 4), fitting), 1);
+}
+
+/* Of the statistics of one expert, in a block of so many layers. */
+static inline int64_t qd_statistics_bytes(qd_shape shape, int32_t layers, qd_rounding rounding) {
+    int64_t uses = qd_site_is_routed(shape.site) ? layers : 1;
+    int64_t sets = rounding.correction == QD_BEST_CORRECTED ? 2 : 1;
+    int64_t cross = rounding.correction ? shape.rows / shape.experts : 0;
+    return 4 * sets * uses * shape.cols * (shape.cols + cross + 1);
 }

@@ -14,11 +14,29 @@ bool qd_stream_next(const qd_stream *stream, qd_pass *pass) {
     return true;
 }
 
-qd_mat qd_pass_copy(const qd_pass *pass, qd_mat states) {
-    return qd_duplicate(pass->batch.device, qd_pass_of(pass, states), states.type);
+qd_mat qd_pass_open(const qd_pass *pass, qd_states states) {
+    return qd_states_open(pass->batch.device, states, pass->first, pass->rows);
 }
 
-void qd_stream_advance(const qd_stream *stream, qd_mat states, const qd_block *block) {
+void qd_pass_write(const qd_pass *pass, qd_states states, qd_mat from) {
+    qd_states_write(pass->batch.device, states, pass->first, from);
+}
+
+qd_mat qd_pass_copy(const qd_pass *pass, qd_states states) {
+    qd_mat copy = qd_scratch(pass->batch.device, QD_F32, pass->rows, states.rows.cols);
+    qd_states_read(pass->batch.device, copy, states, pass->first);
+    return copy;
+}
+
+void qd_stream_copy(const qd_stream *stream, qd_states to, qd_states from) {
     for (qd_pass pass = {0}; qd_stream_next(stream, &pass);)
-        qd_block_forward(block, &pass.batch, qd_pass_of(&pass, states), (qd_run){0});
+        qd_pass_write(&pass, to, qd_pass_open(&pass, from));
+}
+
+void qd_stream_advance(const qd_stream *stream, qd_states states, const qd_block *block) {
+    for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
+        qd_mat state = qd_pass_open(&pass, states);
+        qd_block_forward(block, &pass.batch, state, (qd_run){0});
+        qd_pass_write(&pass, states, state);
+    }
 }

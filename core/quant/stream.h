@@ -2,17 +2,19 @@
 #pragma once
 
 #include "core/model/layer.h"
+#include "core/quant/states.h"
 
 typedef struct {
     qd_device *device;
     const qd_sequences *samples;
     qd_rope *rope;
     /* One row per token of the samples. */
-    qd_mat input;         /* what the block that is being quantized is fed */
-    qd_mat target;        /* the teacher's output of that block; absent if no step needs it */
-    qd_mat teacher_input; /* of that block; only for the correction */
-    qd_mat weights;       /* one column; absent where all tokens weigh the same */
-    bool one_pass;        /* gathering statistics also takes `input` on through the block */
+    qd_states input;          /* what the block that is being quantized is fed */
+    qd_states target;         /* the teacher's output of that block; absent if no step needs it */
+    qd_states teacher_input;  /* of that block; only for the correction */
+    qd_mat weights;           /* one column; absent where all tokens weigh the same */
+    bool one_pass;            /* gathering statistics also takes `input` on through the block */
+    int64_t statistics_bytes; /* that one pass may gather */
 } qd_stream;
 
 /* One pass's worth of the samples. */
@@ -27,12 +29,17 @@ typedef struct {
  */
 bool qd_stream_next(const qd_stream *stream, qd_pass *pass);
 
-static inline qd_mat qd_pass_of(const qd_pass *pass, qd_mat states) {
-    return qd_mat_rows(states, pass->first, pass->rows);
+/* The pass's rows of stream->weights. */
+static inline qd_mat qd_pass_weights(const qd_pass *pass, const qd_stream *stream) {
+    return qd_mat_rows(stream->weights, pass->first, pass->rows);
 }
 
-/* The pass's rows of `states`, copied to scratch. */
-qd_mat qd_pass_copy(const qd_pass *pass, qd_mat states);
+/* qd_states_open and qd_states_write, for the pass's rows. */
+qd_mat qd_pass_open(const qd_pass *pass, qd_states states);
+void qd_pass_write(const qd_pass *pass, qd_states states, qd_mat from);
+/* Always a copy, in scratch. */
+qd_mat qd_pass_copy(const qd_pass *pass, qd_states states);
 
+void qd_stream_copy(const qd_stream *stream, qd_states to, qd_states from);
 /* Takes `states` through a block. */
-void qd_stream_advance(const qd_stream *stream, qd_mat states, const qd_block *block);
+void qd_stream_advance(const qd_stream *stream, qd_states states, const qd_block *block);

@@ -3,16 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/cpu.h"
 
 static qd_fault_handler *on_fault;
-
-static int64_t host_bytes(void) {
-    return (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-}
 
 int qd_cpu_count(const char **why) {
     *why = NULL;
@@ -26,7 +21,7 @@ int64_t qd_cpu_describe(int index, char *name, size_t size) {
 #else
     snprintf(name, size, "CPU");
 #endif
-    return host_bytes();
+    return qd_cpu_host_bytes();
 }
 
 void qd_cpu_open(int index, qd_fault_handler *fault) {
@@ -37,11 +32,6 @@ void qd_cpu_open(int index, qd_fault_handler *fault) {
     int threads = omp_get_max_threads();
     openblas_set_num_threads(1);
     omp_set_num_threads(threads);
-}
-
-/* The page cache holds mapped weights anyway, and widening them again is cheap beside a product. */
-int64_t qd_cpu_spare_bytes(void) {
-    return QD_MIN(host_bytes() / 8, (int64_t)2 << 30);
 }
 
 void *qd_cpu_alloc(int64_t bytes) {

@@ -52,3 +52,6 @@ void qd_cpu_unpack_row(uint8_t *codes, qd_packed weight, int64_t row);
 /* Declares qd_cpu_NAME with the type of the table's entry. */
 #define QD_CPU_DECLARE(name) __typeof__(*qd_backend.name) qd_cpu_##name;
 QD_OPERATIONS(QD_CPU_DECLARE)
+
+/* The memory that this process may have. */
+int64_t qd_cpu_host_bytes(void);

@@ -1,4 +1,4 @@
-cpu_sources = files('approximate.c', 'attention.c', 'backend.c', 'cholesky.c', 'gptq.c',
+cpu_sources = files('approximate.c', 'attention.c', 'backend.c', 'cholesky.c', 'gptq.c', 'host.c',
                     'integer.c', 'invert.c', 'layers.c', 'logits.c', 'matmul.c',
                     'memory.c', 'pack.c', 'quantize.c', 'training.c')
 cpu_dependencies = [dependency('openblas'), dependency('openmp'), libm]

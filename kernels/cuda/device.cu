@@ -84,13 +84,12 @@ void open(int index, qd_fault_handler *fault) {
     check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep_all), what);
 }
 
-int64_t spare_bytes() {
+int64_t free_bytes() {
     size_t unused = 0, total = 0;
     check(cudaMemGetInfo(&unused, &total), "measuring free memory");
     int64_t pooled =
         pool_bytes(cudaMemPoolAttrReservedMemCurrent) - pool_bytes(cudaMemPoolAttrUsedMemCurrent);
-    int64_t room = QD_MAX((int64_t)total / 4, (int64_t)4 << 30);
-    return QD_MAX((int64_t)unused + pooled - room, 0);
+    return (int64_t)unused + pooled;
 }
 
 void *alloc(int64_t bytes) {

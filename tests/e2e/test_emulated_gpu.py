@@ -8,6 +8,8 @@ import shutil
 import pytest
 
 from support import CORPORA, MODELS, QUANTD, Daemon
+from support.daemon import wait_until
+from support.limits import assert_same_at_its_least, least_for
 from support.small import first_layers
 
 EMULATED = QUANTD.parent / "tests/kernels/emulation/quantd-cuda.so"
@@ -32,7 +34,9 @@ def daemons(tmp_path_factory):
         first_layers("megrez", folder, 3),
     ]
     with (
-        Daemon(folder / "gpu", program=program, QUANTD_DEVICE="auto") as gpu,
+        Daemon(
+            folder / "gpu", program=program, QUANTD_DEVICE="auto", QD_EMULATED_FAULTS=str(folder)
+        ) as gpu,
         Daemon(folder / "cpu", QUANTD_DEVICE="cpu") as cpu,
     ):
         for daemon in (gpu, cpu):
@@ -131,6 +135,32 @@ def test_quarot(daemons):
 def test_greedy_generation_gives_the_same_tokens(daemons):
     gpu, cpu = run_on_both(daemons, type="generate", model="megrez", prompts=["It was"], window=4)
     assert gpu["result"] == cpu["result"]
+
+
+def test_the_least_memory_gives_the_same_bytes(daemons):
+    request = {"checkpoint": "llada", "corpus": "mixed", "scheme": "w4a4", "evaluation": False}
+    request["calibration"] = {"samples": 4, "epochs": 1}
+    request["probe"] = {"samples": 2, "prompt_length": 8, "window": 8, "steps": 2}
+    assert_same_at_its_least(daemons[0], request)
+
+
+def test_a_fault_ends_that_job_alone(daemons):
+    gpu, _ = daemons
+    request = {"type": "generate", "model": "llada", "prompts": ["It was"], "window": 200}
+    for fault, code, cause in [
+        ("full", "no-memory", "memory_limit"),
+        ("broken", "device", "illegal memory access"),
+    ]:
+        # At its least it streams its weights, and so allocates at every step.
+        job = gpu.submit(**request, memory_limit=least_for(gpu, request))
+        wait_until(lambda job=job: gpu.job(job)["progress"])
+        switch = gpu.data.parent / fault
+        switch.touch()
+        job = gpu.wait(job)
+        switch.unlink()
+        assert (job["state"], job["error"]["code"]) == ("failed", code)
+        assert cause in job["error"]["detail"]
+    assert len(gpu.run(**request | {"window": 2})["result"]["outputs"][0]["ids"]) == 2
 
 
 def test_a_worker_refuses_a_device_that_computes_wrongly(tmp_path):

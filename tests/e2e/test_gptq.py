@@ -214,11 +214,11 @@ def test_experts_go_in_groups_on_a_small_device_with_the_same_result(tmp_path, o
             memory=memory,
             report=tmp_path / str(memory),
         )
-        for memory in (10**12, 10**7)
+        for memory in (10**12, 10**6)
     )
     assert len(whole) == 3 * 7 + 16 * 3
     assert all(np.array_equal(whole[name], grouped[name]) for name in whole)
-    assert (tmp_path / str(10**12)).read_text() == (tmp_path / str(10**7)).read_text()
+    assert (tmp_path / str(10**12)).read_text() == (tmp_path / str(10**6)).read_text()
 
 
 def test_an_expert_with_one_token(daemon, make):

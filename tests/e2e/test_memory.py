@@ -1,4 +1,4 @@
-"""A worker's memory does not grow with the model's depth."""
+"""A job keeps within the memory that it has, with the same result, or is refused."""
 
 import json
 import os
@@ -9,8 +9,28 @@ from pathlib import Path
 
 import pytest
 
-from support import CORPORA, MODELS, QUANTD, expect
+from support import CORPORA, MODELS, QUANTD, Daemon, expect, problem
+from support.limits import assert_same_at_its_least, least_for
+from support.small import first_layers
 from support.tensors import edited_copy
+from support.usage import run_watched
+
+SANITIZED = b"libasan" in QUANTD.read_bytes()
+TEXT = {"samples": 10, "length": 128}  # two passes
+PROBE = {"samples": 4, "prompt_length": 16, "window": 16, "steps": 2}
+TRAINED = {"scheme": "w4a4", "calibration": TEXT | {"epochs": 1}}
+GPTQ = {"checkpoint": "llada", "corpus": "mixed", "method": "gptq", "evaluation": False}
+
+
+@pytest.fixture(scope="module")
+def server(daemon, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    for family, layers in {"llada": 2, "megrez": 4}.items():
+        daemon.upload_checkpoint(family, first_layers(family, folder, layers))
+    daemon.upload_checkpoint("thin", first_layers("llada", folder / "thin", 1))
+    daemon.upload_corpus("mixed", CORPORA / "mixed-calibration.jsonl")
+    daemon.upload_corpus("prose", CORPORA / "prose-calibration.txt")
+    return daemon
 
 
 def deepened(folder, layers):
@@ -61,3 +81,85 @@ def test_peak_memory_is_the_same_for_4_layers_and_40(daemon, tmp_path, method, e
     print(method, shallow, deep)
     # The 36 extra layers are 36 MB on disk, and 72 as fp32. The margin is for the allocator.
     assert deep < shallow + 10_000
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"calibration": TEXT},
+        {"method": "quarot", "scheme": "w4a4", "calibration": TEXT},
+        {"method": "fair-calib", "probe": PROBE, **TRAINED},
+        {
+            **TRAINED,
+            "method": "frontier",
+            "probe": PROBE,
+            "calibration": {"samples": 8, "epochs": 1},
+        },
+        {"checkpoint": "megrez", "method": "clha", "calibration": TEXT},
+        {
+            **TRAINED,
+            "checkpoint": "megrez",
+            "method": "frontier",
+            "calibration": {"samples": 4, "length": 32, "epochs": 1},
+        },
+        {"method": "rtn", "scheme": "w4a4", "evaluation": PROBE},
+        {
+            "checkpoint": "megrez",
+            "method": "rtn",
+            "evaluation": {"samples": 4, "length": 128, "window": 8},
+        },
+    ],
+    ids=lambda options: f"{options.get('checkpoint', 'llada')}-{options.get('method', 'gptq')}",
+)
+def test_a_job_gives_the_same_bytes_in_the_least_memory(server, options):
+    assert_same_at_its_least(server, GPTQ | options)
+
+
+def test_generation_gives_the_same_tokens_in_the_least_memory(server):
+    request = {"type": "generate", "model": "megrez", "prompts": ["It was", "Tom"], "window": 8}
+    limited = server.run(**request, memory_limit=least_for(server, request))
+    assert limited["result"] == server.run(**request)["result"]
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer keeps memory of its own")
+def test_a_limit_holds_by_the_system_s_own_count(server):
+    request = GPTQ | {"checkpoint": "thin", "corpus": "prose"}
+    request["calibration"] = {"samples": 512, "length": 256}
+    idle = run_watched(server, **request | {"calibration": {"samples": 1, "length": 8}}).host_bytes
+    least = least_for(server, request)
+    free = run_watched(server, **request)
+    limited = run_watched(server, **request, memory_limit=least)
+    beside = idle + 6_000_000  # for the text, and the back end's workspace
+    assert limited.host_bytes < beside + least < free.host_bytes / 2
+    assert limited.job["estimate"]["device_bytes"] == least
+    states = 4 * 128 * limited.job["result"]["calibration"]["tokens"]
+    assert limited.job["estimate"]["disk_bytes"] == free.job["estimate"]["disk_bytes"] + states
+
+
+def test_a_limit_under_the_least_is_refused_with_advice_that_works(server):
+    request = GPTQ | {"method": "flatquant", "scheme": "w4a4"}
+    request["calibration"] = {"samples": 16, "length": 256, "batch": 16}
+    least = least_for(server, request)
+    request["memory_limit"] = least - 1
+    for path in ("/v1/jobs", "/v1/jobs?dry_run=true"):
+        detail = problem(server.post(path, json=request), 422)
+        assert f"at least {least} bytes" in detail
+        assert "memory_limit" in detail
+        assert "lower calibration.batch" in detail
+    request["calibration"]["batch"] = 4
+    assert least_for(server, request) < least / 2
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer cannot start under an rlimit")
+def test_a_job_too_large_for_what_the_system_allows_is_refused(tmp_path):
+    program = tmp_path / "limited"
+    program.write_text(f'#!/bin/sh\nulimit -d {1 << 20}\nexec "{QUANTD}" "$@"\n')
+    program.chmod(0o700)
+    request = GPTQ | {"corpus": "prose", "method": "flatquant", "scheme": "w4a4"}
+    request["calibration"] = {"samples": 1024, "length": 256, "batch": 1024}
+    with Daemon(tmp_path / "data", program=program, OMP_NUM_THREADS="2") as daemon:
+        daemon.upload_checkpoint("llada", MODELS / "tiny-llada")
+        daemon.upload_corpus("prose", CORPORA / "prose-calibration.txt")
+        detail = problem(daemon.post("/v1/jobs", json=request), 422)
+    assert f"the largest device offers {7 << 27}" in detail
+    assert "lower calibration.batch" in detail

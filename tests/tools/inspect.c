@@ -91,7 +91,7 @@ static void show_weights(qd_block *block) {
     }
 }
 
-/* GPTQ on the second block, on a device that claims to have "memory" bytes. */
+/* GPTQ on the second block, with "memory" bytes for its statistics. */
 static void show_gptq(const qd_weights *weights, const qd_sequences *sequences, json_t *request) {
     qd_recipe recipe = {{{.bits = 3, .group = 32}},
                         .block_input = QD_QUANTIZED_INPUT,
@@ -102,8 +102,9 @@ static void show_gptq(const qd_weights *weights, const qd_sequences *sequences, 
     }
     qd_error err;
     json_t *report = json_object();
-    device->bytes = qd_json_integer(request, "memory");
-    qd_calibration *calibration = qd_calibration_new(device, weights, &recipe, sequences, NULL);
+    device->budget.statistics = qd_json_integer(request, "memory");
+    qd_calibration *calibration =
+        qd_calibration_new(device, weights, &recipe, sequences, NULL, ".", &err);
     qd_block *block =
         qd_calibration_advance(calibration, 0, qd_block_load(device, weights, 0), &err)
             ? qd_calibration_quantize(calibration, 1, report, (qd_progress){0}, &err)

@@ -53,7 +53,12 @@ using int4 = Vector4<int32_t>;
 using uint4 = Vector4<uint32_t>;
 using uchar4 = Vector4<uint8_t>;
 
-enum cudaError_t { cudaSuccess, cudaErrorMemoryAllocation, cudaErrorInsufficientDriver };
+enum cudaError_t {
+    cudaSuccess,
+    cudaErrorMemoryAllocation,
+    cudaErrorInsufficientDriver,
+    cudaErrorIllegalAddress
+};
 enum cudaDeviceAttr { cudaDevAttrComputeCapabilityMajor, cudaDevAttrMaxSharedMemoryPerBlockOptin };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
@@ -83,6 +88,7 @@ const char *cudaGetErrorString(cudaError_t status);
 cudaError_t cudaGetDeviceCount(int *count);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device);
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr which, int device);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 cudaError_t cudaMemGetInfo(size_t *unused, size_t *total);
 cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, cudaMemPoolAttr which, void *value);
 cudaError_t cudaMallocAsync(void **data, size_t bytes, cudaStream_t stream);
@@ -95,9 +101,9 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
 /* With one device and nothing in flight, these have nothing to do. */
 constexpr auto succeed = [](auto...) { return cudaSuccess; };
 constexpr auto cudaSetDevice = succeed, cudaStreamCreateWithFlags = succeed,
-               cudaStreamSynchronize = succeed, cudaDeviceGetDefaultMemPool = succeed,
-               cudaMemPoolSetAttribute = succeed, cudaEventCreateWithFlags = succeed,
-               cudaEventRecord = succeed, cudaEventSynchronize = succeed;
+               cudaDeviceGetDefaultMemPool = succeed, cudaMemPoolSetAttribute = succeed,
+               cudaEventCreateWithFlags = succeed, cudaEventRecord = succeed,
+               cudaEventSynchronize = succeed;
 
 namespace emulation {
 

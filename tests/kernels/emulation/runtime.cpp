@@ -1,9 +1,13 @@
 /* One device with an H100's limits, whose memory is the host's. QD_EMULATED_SHARED_KB sets another
- * limit on a block's shared memory, and makes it a GPU of the generation before. */
+ * limit on a block's shared memory, and makes it a GPU of the generation before.
+ * QD_EMULATED_FAULTS names a folder: while it has a file "full" allocations fail, and while it has
+ * a file "broken" kernels do. */
 #include "tests/kernels/emulation/cuda_runtime.h"
 
 #include <cstdlib>
 #include <map>
+#include <string>
+#include <unistd.h>
 
 namespace {
 
@@ -18,6 +22,11 @@ std::map<const void *, size_t> shared_allowed;
 int shared_limit() {
     const char *kilobytes = getenv("QD_EMULATED_SHARED_KB");
     return (kilobytes ? (int)strtol(kilobytes, nullptr, 10) : 227) << 10;
+}
+
+bool has_fault(const char *name) {
+    const char *folder = getenv("QD_EMULATED_FAULTS");
+    return folder && access((std::string(folder) + "/" + name).c_str(), F_OK) == 0;
 }
 
 } // namespace
@@ -46,7 +55,13 @@ void emulation::launch(const void *kernel, const cudaLaunchConfig_t &config, Bod
 }
 
 const char *cudaGetErrorString(cudaError_t status) {
+    if (status == cudaErrorIllegalAddress)
+        return "an illegal memory access was encountered";
     return status == cudaErrorMemoryAllocation ? "out of memory" : "no error";
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t) {
+    return has_fault("broken") ? cudaErrorIllegalAddress : cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {
@@ -77,7 +92,7 @@ cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *value)
 }
 
 cudaError_t cudaMallocAsync(void **data, size_t bytes, cudaStream_t) {
-    if (bytes > DEVICE_BYTES - allocated || posix_memalign(data, 256, bytes))
+    if (bytes > DEVICE_BYTES - allocated || has_fault("full") || posix_memalign(data, 256, bytes))
         return cudaErrorMemoryAllocation;
     allocations[static_cast<char *>(memset(*data, -1, bytes))] = bytes; /* NaN until written */
     allocated += bytes;

@@ -1,0 +1,41 @@
+/* How a job spends a device's memory. The worker and the estimate both go by this.
+ *
+ * A job needs some least amount. What is spare beyond that only saves time: it keeps weights and
+ * states on the device, and gathers more statistics in a pass. So no size that changes a sum's
+ * order may come from here. */
+#pragma once
+
+#include "kernels/backend.h"
+
+/* In bytes of tensors. */
+typedef struct {
+    int64_t limit; /* the user's, past which the job ends; 0 for none */
+    int64_t bytes; /* in all */
+    int64_t spare;
+    int64_t weights, statistics; /* the most of `spare` that is worth spending on each */
+} qd_budget;
+
+/* The rest is for the back end's workspace and its libraries. */
+static inline int64_t qd_tensor_share(int64_t bytes) {
+    return bytes - bytes / 8;
+}
+
+/* On the host, the page cache holds mapped weights anyway, widening them again is cheap beside a
+ * product, and the memory is other programs' too. */
+static inline qd_budget qd_budget_of(int64_t free_bytes, bool on_host, int64_t limit,
+                                     int64_t least) {
+    int64_t bytes = QD_MIN(qd_tensor_share(free_bytes), limit ? limit : INT64_MAX);
+    int64_t spare = QD_MAX(bytes - least, 0);
+    int64_t weights = on_host ? QD_MIN(free_bytes / 8, (int64_t)2 << 30) : spare;
+    int64_t statistics = free_bytes / (on_host ? 10 : 3);
+    return (qd_budget){limit, bytes, spare, QD_MIN(weights, spare), QD_MIN(statistics, spare)};
+}
+
+/* Whether calibration's states stay on the device, which leaves less for statistics.
+ * Those keep half, since they save whole passes where states save only copies. */
+static inline bool qd_budget_keep_states(qd_budget *budget, int64_t bytes) {
+    if (bytes > budget->spare / 2)
+        return false;
+    budget->statistics = QD_MIN(budget->statistics, budget->spare - bytes);
+    return true;
+}
