@@ -85,6 +85,8 @@ static bool run_block(quantizing *q, json_t *report) {
     qd_block *stored = qd_shard_load(device, q->shard_folder, q->source, q->block, err);
     bool ok = stored && json_object_update_new(report, qd_json_load(report_path, 0, err)) == 0 &&
               qd_calibration_advance(q->calibration, q->block, stored, err);
+    if (ok)
+        json_object_set_new(report, "largest_activation", qd_calibration_largest(q->calibration));
     qd_block_free(stored);
     return ok;
 }

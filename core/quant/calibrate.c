@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "core/model/model.h"
 #include "core/quant/centre.h"
+#include "core/quant/findings.h"
 #include "core/quant/learn.h"
 #include "core/quant/rotate.h"
 #include "core/quant/round.h"
@@ -160,8 +161,12 @@ static bool quantize(const qd_calibration *c, const qd_block *teacher, qd_target
                              recipe->rounding.clip_search);
         return true;
     }
-    return qd_round_gptq(targets, stream->teacher_input.rows.data ? teacher : NULL, stream,
-                         recipe->rounding, report, err);
+    if (qd_round_gptq(targets, stream->teacher_input.rows.data ? teacher : NULL, stream,
+                      recipe->rounding, report, err))
+        return true;
+    /* In one pass the block's output is known too, and may tell which sample overflowed. */
+    check_finite(stream, stream->input, targets.block, err);
+    return false;
 }
 
 qd_block *qd_calibration_quantize(qd_calibration *c, int32_t index, json_t *report,
@@ -197,4 +202,8 @@ bool qd_calibration_advance(qd_calibration *c, int32_t index, const qd_block *st
     else if (!stream->one_pass)
         qd_stream_copy(stream, stream->input, stream->target);
     return check_finite(stream, stream->input, stored, err);
+}
+
+json_t *qd_calibration_largest(const qd_calibration *c) {
+    return c->stream.input.rows.data ? qd_largest_activation(&c->stream, &c->teacher->arch) : NULL;
 }

@@ -26,3 +26,5 @@ qd_block *qd_calibration_quantize(qd_calibration *calibration, int32_t index, js
  * fail where states are not finite. */
 bool qd_calibration_advance(qd_calibration *calibration, int32_t index, const qd_block *stored,
                             qd_error *err);
+/* {channel, value} of the largest hidden state at the depth reached. NULL without samples. */
+json_t *qd_calibration_largest(const qd_calibration *calibration);

@@ -16,14 +16,25 @@ qd_mat qd_rounding_change(qd_device *device, qd_problem problem) {
     return change;
 }
 
-static json_t *outlier_of(qd_device *device, const qd_moments *moments) {
-    int64_t count = moments->hessian.cols, largest = 0;
+static json_t *outlier_of(qd_device *device, const float *columns, int64_t count) {
+    int64_t largest = 0;
     QD_AUTOFREE float *absmax = QD_NEW(float, count);
-    qd_device_read(device, absmax, moments->absmax, (size_t)count * 4);
+    qd_device_read(device, absmax, columns, (size_t)count * 4);
     for (int64_t j = 0; j < count; j++)
         largest = absmax[j] > absmax[largest] ? j : largest;
     return json_pack("{s:I, s:o}", "channel", (json_int_t)largest, "value",
                      qd_json_number(absmax[largest]));
+}
+
+json_t *qd_largest_activation(const qd_stream *stream, const qd_arch *arch) {
+    qd_device *device = stream->device;
+    qd_mark mark = qd_scratch_mark(device);
+    float *columns = qd_arena_floats(&device->scratch, arch->width);
+    for (qd_pass pass = {0}; qd_stream_next(stream, &pass);)
+        device->ops->column_absmax(columns, qd_residual(arch, qd_pass_open(&pass, stream->input)));
+    json_t *largest = outlier_of(device, columns, arch->width);
+    qd_scratch_rewind(device, mark);
+    return largest;
 }
 
 /* A later run of a pool's experts goes on with the entry that its first run made. */
@@ -36,8 +47,8 @@ static json_t *entry_for(json_t *linears, const qd_solver *solver, const qd_mome
     json_t *entry = json_pack("{s:i, s:s, s:s, s:o, s:[], s:[], s:[], s:[], s:[], s:[], s:[]}",
                               "layer", shape.layer + use, "input", qd_site_names[shape.site],
                               "module", qd_first_module(arch, shape).text, "largest_input",
-                              outlier_of(solver->device, &moments[use]), "tokens", "alpha", "error",
-                              "signal", "damping", "correction", "fallback");
+                              outlier_of(solver->device, moments[use].absmax, shape.cols), "tokens",
+                              "alpha", "error", "signal", "damping", "correction", "fallback");
     json_array_append_new(linears, entry);
     return entry;
 }

@@ -58,7 +58,7 @@ def test_no_parameter_of_any_route_leads_out(daemon, job):
     assert daemon.stored() == stored
 
 
-@pytest.mark.parametrize("name", ["{}/" + SHARD, "../" * 12 + "{}/" + SHARD, "../" + SHARD])
+@pytest.mark.parametrize("name", ["{}/" + SHARD, "../" * 12 + "{}/" + SHARD, "../" + SHARD, ".."])
 def test_an_index_cannot_name_a_shard_outside_its_folder(daemon, tmp_path, name):
     shutil.copy(MODEL / SHARD, tmp_path)
     index = shutil.copytree(MODEL, tmp_path / "model") / "model.safetensors.index.json"

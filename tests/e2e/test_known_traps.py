@@ -120,6 +120,27 @@ def test_a_hessian_that_no_damping_mends_gets_nearest_rounding(make, variant):
     assert np.array_equal(*weights)
 
 
+def overflow_on_one_sample(tensors):
+    """Only one of its tokens has anything in channel 0, which the second layer blows up."""
+    for module in ("self_attn.o_proj", "mlp.down_proj"):
+        tensors[f"model.layers.0.{module}.weight"][0] = 0
+    tensors["model.layers.1.self_attn.o_proj.weight"][0] = 0
+    tensors["model.embed_tokens.weight"][:, 0] = np.arange(1024) == SAMPLES[1, 0]
+    for module in ("gate_proj", "up_proj"):
+        tensors[f"model.layers.1.mlp.{module}.weight"][:, 0] = 2.0**80
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "frontier", "states": "text"}, LEARNED])
+def test_an_overflow_names_its_layer_and_sample_and_keeps_earlier_layers(daemon, variant, options):
+    request = QUICK | options | {"checkpoint": variant(overflow_on_one_sample)}
+    request["exact"] = True  # 16-bit products' noise, times such a weight, overflows everywhere
+    job = daemon.wait(daemon.submit(**request))
+    assert re.search("layer 1 is not finite on calibration sample [1-3]", job["error"]["detail"])
+    kept = read_folder(daemon.data / "jobs" / job["id"] / "artifact")
+    assert {name.split(".")[2] for name in kept} == {"0"}
+    assert job["artifact"] is None
+
+
 def test_attention_scores_beyond_fp16_do_no_harm(make, variant):
     def edit(tensors):
         for module in ("q_proj", "k_proj"):
@@ -140,6 +161,17 @@ def test_an_artifact_whose_output_is_not_finite_is_no_success(daemon, variant):
     job = daemon.wait(daemon.submit(**request))
     assert job["state"] == "failed"
     assert "not finite" in job["error"]["detail"]
+
+
+@pytest.mark.parametrize("options", [{}, LEARNED])
+def test_a_hidden_value_beyond_fp16_is_reported_and_stays_in_bf16(make, variant, options):
+    name = variant(lambda tensors: tensors["model.embed_tokens.weight"][:, 11].fill(2**17))
+    _, found, folder = make(checkpoint=name, evaluation=EVALUATION, **options)
+    for block in found["layers"]:
+        assert block["largest_activation"] == {"channel": 11, "value": pytest.approx(2**17, 0.01)}
+    assert read_config(folder)["torch_dtype"] == "bfloat16"
+    assert found["conditions"]
+    assert found["perplexity"]["kl"] >= 0
 
 
 @pytest.mark.parametrize(
