@@ -95,14 +95,18 @@ static json_t *parse_header(qd_tensors *tensors, qd_mapping file, qd_mapping *da
     return NULL;
 }
 
-static bool add_entries(qd_tensors *tensors, json_t *header, qd_mapping data, qd_error *err) {
+/* A parsed entry takes a kilobyte, so only its name goes into `kept`. */
+static bool add_entries(qd_tensors *tensors, json_t *header, json_t *kept, qd_mapping data,
+                        qd_error *err) {
     const char *name;
     json_t *entry;
     size_t covered = 0;
     json_object_foreach (header, name, entry) {
-        qd_tensor tensor = {name};
-        if (strcmp(name, "__metadata__") == 0)
+        bool is_metadata = strcmp(name, "__metadata__") == 0;
+        json_object_set(kept, name, is_metadata ? entry : json_null());
+        if (is_metadata)
             continue;
+        qd_tensor tensor = {json_object_iter_key(json_object_iter_at(kept, name))};
         if (!parse_entry(&tensor, entry, data, err))
             return false;
         if (qd_tensors_find(tensors, name))
@@ -115,7 +119,6 @@ static bool add_entries(qd_tensors *tensors, json_t *header, qd_mapping data, qd
         tensors->items =
             qd_grow(tensors->items, &tensors->capacity, tensors->count + 1, sizeof tensor);
         tensors->items[tensors->count++] = tensor;
-        json_object_set_new(header, name, json_null()); /* an entry takes a kilobyte */
     }
     return covered == data.size ||
            qd_fail(err, QD_INVALID, "%zu bytes belong to no tensor. Download or upload it again.",
@@ -126,7 +129,7 @@ bool qd_tensors_add_file(qd_tensors *tensors, const char *path, qd_error *err) {
     qd_mapping file, data;
     if (!qd_mapping_open(&file, path, err))
         return false;
-    json_t *header = parse_header(tensors, file, &data, err);
+    json_auto_t *header = parse_header(tensors, file, &data, err);
     if (!header) {
         qd_mapping_close(&file);
         return qd_fail_within(err, "%s", qd_path_name(path));
@@ -138,8 +141,10 @@ bool qd_tensors_add_file(qd_tensors *tensors, const char *path, qd_error *err) {
     size_t count = json_array_size(tensors->headers);
     tensors->files = qd_grow(tensors->files, &tensors->file_capacity, count + 1, sizeof file);
     tensors->files[count] = file;
-    json_array_append_new(tensors->headers, header);
-    return add_entries(tensors, header, data, err) || qd_fail_within(err, "%s", qd_path_name(path));
+    json_t *kept = json_object();
+    json_array_append_new(tensors->headers, kept);
+    return add_entries(tensors, header, kept, data, err) ||
+           qd_fail_within(err, "%s", qd_path_name(path));
 }
 
 static bool add_shards(qd_tensors *tensors, const char *folder, json_t *map, qd_error *err) {

@@ -27,7 +27,9 @@ DEEP = b"[" * 100_000
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
     """Its children inherit the caps. Each thread has a stack, so their number is fixed."""
-    with Daemon(tmp_path_factory.mktemp("daemon") / "data", OMP_NUM_THREADS="1") as running:
+    with Daemon(
+        tmp_path_factory.mktemp("daemon") / "data", QUANTD_DEVICE="cpu", OMP_NUM_THREADS="1"
+    ) as running:
         pid = running.process.pid
         if any(name in Path(f"/proc/{pid}/maps").read_text() for name in ("libasan", "libtsan")):
             pytest.skip("a sanitizer's shadow memory does not fit under a cap")
