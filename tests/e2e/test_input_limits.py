@@ -1,6 +1,7 @@
 """Input past a limit is refused by name, by a daemon with little memory and processor time.
 
-test_uploads.py has an archive's expansion and its number of files.
+test_uploads.py has an archive's expansion and its number of files, and test_server_limits.py the
+limits on requests.
 """
 
 import bz2
@@ -145,10 +146,6 @@ def test_json_of_too_many_bytes(daemon, tmp_path, name):
 def test_a_checkpoint_nested_too_deeply(daemon, tmp_path, name):
     content = safetensors(DEEP) if name == "model.safetensors" else DEEP
     assert "maximum parsing depth" in problem(send(daemon, tmp_path, {name: content}), 422)
-
-
-def test_a_request_nested_too_deeply(daemon):
-    assert "maximum parsing depth" in problem(daemon.post("/v1/jobs", data=DEEP), 400)
 
 
 @pytest.mark.parametrize(
