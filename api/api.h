@@ -11,7 +11,9 @@ typedef struct qd_api_config {
     const char *cors_origins;       /* separated by commas */
     const char *certificate, *key;  /* PEM, for TLS */
     json_t *devices;
-    const void *remote; /* the server's settings for transfers */
+    json_t *executors;    /* the names of all that are built in */
+    const char *executor; /* the one in use */
+    const void *remote;   /* the server's settings for transfers */
     /* Does what qd_job_check_checkpoint does, without putting this process at risk. */
     json_t *(*inspect_checkpoint)(const char *folder, qd_error *err);
     /* Likewise qd_corpus_describe, and qd_job_estimate for a plan. */

@@ -37,7 +37,7 @@ static int64_t largest_memory(const json_t *devices) {
         int64_t bytes = qd_json_integer(json_array_get(devices, i), "memory_bytes");
         most = bytes > most ? bytes : most;
     }
-    return most;
+    return most ? most : INT64_MAX; /* a cluster's is not known */
 }
 
 json_t *qd_plan_request(const qd_api_config *config, const json_t *request, qd_error *err) {

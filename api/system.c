@@ -44,10 +44,11 @@ static json_t *describe_limits(void) {
 
 bool qd_get_system(qd_request *request, qd_error *err) {
     (void)err;
-    json_t *system =
-        json_pack("{ss so s[s] so sI}", "version", QD_VERSION, "devices",
-                  json_deep_copy(request->config->devices), "executors", "local", "limits",
-                  describe_limits(), "free_bytes", (json_int_t)qd_store_free_bytes(request->store));
+    json_t *system = json_pack("{ss so so ss so sI}", "version", QD_VERSION, "devices",
+                               json_deep_copy(request->config->devices), "executors",
+                               json_deep_copy(request->config->executors), "executor",
+                               request->config->executor, "limits", describe_limits(), "free_bytes",
+                               (json_int_t)qd_store_free_bytes(request->store));
     json_object_update_new(system, qd_job_capabilities());
     return qd_reply_json(request, MHD_HTTP_OK, system);
 }

@@ -1,31 +1,41 @@
 #include "server/attempt.h"
 
-#include <fcntl.h>
-#include <stdio.h>
+#include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/base/clock.h"
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/store/objects.h"
+#include "core/job/device_list.h"
 #include "server/child.h"
 #include "server/folder.h"
+#include "server/follower.h"
 
-enum { MAX_CRASHES = 3, POLL_MILLISECONDS = 100, LOG_TAIL_BYTES = 560, LEAST_ROOM = 1 << 20 };
+enum { MAX_CRASHES = 3, LOG_TAIL_BYTES = 480, LEAST_ROOM = 1 << 20 };
 
 typedef struct {
     qd_store *store;
     const json_t *job;
     const char *id;
-    off_t events_read; /* bytes of events.jsonl */
-    bool published;
+    const qd_executor *executor;
+    qd_work work;
+    qd_sighting seen;
+    bool inherited; /* from the last daemon, and not yet seen alive by this one */
+    qd_error last_fault;
+    qd_follower follower;
 } attempt;
 
 static char *path_of(const attempt *self, const char *relative) {
     return qd_jobs_path(self->store, self->id, relative);
+}
+
+static bool has(const attempt *self, const char *relative) {
+    QD_AUTOFREE char *path = path_of(self, relative);
+    return qd_path_exists(path);
 }
 
 /* What workers have left for their successors. Its files are a measure of a job's progress. */
@@ -81,147 +91,161 @@ static bool lay_out_folder(const attempt *self, qd_error *err) {
     return qd_job_folder_lay_out(self->store, folder, json_object_get(self->job, "plan"), err);
 }
 
-static pid_t start_worker(const attempt *self, const char *device, qd_error *err) {
-    QD_AUTOFREE char *folder = path_of(self, "");
-    QD_AUTOFREE char *path = path_of(self, "worker.log");
-    int log = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    if (log < 0) {
-        qd_error_set_errno(err, "Cannot open the worker's log");
-        return -1;
-    }
-    const char *arguments[] = {"quantd", "run", folder, "--device", device, NULL};
-    pid_t worker = qd_child_start(arguments, log, log, err);
-    close(log);
-    return worker;
+static void note_fault(attempt *self, const qd_error *fault) {
+    if (fault->code == QD_CONFLICT || strcmp(fault->message, self->last_fault.message) == 0)
+        return;
+    self->last_fault = *fault;
+    qd_log("Waiting for %s: %s", self->executor->name, fault->message);
+    if (self->seen.state != QD_RUNNING)
+        qd_jobs_report_wait(self->store, self->id, fault->message);
 }
 
-/* Does nothing for a job that makes no artifact, or whose artifact is already there. */
-static bool publish_artifact(attempt *self, qd_error *err) {
-    const char *name = qd_json_string(self->job, "name");
-    if (!name || self->published)
-        return true;
-    QD_AUTOFREE char *path = path_of(self, "artifact.json");
-    QD_AUTOFREE char *folder = path_of(self, "artifact");
-    json_auto_t *manifest = qd_json_load(path, 0, err);
-    if (manifest) {
-        json_object_set_new(manifest, "job", json_string(self->id));
-        const json_t *request = json_object_get(json_object_get(self->job, "plan"), "request");
-        json_object_set(manifest, "labels", json_object_get(request, "labels"));
-        json_auto_t *record =
-            qd_object_describe("artifact", name, json_object_get(manifest, "files"), manifest);
-        json_auto_t *stored = qd_object_publish(self->store, record, folder, &(bool){0}, err);
-        self->published = stored != NULL;
+/* Waits until the executor has no worker for the job. False if the daemon stops first, or, with
+ * `unless_cancelled`, the job. */
+static bool clear_worker(attempt *self, bool unless_cancelled) {
+    qd_error fault;
+    for (double pause = 0.1; !self->executor->cancel(self->executor, &self->work, &fault);
+         pause = fmin(pause * 1.5, 5)) {
+        note_fault(self, &fault);
+        if (!qd_store_sleep(self->store, pause) ||
+            (unless_cancelled && !qd_jobs_should_run(self->store, self->id)))
+            return false;
     }
-    return self->published || qd_fail_within(err, "Cannot publish the artifact");
-}
-
-static void add_warning(json_t *warnings, json_t *message) {
-    for (size_t i = 0; i < json_array_size(warnings); i++)
-        if (json_equal(json_array_get(warnings, i), message))
-            return;
-    json_array_append(warnings, message);
-}
-
-/* Acts on the whole lines added to events.jsonl. One that a kill cut short is passed over. */
-static bool read_events(attempt *self, qd_error *err) {
-    QD_AUTOFREE char *path = path_of(self, "events.jsonl");
-    FILE *events = fopen(path, "re");
-    if (!events)
-        return true;
-    json_t *warnings = json_object_get(self->job, "warnings");
-    json_auto_t *progress = NULL;
-    bool has_artifact = false;
-    off_t start = self->events_read;
-    fseeko(events, start, SEEK_SET);
-    QD_AUTOFREE char *line = NULL;
-    size_t capacity = 0;
-    for (ssize_t size; (size = getline(&line, &capacity, events)) > 0 && line[size - 1] == '\n';) {
-        self->events_read += size;
-        json_auto_t *event = json_loads(line, 0, NULL);
-        has_artifact |= qd_json_is(event, "type", "artifact");
-        if (qd_json_is(event, "type", "warning"))
-            add_warning(warnings, json_object_get(event, "message"));
-        if (qd_json_is(event, "type", "progress")) {
-            json_object_del(event, "type");
-            json_decref(progress);
-            progress = json_incref(event);
-        }
-    }
-    fclose(events);
-
-    if (has_artifact && !publish_artifact(self, err))
-        return false;
-    if (self->events_read > start &&
-        !qd_jobs_report(self->store, self->id, progress, warnings, err))
-        qd_log("Cannot record its progress: %s", err->message);
     return true;
 }
 
-/* Follows the worker to its end, or ends it. False if the attempt has failed. */
-static bool watch(attempt *self, pid_t worker, int *status, qd_error *err) {
-    while (!qd_child_wait(worker, POLL_MILLISECONDS, status)) {
-        bool ok = read_events(self, err);
-        if (ok && qd_jobs_should_run(self->store, self->id))
-            continue;
-        qd_child_kill(worker);
-        if (!ok)
-            return false;
-        break;
+static void look(attempt *self) {
+    qd_sighting seen;
+    qd_error fault;
+    if (!self->executor->poll(self->executor, &self->work, &seen, &fault)) {
+        note_fault(self, &fault);
+        return;
     }
-    return read_events(self, err);
+    if (seen.state == QD_PENDING &&
+        (self->last_fault.code || strcmp(seen.why.message, self->seen.why.message) != 0))
+        qd_jobs_report_wait(self->store, self->id, seen.why.message);
+    self->inherited &= seen.state == QD_ABSENT || seen.state == QD_ENDED;
+    self->last_fault = (qd_error){0};
+    self->seen = seen;
 }
 
-static void describe_crash(const attempt *self, int status, qd_error *err) {
+/* An engine is asked less often as time goes by, unless the worker is about to end. */
+static double seconds_between_looks(const attempt *self, double elapsed) {
+    if (!self->executor->remote)
+        return 0;
+    return has(self, "result.json") ? 0.25 : fmin(0.25 + elapsed / 20, 30);
+}
+
+/* Follows the worker until it has ended or should. False if the attempt has failed. */
+static bool watch(attempt *self, qd_error *err) {
+    const double read_every = 0.1, began = qd_seconds_now();
+    self->seen = (qd_sighting){QD_PENDING};
+    for (double looked = -INFINITY, read = began;;
+         usleep(self->executor->remote ? 100000 : 10000)) {
+        double now = qd_seconds_now();
+        if (now - looked >= seconds_between_looks(self, now - began)) {
+            look(self);
+            looked = now;
+        }
+        if (self->seen.state == QD_ABSENT || self->seen.state == QD_ENDED)
+            return true;
+        if (now - read < read_every)
+            continue;
+        read = now;
+        if (!qd_follower_read(&self->follower, err))
+            return false;
+        if (!qd_jobs_should_run(self->store, self->id))
+            return true;
+    }
+}
+
+static void describe_crash(const attempt *self, qd_error *err) {
     QD_AUTOFREE char *path = path_of(self, "worker.log");
-    QD_AUTOFREE char *end = qd_child_describe_end(status);
+    const char *end = self->seen.state == QD_ENDED ? self->seen.why.message : "vanished";
     qd_mapping log;
     qd_mapping_open(&log, path, err); /* on failure it reads as empty */
     size_t size = log.size < LOG_TAIL_BYTES ? log.size : LOG_TAIL_BYTES;
     qd_error_set(err, QD_INTERNAL,
                  "The worker crashed %d times with no progress, and last %s. A retry goes on from "
-                 "its finished "
-                 "work. Its log %s%.*s",
+                 "its finished work. Its log %s%.*s",
                  MAX_CRASHES, end, size ? "ends:\n" : "is empty.", (int)size,
                  (const char *)log.bytes + log.size - size);
     qd_mapping_close(&log);
 }
 
 /* CRASH's detail, or NULL where that was the last try. Progress starts the count anew. */
-static json_t *count_crash(const attempt *self, int status, qd_error *err) {
+static json_t *count_crash(const attempt *self, qd_error *err) {
     json_int_t work = measure_work(self).files;
     json_int_t crashes = work > qd_json_integer(self->job, "work_at_crash")
                              ? 1
                              : qd_json_integer(self->job, "crashes") + 1;
     if (crashes < MAX_CRASHES)
         return json_pack("{sI sI}", "crashes", crashes, "work", work);
-    describe_crash(self, status, err);
+    describe_crash(self, err);
     return NULL;
 }
 
-qd_job_event qd_attempt_run(qd_store *store, const json_t *job, const char *device,
-                            json_t **detail) {
-    attempt self = {store, job, qd_json_string(job, "id")};
-    qd_error err;
-    int status = 0;
-    pid_t worker = check_room(&self, disk_still_needed(&self), &err) && lay_out_folder(&self, &err)
-                       ? start_worker(&self, device, &err)
-                       : -1;
-    if (worker > 0 && watch(&self, worker, &status, &err)) {
-        QD_AUTOFREE char *path = path_of(&self, "result.json");
-        json_auto_t *outcome = qd_json_load(path, JSON_ALLOW_NUL, &err);
-        json_t *error = json_object_get(outcome, "error");
-        if (outcome && (error || publish_artifact(&self, &err))) {
-            *detail = json_incref(error ? error : json_object_get(outcome, "result"));
-            return error ? QD_JOB_FAIL : QD_JOB_SUCCEED;
-        }
-        if (!outcome) {
-            if (!qd_jobs_should_run(store, self.id))
-                return QD_JOB_SUSPEND;
-            /* On a full disk, a worker cannot even write why it stopped. */
-            if (check_room(&self, 0, &err) && (*detail = count_crash(&self, status, &err)))
-                return QD_JOB_CRASH;
-        }
-    }
-    *detail = qd_child_error_json(&err);
+static qd_job_event fail(json_t **detail, const qd_error *err) {
+    *detail = qd_child_error_json(err);
     return QD_JOB_FAIL;
+}
+
+/* What follows, once the worker has gone. */
+static qd_job_event conclude(attempt *self, json_t **detail) {
+    qd_error err;
+    if (!qd_follower_read(&self->follower, &err))
+        return fail(detail, &err);
+    QD_AUTOFREE char *path = path_of(self, "result.json");
+    json_auto_t *outcome = qd_json_load(path, JSON_ALLOW_NUL, &err);
+    json_t *error = json_object_get(outcome, "error");
+    if (outcome && !error && !qd_follower_publish(&self->follower, &err))
+        return fail(detail, &err);
+    if (outcome) {
+        *detail = json_incref(error ? error : json_object_get(outcome, "result"));
+        return error ? QD_JOB_FAIL : QD_JOB_SUCCEED;
+    }
+    if (self->inherited || !qd_jobs_should_run(self->store, self->id))
+        return QD_JOB_SUSPEND;
+    /* On a full disk, a worker cannot even write why it stopped. */
+    *detail = check_room(self, 0, &err) ? count_crash(self, &err) : NULL;
+    return *detail ? QD_JOB_CRASH : fail(detail, &err);
+}
+
+static bool run(attempt *self, qd_job_event *event, json_t **detail) {
+    const qd_executor *executor = self->executor;
+    qd_error err;
+    *event = QD_JOB_SUSPEND;
+    if (!self->inherited &&
+        !(clear_worker(self, true) && qd_jobs_should_run(self->store, self->id)))
+        return true;
+    bool ok = (self->inherited ||
+               (check_room(self, disk_still_needed(self), &err) && lay_out_folder(self, &err) &&
+                executor->submit(executor, &self->work, &err))) &&
+              watch(self, &err);
+    if ((executor->remote && qd_store_interrupted(self->store)) || !clear_worker(self, false))
+        return false;
+    *event = ok ? conclude(self, detail) : fail(detail, &err);
+    return true;
+}
+
+bool qd_attempt_run(qd_store *store, const qd_executor *executor, const json_t *job,
+                    qd_job_event *event, json_t **detail) {
+    const char *id = qd_json_string(job, "id"), *device = qd_json_string(job, "device");
+    const json_t *estimate = json_object_get(json_object_get(job, "plan"), "estimate");
+    QD_AUTOFREE char *folder = qd_jobs_path(store, id, "");
+    /* Two daemons may share a cluster. */
+    QD_AUTOFREE char *name = qd_format("quantd-%s-%.8s", id, qd_hash(folder, strlen(folder)).hex);
+    json_auto_t *ids = qd_device_list_split(device);
+    int64_t processes = (int64_t)json_array_size(ids);
+    /* A worker that runs out of time goes on in the next, but one that lacks memory never does. */
+    qd_work work = {name,
+                    folder,
+                    device,
+                    strncmp(device, "cuda", 4) == 0 ? processes : 0,
+                    processes * (qd_json_integer(estimate, "host_bytes") * 3 / 2 + (512 << 20)),
+                    (int64_t)(2 * qd_json_real(estimate, "seconds")) + 600};
+    attempt self = {store, job, id, executor, work, .follower = {store, job, id}};
+    /* Inputs are laid out before a worker starts, and removed once it has gone. */
+    self.inherited = executor->remote && has(&self, "inputs");
+    return run(&self, event, detail);
 }

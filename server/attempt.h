@@ -1,9 +1,11 @@
 /* One attempt at a job: the daemon's side of the job folder in core/job/job.h. */
 #pragma once
 
-#include "core/store/jobs.h"
+#include "core/store/queue.h"
+#include "server/executors/executor.h"
 
-/* Lays out the folder of a claimed job, runs a worker on it, passes on its progress and publishes
- * its artifact. Returns, with the worker gone, the event that follows and that event's detail. */
-qd_job_event qd_attempt_run(qd_store *store, const json_t *job, const char *device,
-                            json_t **detail);
+/* Lays out the folder of a claimed job, runs a worker on it or finds the one that the last daemon
+ * started, and follows it. Gives, with the worker gone, the event that follows and that event's
+ * detail. False if the daemon is stopping, and has left the worker on its cluster. */
+bool qd_attempt_run(qd_store *store, const qd_executor *executor, const json_t *job,
+                    qd_job_event *event, json_t **detail);

@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "server/options.h"
@@ -30,14 +31,19 @@ void qd_child_follow_parent(void) {
         raise(SIGKILL);
 }
 
+const char *qd_child_program(void) {
+    return program;
+}
+
 static char **child_environment(char *parent_entry, bool with_secrets) {
     size_t count = 0;
     while (environ[count])
         count++;
     char **entries = QD_NEW(char *, count + 2);
     entries[0] = parent_entry;
-    for (size_t from = 0, to = 1; from < count; from++)
-        if (with_secrets || !qd_options_is_secret(environ[from]))
+    for (size_t from = 0, to = parent_entry != NULL; from < count; from++)
+        if ((with_secrets || !qd_options_is_secret(environ[from])) &&
+            strncmp(environ[from], PARENT_VARIABLE "=", sizeof PARENT_VARIABLE) != 0)
             entries[to++] = environ[from];
     return entries;
 }
@@ -59,13 +65,15 @@ static pid_t start(const char *const arguments[], int output, int log, bool with
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
 
-    QD_AUTOFREE char *parent_entry = qd_format(PARENT_VARIABLE "=%d", (int)getpid());
+    /* Another program could pass the variable on to a worker whose parent is not this one. */
+    bool own = strcmp(arguments[0], "quantd") == 0;
+    QD_AUTOFREE char *parent_entry = own ? qd_format(PARENT_VARIABLE "=%d", (int)getpid()) : NULL;
     QD_AUTOFREE char **environment = child_environment(parent_entry, with_secrets);
     pid_t child;
-    errno =
-        posix_spawn(&child, program, &files, &attributes, (char *const *)arguments, environment);
+    errno = posix_spawnp(&child, own ? program : arguments[0], &files, &attributes,
+                         (char *const *)arguments, environment);
     if (errno) {
-        qd_error_set_errno(err, "Cannot start `quantd %s`", arguments[1]);
+        qd_error_set_errno(err, "Cannot start `%s %s`", arguments[0], arguments[1]);
         child = -1;
     }
     posix_spawnattr_destroy(&attributes);
@@ -116,22 +124,41 @@ static void read_error(const json_t *error, qd_error *err) {
     qd_error_set(err, code, "%s", qd_json_string(error, "detail"));
 }
 
-json_t *qd_child_ask(const char *const arguments[], qd_error *err) {
+/* Runs a command to its end, and returns its standard output, with or without its errors. */
+static char *capture(const char *const arguments[], bool with_errors, int *status, qd_error *err) {
     int output = memfd_create("answer", MFD_CLOEXEC);
     if (output < 0) {
-        qd_error_set_errno(err, "Cannot hold the answer of `quantd %s`", arguments[1]);
+        qd_error_set_errno(err, "Cannot hold the answer of `%s %s`", arguments[0], arguments[1]);
         return NULL;
     }
-    int status = 0;
-    pid_t child = qd_child_start(arguments, output, STDERR_FILENO, err);
-    bool ran = child > 0 && waitpid(child, &status, 0) == child && lseek(output, 0, SEEK_SET) == 0;
-    json_auto_t *answer = ran ? json_loadfd(output, 0, NULL) : NULL;
+    pid_t child = qd_child_start(arguments, output, with_errors ? output : STDERR_FILENO, err);
+    QD_AUTOFREE char *path = qd_format("/proc/self/fd/%d", output);
+    if (child > 0)
+        waitpid(child, status, 0);
+    char *text = child > 0 ? qd_file_read_text(path, err) : NULL;
     close(output);
+    return text;
+}
 
+char *qd_child_read(const char *const arguments[], qd_error *err) {
+    int status = 0;
+    char *text = capture(arguments, true, &status, err);
+    if (!text || status == 0)
+        return text;
+    QD_AUTOFREE char *end = qd_child_describe_end(status);
+    qd_error_set(err, QD_REMOTE, "%s %s: %s", arguments[0], end, text);
+    free(text);
+    return NULL;
+}
+
+json_t *qd_child_ask(const char *const arguments[], qd_error *err) {
+    int status = 0;
+    QD_AUTOFREE char *text = capture(arguments, false, &status, err);
+    json_auto_t *answer = text ? json_loads(text, 0, NULL) : NULL;
     const json_t *error = json_object_get(answer, "error");
     if (error) {
         read_error(error, err);
-    } else if (child > 0 && !answer) {
+    } else if (text && !answer) {
         QD_AUTOFREE char *end = qd_child_describe_end(status);
         qd_error_set(err, QD_INTERNAL, "`quantd %s` %s and gave no answer. See the server's log.",
                      arguments[1], end);

@@ -1,5 +1,5 @@
 /* Runs this same program as a child, for whatever could crash or take much memory. A child gets
- * no secrets and no descriptors, and dies with the thread that started it. */
+ * no secrets and no descriptors. One that is quantd dies with the thread that started it. */
 #pragma once
 
 #include <jansson.h>
@@ -9,6 +9,8 @@
 
 /* Call first in main: in a child, it arranges that death. */
 void qd_child_follow_parent(void);
+/* This program's absolute path. */
+const char *qd_child_program(void);
 
 /* `arguments` starts with "quantd" and ends with NULL. Standard output goes to `output`, and
  * standard error to `log`. Returns the process id, or -1. */
@@ -22,6 +24,9 @@ void qd_child_kill(pid_t child);
 /* Such as "exited with status 1". The caller frees it. */
 char *qd_child_describe_end(int status);
 
+/* Runs a program from PATH to its end, and returns all that it printed, which the caller frees. A
+ * status other than 0 is a failure. */
+char *qd_child_read(const char *const arguments[], qd_error *err);
 /* Runs a command to its end and returns the JSON that it printed. {"error": ...} is a failure. */
 json_t *qd_child_ask(const char *const arguments[], qd_error *err);
 /* {code, detail}: an error as it passes between processes. */

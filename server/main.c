@@ -1,5 +1,7 @@
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 
 #include "core/base/file.h"
 #include "core/base/json.h"
@@ -27,6 +29,9 @@ static bool run_job(const qd_options *options, qd_error *err) {
     if (!qd_path_exists(plan))
         return qd_fail(err, QD_INVALID, "%s has no job.json, so it is not a job's folder.",
                        options->operands[0]);
+    /* An engine that has lost touch with a node may start a second worker, which then waits. */
+    QD_AUTOFREE char *path = qd_format("%s/lock", options->operands[0]);
+    flock(open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600), LOCK_EX);
     return qd_job_run(options->operands[0], options->value[QD_OPTION_DEVICE]);
 }
 
@@ -83,24 +88,33 @@ static bool estimate_job(const qd_options *options, qd_error *err) {
         qd_job_estimate(options->operands[0], options->value[QD_OPTION_DEVICE], &fault), &fault);
 }
 
+static bool show_free_memory(const qd_options *options, qd_error *err) {
+    (void)err;
+    qd_error fault;
+    return print_answer(qd_job_free_memory(options->value[QD_OPTION_DEVICE], &fault), &fault);
+}
+
 static const qd_command commands[] = {
     {"quantize", "MODEL_DIR [CORPUS]",
-     1U << QD_OPTION_TOKEN | 1U << QD_OPTION_DEVICE | ~0U << QD_OPTION_FORMAT, qd_client_quantize,
+     1ULL << QD_OPTION_TOKEN | 1ULL << QD_OPTION_DEVICE | ~0ULL << QD_OPTION_FORMAT,
+     qd_client_quantize,
      "Quantize a model into -o OUT. Takes --token, --device, and those from --corpus-format on."},
-    {"serve", "", (1U << QD_OPTION_FORMAT) - 1, qd_serve,
+    {"serve", "", (1ULL << QD_OPTION_FORMAT) - 1, qd_serve,
      "Run the HTTP server. Takes the options from --data to --s3-session-token."},
-    {"run", "JOB_DIR", 1U << QD_OPTION_DEVICE, run_job,
+    {"run", "JOB_DIR", 1ULL << QD_OPTION_DEVICE, run_job,
      "Run or resume the job in a folder, as the server's workers do. Takes --device."},
-    {"estimate", "JOB_DIR", 1U << QD_OPTION_DEVICE, estimate_job,
+    {"estimate", "JOB_DIR", 1ULL << QD_OPTION_DEVICE, estimate_job,
      "Estimate that job's time, memory and disk, as JSON. Takes --device."},
-    {"selftest", "", 1U << QD_OPTION_DEVICE, run_selftest,
+    {"selftest", "", 1ULL << QD_OPTION_DEVICE, run_selftest,
      "Check a device's arithmetic against the CPU's. Takes --device."},
-    {"check", "", 1U << QD_OPTION_DATA, check_store,
+    {"check", "", 1ULL << QD_OPTION_DATA, check_store,
      "Verify every stored file and the database, and name what is damaged. Takes --data."},
     {"devices", "", 0, list_devices, "List this machine's devices, as JSON."},
+    {"free", "", 1ULL << QD_OPTION_DEVICE, show_free_memory,
+     "Print a device's free memory, as JSON. Takes --device."},
     {"inspect", "MODEL_DIR", 0, inspect_checkpoint,
      "Check a checkpoint as an upload is checked, and describe it or its fault as JSON."},
-    {"inspect-corpus", "FILE", 1U << QD_OPTION_FORMAT | 1U << QD_OPTION_FIELD, inspect_corpus,
+    {"inspect-corpus", "FILE", 1ULL << QD_OPTION_FORMAT | 1ULL << QD_OPTION_FIELD, inspect_corpus,
      "The same for a corpus. Takes --corpus-format and --field."},
 };
 

@@ -1,6 +1,8 @@
-server_sources = files('attempt.c', 'child.c', 'devices.c', 'folder.c', 'main.c', 'options.c',
-                       'scheduler.c', 'secrets.c', 'serve.c', 'transfer.c')
+server_sources = files('attempt.c', 'child.c', 'devices.c', 'dispatch.c', 'folder.c', 'follower.c',
+                       'main.c', 'options.c', 'placement.c', 'scheduler.c', 'secrets.c', 'serve.c',
+                       'transfer.c')
 server_dependencies = [api, dependency('libcurl')]
 
+subdir('executors')
 subdir('remote')
 subdir('client')

@@ -18,7 +18,20 @@ static const struct {
     [QD_OPTION_TOKEN] = {"token", "QUANTD_TOKEN", "TOKEN", NULL,
                          "The bearer token. Without one, it is made and kept in DIR/token.", true},
     [QD_OPTION_DEVICE] = {"device", "QUANTD_DEVICE", "DEVICE", "auto",
-                          "auto, cpu, cuda or cuda:N. serve also takes a list, as in cuda:0,1."},
+                          "auto, cpu, cuda or cuda:N. Or a list, as in cuda:0,1 or cpu:0,1."},
+    [QD_OPTION_EXECUTOR] = {"executor", "QUANTD_EXECUTOR", "NAME", "local",
+                            "Where jobs run: local, slurm or kubernetes."},
+    [QD_OPTION_SLOTS] = {"slots", "QUANTD_SLOTS", "COUNT", "8",
+                         "The most jobs that a cluster has at once."},
+    [QD_OPTION_WORKER_TEMPLATE] =
+        {"worker-template", "QUANTD_WORKER_TEMPLATE", "FILE", NULL,
+         "The start of Slurm's batch script, or Kubernetes' Pod template in JSON."},
+    [QD_OPTION_KUBERNETES_URL] = {"kubernetes-url", "QUANTD_KUBERNETES_URL", "URL",
+                                  "https://kubernetes.default.svc", "The API server."},
+    [QD_OPTION_KUBERNETES_ACCOUNT] =
+        {"kubernetes-account", "QUANTD_KUBERNETES_ACCOUNT", "DIR",
+         "/var/run/secrets/kubernetes.io/serviceaccount",
+         "A folder with a service account's token, namespace and ca.crt."},
     [QD_OPTION_READ_TOKEN] = {"read-token", "QUANTD_READ_TOKEN", "TOKEN", NULL,
                               "A second bearer token, which can only read.", true},
     [QD_OPTION_TLS_CERTIFICATE] = {"tls-cert", "QUANTD_TLS_CERT", "FILE", NULL,
@@ -85,7 +98,7 @@ bool qd_options_parse(qd_options *options, const qd_command *command, int argc, 
     const char **setting = options->settings;
     struct option flags[QD_OPTION_COUNT + 2] = {{"help", no_argument, NULL, 'h'}};
     for (int i = 0, count = 1; i < QD_OPTION_COUNT; i++) {
-        if (!(command->options & 1U << i))
+        if (!(command->options & 1ULL << i))
             continue;
         flags[count++] = (struct option){
             table[i].flag, table[i].placeholder ? required_argument : no_argument, NULL, i};
@@ -93,7 +106,7 @@ bool qd_options_parse(qd_options *options, const qd_command *command, int argc, 
         options->value[i] = inherited && *inherited ? inherited : table[i].fallback;
     }
 
-    const char *letters = command->options & 1U << QD_OPTION_OUTPUT ? ":ho:" : ":h";
+    const char *letters = command->options & 1ULL << QD_OPTION_OUTPUT ? ":ho:" : ":h";
     for (int found; (found = getopt_long(argc, argv, letters, flags, NULL)) != -1;) {
         const char *word = argv[optind - 1];
         if (found == '?')

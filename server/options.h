@@ -10,6 +10,11 @@ typedef enum {
     QD_OPTION_PORT,
     QD_OPTION_TOKEN,
     QD_OPTION_DEVICE,
+    QD_OPTION_EXECUTOR,
+    QD_OPTION_SLOTS,
+    QD_OPTION_WORKER_TEMPLATE,
+    QD_OPTION_KUBERNETES_URL,
+    QD_OPTION_KUBERNETES_ACCOUNT,
     QD_OPTION_READ_TOKEN,
     QD_OPTION_TLS_CERTIFICATE,
     QD_OPTION_TLS_KEY,
@@ -44,8 +49,8 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    const char *operands; /* what its arguments are called, an optional one in brackets */
-    unsigned options;     /* bit N: it takes option N */
+    const char *operands;       /* what its arguments are called, an optional one in brackets */
+    unsigned long long options; /* bit N: it takes option N */
     /* A failure that it has already reported leaves the error's code at QD_OK. */
     bool (*run)(const qd_options *options, qd_error *err);
     const char *help;

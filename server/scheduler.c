@@ -1,19 +1,23 @@
 #include "server/scheduler.h"
 
 #include <pthread.h>
+#include <sys/param.h>
 
 #include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/store/deliveries.h"
 #include "server/attempt.h"
+#include "server/dispatch.h"
 #include "server/transfer.h"
 
 enum { TRANSFER_THREADS = 3, GONE = 410, COLLECTION_SECONDS = 3600 };
 
 typedef struct {
     qd_scheduler *scheduler;
-    const char *device; /* NULL for a thread that moves files */
+    qd_dispatcher *dispatcher;
+    json_t *inherited; /* a job to see through before any other, or NULL */
+    bool spare;        /* it stops after that one */
     pthread_t thread;
 } runner;
 
@@ -21,6 +25,8 @@ struct qd_scheduler {
     const qd_api_config *config;
     qd_store *store;
     const char *webhook_secret;
+    qd_dispatcher devices, transfers;
+    json_t *inherited; /* the jobs that the last daemon left on a cluster */
     runner *runners;
     size_t count;
 };
@@ -36,10 +42,15 @@ static bool pause_after(qd_store *store, const qd_error *err) {
 static void run_job(const runner *self, const json_t *job) {
     qd_store *store = self->scheduler->store;
     const char *id = qd_json_string(job, "id");
+    const qd_executor *executor = self->dispatcher->executor;
     json_auto_t *detail = NULL;
-    qd_job_event event = self->device ? qd_attempt_run(store, job, self->device, &detail)
-                                      : qd_transfer_run(self->scheduler->config, job, &detail);
-    if (event == QD_JOB_SUCCEED && self->device &&
+    qd_job_event event;
+    qd_log_context("job", id);
+    if (!executor)
+        event = qd_transfer_run(self->scheduler->config, job, &detail);
+    else if (!qd_attempt_run(store, executor, job, &event, &detail))
+        return;
+    if (event == QD_JOB_SUCCEED && executor &&
         json_object_get(json_object_get(job, "urls"), "destination"))
         event = QD_JOB_COMPUTED;
     if (event == QD_JOB_FAIL)
@@ -56,17 +67,18 @@ static void run_job(const runner *self, const json_t *job) {
 
 static void *run_jobs(void *argument) {
     const runner *self = argument;
-    for (;;) {
-        qd_error err;
-        json_auto_t *job = qd_jobs_claim(self->scheduler->store, self->device, &err);
-        if (!job && !pause_after(self->scheduler->store, &err))
-            return NULL;
-        if (!job)
-            continue;
-        qd_log_context("job", qd_json_string(job, "id"));
-        run_job(self, job);
+    if (self->inherited)
+        run_job(self, self->inherited);
+    while (!self->spare) {
         qd_log_context(NULL, NULL);
+        qd_error err;
+        json_auto_t *job = qd_dispatch(self->dispatcher, &err);
+        if (job)
+            run_job(self, job);
+        else if (!pause_after(self->scheduler->store, &err))
+            break;
     }
+    return NULL;
 }
 
 static bool until_interrupted(void *store, int64_t done, int64_t total) {
@@ -108,29 +120,53 @@ static void *run_collection(void *argument) {
     return NULL;
 }
 
-qd_scheduler *qd_scheduler_start(const qd_api_config *config, const char *webhook_secret,
-                                 qd_error *err) {
-    size_t total = json_array_size(config->devices) + TRANSFER_THREADS + 2;
-    qd_scheduler *scheduler = QD_NEW(qd_scheduler, 1);
-    *scheduler = (qd_scheduler){config, config->store, webhook_secret, QD_NEW(runner, total)};
-    for (; scheduler->count < total; scheduler->count++) {
-        const json_t *device = json_array_get(config->devices, scheduler->count);
-        runner *next = &scheduler->runners[scheduler->count];
-        *next = (runner){scheduler, qd_json_string(device, "id")};
-        size_t after = total - 1 - scheduler->count;
-        if (pthread_create(&next->thread, NULL,
-                           after > 1 ? run_jobs
-                           : after   ? run_deliveries
-                                     : run_collection,
-                           next) != 0) {
-            qd_error_set(err, QD_NO_MEMORY, "Cannot start the scheduler's threads.");
-            qd_scheduler_stop(scheduler);
-            return NULL;
-        }
-        if (device)
-            qd_log("Jobs run on %s (%s)", next->device, qd_json_string(device, "name"));
-    }
-    return scheduler;
+static bool start_thread(qd_scheduler *self, void *(*run)(void *), runner fields, qd_error *err) {
+    runner *next = &self->runners[self->count];
+    *next = fields;
+    next->scheduler = self;
+    if (pthread_create(&next->thread, NULL, run, next) != 0)
+        return qd_fail(err, QD_NO_MEMORY, "Cannot start the scheduler's threads.");
+    self->count++;
+    return true;
+}
+
+/* Another executor would start a second worker beside the first. */
+static bool check_inherited(const json_t *jobs, const qd_executor *executor, qd_error *err) {
+    const json_t *job = json_array_get(jobs, 0);
+    return !job || qd_json_is(job, "executor", executor->name) ||
+           qd_fail(err, QD_CONFLICT,
+                   "Job %s may still be running on %s. Start with that --executor, and let its "
+                   "jobs end or cancel them.",
+                   qd_json_string(job, "id"), qd_json_string(job, "executor"));
+}
+
+qd_scheduler *qd_scheduler_start(const qd_api_config *config, const qd_executor *executor,
+                                 size_t slots, const char *webhook_secret, qd_error *err) {
+    qd_store *store = config->store;
+    qd_scheduler *self = QD_NEW(qd_scheduler, 1);
+    *self = (qd_scheduler){config,
+                           store,
+                           webhook_secret,
+                           {store, executor, config->devices, PTHREAD_MUTEX_INITIALIZER},
+                           {store, .turn = PTHREAD_MUTEX_INITIALIZER},
+                           qd_jobs_held(store, err)};
+    size_t workers = MAX(slots, json_array_size(self->inherited));
+    self->runners = QD_NEW(runner, workers + TRANSFER_THREADS + 2);
+    bool ok = self->inherited && check_inherited(self->inherited, executor, err) &&
+              start_thread(self, run_deliveries, (runner){0}, err) &&
+              start_thread(self, run_collection, (runner){0}, err);
+    for (size_t i = 0; ok && i < TRANSFER_THREADS; i++)
+        ok = start_thread(self, run_jobs, (runner){.dispatcher = &self->transfers}, err);
+    for (size_t i = 0; ok && i < workers; i++)
+        ok = start_thread(
+            self, run_jobs,
+            (runner){self, &self->devices, json_array_get(self->inherited, i), i >= slots}, err);
+    for (size_t i = 0; ok && i < json_array_size(config->devices); i++)
+        qd_log("Jobs run on %s (%s)", qd_json_string(json_array_get(config->devices, i), "id"),
+               qd_json_string(json_array_get(config->devices, i), "name"));
+    if (!ok)
+        qd_scheduler_stop(self);
+    return ok ? self : NULL;
 }
 
 void qd_scheduler_stop(qd_scheduler *scheduler) {
@@ -139,6 +175,7 @@ void qd_scheduler_stop(qd_scheduler *scheduler) {
     qd_store_interrupt(scheduler->store);
     for (size_t i = 0; i < scheduler->count; i++)
         pthread_join(scheduler->runners[i].thread, NULL);
+    json_decref(scheduler->inherited);
     free(scheduler->runners);
     free(scheduler);
 }

@@ -24,6 +24,8 @@
 #include "server/secrets.h"
 #include "server/transfer.h"
 
+enum { MAX_SLOTS = 256 };
+
 /* One at a time, since each can take hundreds of megabytes. */
 static json_t *inspect(const char *const arguments[], qd_error *err) {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
@@ -67,6 +69,8 @@ static json_t *estimate_job(const qd_api_config *config, const json_t *plan, qd_
     json_t *estimate = NULL;
     if (stage && qd_job_folder_lay_out(config->store, qd_stage_folder(stage), plan, err)) {
         const char *device = qd_json_string(json_array_get(config->devices, 0), "id");
+        if (strcmp(device, "cuda") == 0) /* a cluster's: this machine's GPUs have numbers */
+            device = "remote";
         pthread_mutex_lock(&turn);
         estimate = qd_child_ask((const char *[]){"quantd", "estimate", qd_stage_folder(stage),
                                                  "--device", device, NULL},
@@ -138,23 +142,26 @@ static void prepare_process(sigset_t *stop) {
 
 /* Leaves *text NULL where there is no path. */
 static bool read_text(const char *path, char **text, qd_error *err) {
-    qd_mapping file = {0};
-    if (path && !qd_mapping_open(&file, path, err))
-        return false;
-    *text = path ? qd_format("%.*s", (int)file.size, (const char *)file.bytes) : NULL;
-    qd_mapping_close(&file);
-    return true;
+    *text = path ? qd_file_read_text(path, err) : NULL;
+    return *text || !path;
 }
 
-static bool run(const qd_api_config *config, const qd_options *options, const sigset_t *stop,
-                qd_error *err) {
+static bool run(const qd_api_config *config, const qd_executor *executor, const qd_options *options,
+                const sigset_t *stop, qd_error *err) {
     const char *const *value = options->value;
+    char *end;
+    long slots = strtol(value[QD_OPTION_SLOTS], &end, 10);
+    if (*end || slots < 1 || slots > MAX_SLOTS)
+        return qd_fail(err, QD_MALFORMED, "--slots must be from 1 to %d.", MAX_SLOTS);
+    if (!executor->remote)
+        slots = (long)json_array_size(config->devices);
     QD_AUTOFREE char *webhook_secret =
         qd_webhook_secret_obtain(config->store, value[QD_OPTION_WEBHOOK_SECRET], err);
     int listener =
         webhook_secret ? listen_on(value[QD_OPTION_HOST], value[QD_OPTION_PORT], err) : -1;
     qd_api *api = listener >= 0 ? qd_api_start(config, listener, err) : NULL;
-    qd_scheduler *scheduler = api ? qd_scheduler_start(config, webhook_secret, err) : NULL;
+    qd_scheduler *scheduler =
+        api ? qd_scheduler_start(config, executor, (size_t)slots, webhook_secret, err) : NULL;
     bool ok = scheduler != NULL;
     if (ok) {
         announce(listener, config);
@@ -173,16 +180,24 @@ bool qd_serve(const qd_options *options, qd_error *err) {
         return qd_fail(err, QD_MALFORMED, "Give both --tls-cert and --tls-key, or neither.");
     sigset_t stop;
     prepare_process(&stop);
-    json_auto_t *devices = qd_devices_choose(value[QD_OPTION_DEVICE], err);
+    qd_remote remote = {value[QD_OPTION_ALLOWED_HOSTS],    value[QD_OPTION_IMPORT_ROOT],
+                        value[QD_OPTION_HUB_ENDPOINT],     value[QD_OPTION_HUB_TOKEN],
+                        value[QD_OPTION_S3_ENDPOINT],      value[QD_OPTION_S3_REGION],
+                        value[QD_OPTION_S3_ACCESS_KEY],    value[QD_OPTION_S3_SECRET_KEY],
+                        value[QD_OPTION_S3_SESSION_TOKEN], NULL,
+                        value[QD_OPTION_KUBERNETES_URL],   value[QD_OPTION_KUBERNETES_ACCOUNT]};
+    QD_AUTOFREE char *template = NULL;
+    qd_executor executor;
+    if (!read_text(value[QD_OPTION_WORKER_TEMPLATE], &template, err) ||
+        !qd_executor_choose(&executor, value[QD_OPTION_EXECUTOR], template, &remote, err))
+        return false;
+    json_auto_t *devices = qd_devices_choose(&executor, value[QD_OPTION_DEVICE], err);
     qd_store *store = devices ? qd_store_open(value[QD_OPTION_DATA], err) : NULL;
     if (!store)
         return false;
     QD_AUTOFREE char *files = qd_store_path(store, "files");
-    const qd_remote remote = {value[QD_OPTION_ALLOWED_HOSTS],    value[QD_OPTION_IMPORT_ROOT],
-                              value[QD_OPTION_HUB_ENDPOINT],     value[QD_OPTION_HUB_TOKEN],
-                              value[QD_OPTION_S3_ENDPOINT],      value[QD_OPTION_S3_REGION],
-                              value[QD_OPTION_S3_ACCESS_KEY],    value[QD_OPTION_S3_SECRET_KEY],
-                              value[QD_OPTION_S3_SESSION_TOKEN], files};
+    remote.stored_files = files;
+    json_auto_t *executors = qd_executor_names();
     QD_AUTOFREE char *token = qd_token_obtain(store, value[QD_OPTION_TOKEN], err);
     QD_AUTOFREE char *read_token = NULL;
     QD_AUTOFREE char *certificate = NULL;
@@ -195,9 +210,9 @@ bool qd_serve(const qd_options *options, qd_error *err) {
               read_text(value[QD_OPTION_TLS_CERTIFICATE], &certificate, err) &&
               read_text(value[QD_OPTION_TLS_KEY], &key, err) && qd_remote_start(&remote, err) &&
               run(&(qd_api_config){store, token, read_token, value[QD_OPTION_CORS_ORIGINS],
-                                   certificate, key, devices, &remote, inspect_checkpoint,
-                                   inspect_corpus, estimate_job, check_url},
-                  options, &stop, err);
+                                   certificate, key, devices, executors, executor.name, &remote,
+                                   inspect_checkpoint, inspect_corpus, estimate_job, check_url},
+                  &executor, options, &stop, err);
     qd_store_close(store);
     return ok;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "api/api.h"
-#include "core/store/jobs.h"
+#include "core/store/queue.h"
 #include "server/remote/remote.h"
 
 /* Does a claimed job's next such part, and returns what follows, with its detail in *detail. */

@@ -28,4 +28,7 @@ endforeach
 test('remote', executable('test_remote', 'unit/test_remote.c', remote_sources,
                           dependencies: [support, dependency('libcurl')]),
      protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'})
+test('placement', executable('test_placement', 'unit/test_placement.c', '../server/placement.c',
+                             dependencies: support),
+     protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'})
 subdir('kernels')

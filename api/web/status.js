@@ -15,6 +15,7 @@ export const jobState = ({ state, error }) =>
 /** @param {Job} job */
 export function jobProgress({ state, progress, started_at, finished_at }) {
   if (finished_at) return started_at ? `took ${duration(finished_at - started_at)}` : "";
+  if (progress?.reason) return progress.reason;
   if (state === "queued") return "Waiting for its turn";
   if (!progress) return progressBar("Starting", 0, 0);
   const left = progress.seconds_left ? `, about ${duration(progress.seconds_left)} left` : "";

@@ -104,6 +104,7 @@ interface Job extends Plan {
   submitted?: Options;
   evaluation?: false | { window: number; steps: number; block_length?: number; policy: string };
   progress: {
+    reason?: string;
     stage: string;
     done: number;
     total: number;

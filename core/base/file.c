@@ -103,6 +103,15 @@ bool qd_writer_commit(qd_writer *writer, qd_error *err) {
     return ok;
 }
 
+char *qd_file_read_text(const char *path, qd_error *err) {
+    qd_mapping file;
+    if (!qd_mapping_open(&file, path, err))
+        return NULL;
+    char *text = qd_format("%.*s", (int)file.size, (const char *)file.bytes);
+    qd_mapping_close(&file);
+    return text;
+}
+
 bool qd_file_write(const char *path, const void *bytes, size_t size, qd_error *err) {
     qd_writer *writer = qd_writer_open(path, err);
     if (!writer)

@@ -34,6 +34,8 @@ void qd_writer_add(qd_writer *writer, const void *bytes, size_t size);
 /* Syncs, renames and syncs the folder. Frees the writer either way. */
 bool qd_writer_commit(qd_writer *writer, qd_error *err);
 
+/* A small file as a string, which the caller frees. */
+char *qd_file_read_text(const char *path, qd_error *err);
 bool qd_file_write(const char *path, const void *bytes, size_t size, qd_error *err);
 bool qd_file_hash(const char *path, qd_digest *digest, int64_t *size, qd_error *err);
 

@@ -38,8 +38,23 @@ static json_t *detail_of(int32_t prompt, int32_t position, qd_commit commit, qd_
                      qd_json_number(expf(own.target_log_prob)));
 }
 
-static void judge_prompt(double *flips, double *kl, json_t *details, const qd_trace *trace,
-                         int32_t prompt, qd_model *teacher, qd_model *quantized) {
+typedef struct {
+    int32_t position, flipped;
+    qd_choice own;
+} verdict;
+
+typedef struct {
+    const qd_trace *trace;
+    qd_model *teacher, *quantized;
+    verdict *verdicts; /* [prompts, window], in the order of the commits */
+    double *kl;        /* [prompts] */
+} judging;
+
+static void judge_prompt(void *context, int32_t prompt, qd_progress progress) {
+    (void)progress;
+    const judging *all = context;
+    const qd_trace *trace = all->trace;
+    qd_model *teacher = all->teacher, *quantized = all->quantized;
     qd_device *device = teacher->device;
     int64_t window = trace->settings.window, width = trace->arch->width;
     const qd_commit *commits = qd_trace_window(trace, prompt);
@@ -59,12 +74,10 @@ static void judge_prompt(double *flips, double *kl, json_t *details, const qd_tr
                     (qd_prediction){quantized, hidden, choices + window}, draws);
     qd_scratch_rewind(device, mark);
     for (int64_t i = 0; i < window; i++) {
-        bool flipped = choices[window + i].token != choices[i].token;
-        *flips += flipped;
-        *kl += distances[i].kl / (double)window;
-        if (flipped && details && json_array_size(details) < MOST_DETAILS)
-            json_array_append_new(details, detail_of(prompt, r.positions[i],
-                                                     commits[r.positions[i]], choices[window + i]));
+        qd_choice own = choices[window + i];
+        all->verdicts[prompt * window + i] =
+            (verdict){r.positions[i], own.token != choices[i].token, own};
+        all->kl[prompt] += distances[i].kl / (double)window;
     }
     qd_sequences_free(&r.canvas);
     free(r.rows);
@@ -72,14 +85,29 @@ static void judge_prompt(double *flips, double *kl, json_t *details, const qd_tr
 }
 
 json_t *qd_flips(json_t *details, const qd_trace *trace, qd_model *teacher, qd_model *quantized,
-                 qd_progress progress) {
+                 const char *journal, qd_progress progress) {
     size_t count = (size_t)trace->prompts->count;
     QD_AUTOFREE double *flips = QD_NEW(double, count);
     QD_AUTOFREE double *kl = QD_NEW(double, count);
+    size_t window = (size_t)trace->settings.window;
+    QD_AUTOFREE verdict *verdicts = QD_NEW(verdict, count * window);
+    qd_journal_run(journal,
+                   (qd_pieces){trace->prompts->count,
+                               1,
+                               NULL,
+                               judge_prompt,
+                               &(judging){trace, teacher, quantized, verdicts, kl},
+                               {{verdicts, window * sizeof *verdicts}, {kl, sizeof *kl}}},
+                   progress);
     json_t *counts = json_array();
     for (int32_t i = 0; i < trace->prompts->count; i++) {
-        qd_progress_report(progress, i, trace->prompts->count);
-        judge_prompt(&flips[i], &kl[i], details, trace, i, teacher, quantized);
+        for (const verdict *v = verdicts + i * window; v < verdicts + (i + 1) * window; v++) {
+            flips[i] += v->flipped;
+            if (v->flipped && details && json_array_size(details) < MOST_DETAILS)
+                json_array_append_new(
+                    details,
+                    detail_of(i, v->position, qd_trace_window(trace, i)[v->position], v->own));
+        }
         json_array_append_new(counts, json_integer((json_int_t)flips[i]));
     }
     return json_pack(

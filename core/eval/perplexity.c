@@ -80,34 +80,51 @@ static json_t *report(scores s, size_t count) {
         "kl_per_sample", qd_json_numbers(s.kl, count));
 }
 
+typedef struct {
+    qd_model *teacher, *quantized;
+    const qd_sequences *samples;
+    int32_t draws;
+    scores scores;
+} scoring;
+
+static int32_t pass_size(void *context, int32_t first) {
+    const scoring *all = context;
+    return qd_sequences_pass(all->samples, first, all->teacher->arch).count;
+}
+
+static void score_pass(void *context, int32_t first, qd_progress progress) {
+    (void)progress;
+    const scoring *all = context;
+    const qd_arch *arch = all->teacher->arch;
+    qd_sequences pass = qd_sequences_pass(all->samples, first, arch);
+    int64_t most = (int64_t)qd_sequences_rows(&pass) * QD_MAX(all->draws, 1);
+    QD_AUTOFREE int32_t *rows = QD_NEW(int32_t, most);
+    QD_AUTOFREE int32_t *samples = QD_NEW(int32_t, most);
+    QD_AUTOFREE qd_draw *targets = QD_NEW(qd_draw, most);
+    QD_AUTOFREE double *shares = QD_NEW(double, most);
+    questions q = {{0}, 0, rows, samples, targets, shares};
+    for (int32_t i = 0; i < pass.count; i++)
+        if (arch->causal)
+            ask_causally(&q, pass.tokens + pass.starts[i], qd_sequence_length(&pass, i), first + i);
+        else
+            ask_with_masks(&q, arch, pass.tokens + pass.starts[i], qd_sequence_length(&pass, i),
+                           first + i, all->draws);
+    score(all->scores, &q, all->teacher, all->quantized);
+    qd_sequences_free(&q.inputs);
+}
+
 json_t *qd_perplexity(qd_model *teacher, qd_model *quantized, const qd_sequences *samples,
-                      int32_t draws, qd_progress progress) {
-    const qd_arch *arch = teacher->arch;
+                      int32_t draws, const char *journal, qd_progress progress) {
     int64_t count = samples->count;
     QD_AUTOFREE double *values = QD_NEW(double, 3 * count);
     scores s = {values, values + count, values + 2 * count};
-    for (int32_t first = 0; first < count;) {
-        qd_progress_report(progress, first, count);
-        qd_sequences pass = qd_sequences_pass(samples, first, arch);
-        int64_t most = (int64_t)qd_sequences_rows(&pass) * QD_MAX(draws, 1);
-        questions q = {{0},
-                       0,
-                       QD_NEW(int32_t, most),
-                       QD_NEW(int32_t, most),
-                       QD_NEW(qd_draw, most),
-                       QD_NEW(double, most)};
-        for (int32_t i = 0; i < pass.count; i++, first++)
-            if (arch->causal)
-                ask_causally(&q, pass.tokens + pass.starts[i], qd_sequence_length(&pass, i), first);
-            else
-                ask_with_masks(&q, arch, pass.tokens + pass.starts[i], qd_sequence_length(&pass, i),
-                               first, draws);
-        score(s, &q, teacher, quantized);
-        qd_sequences_free(&q.inputs);
-        free(q.rows);
-        free(q.samples);
-        free(q.targets);
-        free(q.shares);
-    }
+    qd_journal_run(journal,
+                   (qd_pieces){samples->count,
+                               1,
+                               pass_size,
+                               score_pass,
+                               &(scoring){teacher, quantized, samples, draws, s},
+                               {{s.teacher, 8}, {s.quantized, 8}, {s.kl, 8}}},
+                   progress);
     return report(s, (size_t)count);
 }

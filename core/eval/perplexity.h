@@ -8,4 +8,4 @@
  * first. A diffusion model gets the Monte Carlo bound, from `draws` maskings of each sample, which
  * depend on nothing but their number. */
 json_t *qd_perplexity(qd_model *teacher, qd_model *quantized, const qd_sequences *samples,
-                      int32_t draws, qd_progress progress);
+                      int32_t draws, const char *journal, qd_progress progress);

@@ -38,6 +38,19 @@ static double squared_distance(const qd_trace traces[QD_SIDES], qd_model *const 
     return sum / count;
 }
 
+typedef struct {
+    const qd_trace *traces;
+    qd_model *const *models;
+    int32_t shown;
+    double *means; /* per step */
+} comparison;
+
+static void compare_step(void *context, int32_t step, qd_progress progress) {
+    (void)progress;
+    const comparison *all = context;
+    all->means[step] = squared_distance(all->traces, all->models, all->shown, step);
+}
+
 /* The first step whose commits differ, or null. */
 static json_t *first_flip(const qd_trace traces[QD_SIDES], int32_t prompt) {
     const qd_commit *a = qd_trace_window(&traces[QD_TEACHER], prompt),
@@ -50,17 +63,23 @@ static json_t *first_flip(const qd_trace traces[QD_SIDES], int32_t prompt) {
 }
 
 static json_t *mse_prob(const qd_trace traces[QD_SIDES], qd_model *const models[QD_SIDES],
-                        int32_t shown, qd_progress progress) {
+                        int32_t shown, const char *journal, qd_progress progress) {
     int32_t steps = traces->settings.steps;
-    json_t *means = json_array(), *first_flips = json_array();
-    for (int32_t step = 0; step < steps; step++) {
-        qd_progress_report(progress, step, steps);
-        json_array_append_new(means, qd_json_number(squared_distance(traces, models, shown, step)));
-    }
+    QD_AUTOFREE double *means = QD_NEW(double, steps);
+    qd_journal_run(journal,
+                   (qd_pieces){steps,
+                               1,
+                               NULL,
+                               compare_step,
+                               &(comparison){traces, models, shown, means},
+                               {{means, sizeof *means}}},
+                   progress);
+    json_t *first_flips = json_array();
     for (int32_t prompt = 0; prompt < traces->prompts->count; prompt++)
         json_array_append_new(first_flips, first_flip(traces, prompt));
-    return json_pack("{s:o, s:o, s:i, s:o}", "step", counting_to(steps), "mean", means, "prompts",
-                     shown, "first_flip", first_flips);
+    return json_pack("{s:o, s:o, s:i, s:o}", "step", counting_to(steps), "mean",
+                     qd_json_numbers(means, (size_t)steps), "prompts", shown, "first_flip",
+                     first_flips);
 }
 
 static json_t *trajectory_of(const qd_trace *trace, int32_t prompt) {
@@ -78,7 +97,7 @@ static json_t *trajectory_of(const qd_trace *trace, int32_t prompt) {
 }
 
 json_t *qd_compare_trajectories(const qd_trace traces[QD_SIDES], qd_model *const models[QD_SIDES],
-                                int32_t shown, qd_progress progress) {
+                                int32_t shown, const char *journal, qd_progress progress) {
     const qd_trace *teacher = &traces[QD_TEACHER], *quantized = &traces[QD_QUANTIZED];
     shown = QD_MIN(shown, teacher->prompts->count);
     json_t *whole = json_array();
@@ -91,5 +110,5 @@ json_t *qd_compare_trajectories(const qd_trace traces[QD_SIDES], qd_model *const
                      qd_stability_ccdf(teacher), "quantized", qd_stability_ccdf(quantized),
                      "post_commit", "teacher", qd_stability_summary(teacher), "quantized",
                      qd_stability_summary(quantized), "mse_prob",
-                     mse_prob(traces, models, shown, progress), "trajectories", whole);
+                     mse_prob(traces, models, shown, journal, progress), "trajectories", whole);
 }

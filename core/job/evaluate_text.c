@@ -27,8 +27,10 @@ static json_t *marks_of(const qd_evaluation *e, const qd_sequences *outputs) {
 static json_t *marked_outputs(const qd_evaluation *e, int side) {
     qd_sequences outputs = {0};
     qd_decoding settings = qd_decoding_of(e->w->options, "evaluation.");
+    QD_AUTOFREE char *journal =
+        qd_worker_journal(e->w, side == QD_TEACHER ? "answers" : "own-answers");
     if (e->arch->causal)
-        qd_generate(&outputs, e->models[side], &e->prompts, settings,
+        qd_generate(&outputs, e->models[side], &e->prompts, settings, journal,
                     qd_worker_begin(e->w, QD_PART_ANSWERS));
     for (int32_t prompt = 0; !e->arch->causal && prompt < e->prompts.count; prompt++) {
         int32_t *ids = qd_sequences_add(&outputs, settings.window);
@@ -62,8 +64,9 @@ void qd_evaluate_own_text(qd_evaluation *e) {
         QD_AUTOFREE char *journal = qd_worker_journal(w, "own-text");
         qd_trace_run(&e->traces[QD_QUANTIZED], e->models[QD_QUANTIZED], journal,
                      qd_worker_begin(w, QD_PART_OWN_TEXT));
+        QD_AUTOFREE char *steps = qd_worker_journal(w, "trajectories");
         json_object_update_new(e->parts,
-                               qd_compare_trajectories(e->traces, e->models, shown,
+                               qd_compare_trajectories(e->traces, e->models, shown, steps,
                                                        qd_worker_begin(w, QD_PART_TRAJECTORIES)));
     }
     for (int32_t i = 0; i < e->rows.count; i++)

@@ -73,11 +73,25 @@ json_t *qd_job_devices(void) {
     return devices;
 }
 
-static bool write_result(const char *folder, json_t *result, const qd_error *err) {
+json_t *qd_job_free_memory(const char *id, qd_error *err) {
+    qd_device *device = qd_device_open(id, qd_device_give_up, err);
+    json_t *memory =
+        device ? json_pack("{s:I}", "free_bytes", (json_int_t)device->ops->free_bytes()) : NULL;
+    qd_device_close(device);
+    return memory;
+}
+
+/* A helper's failure goes only to the log. */
+static bool write_result(const qd_worker *w, json_t *result, const qd_error *err) {
+    if (w->team.member && !result)
+        fprintf(stderr, "quantd: The job goes on without %s: %s\n", qd_team_device(&w->team),
+                err->message);
+    if (w->team.member)
+        return result;
     json_auto_t *outcome = result ? json_pack("{s:O}", "result", result)
                                   : json_pack("{s:{s:s, s:s}}", "error", "code",
                                               qd_code_name(err->code), "detail", err->message);
-    QD_AUTOFREE char *path = qd_format("%s/result.json", folder);
+    QD_AUTOFREE char *path = qd_worker_path(w, "result.json");
     qd_error problem;
     bool written = qd_json_save(path, outcome, &problem);
     if (!result)
@@ -87,7 +101,7 @@ static bool write_result(const char *folder, json_t *result, const qd_error *err
     return result && written;
 }
 
-static const char *running_folder; /* a process runs one job */
+static const qd_worker *running; /* a process runs one job */
 
 static void end_job(bool out_of_memory, const char *message) {
     qd_error err;
@@ -98,7 +112,7 @@ static void end_job(bool out_of_memory, const char *message) {
                      message);
     else
         qd_error_set(&err, QD_DEVICE, "The job stopped on a fault: %s.", message);
-    write_result(running_folder, NULL, &err);
+    write_result(running, NULL, &err);
     _exit(1);
 }
 
@@ -112,6 +126,7 @@ static bool read_plan(qd_worker *w) {
 }
 
 static void close_worker(qd_worker *w) {
+    qd_team_disband(&w->team);
     if (w->events)
         fclose(w->events);
     qd_tokenizer_free(w->tokenizer);
@@ -145,14 +160,16 @@ static bool start(qd_worker *w, const char *device) {
     if (!read_plan(w) || !qd_folder_make(work, w->err))
         return false;
     w->cost_ahead = qd_json_real(json_object_get(w->plan, "costs"), "total");
-    w->events = fopen(events, "ae");
-    if (!w->events)
-        return qd_fail_errno(w->err, "Cannot open events.jsonl");
     w->diagnostics_revision = qd_path_exists(diagnostics);
     if (!qd_terms_keep(w))
         return false;
+    w->team = qd_team_form(device);
+    if (!w->team.member && !(w->events = fopen(events, "ae")))
+        return qd_fail_errno(w->err, "Cannot open events.jsonl");
+    if (!qd_team_check_alike(&w->team, w->err))
+        return false;
     w->diagnostics = w->diagnostics_revision ? qd_json_load(diagnostics, 0, w->err) : json_object();
-    w->device = w->diagnostics ? qd_device_open(device, end_job, w->err) : NULL;
+    w->device = w->diagnostics ? qd_device_open(qd_team_device(&w->team), end_job, w->err) : NULL;
     if (!w->device)
         return false;
     w->device->exact = qd_json_flag(w->options, "exact");
@@ -170,12 +187,13 @@ bool qd_job_run(const char *folder, const char *device) {
                                                    qd_run_generate};
     qd_error err = {0};
     qd_worker w = {folder, .result = json_object(), .err = &err};
-    running_folder = folder;
+    running = &w;
     bool ok = start(&w, device) && runners[qd_option_choice(w.options, "type")](&w);
     if (ok)
         qd_worker_finish(&w);
-    ok = ok && qd_check_gates(&w);
-    ok = write_result(folder, ok ? w.result : NULL, &err);
+    ok = ok && (w.team.member || qd_check_gates(&w));
+    ok = write_result(&w, ok ? w.result : NULL, &err);
     close_worker(&w);
+    running = NULL;
     return ok;
 }

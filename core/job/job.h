@@ -15,6 +15,7 @@
  *   diagnostics.json  worker: one member per part; replaced as parts are added
  *   work/             worker: its own
  *   terms.json        worker: the settings and inputs that all this was made under
+ *   lock              worker: held while it runs
  *   result.json       worker, last: {"result": {...}} or {"error": {code, detail}}. This file is
  *                     the truth, not the exit status
  *
@@ -66,15 +67,18 @@ json_t *qd_job_schema(void);
 /* {"methods": [...], "schemes": [...], "families": [...], "formats": [...]} */
 json_t *qd_job_capabilities(void);
 
-/* The next four load back ends, so the daemon runs them in another process. `device` is "auto",
+/* The next five load back ends, so the daemon runs them in another process. `device` is "auto",
  * "cpu", "cuda" or "cuda:N". */
 
 /* [{"id": "cpu" or "cuda:N", "name", "memory_bytes"}] */
 json_t *qd_job_devices(void);
+/* {"free_bytes"}: what other programs leave of a device's memory just now. */
+json_t *qd_job_free_memory(const char *device, qd_error *err);
 /* Reads the job in `folder` and returns {"estimate", "costs"}: what users are shown, and what its
  * worker tells the time left by. The device is opened only if the cache lacks its rates. */
 json_t *qd_job_estimate(const char *folder, const char *device, qd_error *err);
-/* Runs the job in `folder` and writes its result.json. False if the job failed. */
+/* Runs the job in `folder` and writes its result.json. False if the job failed. `device` may be a
+ * list, and the call then returns in each of the processes of team.h. */
 bool qd_job_run(const char *folder, const char *device);
 /* Checks every operation and a whole training step against the CPU, printing a line for each. */
 bool qd_job_selftest(const char *device);

@@ -31,6 +31,9 @@ const qd_option qd_options[] = {
     {"exact", Q | P | E | G, QD_FLAG, "false",
      "On the CPU, whether products take fp32 inputs. Otherwise they may take 16-bit ones, which is "
      "twice as quick and still finer than a GPU's bf16."},
+    {"devices", Q | P | E | G, QD_INTEGER, NULL,
+     "The most devices that share the job; 1 if absent. More save time, and change no result.",
+     1, 64, .outward = true},
     {"memory_limit", Q | P | E | G, QD_INTEGER, NULL,
      "The most bytes that its tensors may take on the device. A lower limit costs time, and changes no result.",
      1, 9007199254740991, .outward = true},

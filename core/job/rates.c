@@ -405,15 +405,9 @@ static int64_t resident_bytes(void) {
     return strtoll(pages + strcspn(pages, " "), NULL, 10) * sysconf(_SC_PAGESIZE);
 }
 
-static void give_up(bool out_of_memory, const char *message) {
-    fprintf(stderr, "quantd: Cannot time the device: %s%s\n",
-            out_of_memory ? "out of memory: " : "", message);
-    _exit(1);
-}
-
 static bool measure_device(qd_rates *rates, const char *id, bool exact, qd_error *err) {
     double start = qd_seconds_now();
-    qd_device *device = qd_device_open(id, give_up, err);
+    qd_device *device = qd_device_open(id, qd_device_give_up, err);
     bool ok = device && qd_selftest_trust(device, err);
     if (ok) {
         *rates = (qd_rates){.open_seconds = qd_seconds_lap(&start),
@@ -432,6 +426,34 @@ static bool measure_device(qd_rates *rates, const char *id, bool exact, qd_error
     }
     qd_device_close(device);
     return ok;
+}
+
+/* About a third of an H100, with its memory. The host is timed as usual. */
+static bool assume_gpu(qd_rates *rates) {
+    static const double picoseconds[QD_TASKS] = {[QD_LOAD] = 1000,
+                                                 [QD_ROTATE] = 1100,
+                                                 [QD_FORWARD] = 0.01,
+                                                 [QD_ROUNDED] = 0.015,
+                                                 [QD_PACKED_INTEGERS] = 0.008,
+                                                 [QD_THIN] = 2,
+                                                 [QD_THIN_PACKED] = 3,
+                                                 [QD_ATTEND] = 0.05,
+                                                 [QD_ATTEND_BACKWARD] = 0.15,
+                                                 [QD_THIN_STEP] = 40,
+                                                 [QD_STEP] = 0.04,
+                                                 [QD_NEAREST] = 10,
+                                                 [QD_SEARCH] = 100,
+                                                 [QD_GATHER] = 0.015,
+                                                 [QD_SOLVE] = 0.1,
+                                                 [QD_PREDICT] = 0.01,
+                                                 [QD_COMPARE] = 0.02};
+    *rates = (qd_rates){.open_seconds = 5,
+                        .idle_bytes = (int64_t)2 << 30,
+                        .device_bytes = (int64_t)80 << 30,
+                        .work_size = 2};
+    for (int task = 0; task < QD_TASKS; task++)
+        rates->wide[task].seconds = picoseconds[task] * 1e-12;
+    return true;
 }
 
 static const char *variable(const char *name) {
@@ -462,6 +484,8 @@ bool qd_rates_obtain(qd_rates *rates, const char *folder, const char *device, bo
     if (found)
         memcpy(rates, saved.bytes, sizeof *rates);
     qd_mapping_close(&saved);
-    return found || (measure_device(rates, device, exact, err) && measure_host(rates, path, err) &&
-                     qd_file_write(path, rates, sizeof *rates, err));
+    return found ||
+           ((strcmp(device, "remote") == 0 ? assume_gpu(rates)
+                                           : measure_device(rates, device, exact, err)) &&
+            measure_host(rates, path, err) && qd_file_write(path, rates, sizeof *rates, err));
 }

@@ -41,7 +41,7 @@ typedef struct {
 
 /* Reads them from `folder`, or else opens the device, measures for a second or two and saves them.
  * They hold for this program, on these processors, until the machine restarts. `exact` is
- * qd_device's. */
+ * qd_device's. The device "remote" is a cluster's GPU, whose rates are assumed. */
 bool qd_rates_obtain(qd_rates *rates, const char *folder, const char *device, bool exact,
                      qd_error *err);
 

@@ -47,15 +47,18 @@ static bool trace_teacher(qd_evaluation *e) {
 static json_t *measure(const qd_evaluation *e, qd_model *quantized, json_t *details) {
     qd_worker *w = e->w;
     qd_model *teacher = e->models[QD_TEACHER];
+    bool reference = quantized != e->models[QD_QUANTIZED];
+    QD_AUTOFREE char *flips = qd_worker_journal(w, reference ? "reference-flips" : "flips");
+    QD_AUTOFREE char *scores = qd_worker_journal(w, reference ? "reference-scores" : "scores");
     json_t *parts = json_object();
     if (!e->arch->causal)
         json_object_set_new(parts, "flips",
-                            qd_flips(details, &e->traces[QD_TEACHER], teacher, quantized,
+                            qd_flips(details, &e->traces[QD_TEACHER], teacher, quantized, flips,
                                      qd_worker_begin(w, QD_PART_FLIPS)));
     if (e->samples.count)
         json_object_set_new(parts, "perplexity",
                             qd_perplexity(teacher, quantized, &e->samples,
-                                          qd_setting(w->options, section, "draws"),
+                                          qd_setting(w->options, section, "draws"), scores,
                                           qd_worker_begin(w, QD_PART_PERPLEXITY)));
     return parts;
 }

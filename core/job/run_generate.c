@@ -53,11 +53,11 @@ static json_t *outputs_of(const qd_worker *w, const qd_sequences *outputs) {
 }
 
 void qd_generate(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
-                 qd_decoding settings, qd_progress progress) {
+                 qd_decoding settings, const char *journal, qd_progress progress) {
     if (model->arch->causal)
-        qd_complete(outputs, model, prompts, settings, progress);
+        qd_complete(outputs, model, prompts, settings, journal, progress);
     else
-        qd_denoise(outputs, model, prompts, settings, (qd_watcher){0}, progress);
+        qd_denoise(outputs, model, prompts, settings, (qd_watcher){0}, journal, progress);
 }
 
 bool qd_run_generate(qd_worker *w) {
@@ -66,7 +66,8 @@ bool qd_run_generate(qd_worker *w) {
     bool ok = weights && qd_generate_prompts(w, &prompts, &weights->arch);
     if (ok) {
         qd_model *model = qd_model_new(w->device, weights, w->device->budget.weights);
-        qd_generate(&outputs, model, &prompts, qd_decoding_of(w->options, ""),
+        QD_AUTOFREE char *journal = qd_worker_journal(w, "outputs");
+        qd_generate(&outputs, model, &prompts, qd_decoding_of(w->options, ""), journal,
                     qd_worker_begin(w, QD_PART_GENERATE));
         json_object_set_new(w->result, "outputs", outputs_of(w, &outputs));
         qd_model_free(model);

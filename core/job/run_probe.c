@@ -36,7 +36,7 @@ static json_t *probe(qd_worker *w, const qd_weights *teacher, const qd_sequences
                      "The model's logits are not finite. Check that the checkpoint itself runs.");
         return NULL;
     }
-    return qd_json_save(path, prior, w->err) ? json_incref(prior) : NULL;
+    return w->team.member || qd_json_save(path, prior, w->err) ? json_incref(prior) : NULL;
 }
 
 static json_t *named_prior(qd_worker *w) {

@@ -1,4 +1,7 @@
 /* The `quantize` job: probe, calibrate block by block, publish, evaluate. */
+#include <unistd.h>
+
+#include "core/base/claim.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/eval/experts.h"
@@ -22,6 +25,8 @@ typedef struct {
     qd_calibration *calibration;
     qd_progress progress;
     int32_t block, parts; /* the current block, and the parts that each counts as */
+    int32_t published;    /* blocks that the diagnostics have */
+    int claims;           /* on blocks */
 } quantizing;
 
 static bool weigh_tokens(quantizing *q) {
@@ -65,30 +70,63 @@ static void report_block(void *context, int64_t done, int64_t total) {
                        (int64_t)qd_block_count(&q->source->weights.arch) * q->parts);
 }
 
+static char *report_path_of(const quantizing *q, int32_t block) {
+    return qd_format("%s/work/block-%d.json", q->w->folder, block);
+}
+
+static bool is_made(const quantizing *q, int32_t block) {
+    QD_AUTOFREE char *shard = qd_shard_path(q->shard_folder, &q->source->weights.arch, block);
+    return qd_path_exists(shard);
+}
+
 /* A block's report is saved before its shard, so a shard on disk means that both are. */
-static bool run_block(quantizing *q, json_t *report) {
+static bool make_block(quantizing *q) {
     qd_error *err = q->w->err;
-    QD_AUTOFREE char *shard = qd_shard_path(q->shard_folder, &q->source->weights.arch, q->block);
-    QD_AUTOFREE char *report_path = qd_format("%s/work/block-%d.json", q->w->folder, q->block);
-    qd_device *device = q->w->device;
-    if (!qd_path_exists(shard)) {
-        report_block(q, 0, 1);
-        qd_block *made = qd_calibration_quantize(q->calibration, q->block, report,
-                                                 (qd_progress){report_block, q}, err);
-        bool written =
-            made && qd_json_save(report_path, report, err) &&
-            qd_shard_write(device, q->shard_folder, q->source, q->weights, q->block, made, err);
-        qd_block_free(made);
-        if (!written)
+    QD_AUTOFREE char *path = report_path_of(q, q->block);
+    json_auto_t *report = json_object();
+    report_block(q, 0, 1);
+    qd_block *made = qd_calibration_quantize(q->calibration, q->block, report,
+                                             (qd_progress){report_block, q}, err);
+    bool written =
+        made && qd_json_save(path, report, err) &&
+        qd_shard_write(q->w->device, q->shard_folder, q->source, q->weights, q->block, made, err);
+    qd_block_free(made);
+    return written;
+}
+
+/* Makes the current block, unless that is done or another device has it, and moves on past it. */
+static bool pass_block(quantizing *q, json_t *largest) {
+    qd_error *err = q->w->err;
+    if (qd_claim_try(q->claims, q->block)) {
+        bool made = is_made(q, q->block) || make_block(q);
+        qd_claim_release(q->claims, q->block);
+        if (!made)
             return false;
     }
-    qd_block *stored = qd_shard_load(device, q->shard_folder, q->source, q->block, err);
-    bool ok = stored && json_object_update_new(report, qd_json_load(report_path, 0, err)) == 0 &&
-              qd_calibration_advance(q->calibration, q->block, stored, err);
+    bool independent = qd_recipe_has_independent_blocks(&q->recipe);
+    qd_block *stored =
+        independent ? NULL : qd_shard_load(q->w->device, q->shard_folder, q->source, q->block, err);
+    bool ok =
+        (independent || stored) && qd_calibration_advance(q->calibration, q->block, stored, err);
     if (ok)
-        json_object_set_new(report, "largest_activation", qd_calibration_largest(q->calibration));
+        json_array_append_new(largest, json_pack("{s:o*}", "largest_activation",
+                                                 qd_calibration_largest(q->calibration)));
     qd_block_free(stored);
     return ok;
+}
+
+/* Adds to the diagnostics the blocks that have been passed and are made, in their order. */
+static bool publish_blocks(quantizing *q, const json_t *largest) {
+    json_t *layers = qd_worker_layers(q->w, &q->source->weights.arch);
+    for (; (size_t)q->published < json_array_size(largest) && is_made(q, q->published);
+         q->published++) {
+        QD_AUTOFREE char *path = report_path_of(q, q->published);
+        json_t *report = json_array_get(layers, (size_t)q->published);
+        if (json_object_update_new(report, qd_json_load(path, 0, q->w->err)) != 0)
+            return false;
+        json_object_update(report, json_array_get(largest, (size_t)q->published));
+    }
+    return qd_worker_publish(q->w, qd_experts_part(layers));
 }
 
 static void warn_of_few_tokens(const quantizing *q) {
@@ -115,25 +153,41 @@ static void warn_of_fallbacks(qd_worker *w, const json_t *layers) {
             count);
 }
 
-static bool calibrate(quantizing *q) {
+/* Goes through all the blocks, and then waits for those that other devices have. */
+static bool sweep(quantizing *q) {
     qd_worker *w = q->w;
-    const qd_arch *arch = &q->source->weights.arch;
-    q->progress = qd_worker_begin(w, QD_PART_CALIBRATE);
-    q->parts = q->recipe.transform == QD_LEARNED ? QD_MAX(q->recipe.training.epochs, 1) : 1;
+    int32_t count = qd_block_count(&q->source->weights.arch);
     QD_AUTOFREE char *work = qd_worker_path(w, "work");
     q->calibration = qd_calibration_new(w->device, q->weights, &q->recipe, &q->samples,
                                         q->token_weights, work, w->err);
-    if (!q->calibration)
-        return false;
-    warn_of_few_tokens(q);
-    json_t *layers = qd_worker_layers(w, arch);
-    bool ok = true;
-    for (q->block = 0; ok && q->block < qd_block_count(arch); q->block++)
-        ok = run_block(q, json_array_get(layers, (size_t)q->block)) &&
-             qd_worker_publish(w, qd_experts_part(layers));
-    warn_of_fallbacks(w, layers);
+    json_auto_t *largest = json_array();
+    bool ok = q->calibration;
+    for (q->block = 0; ok && q->block < count; q->block++)
+        ok = pass_block(q, largest) && publish_blocks(q, largest);
     qd_calibration_free(q->calibration);
     qd_arena_free(&w->device->scratch);
+    for (int32_t block = q->published; ok && block < count; block++) {
+        qd_claim_wait(q->claims, block);
+        qd_claim_release(q->claims, block);
+    }
+    return ok && (q->published == count || publish_blocks(q, largest));
+}
+
+static bool calibrate(quantizing *q) {
+    qd_worker *w = q->w;
+    const qd_arch *arch = &q->source->weights.arch;
+    if (w->team.member && !qd_recipe_has_independent_blocks(&q->recipe))
+        return true;
+    q->progress = qd_worker_begin(w, QD_PART_CALIBRATE);
+    q->parts = q->recipe.transform == QD_LEARNED ? QD_MAX(q->recipe.training.epochs, 1) : 1;
+    warn_of_few_tokens(q);
+    QD_AUTOFREE char *claims = qd_worker_path(w, "work/claims");
+    q->claims = qd_claims_open(claims);
+    bool ok = sweep(q);
+    while (ok && !w->team.member && q->published < qd_block_count(arch)) /* a helper died */
+        ok = sweep(q);
+    close(q->claims);
+    warn_of_fallbacks(w, qd_worker_layers(w, arch));
     return ok;
 }
 
@@ -176,14 +230,22 @@ static bool remove_partial(void *folder, const char *relative, qd_error *err) {
     return true;
 }
 
+/* A helper ends with its worker, so this cannot wait for ever. */
+static bool await_export(const char *record_path) {
+    while (!qd_path_exists(record_path))
+        usleep(20000);
+    return true;
+}
+
 static bool make_artifact(quantizing *q, const char *record_path) {
     qd_worker *w = q->w;
     QD_AUTOFREE char *source_folder = qd_worker_path(w, "inputs/checkpoint");
     return (!qd_json_is(w->options, "format", "gguf") ||
             qd_gguf_check(source_folder, &q->source->weights, w->err)) &&
-           qd_folder_make(q->folder, w->err) &&
-           qd_folder_walk(q->folder, remove_partial, q->folder, w->err) && gather_samples(q) &&
-           calibrate(q) && export(q, record_path);
+           qd_folder_make(q->folder, w->err) && gather_samples(q) && calibrate(q) &&
+           (w->team.member ? await_export(record_path)
+                           : qd_folder_walk(q->folder, remove_partial, q->folder, w->err) &&
+                                 export(q, record_path));
 }
 
 static bool announce(qd_worker *w, const char *record_path) {

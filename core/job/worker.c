@@ -89,7 +89,7 @@ char *qd_worker_cache_path(qd_worker *w, const char *kind, json_t *key) {
 }
 
 char *qd_worker_journal(const qd_worker *w, const char *name) {
-    return qd_format("%s/work/%s.batches", w->folder, name);
+    return qd_format("%s/work/%s.journal", w->folder, name);
 }
 
 bool qd_worker_trace(qd_worker *w, qd_trace *trace, const char *path, qd_model *model,
@@ -99,14 +99,14 @@ bool qd_worker_trace(qd_worker *w, qd_trace *trace, const char *path, qd_model *
         return qd_trace_load(trace, path, w->err);
     QD_AUTOFREE char *journal = qd_worker_journal(w, qd_path_name(path));
     qd_trace_run(trace, model, journal, progress);
-    return qd_trace_save(trace, path, w->err);
+    return w->team.member || qd_trace_save(trace, path, w->err);
 }
 
 bool qd_worker_publish(qd_worker *w, json_t *parts) {
     json_object_update_new(w->diagnostics, parts);
     w->diagnostics_revision++;
     QD_AUTOFREE char *path = qd_worker_path(w, "diagnostics.json");
-    return qd_json_save(path, w->diagnostics, w->err);
+    return w->team.member || qd_json_save(path, w->diagnostics, w->err);
 }
 
 json_t *qd_worker_layers(qd_worker *w, const qd_arch *arch) {

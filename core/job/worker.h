@@ -5,6 +5,7 @@
 
 #include "core/base/progress.h"
 #include "core/job/estimate.h"
+#include "core/job/team.h"
 #include "core/model/checkpoint.h"
 #include "core/model/trace.h"
 #include "core/text/samples.h"
@@ -22,11 +23,12 @@ typedef struct {
     json_t *options; /* flat */
     json_t *result, *diagnostics;
     int diagnostics_revision; /* 0 while there are none */
+    qd_team team;
     qd_device *device;
     qd_tokenizer *tokenizer;
     char *tokenizer_folder;
     qd_corpus *corpus, *evaluation_corpus; /* kept, since opening one may unpack it */
-    FILE *events;                          /* NULL while the job is only surveyed */
+    FILE *events;                          /* NULL in a helper, and in a survey */
     qd_running_part part;
     double cost_ahead;                /* of the parts after this one */
     double timed_cost, timed_seconds; /* of the work between reports so far */
@@ -77,7 +79,7 @@ bool qd_generate_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch *arc
 /* Sizes the inputs. `survey` borrows the worker's options. */
 bool qd_worker_survey(qd_worker *w, qd_survey *survey);
 
-/* Where a decoding keeps its finished batches. The caller frees it. */
+/* The journal of that name. The caller frees it. */
 char *qd_worker_journal(const qd_worker *w, const char *name);
 /* Fills a trace from the cache file `path`, or else by running `model`, and saves it there. */
 bool qd_worker_trace(qd_worker *w, qd_trace *trace, const char *path, qd_model *model,
@@ -95,6 +97,6 @@ float *qd_stage_decode(qd_worker *w, qd_sequences *states, const qd_weights *tea
 bool qd_stage_evaluate(qd_worker *w, const qd_weights *teacher, const char *artifact_folder);
 /* Appends what the model writes after each prompt, decoding as its family does. */
 void qd_generate(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
-                 qd_decoding settings, qd_progress progress);
+                 qd_decoding settings, const char *journal, qd_progress progress);
 /* The diagnostics' "layers", with one entry per block. Borrowed. */
 json_t *qd_worker_layers(qd_worker *w, const qd_arch *arch);

@@ -43,13 +43,28 @@ qd_sequences qd_sequences_pass(const qd_sequences *sequences, int32_t first, con
     return view;
 }
 
+int32_t qd_canvas_count(const qd_sequences *prompts, int32_t first, int32_t window,
+                        const qd_arch *arch) {
+    int32_t count = 1;
+    while (first + count < prompts->count && prompts->starts[first + count + 1] -
+                                                     prompts->starts[first] +
+                                                     (int64_t)(count + 1) * window <=
+                                                 qd_pass_rows(arch))
+        count++;
+    return count;
+}
+
+void qd_canvas_copy_windows(int32_t *windows, const qd_sequences *canvas, int32_t window) {
+    for (int32_t i = 1; i <= canvas->count; i++, windows += window)
+        memcpy(windows, canvas->tokens + canvas->starts[i] - window, (size_t)window * 4);
+}
+
 qd_sequences qd_sequences_canvas(const qd_sequences *prompts, int32_t first, int32_t window,
                                  const qd_arch *arch) {
     qd_sequences canvas = {0};
-    for (int32_t i = first; i < prompts->count; i++) {
+    int32_t end = first + qd_canvas_count(prompts, first, window, arch);
+    for (int32_t i = first; i < end; i++) {
         int32_t length = qd_sequence_length(prompts, i), whole = length + window;
-        if (i > first && qd_sequences_rows(&canvas) + whole > qd_pass_rows(arch))
-            break;
         int32_t *tokens = qd_sequences_add(&canvas, whole);
         for (int32_t j = 0; j < whole; j++)
             tokens[j] = j < length ? prompts->tokens[prompts->starts[i] + j] : arch->mask_token;

@@ -32,6 +32,11 @@ qd_sequences qd_sequences_pass(const qd_sequences *sequences, int32_t first, con
 /* As many prompts, from `first` on, as one pass should take, each followed by `window` masks. */
 qd_sequences qd_sequences_canvas(const qd_sequences *prompts, int32_t first, int32_t window,
                                  const qd_arch *arch);
+/* How many prompts that is. */
+int32_t qd_canvas_count(const qd_sequences *prompts, int32_t first, int32_t window,
+                        const qd_arch *arch);
+/* Into [canvas->count, window]. */
+void qd_canvas_copy_windows(int32_t *windows, const qd_sequences *canvas, int32_t window);
 
 static inline int32_t qd_sequences_rows(const qd_sequences *sequences) {
     return sequences->count ? sequences->starts[sequences->count] - sequences->starts[0] : 0;

@@ -59,37 +59,60 @@ static void take_step(group *g, int32_t step) {
     g->live = live;
 }
 
-void qd_complete(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
-                 qd_decoding settings, qd_progress progress) {
+typedef struct {
+    qd_model *model;
+    const qd_sequences *prompts;
+    qd_decoding settings;
+    int32_t *windows, *written; /* [prompts, window], [prompts] */
+} completion;
+
+static int32_t group_size(void *context, int32_t first) {
+    const completion *all = context;
+    return qd_canvas_count(all->prompts, first, all->settings.window, all->model->arch);
+}
+
+static void complete_group(void *context, int32_t first, qd_progress progress) {
+    const completion *all = context;
+    qd_model *model = all->model;
     const qd_arch *arch = model->arch;
-    int64_t window = settings.window;
-    for (int32_t first = 0; first < prompts->count;) {
-        group g = {model, settings, first,
-                   qd_sequences_canvas(prompts, first, settings.window, arch)};
-        int32_t count = g.live = g.canvas.count;
-        QD_AUTOFREE int32_t *members = g.members = QD_NEW(int32_t, count);
-        QD_AUTOFREE int32_t *written = g.written = QD_NEW(int32_t, count);
-        QD_AUTOFREE qd_span *spans = g.spans = QD_NEW(qd_span, count);
-        for (int32_t i = 0; i < count; i++) {
-            int32_t length = qd_sequence_length(prompts, first + i);
-            members[i] = i;
-            spans[i] = (qd_span){0, length, g.canvas.starts[i], length};
-        }
-        qd_mark mark = qd_scratch_mark(model->device);
-        int64_t rows = qd_sequences_rows(&g.canvas);
-        g.cache = qd_mat_rows(qd_scratch(model->device, model->device->work, rows * arch->layers,
-                                         2 * (int64_t)arch->kv_heads * arch->head_dim),
-                              0, rows);
-        for (int32_t step = 0; g.live && step < window; step++) {
-            qd_progress_report(progress, first * window + (int64_t)step * count,
-                               prompts->count * window);
-            take_step(&g, step);
-        }
-        qd_scratch_rewind(model->device, mark);
-        for (int32_t i = 0; i < count; i++)
-            qd_sequences_add_copy(outputs, g.canvas.tokens + g.canvas.starts[i + 1] - window,
-                                  written[i]);
-        qd_sequences_free(&g.canvas);
-        first += count;
+    int32_t window = all->settings.window;
+    group g = {model, all->settings, first, qd_sequences_canvas(all->prompts, first, window, arch),
+               .written = all->written + first};
+    int32_t count = g.live = g.canvas.count;
+    QD_AUTOFREE int32_t *members = g.members = QD_NEW(int32_t, count);
+    QD_AUTOFREE qd_span *spans = g.spans = QD_NEW(qd_span, count);
+    for (int32_t i = 0; i < count; i++) {
+        int32_t length = qd_sequence_length(all->prompts, first + i);
+        members[i] = i;
+        spans[i] = (qd_span){0, length, g.canvas.starts[i], length};
     }
+    qd_mark mark = qd_scratch_mark(model->device);
+    int64_t rows = qd_sequences_rows(&g.canvas);
+    g.cache = qd_mat_rows(qd_scratch(model->device, model->device->work, rows * arch->layers,
+                                     2 * (int64_t)arch->kv_heads * arch->head_dim),
+                          0, rows);
+    for (int32_t step = 0; g.live && step < window; step++) {
+        qd_progress_report(progress, step, window);
+        take_step(&g, step);
+    }
+    qd_scratch_rewind(model->device, mark);
+    qd_canvas_copy_windows(all->windows + (int64_t)first * window, &g.canvas, window);
+    qd_sequences_free(&g.canvas);
+}
+
+void qd_complete(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
+                 qd_decoding settings, const char *journal, qd_progress progress) {
+    size_t window = (size_t)settings.window;
+    QD_AUTOFREE int32_t *windows = QD_NEW(int32_t, prompts->count * window);
+    QD_AUTOFREE int32_t *written = QD_NEW(int32_t, prompts->count);
+    qd_journal_run(journal,
+                   (qd_pieces){prompts->count,
+                               settings.window,
+                               group_size,
+                               complete_group,
+                               &(completion){model, prompts, settings, windows, written},
+                               {{windows, window * 4}, {written, 4}}},
+                   progress);
+    for (int32_t i = 0; i < prompts->count; i++)
+        qd_sequences_add_copy(outputs, windows + i * window, written[i]);
 }

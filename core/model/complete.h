@@ -6,4 +6,4 @@
 /* Appends each prompt's continuation to `outputs`: up to and with an end token, or `window` tokens.
  * No prompt is empty. Of the settings it takes the window, the key and those of sampling. */
 void qd_complete(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
-                 qd_decoding settings, qd_progress progress);
+                 qd_decoding settings, const char *journal, qd_progress progress);

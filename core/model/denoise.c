@@ -1,6 +1,5 @@
 #include "core/model/denoise.h"
 
-#include "core/base/file.h"
 #include "core/base/memory.h"
 #include "kernels/math/random.h"
 
@@ -129,69 +128,59 @@ static void write_commits(qd_denoiser *denoiser) {
                 denoiser->choices[slot].token;
 }
 
-static char *entry_path(qd_watcher watcher, const qd_denoiser *denoiser) {
-    return qd_format("%s/%d", watcher.journal, denoiser->first);
+typedef struct {
+    qd_model *model;
+    const qd_sequences *prompts;
+    qd_decoding settings;
+    qd_watcher watcher;
+    int32_t *windows; /* [prompts, window] */
+} decoding;
+
+static int32_t batch_size(void *context, int32_t first) {
+    const decoding *all = context;
+    return qd_canvas_count(all->prompts, first, all->settings.window, all->model->arch);
 }
 
-static bool recall(qd_watcher watcher, const qd_denoiser *denoiser) {
-    QD_AUTOFREE char *path = watcher.journal ? entry_path(watcher, denoiser) : NULL;
-    qd_mapping file;
-    if (!path || !qd_mapping_open(&file, path, &(qd_error){0}))
-        return false;
-    qd_memory parts[2] = {0};
-    watcher.locate(watcher.context, denoiser, parts);
-    bool whole = file.size == parts[0].size + parts[1].size;
-    for (size_t i = 0; whole && i < 2 && parts[i].size; i++)
-        memcpy(parts[i].bytes, file.bytes + i * parts[0].size, parts[i].size);
-    qd_mapping_close(&file);
-    return whole;
-}
-
-/* A failure costs only a repeat of this batch, should the job be interrupted. */
-static void remember(qd_watcher watcher, const qd_denoiser *denoiser) {
-    QD_AUTOFREE char *path = entry_path(watcher, denoiser);
-    qd_error unheard;
-    qd_writer *writer =
-        qd_folder_make(watcher.journal, &unheard) ? qd_writer_open(path, &unheard) : NULL;
-    if (!writer)
-        return;
-    qd_memory parts[2] = {0};
-    watcher.locate(watcher.context, denoiser, parts);
-    for (size_t i = 0; i < 2; i++)
-        qd_writer_add(writer, parts[i].bytes, parts[i].size);
-    qd_writer_commit(writer, &unheard);
+static void decode_batch(void *context, int32_t first, qd_progress progress) {
+    const decoding *all = context;
+    qd_model *model = all->model;
+    qd_watcher watcher = all->watcher;
+    int32_t window = all->settings.window;
+    qd_denoiser d = {model, all->settings, first,
+                     qd_sequences_canvas(all->prompts, first, window, model->arch)};
+    QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, qd_denoiser_slots(&d));
+    QD_AUTOFREE int32_t *commit_steps = QD_NEW(int32_t, qd_denoiser_slots(&d));
+    for (int32_t slot = 0; slot < qd_denoiser_slots(&d); slot++)
+        commit_steps[slot] = QD_MASKED;
+    d.choices = choices;
+    d.commit_steps = commit_steps;
+    for (; d.step < d.settings.steps; d.step++) {
+        qd_progress_report(progress, d.step, d.settings.steps);
+        qd_mark mark = qd_scratch_mark(model->device);
+        predict(&d, watcher.watch ? window : open_slots(&d));
+        pick(&d);
+        if (watcher.watch)
+            watcher.watch(watcher.context, &d);
+        write_commits(&d);
+        qd_scratch_rewind(model->device, mark);
+    }
+    qd_canvas_copy_windows(all->windows + (int64_t)first * window, &d.canvas, window);
+    qd_sequences_free(&d.canvas);
 }
 
 void qd_denoise(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
-                qd_decoding settings, qd_watcher watcher, qd_progress progress) {
-    int64_t steps = settings.steps;
-    for (int32_t first = 0; first < prompts->count;) {
-        qd_denoiser d = {model, settings, first,
-                         qd_sequences_canvas(prompts, first, settings.window, model->arch)};
-        QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, qd_denoiser_slots(&d));
-        QD_AUTOFREE int32_t *commit_steps = QD_NEW(int32_t, qd_denoiser_slots(&d));
-        for (int32_t slot = 0; slot < qd_denoiser_slots(&d); slot++)
-            commit_steps[slot] = QD_MASKED;
-        d.choices = choices;
-        d.commit_steps = commit_steps;
-        bool recalled = recall(watcher, &d);
-        for (; !recalled && d.step < steps; d.step++) {
-            qd_progress_report(progress, first * steps + (int64_t)d.step * d.canvas.count,
-                               prompts->count * steps);
-            qd_mark mark = qd_scratch_mark(model->device);
-            predict(&d, watcher.watch ? settings.window : open_slots(&d));
-            pick(&d);
-            if (watcher.watch)
-                watcher.watch(watcher.context, &d);
-            write_commits(&d);
-            qd_scratch_rewind(model->device, mark);
-        }
-        if (watcher.journal && !recalled)
-            remember(watcher, &d);
-        for (int32_t i = 1; outputs && i <= d.canvas.count; i++)
-            qd_sequences_add_copy(outputs, d.canvas.tokens + d.canvas.starts[i] - settings.window,
-                                  settings.window);
-        first += d.canvas.count;
-        qd_sequences_free(&d.canvas);
-    }
+                qd_decoding settings, qd_watcher watcher, const char *journal,
+                qd_progress progress) {
+    size_t window = (size_t)settings.window;
+    QD_AUTOFREE int32_t *windows = QD_NEW(int32_t, prompts->count * window);
+    qd_journal_run(journal,
+                   (qd_pieces){prompts->count,
+                               settings.steps,
+                               batch_size,
+                               decode_batch,
+                               &(decoding){model, prompts, settings, watcher, windows},
+                               {{windows, window * 4}, watcher.columns[0], watcher.columns[1]}},
+                   progress);
+    for (int32_t i = 0; outputs && i < prompts->count; i++)
+        qd_sequences_add_copy(outputs, windows + i * window, settings.window);
 }

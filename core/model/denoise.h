@@ -2,7 +2,7 @@
  * them for good. A slot is one window position of one sequence: sequence * window + position. */
 #pragma once
 
-#include "core/base/progress.h"
+#include "core/base/journal.h"
 #include "core/model/predict.h"
 
 typedef enum {
@@ -51,21 +51,14 @@ int32_t qd_predicting_row(const qd_arch *arch, const qd_sequences *canvas, int32
                           int32_t from_end);
 
 typedef struct {
-    void *bytes;
-    size_t size;
-} qd_memory;
-
-typedef struct {
     /* Sees each step once its commits are picked, before they are written. */
     void (*watch)(void *context, const qd_denoiser *denoiser);
-    /* The host memory that watching these prompts changes. The second part may stay empty. */
-    void (*locate)(void *context, const qd_denoiser *denoiser, qd_memory parts[2]);
     void *context;
-    /* NULL, or a folder where that memory is saved after each batch of prompts. A batch that is
-     * there already is loaded, and not decoded again. */
-    const char *journal;
+    qd_column columns[2]; /* all that watching changes, by prompt */
 } qd_watcher;
 
-/* Decodes every prompt and appends its window to `outputs`. Give either that or a watcher. */
+/* Decodes every prompt and appends its window to `outputs`. Give either that or a watcher. Each
+ * batch of prompts is a piece of `journal`. */
 void qd_denoise(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
-                qd_decoding settings, qd_watcher watcher, qd_progress progress);
+                qd_decoding settings, qd_watcher watcher, const char *journal,
+                qd_progress progress);

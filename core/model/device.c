@@ -1,6 +1,7 @@
 #include "core/model/device.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 #include "core/base/memory.h"
 #include "kernels/module.h"
@@ -25,7 +26,7 @@ qd_device *qd_device_open(const char *id, qd_fault_handler *fault, qd_error *err
     if (index >= 0 && !*rest)
         ops = find("cuda", index, &why);
     bool gpu = ops;
-    if (!gpu && (automatic || strcmp(id, "cpu") == 0))
+    if (!gpu && (automatic || strcmp(id, "cpu") == 0 || strncmp(id, "cpu:", 4) == 0))
         ops = find("cpu", index = 0, &why);
     if (!ops) {
         qd_error_set(err, QD_DEVICE, "The device \"%s\" cannot be used: %s.", id, why);
@@ -46,6 +47,12 @@ void qd_device_budget(qd_device *device, int64_t limit, int64_t least, int64_t p
     qd_arena_free(&device->scratch);
     device->budget = qd_budget_of(device->ops->free_bytes(), device->on_host, limit, least);
     device->tight = peak ? device->budget.bytes < 2 * peak : limit > 0;
+}
+
+void qd_device_give_up(bool out_of_memory, const char *message) {
+    fprintf(stderr, "quantd: The device failed: %s%s\n", out_of_memory ? "out of memory: " : "",
+            message);
+    _exit(1);
 }
 
 void qd_device_close(qd_device *device) {

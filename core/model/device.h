@@ -37,6 +37,8 @@ struct qd_device {
 
 /* `id` is "auto", "cpu", "cuda" or "cuda:N". */
 qd_device *qd_device_open(const char *id, qd_fault_handler *fault, qd_error *err);
+/* A handler for outside a job: it prints the fault, and exits. */
+void qd_device_give_up(bool out_of_memory, const char *message);
 void qd_device_close(qd_device *device);
 /* Sets the budget from the memory that is free now. `limit` is the user's, and `least` and `peak`
  * are the job's estimate; each is 0 where there is none, as when the device is opened. */

@@ -46,18 +46,13 @@ static void record_step(void *context, const qd_denoiser *denoiser) {
         memcpy(trace->hidden + (first + fresh[i]) * width, rows + i * width, (size_t)width * 4);
 }
 
-static void locate(void *context, const qd_denoiser *denoiser, qd_memory parts[2]) {
-    const qd_trace *trace = context;
-    size_t first = (size_t)denoiser->first * (size_t)trace->settings.window;
-    size_t slots = (size_t)qd_denoiser_slots(denoiser), width = (size_t)trace->arch->width;
-    parts[0] = (qd_memory){trace->commits + first, slots * sizeof(qd_commit)};
-    if (trace->hidden)
-        parts[1] = (qd_memory){trace->hidden + first * width, slots * width * 4};
-}
-
 void qd_trace_run(qd_trace *trace, qd_model *model, const char *journal, qd_progress progress) {
-    qd_denoise(NULL, model, trace->prompts, trace->settings,
-               (qd_watcher){record_step, locate, trace, journal}, progress);
+    size_t window = (size_t)trace->settings.window;
+    qd_watcher watcher = {record_step,
+                          trace,
+                          {{trace->commits, window * sizeof(qd_commit)},
+                           {trace->hidden, trace->hidden ? window * trace->arch->width * 4 : 0}}};
+    qd_denoise(NULL, model, trace->prompts, trace->settings, watcher, journal, progress);
 }
 
 void qd_trace_state(qd_sequences *canvas, const qd_trace *trace, int32_t prompt, int32_t step) {

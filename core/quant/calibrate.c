@@ -129,26 +129,30 @@ static int32_t first_broken(const qd_stream *stream, qd_states states) {
     return broken;
 }
 
-static bool check_finite(const qd_stream *stream, qd_states states, const qd_block *block,
-                         qd_error *err) {
+static int32_t last_layer(const qd_calibration *c, int32_t index) {
+    qd_layer_range range = qd_block_layers(&c->teacher->arch, index);
+    return range.first + range.count - 1;
+}
+
+static bool check_finite(const qd_stream *stream, qd_states states, int32_t layer, qd_error *err) {
     int32_t i = states.rows.data ? first_broken(stream, states) : -1;
     if (i < 0)
         return true;
     return qd_fail(err, QD_INVALID,
                    "The output of layer %d is not finite on calibration sample %d. Check that the "
                    "checkpoint itself runs. The layers before it are kept.",
-                   block->layers[block->layer_count - 1].index, i);
+                   layer, i);
 }
 
-static bool quantize(const qd_calibration *c, const qd_block *teacher, qd_targets targets,
-                     json_t *report, qd_progress progress, qd_error *err) {
+static bool quantize(const qd_calibration *c, int32_t index, const qd_block *teacher,
+                     qd_targets targets, json_t *report, qd_progress progress, qd_error *err) {
     const qd_stream *stream = &c->stream;
     const qd_recipe *recipe = c->recipe;
     if (recipe->centred)
         qd_centre_inputs(targets, stream);
     if (teacher)
         run_teacher(stream, teacher, targets);
-    if (!check_finite(stream, stream->target, targets.block, err))
+    if (!check_finite(stream, stream->target, last_layer(c, index), err))
         return false;
     qd_targets_round_inputs(targets, &recipe->scheme);
     if (recipe->transform == QD_HADAMARD && recipe->scheme.activations.bits)
@@ -165,7 +169,7 @@ static bool quantize(const qd_calibration *c, const qd_block *teacher, qd_target
                       recipe->rounding, report, err))
         return true;
     /* In one pass the block's output is known too, and may tell which sample overflowed. */
-    check_finite(stream, stream->input, targets.block, err);
+    check_finite(stream, stream->input, last_layer(c, index), err);
     return false;
 }
 
@@ -177,7 +181,7 @@ qd_block *qd_calibration_quantize(qd_calibration *c, int32_t index, json_t *repo
     qd_block *teacher = targets.count && c->stream.target.rows.data
                             ? qd_block_load(c->stream.device, c->teacher, index)
                             : NULL;
-    bool ok = !targets.count || quantize(c, teacher, targets, report, progress, err);
+    bool ok = !targets.count || quantize(c, index, teacher, targets, report, progress, err);
     c->taught = teacher || (targets.count && c->stream.one_pass) ? index + 1 : c->taught;
     qd_block_free(teacher);
     free(targets.items);
@@ -201,7 +205,7 @@ bool qd_calibration_advance(qd_calibration *c, int32_t index, const qd_block *st
         qd_stream_advance(stream, stream->input, stored);
     else if (!stream->one_pass)
         qd_stream_copy(stream, stream->input, stream->target);
-    return check_finite(stream, stream->input, stored, err);
+    return check_finite(stream, stream->input, last_layer(c, index), err);
 }
 
 json_t *qd_calibration_largest(const qd_calibration *c) {

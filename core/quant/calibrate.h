@@ -22,8 +22,8 @@ void qd_calibration_free(qd_calibration *calibration);
  * is already made. */
 qd_block *qd_calibration_quantize(qd_calibration *calibration, int32_t index, json_t *report,
                                   qd_progress progress, qd_error *err);
-/* Moves on past a block, given as it was stored, so that a resumed job sees the same states. Both
- * fail where states are not finite. */
+/* Moves on past a block, given as it was stored, so that a resumed job sees the same states. With
+ * independent blocks `stored` may be NULL. Both fail where states are not finite. */
 bool qd_calibration_advance(qd_calibration *calibration, int32_t index, const qd_block *stored,
                             qd_error *err);
 /* {channel, value} of the largest hidden state at the depth reached. NULL without samples. */

@@ -66,29 +66,30 @@ static json_t *combine(double *frontier, double *reliability, const qd_probing *
 
 typedef struct {
     const qd_probing *probing;
-    double *frontier, *reliability;
+    double *frontier, *reliability; /* [prompts, window] */
 } sums;
 
 static void watch_step(void *context, const qd_denoiser *denoiser) {
     const sums *s = context;
+    int64_t first = (int64_t)denoiser->first * denoiser->settings.window;
     for (int32_t slot = 0; slot < qd_denoiser_slots(denoiser); slot += denoiser->settings.window)
-        add_step(s->frontier, s->reliability, s->probing, denoiser, slot);
-}
-
-static void locate(void *context, const qd_denoiser *denoiser, qd_memory parts[2]) {
-    const sums *s = context;
-    size_t size = (size_t)denoiser->settings.window * sizeof(double);
-    parts[0] = (qd_memory){s->frontier, size};
-    parts[1] = (qd_memory){s->reliability, size};
+        add_step(s->frontier + first + slot, s->reliability + first + slot, s->probing, denoiser,
+                 slot);
 }
 
 json_t *qd_prior_probe(qd_model *teacher, const qd_sequences *prompts, const qd_probing *probing,
                        const char *journal, qd_progress progress) {
-    QD_AUTOFREE double *frontier = QD_NEW(double, probing->decoding.window);
-    QD_AUTOFREE double *reliability = QD_NEW(double, probing->decoding.window);
-    qd_denoise(NULL, teacher, prompts, probing->decoding,
-               (qd_watcher){watch_step, locate, &(sums){probing, frontier, reliability}, journal},
-               progress);
+    size_t window = (size_t)probing->decoding.window, slots = prompts->count * window;
+    QD_AUTOFREE double *frontier = QD_NEW(double, slots);
+    QD_AUTOFREE double *reliability = QD_NEW(double, slots);
+    qd_watcher watcher = {watch_step,
+                          &(sums){probing, frontier, reliability},
+                          {{frontier, window * 8}, {reliability, window * 8}}};
+    qd_denoise(NULL, teacher, prompts, probing->decoding, watcher, journal, progress);
+    for (size_t slot = window; slot < slots; slot++) {
+        frontier[slot % window] += frontier[slot];
+        reliability[slot % window] += reliability[slot];
+    }
     return combine(frontier, reliability, probing);
 }
 

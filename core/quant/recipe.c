@@ -104,3 +104,7 @@ bool qd_recipe_only_rounds(const qd_recipe *recipe) {
 bool qd_recipe_takes_one_pass(const qd_recipe *recipe) {
     return recipe->block_input == QD_TEACHER_INPUT && qd_recipe_only_rounds(recipe);
 }
+
+bool qd_recipe_has_independent_blocks(const qd_recipe *recipe) {
+    return recipe->block_input == QD_TEACHER_INPUT || !qd_recipe_needs_text(recipe);
+}

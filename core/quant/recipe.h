@@ -86,3 +86,5 @@ bool qd_recipe_needs_text(const qd_recipe *recipe);
 bool qd_recipe_only_rounds(const qd_recipe *recipe);
 /* Whether that same pass also makes the next block's input. */
 bool qd_recipe_takes_one_pass(const qd_recipe *recipe);
+/* Whether no block needs the result of another. */
+bool qd_recipe_has_independent_blocks(const qd_recipe *recipe);

@@ -39,6 +39,7 @@ static const char *const migrations[] = {
     "ALTER TABLE jobs ADD priority INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE jobs ADD revision INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE jobs ADD work_at_crash INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE jobs ADD executor TEXT;"
     "ALTER TABLE jobs ADD labels JSON TEXT;"
     "ALTER TABLE jobs ADD urls JSON TEXT;"
     "ALTER TABLE jobs ADD delivery JSON TEXT;"

@@ -16,6 +16,7 @@ struct qd_store {
     sqlite3 *reader;
     pthread_mutex_t reader_mutex;
     pthread_cond_t jobs_changed;
+    uint64_t changes;
     _Atomic bool interrupted;
 };
 

@@ -19,9 +19,12 @@ static const struct {
     const char *participle, *from, *to;
     const char *changes; /* SQL; ?3 is the event's detail */
 } transitions[] = {
-    [QD_JOB_START] = {"started", "queued", "running",
-                      "held = 1, device = coalesce(?3, device), started_at = coalesce(started_at, "
-                      "strftime('%s'))"},
+    [QD_JOB_START] =
+        {"started", "queued", "running",
+         "held = 1, device = coalesce(json_extract(?3, '$.device'), device),"
+         "  executor = coalesce(json_extract(?3, '$.executor'), executor),"
+         "  progress = iif(json_extract(progress, '$.stage') = 'pending', NULL, progress),"
+         "  started_at = coalesce(started_at, strftime('%s'))"},
     [QD_JOB_SUCCEED] = {"finished", "running", "succeeded", FINISHED ", result = ?3"},
     [QD_JOB_IMPORTED] = {"imported", "running", "queued", "device = NULL"},
     [QD_JOB_COMPUTED] = {"computed", "running", "queued", "lane = 'publish', result = ?3"},
@@ -37,7 +40,8 @@ static const struct {
 
 /* What show() takes. */
 #define SELECT_SHOWN                                                                               \
-    "SELECT id, state, revision, delivery AS webhook_delivery, plan, inputs, device, created_at, " \
+    "SELECT id, state, revision, delivery AS webhook_delivery, plan, inputs, executor, device, "   \
+    "created_at, "                                                                                 \
     "started_at, finished_at, progress,"                                                           \
     "  warnings, error, result, (SELECT name FROM objects WHERE space = 'model' AND"               \
     "  name = jobs.name AND json_extract(record, '$.job') = jobs.id) AS artifact FROM jobs "
@@ -57,8 +61,12 @@ static json_t *show(json_t *row) {
     return job;
 }
 
-/* The row that `select` gives for this job. */
-static json_t *fetch(qd_store *store, const char *select, const char *id, qd_error *err) {
+void qd_jobs_announce(qd_store *store) {
+    store->changes++;
+    pthread_cond_broadcast(&store->jobs_changed);
+}
+
+json_t *qd_jobs_row(qd_store *store, const char *select, const char *id, qd_error *err) {
     QD_AUTOFREE char *sql = qd_format("%s WHERE id = ?1", select);
     json_auto_t *rows = qd_db_query(store, err, sql, "[s]", id);
     if (rows && !json_array_size(rows))
@@ -66,8 +74,9 @@ static json_t *fetch(qd_store *store, const char *select, const char *id, qd_err
     return json_incref(json_array_get(rows, 0));
 }
 
-static json_t *fetch_status(qd_store *store, const char *id, qd_error *err) {
-    return fetch(store, "SELECT state, active, held, name, lane, urls, inputs FROM jobs", id, err);
+json_t *qd_jobs_status(qd_store *store, const char *id, qd_error *err) {
+    return qd_jobs_row(store, "SELECT state, active, held, name, lane, urls, inputs FROM jobs", id,
+                       err);
 }
 
 char *qd_jobs_path(const qd_store *store, const char *id, const char *relative) {
@@ -128,7 +137,7 @@ static json_t *identify(qd_store *store, const json_t *input, qd_error *err) {
     const char *kind = qd_json_string(input, "kind"), *name = qd_json_string(input, "name");
     bool is_job = strcmp(kind, "job") == 0;
     json_auto_t *found =
-        is_job ? fetch_status(store, name, err) : qd_object_find(store, kind, name, err);
+        is_job ? qd_jobs_status(store, name, err) : qd_object_find(store, kind, name, err);
     if (!found)
         return NULL;
     return json_pack("{ss ss ss*}", "kind", is_job ? kind : qd_json_string(found, "kind"), "name",
@@ -254,7 +263,7 @@ json_t *qd_jobs_submit(qd_store *store, json_t *plan, qd_idempotency idempotency
                    json_object_get(request, "labels")))
         return NULL;
     qd_log_with(json_pack("{ss}", "job", id), "queued");
-    pthread_cond_broadcast(&store->jobs_changed);
+    qd_jobs_announce(store);
     return qd_jobs_find(store, id, 0, err);
 }
 
@@ -271,7 +280,7 @@ bool qd_jobs_replan(qd_store *store, const char *id, json_t *plan, qd_error *err
 static bool await_end(qd_store *store, const char *id, double seconds) {
     struct timespec deadline = qd_db_deadline(seconds);
     while (!store->interrupted) {
-        json_auto_t *status = fetch_status(store, id, &(qd_error){0});
+        json_auto_t *status = qd_jobs_status(store, id, &(qd_error){0});
         if (!qd_json_integer(status, "active"))
             break;
         if (!qd_db_await_change(store, &deadline))
@@ -288,7 +297,7 @@ bool qd_jobs_await(qd_store *store, const char *id, double seconds) {
 json_t *qd_jobs_find(qd_store *store, const char *id, double seconds, qd_error *err) {
     if (seconds > 0)
         qd_jobs_await(store, id, seconds);
-    json_auto_t *row = fetch(store, SELECT_SHOWN, id, err);
+    json_auto_t *row = qd_jobs_row(store, SELECT_SHOWN, id, err);
     return row ? show(row) : NULL;
 }
 
@@ -331,17 +340,17 @@ json_t *qd_jobs_evaluating(qd_store *store, const json_t *artifact, int limit, q
 static bool delete_row(qd_store *store, const char *id, qd_error *err) {
     enum { RELEASE_SECONDS = 30 };
     QD_LOCKED(store);
-    json_auto_t *before = fetch(store, "SELECT finished_at FROM jobs", id, err);
+    json_auto_t *before = qd_jobs_row(store, "SELECT finished_at FROM jobs", id, err);
     if (qd_json_integer(before, "finished_at"))
         await_end(store, id, RELEASE_SECONDS);
-    json_auto_t *status = fetch_status(store, id, err);
+    json_auto_t *status = qd_jobs_status(store, id, err);
     if (qd_json_integer(status, "active"))
         return qd_fail(err, QD_CONFLICT, "Job %s has not ended. Cancel it first.", id);
     return status && qd_jobs_check_unneeded(store, "job", id, err) &&
            qd_db_run(store, err, "DELETE FROM jobs WHERE id = ?1", "[s]", id);
 }
 
-static void remove_from_folder(const qd_store *store, const char *id, const char *relative) {
+void qd_jobs_remove(const qd_store *store, const char *id, const char *relative) {
     QD_AUTOFREE char *path = qd_jobs_path(store, id, relative);
     qd_path_remove(path);
 }
@@ -349,7 +358,7 @@ static void remove_from_folder(const qd_store *store, const char *id, const char
 bool qd_jobs_delete(qd_store *store, const char *id, qd_error *err) {
     if (!delete_row(store, id, err))
         return false;
-    remove_from_folder(store, id, "");
+    qd_jobs_remove(store, id, "");
     return true;
 }
 
@@ -364,7 +373,7 @@ static bool announce_end(qd_store *store, const char *id, const json_t *urls, qd
 bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const json_t *detail,
                   qd_error *err) {
     QD_LOCKED(store);
-    json_auto_t *status = fetch_status(store, id, err);
+    json_auto_t *status = qd_jobs_status(store, id, err);
     if (!status)
         return false;
     const char *state = qd_json_string(status, "state");
@@ -386,70 +395,6 @@ bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const jso
     if (!qd_db_end(store, ok, err))
         return false;
     qd_log_with(json_pack("{ss}", "job", id), "%s", transitions[event].participle);
-    pthread_cond_broadcast(&store->jobs_changed);
+    qd_jobs_announce(store);
     return true;
-}
-
-json_t *qd_jobs_claim(qd_store *store, const char *device, qd_error *err) {
-    QD_LOCKED(store);
-    json_auto_t *detail = json_string(device);
-    while (!store->interrupted) {
-        json_auto_t *rows = qd_db_query(
-            store, err,
-            "SELECT id, name, lane, plan, urls, warnings, crashes, work_at_crash, result FROM jobs "
-            "WHERE active = 1 AND "
-            "held = 0 AND (lane = 'device') = ?1 ORDER BY priority DESC, id LIMIT 1",
-            "[i]", device != NULL);
-        json_t *job = json_array_get(rows, 0);
-        if (job && qd_jobs_move(store, qd_json_string(job, "id"), QD_JOB_START, detail, err))
-            return json_incref(job);
-        if (job || !rows)
-            return NULL;
-        pthread_cond_wait(&store->jobs_changed, &store->mutex);
-    }
-    return NULL;
-}
-
-bool qd_jobs_should_run(qd_store *store, const char *id) {
-    json_auto_t *status = fetch_status(store, id, &(qd_error){0});
-    /* A database that cannot be read just now is no reason to stop hours of work. */
-    return !qd_store_interrupted(store) && (!status || qd_json_is(status, "state", "running"));
-}
-
-bool qd_jobs_report(qd_store *store, const char *id, const json_t *progress, const json_t *warnings,
-                    qd_error *err) {
-    return qd_db_run(store, err,
-                     "UPDATE jobs SET revision = revision + 1, progress = coalesce(?2, progress), "
-                     "warnings = ?3 WHERE id = ?1",
-                     "[sO?O]", id, progress, warnings);
-}
-
-bool qd_jobs_release(qd_store *store, const char *id, qd_error *err) {
-    json_auto_t *status = fetch_status(store, id, err);
-    if (!status)
-        return false;
-    /* Inputs are linked afresh for each worker. Left here, they would keep deleted files alive. */
-    remove_from_folder(store, id, "inputs");
-    if (qd_json_is(status, "state", "succeeded") || !qd_json_is(status, "lane", "import"))
-        remove_from_folder(store, id, "imports");
-    if (qd_json_is(status, "state", "succeeded")) {
-        remove_from_folder(store, id, "work");
-        remove_from_folder(store, id, "artifact");
-    }
-    QD_LOCKED(store);
-    bool ok = (qd_jobs_move(store, id, QD_JOB_SUSPEND, NULL, err) || err->code == QD_CONFLICT) &&
-              qd_db_run(store, err, "UPDATE jobs SET held = 0 WHERE id = ?1", "[s]", id);
-    pthread_cond_broadcast(&store->jobs_changed);
-    return ok;
-}
-
-bool qd_jobs_recover(qd_store *store, qd_error *err) {
-    json_auto_t *held =
-        qd_db_query(store, err, "SELECT id FROM jobs WHERE active = 1 AND held = 1", "[]");
-    size_t i;
-    const json_t *job;
-    json_array_foreach (held, i, job)
-        if (!qd_jobs_release(store, qd_json_string(job, "id"), err))
-            return false;
-    return held && qd_db_sweep(store, "jobs", "SELECT 1 FROM jobs WHERE id = ?1", err);
 }

@@ -1,4 +1,4 @@
-/* The durable job queue.
+/* Jobs, and their states. queue.h has the scheduler's side.
  *
  *   event     from              to          by
  *   START     queued            running     qd_jobs_claim
@@ -73,25 +73,19 @@ char *qd_jobs_path(const qd_store *store, const char *id, const char *relative);
 /* A JSON file there, or QD_NOT_FOUND. */
 json_t *qd_jobs_read(const qd_store *store, const char *id, const char *relative, qd_error *err);
 
-/* `detail` is the device for START, the result for SUCCEED and COMPUTED, the error for FAIL, and
- * {crashes, work} for CRASH. An event that the job's state does not allow is QD_CONFLICT. */
+/* `detail` is {executor, device} for START, the result for SUCCEED and COMPUTED, the error for
+ * FAIL, and {crashes, work} for CRASH. An event that the job's state does not allow is QD_CONFLICT.
+ */
 bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const json_t *detail,
                   qd_error *err);
-
-/* Waits for the most urgent, then oldest, job that is queued for a device, or with a NULL `device`
- * for a transfer. Starts and holds it, and returns {id, name, lane, plan, urls, warnings, crashes,
- * work_at_crash, result}, or NULL on failure and once the store is interrupted. */
-json_t *qd_jobs_claim(qd_store *store, const char *device, qd_error *err);
-/* False once the job's worker should be stopped. */
-bool qd_jobs_should_run(qd_store *store, const char *id);
-/* A NULL `progress` keeps the last one. */
-bool qd_jobs_report(qd_store *store, const char *id, const json_t *progress, const json_t *warnings,
-                    qd_error *err);
-/* Removes what the job's folder no longer needs, and suspends the job if it is still running. */
-bool qd_jobs_release(qd_store *store, const char *id, qd_error *err);
 
 /* For the rest of the store. `owner` is a job whose own reservation does not count, or NULL. */
 bool qd_jobs_check_unreserved(qd_store *store, const char *name, const char *owner, qd_error *err);
 bool qd_jobs_check_unneeded(qd_store *store, const char *kind, const char *name, qd_error *err);
-/* Releases the jobs that the last daemon held, and removes folders that have no job. */
-bool qd_jobs_recover(qd_store *store, qd_error *err);
+/* The row that `select`, which has no WHERE, gives for this job. */
+json_t *qd_jobs_row(qd_store *store, const char *select, const char *id, qd_error *err);
+/* {state, active, held, name, lane, urls, inputs} */
+json_t *qd_jobs_status(qd_store *store, const char *id, qd_error *err);
+void qd_jobs_remove(const qd_store *store, const char *id, const char *relative);
+/* With the lock held: wakes whoever waits for a change. */
+void qd_jobs_announce(qd_store *store);

@@ -13,9 +13,9 @@
 #include "core/base/memory.h"
 #include "core/store/blobs.h"
 #include "core/store/database.h"
-#include "core/store/jobs.h"
 #include "core/store/objects.h"
 #include "core/store/partials.h"
+#include "core/store/queue.h"
 
 static const char *const subfolders[] = {"files", "staging", "uploads", "jobs", "cache"};
 

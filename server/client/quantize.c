@@ -1,4 +1,5 @@
 #include "server/client/quantize.h"
+#include "core/job/device_list.h"
 
 #include <string.h>
 
@@ -71,7 +72,8 @@ static bool check_server(const run *self, qd_error *err) {
     size_t i;
     json_array_foreach (json_object_get(system, "devices"), i, device) {
         const char *id = qd_json_string(device, "id");
-        if (id && strcmp(wanted, "auto") != 0 && strncmp(id, wanted, strlen(wanted)) != 0)
+        if (id && strcmp(wanted, "auto") != 0 && strncmp(id, wanted, strlen(wanted)) != 0 &&
+            !qd_device_list_has(wanted, id))
             return qd_fail(
                 err, QD_MALFORMED,
                 "That server runs jobs on %s, not %s. Leave out --device and QUANTD_DEVICE.", id,

@@ -168,7 +168,9 @@ static void configure(CURL *curl, hop *self, const char *url, struct curl_slist 
     /* A proxy resolves names itself, out of the rule's sight. */
     if (!self->trusted)
         curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    const char *authorities = getenv("SSL_CERT_FILE");
+    const char *authorities = self->own && request->service->authorities
+                                  ? request->service->authorities
+                                  : getenv("SSL_CERT_FILE");
     if (authorities && *authorities)
         curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);

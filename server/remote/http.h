@@ -36,13 +36,15 @@ const char *qd_response_header(const qd_response *response, const char *name);
 
 typedef struct qd_request qd_request;
 
-/* The Hub or S3. Its endpoint's origin may be private, and no other origin sees credentials. */
+/* The Hub, S3 or Kubernetes. Its endpoint's origin may be private, and no other origin sees
+ * credentials. */
 typedef struct {
     const char *endpoint;
     void (*authorize)(const qd_remote *remote, const qd_request *request, const char *url,
                       struct curl_slist **headers);
     /* May replace the plain message for a refusal. */
     void (*explain)(const qd_remote *remote, const qd_response *response, qd_error *err);
+    const char *authorities; /* a file of the certificates to trust there, or NULL */
 } qd_service;
 
 typedef enum { QD_ATTEMPT_OK, QD_ATTEMPT_AGAIN, QD_ATTEMPT_FAILED } qd_attempt_result;

@@ -16,6 +16,7 @@ typedef struct {
     const char *hub_endpoint, *hub_token;
     const char *s3_endpoint, *s3_region, *s3_access_key, *s3_secret_key, *s3_session_token;
     const char *stored_files; /* a folder of files named by SHA-256, to link in place of fetching */
+    const char *kubernetes_url, *kubernetes_account;
 } qd_remote;
 
 /* Call once, before any thread starts. Refuses settings that cannot work. */

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,19 +13,15 @@ from tusclient.client import TusClient
 
 from support import CORPORA, MODELS, ROOT, Daemon, expect, tar_of, wait_until
 from support.receiver import Receiver
+from support.services import free_ports
 
 LLADA = MODELS / "tiny-llada"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_a_tus_client_finishes_across_a_restart(tmp_path):
     archive = tmp_path / "llada.tar"
     archive.write_bytes(tar_of(LLADA))
-    with Daemon(tmp_path / "data", port=free_port()) as daemon:
+    with Daemon(tmp_path / "data", port=free_ports(1)[0]) as daemon:
         headers = {"Authorization": f"Bearer {daemon.token}"}
         metadata = {"checkpoint": "a", "sha256": hashlib.sha256(archive.read_bytes()).hexdigest()}
         client = TusClient(f"{daemon.url}/v1/uploads", headers=headers)

@@ -4,7 +4,6 @@ import os
 import random
 import re
 import secrets
-import socket
 import subprocess
 
 import boto3
@@ -13,6 +12,7 @@ import requests
 from botocore.config import Config
 
 from support import CORPORA, MODELS, ROOT, Daemon, expect, tar_of, wait_until
+from support.services import free_ports
 from support.sources import NO_ACCOUNTS, files_of, hashes_of, sha256
 
 MINIO = ROOT / ".tools/minio/bin/minio"
@@ -27,8 +27,7 @@ RTN = {"method": "rtn", "scheme": "w8a8", "evaluation": False}
 @pytest.fixture(scope="module")
 def endpoint(tmp_path_factory):
     folder = tmp_path_factory.mktemp("minio")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_ports(1)[0]}"
     user, password = KEYS.values()
     variables = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "HOME": str(folder)}
     variables |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}

@@ -172,3 +172,21 @@ def test_a_worker_refuses_a_device_that_computes_wrongly(tmp_path):
     assert job["error"]["code"] == "device"
     assert "cuda:0 (emulated GPU) does not compute what the CPU does" in str(job["error"])
     assert not job["artifact"]
+
+
+def test_a_job_goes_to_the_gpu_with_room_or_waits_for_one(tmp_path):
+    variables = {"QD_EMULATED_DEVICES": "2", "QD_EMULATED_FAULTS": str(tmp_path)}
+    program = installed(tmp_path)
+    with Daemon(tmp_path / "data", program=program, QUANTD_DEVICE="auto", **variables) as daemon:
+        daemon.upload_checkpoint("llada", first_layers("llada", tmp_path, 1))
+        (tmp_path / "taken-0").touch()
+        assert daemon.run(checkpoint="llada", method="rtn")["device"] == "cuda:1"
+        (tmp_path / "taken-1").touch()
+        job = daemon.submit(checkpoint="llada", method="rtn", devices=2)
+        assert "No idle GPU" in wait_until(lambda: daemon.job(job)["progress"])["reason"]
+        assert daemon.job(job)["state"] == "queued"
+        for device in "01":
+            (tmp_path / f"taken-{device}").unlink()
+        job = daemon.wait(job)
+        assert (job["state"], job["device"]) == ("succeeded", "cuda:0,1")
+        assert daemon.get(f"/v1/jobs/{job['id']}/log").text == ""

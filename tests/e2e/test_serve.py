@@ -25,7 +25,7 @@ def test_system_agrees_with_the_command_line(daemon):
     assert "cpu" in present
     assert system["devices"][0]["id"] in present
     assert "rtn" in system["methods"]
-    assert system["executors"] == ["local"]
+    assert system["executors"] == ["local", "slurm", "kubernetes"]
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,11 @@ def parent_of(pid):
     return None if state == b"Z" else int(parent)
 
 
+def children_of(parent):
+    pids = (int(entry) for entry in os.listdir("/proc") if entry.isdigit())
+    return [pid for pid in pids if parent_of(pid) == parent]
+
+
 class Daemon(Client):
     """A context manager that runs `quantd serve` on a free port, with `variables` set for it.
 
@@ -89,9 +94,7 @@ class Daemon(Client):
             self.process.kill()
 
     def workers(self):
-        """The process ids of the daemon's children."""
-        pids = (int(entry) for entry in os.listdir("/proc") if entry.isdigit())
-        return [pid for pid in pids if parent_of(pid) == self.process.pid]
+        return children_of(self.process.pid)
 
     def workers_seconds(self):
         """The processor time of all the daemon's finished children. Other load hardly moves it."""

@@ -1,25 +1,17 @@
 """A server on loopback that takes webhooks."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from support.services import Mock
 
 
-class Receiver(ThreadingHTTPServer):
+class Receiver(Mock):
     """A context manager. It answers `status`, and keeps each path, headers and body."""
 
     def __init__(self, status=204):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(Handler)
         self.status = status
         self.requests = []
-        self.url = f"http://127.0.0.1:{self.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-import threading
 import time
 from collections import defaultdict
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, quote, unquote
+
+from support.services import Mock
 
 # Keeps a developer's own accounts away from a daemon under test.
 NO_ACCOUNTS = dict.fromkeys(
@@ -84,25 +85,15 @@ def stall(content, after):
     return lambda request: (request.send_file(content, cut=after), request.rfile.read(1))
 
 
-class Site(ThreadingHTTPServer):
+class Site(Mock):
     """`pages` maps a path to bytes or a function of the request. `once` queues others before it."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.host = f"127.0.0.1:{self.server_port}"
-        self.url = f"http://{self.host}"
+        super().__init__(Handler)
         self.pages, self.once, self.seen = {}, defaultdict(list), []
 
     def ranges(self, path):
         return [request.headers["Range"] for request in self.seen if request.path == path]
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class Hub(Site):

@@ -5,8 +5,8 @@
 
 #include "core/base/file.h"
 #include "core/base/json.h"
-#include "core/store/jobs.h"
 #include "core/store/objects.h"
+#include "core/store/queue.h"
 #include "tests/unit/draw.h"
 
 enum { JOBS = 5, NAMES = 4, STEPS = 6000 };
@@ -99,7 +99,7 @@ static void submit(job *j) {
     }
 }
 
-/* For the lane of `like`. With no job to give, the real call would wait. */
+/* For the lane of `like`. */
 static void claim(job *like) {
     job *best = NULL;
     for (job *j = jobs; j < jobs + JOBS; j++)
@@ -107,9 +107,14 @@ static void claim(job *like) {
             (!best || j->priority > best->priority ||
              (j->priority == best->priority && j->serial < best->serial)))
             best = j;
+    json_auto_t *queue = qd_jobs_waiting(store, like->on_device, &err);
+    expect(queue, QD_OK);
+    assert_int_equal(json_array_size(queue) > 0, best != NULL);
     if (!best)
         return;
-    json_auto_t *claimed = qd_jobs_claim(store, like->on_device ? "cpu" : NULL, &err);
+    json_auto_t *claimed =
+        qd_jobs_claim(store, qd_json_string(json_array_get(queue, 0), "id"),
+                      like->on_device ? "local" : NULL, like->on_device ? "cpu" : NULL, &err);
     expect(claimed, QD_OK);
     assert_string_equal(qd_json_string(claimed, "id"), best->id);
     assert_int_equal(qd_json_integer(claimed, "crashes"), best->crashes);

@@ -86,6 +86,7 @@ struct cudaLaunchConfig_t {
 
 const char *cudaGetErrorString(cudaError_t status);
 cudaError_t cudaGetDeviceCount(int *count);
+cudaError_t cudaSetDevice(int device);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device);
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr which, int device);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
@@ -100,10 +101,9 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
 
 /* With one device and nothing in flight, these have nothing to do. */
 constexpr auto succeed = [](auto...) { return cudaSuccess; };
-constexpr auto cudaSetDevice = succeed, cudaStreamCreateWithFlags = succeed,
-               cudaDeviceGetDefaultMemPool = succeed, cudaMemPoolSetAttribute = succeed,
-               cudaEventCreateWithFlags = succeed, cudaEventRecord = succeed,
-               cudaEventSynchronize = succeed;
+constexpr auto cudaStreamCreateWithFlags = succeed, cudaDeviceGetDefaultMemPool = succeed,
+               cudaMemPoolSetAttribute = succeed, cudaEventCreateWithFlags = succeed,
+               cudaEventRecord = succeed, cudaEventSynchronize = succeed;
 
 namespace emulation {
 

@@ -1,7 +1,8 @@
 /* One device with an H100's limits, whose memory is the host's. QD_EMULATED_SHARED_KB sets another
  * limit on a block's shared memory, and makes it a GPU of the generation before.
  * QD_EMULATED_FAULTS names a folder: while it has a file "full" allocations fail, and while it has
- * a file "broken" kernels do. */
+ * a file "broken" kernels do. With "taken-N", device N has almost no free memory.
+ * QD_EMULATED_DEVICES makes more devices, of which a process uses one. */
 #include "tests/kernels/emulation/cuda_runtime.h"
 
 #include <cstdlib>
@@ -17,6 +18,7 @@ constexpr size_t SHARED_UNASKED = 48 << 10; /* what a kernel may have without as
 /* Never destroyed: a device's memory outlives the code that uses it. */
 auto &allocations = *new std::map<const char *, size_t>;
 size_t allocated;
+int current_device;
 std::map<const void *, size_t> shared_allowed;
 
 int shared_limit() {
@@ -65,7 +67,13 @@ cudaError_t cudaStreamSynchronize(cudaStream_t) {
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {
-    *count = 1;
+    const char *devices = getenv("QD_EMULATED_DEVICES");
+    *count = devices ? (int)strtol(devices, nullptr, 10) : 1;
+    return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+    current_device = device;
     return cudaSuccess;
 }
 
@@ -81,7 +89,8 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr which, int) {
 }
 
 cudaError_t cudaMemGetInfo(size_t *unused, size_t *total) {
-    *unused = DEVICE_BYTES - allocated;
+    bool taken = has_fault(("taken-" + std::to_string(current_device)).c_str());
+    *unused = taken ? 1 << 10 : DEVICE_BYTES - allocated;
     *total = DEVICE_BYTES;
     return cudaSuccess;
 }

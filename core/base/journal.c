@@ -1,0 +1,97 @@
+#include "core/base/journal.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "core/base/claim.h"
+#include "core/base/file.h"
+#include "core/base/memory.h"
+
+typedef struct {
+    const char *journal;
+    const qd_pieces *work;
+    qd_progress progress;
+    int32_t first, count; /* the piece's items */
+} piece;
+
+static bool advance(piece *p) {
+    p->first += p->count;
+    if (p->first >= p->work->items)
+        return false;
+    p->count = p->work->size ? p->work->size(p->work->context, p->first) : 1;
+    return true;
+}
+
+/* A piece's file holds its part of each column in turn. */
+static char *path_of(const piece *p) {
+    return qd_format("%s/%d", p->journal, p->first);
+}
+
+static bool load(const piece *p) {
+    QD_AUTOFREE char *path = path_of(p);
+    qd_mapping file;
+    if (!qd_mapping_open(&file, path, &(qd_error){0}))
+        return false;
+    const qd_column *columns = p->work->columns, *end = columns + QD_COUNT(p->work->columns);
+    size_t count = (size_t)p->count, item_bytes = 0;
+    for (const qd_column *column = columns; column < end; column++)
+        item_bytes += column->item_bytes;
+    bool whole = file.size == count * item_bytes;
+    for (const uint8_t *from = file.bytes; whole && columns < end; columns++) {
+        size_t size = count * columns->item_bytes;
+        if (size)
+            memcpy((char *)columns->data + p->first * columns->item_bytes, from, size);
+        from += size;
+    }
+    qd_mapping_close(&file);
+    return whole;
+}
+
+/* A failure costs only a repeat of this piece, should anybody else want it. */
+static void save(const piece *p) {
+    QD_AUTOFREE char *path = path_of(p);
+    qd_error unheard;
+    qd_writer *writer = qd_writer_open(path, &unheard);
+    if (!writer)
+        return;
+    for (size_t i = 0; i < QD_COUNT(p->work->columns); i++) {
+        qd_column column = p->work->columns[i];
+        if (column.item_bytes)
+            qd_writer_add(writer, (char *)column.data + p->first * column.item_bytes,
+                          p->count * column.item_bytes);
+    }
+    qd_writer_commit(writer, &unheard);
+}
+
+static void report(void *context, int64_t done, int64_t total) {
+    const piece *p = context;
+    qd_progress_report(p->progress, p->first * total + done * p->count, p->work->items * total);
+}
+
+static void obtain(piece *p, int claims) {
+    if (!load(p)) {
+        report(p, 0, p->work->steps);
+        p->work->make(p->work->context, p->first, (qd_progress){report, p});
+        save(p);
+    }
+    qd_claim_release(claims, p->first);
+}
+
+void qd_journal_run(const char *journal, qd_pieces work, qd_progress progress) {
+    qd_folder_make(journal, &(qd_error){0});
+    QD_AUTOFREE char *path = qd_format("%s/claims", journal);
+    int claims = qd_claims_open(path);
+    QD_AUTOFREE bool *taken = QD_NEW(bool, work.items);
+    for (piece p = {journal, &work, progress}; advance(&p);) {
+        taken[p.first] = !qd_claim_try(claims, p.first);
+        if (!taken[p.first])
+            obtain(&p, claims);
+    }
+    /* What another process had is on disk once it lets go, unless it died. */
+    for (piece p = {journal, &work}; advance(&p);)
+        if (taken[p.first]) {
+            qd_claim_wait(claims, p.first);
+            obtain(&p, claims);
+        }
+    close(claims);
+}

@@ -1,0 +1,96 @@
+/* A worker as a Slurm batch job, found by its name. sacct is not used: it needs accounting. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "core/base/file.h"
+#include "core/base/memory.h"
+#include "server/child.h"
+#include "server/executors/executor.h"
+
+/* The least time that is worth a start. Slurm may then fit the job under a partition's limit. */
+enum { LEAST_MINUTES = 60 };
+
+static bool check(const qd_executor *self, qd_error *err) {
+    if (self->template && strncmp(self->template, "#!", 2) != 0)
+        return qd_fail(err, QD_INVALID,
+                       "--worker-template must be a batch script, which starts with #!/bin/sh.");
+    if (self->template && strchr(self->template, '\r'))
+        return qd_fail(err, QD_INVALID,
+                       "--worker-template has Windows line ends. Save it with Unix ones.");
+    QD_AUTOFREE char *version = qd_child_read((const char *[]){"sbatch", "--version", NULL}, err);
+    return version || qd_fail_within(err, "--executor slurm needs Slurm's commands on PATH");
+}
+
+static bool submit(const qd_executor *self, qd_work *work, qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("%s/slurm.sh", work->folder);
+    QD_AUTOFREE char *script =
+        qd_format("%s\nexec \"$@\"\n", self->template ? self->template : "#!/bin/sh");
+    long long minutes = (work->seconds + 59) / 60;
+    QD_AUTOFREE char *time = qd_format("%lld", minutes);
+    QD_AUTOFREE char *least_time = qd_format("%lld", MIN(minutes, LEAST_MINUTES));
+    QD_AUTOFREE char *memory = qd_format("%lldM", (long long)(work->host_bytes >> 20));
+    QD_AUTOFREE char *gpus =
+        work->gpus ? qd_format("gpu:%lld", (long long)work->gpus) : qd_format("none");
+    // clang-format off
+    const char *arguments[] = {
+        "sbatch", "--job-name", work->name, "--dependency", "singleton", "--requeue",
+        "--nodes", "1", "--gres", gpus, "--mem", memory, "--time", time, "--time-min", least_time,
+        "--chdir", work->folder, "--output", "worker.log", "--open-mode", "append",
+        path, qd_child_program(), "run", work->folder, "--device", work->device, NULL};
+    // clang-format on
+    QD_AUTOFREE char *answer =
+        qd_file_write(path, script, strlen(script), err) ? qd_child_read(arguments, err) : NULL;
+    return answer != NULL;
+}
+
+static bool has_ended(const char *state) {
+    static const char *const ends[] = {"COMPLETED", "FAILED",    "CANCELLED",
+                                       "TIMEOUT",   "NODE_FAIL", "PREEMPTED",
+                                       "BOOT_FAIL", "DEADLINE",  "OUT_OF_MEMORY"};
+    for (size_t i = 0; i < QD_COUNT(ends); i++)
+        if (strcmp(state, ends[i]) == 0)
+            return true;
+    return false;
+}
+
+/* Earlier attempts stay listed for some minutes. A live job counts first, and then the latest. */
+static bool poll(const qd_executor *self, qd_work *work, qd_sighting *seen, qd_error *err) {
+    (void)self;
+    QD_AUTOFREE char *listing = qd_child_read(
+        (const char *[]){"squeue", "--noheader", "--all", "--me", "--name", work->name, "--states",
+                         "all", "--sort", "i", "--format", "job %i %T %r", NULL},
+        err);
+    if (!listing)
+        return false;
+    *seen = (qd_sighting){QD_ABSENT};
+    for (char *rest = listing, *line; (line = strsep(&rest, "\n"));) {
+        char id[32], state[32], reason[128] = "";
+        if (sscanf(line, "job %31s %31s %127[^\n]", id, state, reason) < 2)
+            continue; /* a warning */
+        if (has_ended(state)) {
+            seen->state = QD_ENDED;
+            qd_error_set(&seen->why, QD_OK, "ended as %s in Slurm's job %s", state, id);
+        } else {
+            seen->state = strcmp(state, "RUNNING") == 0 || strcmp(state, "COMPLETING") == 0
+                              ? QD_RUNNING
+                              : QD_PENDING;
+            qd_error_set(&seen->why, QD_OK, "Slurm's job %s is %s (%s)", id, state, reason);
+            break;
+        }
+    }
+    return true;
+}
+
+static bool cancel(const qd_executor *self, qd_work *work, qd_error *err) {
+    qd_sighting seen;
+    if (!poll(self, work, &seen, err))
+        return false;
+    if (seen.state == QD_ABSENT || seen.state == QD_ENDED)
+        return true;
+    QD_AUTOFREE char *answer =
+        qd_child_read((const char *[]){"scancel", "--me", "--name", work->name, NULL}, err);
+    return answer && qd_fail(err, QD_CONFLICT, "Slurm is ending the worker.");
+}
+
+const qd_executor qd_slurm_executor = {"slurm", true, check, submit, poll, cancel};

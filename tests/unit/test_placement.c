@@ -1,0 +1,59 @@
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/job/device_list.h"
+#include "server/placement.h"
+#include "tests/unit/support.h"
+
+enum { DEVICES = 4 };
+static const char three_idle[] = QD_JSON([
+    {"id" : "cuda:0", "memory_bytes" : 80, "free_bytes" : 10},
+    {"id" : "cuda:1", "memory_bytes" : 80, "free_bytes" : 60},
+    {"id" : "cuda:3", "memory_bytes" : 80, "free_bytes" : 30}
+]);
+
+/* `jobs` is [[devices, bytes]], which are called a, b and so on. `wanted` is "JOB DEVICES". */
+static void check(const char *jobs, const char *idle_text, size_t devices, const char *wanted) {
+    json_auto_t *pairs = json_loads(jobs, 0, NULL);
+    json_auto_t *idle = json_loads(idle_text, 0, NULL);
+    json_auto_t *queue = json_array();
+    size_t i;
+    json_t *pair;
+    json_array_foreach (pairs, i, pair)
+        json_array_append_new(
+            queue, json_pack("{so sO sO}", "id", json_sprintf("%c", (int)('a' + i)), "devices",
+                             json_array_get(pair, 0), "least_bytes", json_array_get(pair, 1)));
+    json_auto_t *placing = qd_place(queue, idle, devices);
+    QD_AUTOFREE char *list = qd_device_list_join(json_object_get(placing, "devices"));
+    QD_AUTOFREE char *got =
+        placing ? qd_format("%s %s", qd_json_string(placing, "id"), list) : NULL;
+    assert_string_equal(got ? got : "none", wanted);
+}
+
+static void a_job_gets_the_freest_devices(void **state) {
+    (void)state;
+    check("[[1, 5], [1, 5]]", three_idle, DEVICES, "a cuda:1");
+    check("[[2, 5]]", three_idle, DEVICES, "a cuda:1,3");
+    check("[[3, 20]]", three_idle, DEVICES, "a cuda:1,3");
+    check("[[9, 5]]", three_idle, 3, "a cuda:1,3,0");
+}
+
+static void waiting_for_devices_holds_up_the_queue(void **state) {
+    (void)state;
+    check("[[4, 5], [1, 5]]", three_idle, DEVICES, "none");
+    check("[[1, 5]]", "[]", DEVICES, "none");
+}
+
+static void waiting_for_memory_does_not(void **state) {
+    (void)state;
+    check("[[1, 70], [1, 5]]", three_idle, DEVICES, "b cuda:1");
+    check("[[1, 70]]", three_idle, DEVICES, "none");
+    check("[[1, 79]]", QD_JSON([ {"id" : "cuda:0", "memory_bytes" : 80, "free_bytes" : 78} ]), 1,
+          "a cuda:0");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_job_gets_the_freest_devices),
+                                       cmocka_unit_test(waiting_for_devices_holds_up_the_queue),
+                                       cmocka_unit_test(waiting_for_memory_does_not)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
