@@ -1,4 +1,4 @@
-project('quantd', 'c', version: '0.1.0', meson_version: '>=1.0',
+project('quantd', 'c', version: '0.2.0', meson_version: '>=1.0',
         default_options: ['c_std=c11', 'buildtype=debugoptimized', 'optimization=3',
                           'warning_level=2', 'werror=true'])
 
@@ -22,13 +22,19 @@ subdir('core')
 subdir('api')
 subdir('server')
 
-quantd = executable('quantd', server_sources, dependencies: server_dependencies)
+home = get_option('libexecdir') / 'quantd'
+quantd = executable('quantd', server_sources, dependencies: server_dependencies, install: true,
+                    install_dir: home)
+install_symlink('quantd', install_dir: get_option('bindir'), pointing_to: '..' / home / 'quantd')
+manual = custom_target(output: 'quantd.1', command: [files('packaging/manual.sh'), quantd],
+                       capture: true, install: true, install_dir: get_option('mandir') / 'man1')
 
 cpu_modules = []
 foreach name, flags : cpu_variants
   cpu_modules += shared_module('quantd-' + name, cpu_sources, name_prefix: '', c_args: flags,
                                include_directories: root, dependencies: cpu_dependencies,
-                               gnu_symbol_visibility: 'hidden', override_options: cpu_options)
+                               gnu_symbol_visibility: 'hidden', override_options: cpu_options,
+                               install: true, install_dir: home)
 endforeach
 
 executable('quantd-inspect', 'tests/tools/inspect.c', dependencies: core)
@@ -37,10 +43,11 @@ cuda_modules = []
 if nvcc.found()
   cuda_modules += shared_module('quantd-cuda', cuda_objects, name_prefix: '',
                                 dependencies: cuda_dependencies, link_language: 'c',
-                                link_args: '-Wl,--no-undefined')
+                                link_args: '-Wl,--no-undefined', install: true, install_dir: home,
+                                install_rpath: '/usr/local/cuda/lib64')
 endif
 
-alias_target('product', quantd, cpu_modules, cuda_modules)
+alias_target('product', quantd, manual, cpu_modules, cuda_modules)
 
 subdir('tests')
 subdir('tests/tools')

@@ -11,21 +11,24 @@ RUN ./dev bundle && tar -C /opt -xf dist/quantd-*.tar.xz
 FROM nvidia/cuda:${CUDA}-devel-ubuntu24.04 AS build-cuda
 WORKDIR /src
 COPY . .
-RUN ./dev bundle && tar -C /opt -xf dist/quantd-*.tar.xz \
-    && mkdir /cuda-libraries && cp -L -t /cuda-libraries \
-        $(ldd build/quantd-cuda.so | awk '$3 ~ "^/usr/local/cuda" {print $3}')
+SHELL ["/bin/bash", "-o", "pipefail", "-c"]
+RUN ./dev bundle && tar -C /opt -xf dist/quantd-*.tar.xz && mkdir /cuda-libraries \
+    && ldd build/quantd-cuda.so | awk '$3 ~ "^/usr/local/cuda" {print $3}' \
+    | xargs cp -L -t /cuda-libraries
 
 FROM ubuntu:24.04 AS cpu
+# Ubuntu keeps only the latest version of a package, so a pin would break the build.
+# hadolint ignore=DL3008
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 quantd && install -d -o quantd -g quantd -m 700 /data
 COPY --from=build-cpu /opt/quantd /opt/quantd
-ENV QUANTD_DATA=/data QUANTD_HOST=0.0.0.0 QUANTD_PORT=8080
+ENV PATH=/opt/quantd:$PATH QUANTD_DATA=/data QUANTD_HOST=0.0.0.0 QUANTD_PORT=8080
 USER 10001
 VOLUME /data
 EXPOSE 8080
-HEALTHCHECK CMD curl -fsS "http://127.0.0.1:$QUANTD_PORT/healthz" || exit 1
-ENTRYPOINT ["/opt/quantd/quantd"]
+HEALTHCHECK CMD ["sh", "-c", "curl -fsSk \"http${QUANTD_TLS_CERT:+s}://127.0.0.1:$QUANTD_PORT/healthz\" || exit 1"]
+ENTRYPOINT ["quantd"]
 CMD ["serve"]
 
 # The same image, with the CUDA module and the libraries that it loads.
