@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 
@@ -15,6 +17,8 @@ FOLDERS = sorted((ROOT / "tests/data/folders").glob("*.tar.xz"))
 def test_everything_is_there_and_works(tmp_path, archive):
     (data := tmp_path / "data").mkdir()
     subprocess.run(["tar", "-C", data, "-xf", archive], check=True)
+    with closing(sqlite3.connect(data / "quantd.db")) as database, database:
+        database.execute("UPDATE files SET added_at = strftime('%s')")  # or the draft has expired
     with Daemon(data) as daemon:
         unfinished, _, first = expect(daemon.get("/v1/jobs?type=quantize"), 200)["data"]
         for name in ("w4a4", "gguf"):
