@@ -7,11 +7,13 @@ source tools/setup.sh
 reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
 steps=()
+PARALLEL=(--numprocesses 3 --dist loadfile) # a test spends much of its time waiting
+yaml_style='{extends: relaxed, rules: {line-length: {max: 110}}}'
 loader=core/export/loader/quantd_loader.py # its types come from the peers' packages
 
 # step NAME COMMAND...: the command may list its cases in $reports/NAME.xml, as JUnit.
 step() {
-    echo "== $1"
+    echo "== $1, at $SECONDS s"
     "${@:2}"
     steps+=("$1=$?")
 }
@@ -44,8 +46,9 @@ unit_tests() {
     cp "$log" "$reports/unit.xml" && return "$status"
 }
 
+# run_pytest VENV SUITE [OPTION...]
 run_pytest() {
-    step "$2" ".tools/$1/bin/pytest" "tests/$2" --junitxml "$reports/$2.xml"
+    step "$2" ".tools/$1/bin/pytest" "tests/$2" --junitxml "$reports/$2.xml" "${@:3}"
 }
 
 prepare build all
@@ -54,6 +57,9 @@ for suite in "$@"; do
     case $suite in
     lint)
         prepare need_linters
+        prepare need_packages mandoc
+        prepare need_python docker
+        prepare need_conda compose docker-compose=5.5.1
         mapfile -t c_files < <(sources c h cpp cu cuh)
         mapfile -t scripts < <(sources sh)
         mapfile -t typed < <(sources py | grep -v -e ^tests/ -e "^$loader")
@@ -66,14 +72,20 @@ for suite in "$@"; do
         step mypy-bench mypy_bench
         step biome env -C api/web "$TOOLS/biome/bin/biome" check --error-on-warnings
         step tsc tsc --project api/web
+        step compose .tools/compose/bin/docker-compose --file docker/compose.yaml --profile '*' \
+            config --quiet
+        step hadolint .tools/docker/bin/hadolint docker/Dockerfile
+        step yamllint .tools/docker/bin/yamllint --strict --config-data "$yaml_style" docker
+        step manual mandoc -T lint -W warning "$BUILD/quantd.1"
         step shellcheck shellcheck --external-sources dev .ci/run "${scripts[@]}"
         ;;
     unit) step unit unit_tests ;;
     e2e)
         prepare need_packages curl jq openssl
-        run_pytest light e2e
+        run_pytest light e2e "${PARALLEL[@]}"
         ;;
     stress) run_pytest light stress ;;
+    fuzz) step fuzz env JUNIT="$reports/fuzz.xml" tools/fuzz.sh ;;
     clients)
         prepare need_python clients
         prepare need_packages curl jq openssl chromium fonts-dejavu-core
@@ -81,12 +93,17 @@ for suite in "$@"; do
         prepare need_conda minio minio-server=2025.01.20
         run_pytest clients clients
         ;;
+    cluster)
+        prepare need_packages openssl slurmctld slurmd slurm-client munge
+        prepare need_conda kubernetes kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16
+        run_pytest light cluster
+        ;;
     peers)
         prepare need_python peers
         step mypy-loader .tools/peers/bin/mypy --strict --no-error-summary "$loader"
         prepare need_llama_cpp
         prepare need_conda duckdb libduckdb=1.5.1
-        run_pytest peers peers
+        run_pytest peers peers --numprocesses 2 --dist loadfile
         ;;
     esac
 done

@@ -23,7 +23,7 @@ build all -Db_sanitize=$sanitizers -Dcuda=disabled -Doptimization=2 && need_pyth
 shift
 status=0
 (($#)) || meson test -C "$BUILD" --print-errorlogs --timeout-multiplier 10 || status=1
-(($#)) || set -- tests/e2e tests/stress
+(($#)) || set -- --numprocesses 3 --dist loadfile tests/e2e tests/stress
 .tools/light/bin/pytest "$@" || status=1
 if compgen -G "$reports/*" >/dev/null; then
     tail -n +1 "$reports"/*

@@ -78,12 +78,16 @@ need_linters() {
         need_python light && need_conda biome biome=2.4.10
 }
 
-# build TARGET [MESON OPTION...]: `product` is the program and its back ends; `all` adds the tests.
-build() {
+need_build_packages() {
     need_packages gcc g++ libc6-dev meson ninja-build pkg-config libarchive-dev libcmocka-dev \
         libcsv-dev libcurl4-openssl-dev libjansson-dev libjs-chart.js libmicrohttpd-dev \
-        libopenblas-openmp-dev libpcre2-dev libsqlite3-dev libssl-dev libutf8proc-dev zlib1g-dev &&
-        { [[ -f $BUILD/build.ninja ]] || meson setup "$BUILD" "${@:2}"; } && ninja -C "$BUILD" "$1"
+        libopenblas-openmp-dev libpcre2-dev libsqlite3-dev libssl-dev libutf8proc-dev zlib1g-dev
+}
+
+# build TARGET [MESON OPTION...]: `product` is the program and its back ends; `all` adds the tests.
+build() {
+    need_build_packages && { [[ -f $BUILD/build.ninja ]] || meson setup "$BUILD" "${@:2}"; } &&
+        ninja -C "$BUILD" "$1"
 }
 
 # sources EXTENSION...: lists the project's files of those kinds.

@@ -8,7 +8,7 @@ from pathlib import Path
 from support import Daemon
 
 MODULES = {name: f"{name}_table" for name in ("clha", "frontier", "gguf", "peer")}
-MODULES["large-inputs"] = "large_inputs"
+MODULES |= {"large-inputs": "large_inputs", "many-jobs": "many_jobs"}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("table", choices=MODULES)
