@@ -104,12 +104,13 @@ static void note_fault(attempt *self, const qd_error *fault) {
  * `unless_cancelled`, the job. */
 static bool clear_worker(attempt *self, bool unless_cancelled) {
     qd_error fault;
-    for (double pause = 0.1; !self->executor->cancel(self->executor, &self->work, &fault);
-         pause = fmin(pause * 1.5, 5)) {
+    double pause = 0.1;
+    while (!self->executor->cancel(self->executor, &self->work, &fault)) {
         note_fault(self, &fault);
         if (!qd_store_sleep(self->store, pause) ||
             (unless_cancelled && !qd_jobs_should_run(self->store, self->id)))
             return false;
+        pause = fmin(pause * 1.5, 5);
     }
     return true;
 }

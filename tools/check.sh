@@ -7,7 +7,6 @@ source tools/setup.sh
 reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
 steps=()
-PARALLEL=(--numprocesses 3 --dist loadfile) # a test spends much of its time waiting
 yaml_style='{extends: relaxed, rules: {line-length: {max: 110}}}'
 loader=core/export/loader/quantd_loader.py # its types come from the peers' packages
 
@@ -82,7 +81,9 @@ for suite in "$@"; do
     unit) step unit unit_tests ;;
     e2e)
         prepare need_packages curl jq openssl
-        run_pytest light e2e "${PARALLEL[@]}"
+        # Three files at once keep two cores busier than a job's threads do. The other suites, and
+        # the tests that are about threads, use several.
+        OMP_NUM_THREADS=1 run_pytest light e2e --numprocesses 3 --dist loadfile
         ;;
     stress) run_pytest light stress ;;
     fuzz) step fuzz env JUNIT="$reports/fuzz.xml" tools/fuzz.sh ;;

@@ -73,7 +73,7 @@ json_t *qd_job_capabilities(void);
 /* [{"id": "cpu" or "cuda:N", "name", "memory_bytes"}] */
 json_t *qd_job_devices(void);
 /* {"free_bytes"}: what other programs leave of a device's memory just now. */
-json_t *qd_job_free_memory(const char *device, qd_error *err);
+json_t *qd_job_free_memory(const char *id, qd_error *err);
 /* Reads the job in `folder` and returns {"estimate", "costs"}: what users are shown, and what its
  * worker tells the time left by. The device is opened only if the cache lacks its rates. */
 json_t *qd_job_estimate(const char *folder, const char *device, qd_error *err);

@@ -23,6 +23,8 @@ static json_t *section(json_t *object, const char *key) {
 static json_t *read_template(const qd_executor *self, qd_error *err) {
     json_auto_t *pod =
         qd_json_parse(self->template, strlen(self->template), 0, "--worker-template", err);
+    if (!pod)
+        qd_error_prefix(err, "A Pod template must be JSON, and not YAML");
     if (pod && !qd_json_string(json_array_get(member(pod, "spec", "containers"), 0), "image")) {
         qd_error_set(err, QD_INVALID,
                      "--worker-template must be a Pod template, with spec.containers[0].image.");

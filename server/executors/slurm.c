@@ -11,21 +11,30 @@
 /* The least time that is worth a start. Slurm may then fit the job under a partition's limit. */
 enum { LEAST_MINUTES = 60 };
 
+/* sbatch refuses the byte-order mark and the line ends of a file that was saved on Windows. */
+static char *script_of(const qd_executor *self) {
+    const char *start = self->template ? self->template : "#!/bin/sh";
+    start += strncmp(start, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    char *script = qd_format("%s\nexec \"$@\"\n", start), *end = script;
+    for (const char *at = script; *at; at++)
+        if (*at != '\r')
+            *end++ = *at;
+    *end = '\0';
+    return script;
+}
+
 static bool check(const qd_executor *self, qd_error *err) {
-    if (self->template && strncmp(self->template, "#!", 2) != 0)
+    QD_AUTOFREE char *script = script_of(self);
+    if (strncmp(script, "#!", 2) != 0)
         return qd_fail(err, QD_INVALID,
                        "--worker-template must be a batch script, which starts with #!/bin/sh.");
-    if (self->template && strchr(self->template, '\r'))
-        return qd_fail(err, QD_INVALID,
-                       "--worker-template has Windows line ends. Save it with Unix ones.");
     QD_AUTOFREE char *version = qd_child_read((const char *[]){"sbatch", "--version", NULL}, err);
     return version || qd_fail_within(err, "--executor slurm needs Slurm's commands on PATH");
 }
 
 static bool submit(const qd_executor *self, qd_work *work, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/slurm.sh", work->folder);
-    QD_AUTOFREE char *script =
-        qd_format("%s\nexec \"$@\"\n", self->template ? self->template : "#!/bin/sh");
+    QD_AUTOFREE char *script = script_of(self);
     long long minutes = (work->seconds + 59) / 60;
     QD_AUTOFREE char *time = qd_format("%lld", minutes);
     QD_AUTOFREE char *least_time = qd_format("%lld", MIN(minutes, LEAST_MINUTES));

@@ -230,7 +230,7 @@ def test_a_batch_script_is_used_and_a_refusal_is_passed_on(slurm, serve, tmp_pat
     job = daemon.wait(daemon.submit(**QUICK))
     assert "invalid partition" in job["error"]["detail"].lower()
     daemon.stop()
-    template.write_text('#!/bin/sh\necho "token: $QUANTD_TOKEN."')
+    template.write_bytes(b'\xef\xbb\xbf#!/bin/sh\r\necho "token: $QUANTD_TOKEN."')
     daemon.start()
     expect(daemon.post(f"/v1/jobs/{job['id']}/retry"), 202)
     assert daemon.wait(job)["state"] == "succeeded"
@@ -242,3 +242,26 @@ def test_a_pod_template_that_is_refused_is_passed_on(kubernetes, serve, tmp_path
     template.write_text('{"spec": {"containers": [{"name": "No!", "image": "quantd"}]}}')
     daemon = serve(kubernetes, QUANTD_WORKER_TEMPLATE=str(template))
     assert "containers[0].name" in daemon.wait(daemon.submit(**QUICK))["error"]["detail"]
+
+
+@pytest.mark.parametrize(
+    ("executor", "template", "flags", "cause"),
+    [
+        ("lsf", "", [], "local, slurm or kubernetes"),
+        ("slurm", "#SBATCH -p gpu", [], "starts with #!"),
+        ("slurm", "#!/bin/sh", ["--device", "cuda:0"], "must be cuda or cpu"),
+        ("slurm", "#!/bin/sh", ["--slots", "0"], "--slots must be from 1"),
+        ("kubernetes", "spec:\n  containers: []", [], "not YAML"),
+        ("kubernetes", '{"spec": {}}', [], "containers[0].image"),
+        ("kubernetes", '{"spec": {"containers": [{"image": "a"}]}}', [], "--kubernetes-account"),
+    ],
+)
+def test_settings_that_cannot_work_stop_the_start(
+    tmp_path, slurm, executor, template, flags, cause
+):
+    (tmp_path / "template").write_text(template)
+    flags = [*flags, "--executor", executor, "--worker-template", tmp_path / "template"]
+    flags += ["--kubernetes-account", tmp_path, "--data", tmp_path / "data", "--port", "0"]
+    done = run_quantd("serve", *flags, SLURM_CONF=slurm.variables["SLURM_CONF"])
+    assert done.returncode in (1, 2)
+    assert cause in done.stderr
