@@ -7,8 +7,9 @@ source tools/setup.sh
 
 reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
-# The fault injector is preloaded before the runtime, and some tests ask for too much memory.
-common=log_path=$reports/report:allocator_may_return_null=1
+# The fault injector is preloaded before the runtime, and some tests ask for too much memory. Up to
+# GCC 13, the leak checker crashes on a loaded module's thread-local storage if it tracks that.
+common=log_path=$reports/report:allocator_may_return_null=1:intercept_tls_get_addr=0
 export ASAN_OPTIONS=$common:verify_asan_link_order=0 TSAN_OPTIONS=$common
 export UBSAN_OPTIONS=log_path=$reports/report:print_stacktrace=1:halt_on_error=1
 

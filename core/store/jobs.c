@@ -14,6 +14,8 @@
 #include "core/store/objects.h"
 
 #define FINISHED "finished_at = strftime('%s')"
+/* A job that has succeeded or failed stays active while its folder is tidied, but has no worker. */
+#define MAY_WORK "active = 1 AND state NOT IN ('succeeded', 'failed')"
 
 static const struct {
     const char *participle, *from, *to;
@@ -93,8 +95,8 @@ json_t *qd_jobs_read(const qd_store *store, const char *id, const char *relative
 
 bool qd_jobs_check_unreserved(qd_store *store, const char *name, const char *owner, qd_error *err) {
     json_auto_t *rows = qd_db_query(
-        store, err, "SELECT id FROM jobs WHERE active = 1 AND name = ?1 AND id IS NOT ?2", "[ss?]",
-        name, owner);
+        store, err, "SELECT id FROM jobs WHERE " MAY_WORK " AND name = ?1 AND id IS NOT ?2",
+        "[ss?]", name, owner);
     if (json_array_size(rows))
         return qd_fail(err, QD_CONFLICT,
                        "The name '%s' is reserved for the artifact of job %s. Choose another, or "
@@ -106,7 +108,7 @@ bool qd_jobs_check_unreserved(qd_store *store, const char *name, const char *own
 bool qd_jobs_check_unneeded(qd_store *store, const char *kind, const char *name, qd_error *err) {
     json_auto_t *rows = qd_db_query(
         store, err,
-        "SELECT id FROM jobs WHERE active = 1 AND (?1 = 'artifact' AND name = ?2 OR EXISTS ("
+        "SELECT id FROM jobs WHERE " MAY_WORK " AND (?1 = 'artifact' AND name = ?2 OR EXISTS ("
         "  SELECT 1 FROM json_each(inputs) WHERE json_extract(value, '$.kind') = ?1 AND"
         "  json_extract(value, '$.name') = ?2)) LIMIT 1",
         "[ss]", kind, name);

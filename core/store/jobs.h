@@ -16,7 +16,8 @@
  * it is queued, running or held. Then:
  *
  *   1. A held job is never claimed or deleted, so its folder has one worker at most.
- *   2. An active job's inputs and artifact cannot be deleted, and its artifact's name is reserved.
+ *   2. An active job's inputs and artifact cannot be deleted, and its artifact's name is reserved,
+ *      until it succeeds or fails: whoever sees it end may act at once.
  *   3. A job runs only on the content that it was planned for. */
 #pragma once
 

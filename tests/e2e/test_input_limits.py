@@ -11,11 +11,10 @@ import resource
 import shutil
 import struct
 import uuid
-from pathlib import Path
 
 import pytest
 
-from support import MODELS, Daemon, expect, problem, tar_of
+from support import MODELS, SANITIZED, Daemon, expect, problem, tar_of
 from support.corpora import jsonl, upload
 from support.tensors import read_config
 
@@ -31,11 +30,9 @@ def daemon(tmp_path_factory):
     with Daemon(
         tmp_path_factory.mktemp("daemon") / "data", QUANTD_DEVICE="cpu", OMP_NUM_THREADS="1"
     ) as running:
-        pid = running.process.pid
-        if any(name in Path(f"/proc/{pid}/maps").read_text() for name in ("libasan", "libtsan")):
-            pytest.skip("a sanitizer's shadow memory does not fit under a cap")
-        resource.prlimit(pid, resource.RLIMIT_DATA, (MEMORY, MEMORY))
-        resource.prlimit(pid, resource.RLIMIT_CPU, (SECONDS, SECONDS))
+        if not SANITIZED:  # which reserves terabytes
+            resource.prlimit(running.process.pid, resource.RLIMIT_DATA, (MEMORY, MEMORY))
+            resource.prlimit(running.process.pid, resource.RLIMIT_CPU, (SECONDS, SECONDS))
         yield running
 
 

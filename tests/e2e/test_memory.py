@@ -9,13 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from support import CORPORA, MODELS, QUANTD, Daemon, expect, problem
+from support import CORPORA, MODELS, QUANTD, SANITIZED, Daemon, expect, problem
 from support.limits import assert_same_at_its_least, least_for
 from support.small import first_layers
 from support.tensors import edited_copy
 from support.usage import run_watched
 
-SANITIZED = b"libasan" in QUANTD.read_bytes()
 TEXT = {"samples": 10, "length": 128}  # two passes
 PROBE = {"samples": 4, "prompt_length": 16, "window": 16, "steps": 2}
 TRAINED = {"scheme": "w4a4", "calibration": TEXT | {"epochs": 1}}

@@ -12,11 +12,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from support import CORPORA, MODELS, QUANTD, Daemon, expect, problem, wait_until
+from support import CORPORA, MODELS, SANITIZED, Daemon, expect, problem, wait_until
 from support.seeding import copy_job, copy_row
 from support.usage import peak_bytes
 
-SANITIZED = any(name in QUANTD.read_bytes() for name in (b"libasan", b"libtsan"))
 QUICK = {"checkpoint": "model", "method": "rtn"}
 ENDLESS = QUICK | {"method": "flatquant", "corpus": "text", "evaluation": False}
 ENDLESS |= {"calibration": {"samples": 1, "length": 8, "epochs": 10000}}

@@ -2,13 +2,14 @@
 
 from support.client import Client, expect, problem, tar_of
 from support.daemon import Daemon, parent_of, run_quantd, wait_until
-from support.paths import CORPORA, MODELS, QUANTD, ROOT, real_model
+from support.paths import CORPORA, MODELS, QUANTD, ROOT, SANITIZED, real_model
 
 __all__ = [
     "CORPORA",
     "MODELS",
     "QUANTD",
     "ROOT",
+    "SANITIZED",
     "Client",
     "Daemon",
     "expect",

@@ -7,6 +7,7 @@ ROOT = Path(__file__).resolve().parents[2]
 QUANTD = ROOT / os.environ.get("QUANTD_BUILD", "build") / "quantd"
 MODELS = ROOT / "tests/data/models"
 CORPORA = ROOT / "tests/data/corpora"
+SANITIZED = any(name in QUANTD.read_bytes() for name in (b"libasan", b"libtsan"))
 
 
 def real_model():

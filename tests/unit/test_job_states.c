@@ -61,10 +61,11 @@ static bool is_active(const job *j) {
     return j->state == QUEUED || j->state == RUNNING || j->held;
 }
 
-/* Whether an active job other than `but` has this name, or with -1 any name. */
+/* Whether a job other than `but` holds on to this name, or with -1 any name. */
 static bool is_reserved(int name, const job *but) {
     for (const job *j = jobs; j < jobs + JOBS; j++)
-        if (j != but && is_active(j) && (name < 0 || j->name == name))
+        if (j != but && is_active(j) && j->state != SUCCEEDED && j->state != FAILED &&
+            (name < 0 || j->name == name))
             return true;
     return false;
 }
