@@ -5,13 +5,13 @@ set -uo pipefail
 export QUANTD_BUILD=build-$1
 source tools/setup.sh
 
-reports=$(mktemp -d)
-trap 'rm -rf "$reports"' EXIT
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
 # The fault injector is preloaded before the runtime, and some tests ask for too much memory. Up to
 # GCC 13, the leak checker crashes on a loaded module's thread-local storage if it tracks that.
-common=log_path=$reports/report:allocator_may_return_null=1:intercept_tls_get_addr=0
+common=log_path=$scratch/report:allocator_may_return_null=1:intercept_tls_get_addr=0
 export ASAN_OPTIONS=$common:verify_asan_link_order=0 TSAN_OPTIONS=$common
-export UBSAN_OPTIONS=log_path=$reports/report:print_stacktrace=1:halt_on_error=1
+export UBSAN_OPTIONS=print_stacktrace=1:halt_on_error=1
 
 if [[ $1 == thread ]]; then
     sanitizers=thread
@@ -25,9 +25,8 @@ shift
 status=0
 (($#)) || meson test -C "$BUILD" --print-errorlogs --timeout-multiplier 10 || status=1
 (($#)) || set -- --numprocesses 3 --dist loadfile tests/e2e tests/stress
-.tools/light/bin/pytest "$@" || status=1
-if compgen -G "$reports/*" >/dev/null; then
-    tail -n +1 "$reports"/*
-    exit 1
-fi
+.tools/light/bin/pytest --basetemp "$scratch/tests" "$@" || status=1
+# Beside the address sanitizer, GCC's other one ignores log_path and writes to standard error.
+grep --recursive --include '*.log' --after-context 8 'runtime error:' "$scratch/tests" && status=1
+compgen -G "$scratch/report.*" >/dev/null && tail -n +1 "$scratch"/report.* && status=1
 exit $status

@@ -135,7 +135,7 @@ bool qd_stage_begin(qd_stage *stage, const char *path, qd_error *err) {
 
 void qd_stage_write(qd_stage *stage, const void *bytes, size_t size) {
     qd_side_hasher_add(stage->hasher, bytes, size);
-    if (!stage->failure && fwrite(bytes, 1, size, stage->file) != size)
+    if (size && !stage->failure && fwrite(bytes, 1, size, stage->file) != size)
         stage->failure = errno;
     stage->bytes += (json_int_t)size;
     if (stage->bytes - stage->sent > BATCH_BYTES)
