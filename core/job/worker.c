@@ -52,6 +52,10 @@ static void report_progress(void *context, int64_t done, int64_t total) {
     *part = (qd_running_part){part->stage, part->cost, now, share, total};
     double cost_left = (1 - share) * part->cost + w->cost_ahead;
     double left = cost_left > 0 || done < total ? pace_of(w) * cost_left : 0;
+    if (w->evaluation_cost > 0) { /* each part counts from 0, and the stage must not go back */
+        total = 1000;
+        done = llround((double)total * fmax(1 - cost_left / w->evaluation_cost, 0));
+    }
     qd_worker_emit(w, json_pack("{s:s, s:s, s:I, s:I, s:o, s:i}", "type", "progress", "stage",
                                 part->stage, "done", (json_int_t)done, "total", (json_int_t)total,
                                 "seconds_left", qd_json_number(ceil(left)), "diagnostics_revision",
@@ -62,6 +66,8 @@ qd_progress qd_worker_begin(qd_worker *w, qd_part_kind part) {
     const json_t *costs = json_object_get(json_object_get(w->plan, "costs"), "parts");
     w->part =
         (qd_running_part){qd_part_stage(part), json_number_value(json_array_get(costs, part))};
+    if (part >= QD_PART_TEACHER_TEXT)
+        w->evaluation_cost = fmax(w->evaluation_cost, w->cost_ahead);
     w->cost_ahead = fmax(w->cost_ahead - w->part.cost, 0);
     return (qd_progress){report_progress, w};
 }

@@ -31,6 +31,7 @@ typedef struct {
     FILE *events;                          /* NULL in a helper, and in a survey */
     qd_running_part part;
     double cost_ahead;                /* of the parts after this one */
+    double evaluation_cost;           /* of all that stage's parts; 0 until it begins */
     double timed_cost, timed_seconds; /* of the work between reports so far */
     qd_error *err;
 } qd_worker;

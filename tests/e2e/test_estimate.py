@@ -1,11 +1,12 @@
 """A job's estimate. Only the benchmark compares its times with the clock."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from support import CORPORA, MODELS, QUANTD, Daemon, expect, problem
+from support import CORPORA, MODELS, SANITIZED, Daemon, expect, problem
 from support.tensors import edited_copy
 from support.usage import run_watched
 
@@ -65,6 +66,23 @@ def test_every_type_of_job_shows_the_estimate_of_its_dry_run(server: Daemon) -> 
         job = server.run(**request)
         assert job["estimate"] == found
         assert job["progress"]["seconds_left"] == 0
+
+
+@pytest.mark.parametrize("checkpoint", ["llada", "megrez"])
+def test_no_stage_goes_backwards(server: Daemon, checkpoint: str) -> None:
+    evaluation = {"samples": 2, "window": 16, "length": 32}
+    job = server.run(
+        **GPTQ | {"checkpoint": checkpoint, "calibration": TEXT, "evaluation": evaluation}
+    )
+    lines = (server.data / "jobs" / job["id"] / "events.jsonl").read_text().splitlines()
+    stages = list(job["estimate"]["stage_seconds"])
+    places = [
+        (stages.index(event["stage"]), event["done"] / event["total"])
+        for event in map(json.loads, lines)
+        if event["type"] == "progress"
+    ]
+    assert places == sorted(places)
+    assert places[-1] == (stages.index("evaluate"), 1)
 
 
 def test_a_refused_request_is_refused_as_a_dry_run(server: Daemon) -> None:
@@ -135,8 +153,7 @@ def test_the_artifact_has_the_size_predicted(server: Daemon, options: dict[str, 
     ],
     ids=["gptq", "clha", "flatquant"],
 )
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer's own memory is not estimated")
 def test_the_worker_takes_the_memory_predicted(server: Daemon, options: dict[str, Any]) -> None:
-    if b"libasan" in QUANTD.read_bytes():
-        pytest.skip("a sanitizer's own memory is not estimated")
     used = run_watched(server, **GPTQ | options)
     assert used.job["estimate"]["host_bytes"] == pytest.approx(used.host_bytes, rel=0.3)
