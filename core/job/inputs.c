@@ -78,7 +78,9 @@ bool qd_worker_lacks_rows(qd_worker *w, const qd_arch *arch, const char *role) {
     return lacking;
 }
 
-static bool check_count(qd_worker *w, const char *role, const char *section, int32_t count) {
+/* An evaluation takes both prompts and samples of text, so `what` tells its two warnings apart. */
+static bool check_count(qd_worker *w, const char *role, const char *section, int32_t count,
+                        const char *what) {
     const char *name = qd_json_string(qd_worker_input(w, role), "name");
     int32_t wanted = qd_setting(w->options, section, "samples");
     if (!count)
@@ -87,8 +89,8 @@ static bool check_count(qd_worker *w, const char *role, const char *section, int
                        "evaluation a corpus of its own.",
                        name, section);
     if (count < wanted)
-        qd_worker_warn(w, "%ssamples was lowered from %d to %d to fit the corpus %s.", section,
-                       wanted, count, name);
+        qd_worker_warn(w, "%ssamples was lowered from %d to %d %s to fit the corpus %s.", section,
+                       wanted, count, what, name);
     return true;
 }
 
@@ -105,7 +107,7 @@ bool qd_worker_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch,
     bool ok = from.corpus &&
               qd_samples_pack(&packed, from, qd_setting(w->options, section, "samples"), length,
                               w->err) &&
-              check_count(w, role, section, packed.count);
+              check_count(w, role, section, packed.count, "runs of text");
     if (ok && packed.length < length)
         qd_worker_warn(w, "%slength was lowered from %d to %d to fit the corpus.", section, length,
                        packed.length);
@@ -132,7 +134,7 @@ bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, co
     bool ok = from.corpus &&
               qd_prompts_take(&taken, from, qd_setting(w->options, section, "samples"),
                               qd_setting(w->options, section, "prompt_length"), limit, w->err) &&
-              (arch->causal || check_count(w, role, section, taken.count));
+              (arch->causal || check_count(w, role, section, taken.count, "prompts"));
     if (ok && taken.cut && !arch->causal)
         qd_worker_warn(w, "%d prompts were cut to their last %d tokens to leave room for %swindow.",
                        taken.cut, limit, section);
