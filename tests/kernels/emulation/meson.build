@@ -5,10 +5,11 @@ emulated_modules = [
   shared_module('quantd-cuda', as_cpp.process(cuda_sources), 'cublas_lt.cpp', 'linear_algebra.cpp',
                 'ptx.cpp', 'runtime.cpp', 'threads.cpp', '../blas.c', name_prefix: '',
                 include_directories: root, dependencies: dependency('openmp', language: 'cpp'),
-                # A misaligned vector access is a fault on a GPU, so it is one here.
+                # A misaligned vector access is a fault on a GPU, so it is one here. The thread
+                # sanitizer cannot follow the fibers.
                 cpp_args: ['-fsanitize=alignment', '-fsanitize-undefined-trap-on-error',
                            '-fno-strict-aliasing', '-fno-math-errno', '-Wno-unknown-pragmas',
-                           '-Wno-missing-field-initializers', '-g1'],
+                           '-Wno-missing-field-initializers', '-g1', '-fno-sanitize=thread'],
                 override_options: ['cpp_std=c++20', 'optimization=2'],
                 gnu_symbol_visibility: 'hidden'),
   custom_target('emulation_modules', input: cpu_modules, output: module_names,
