@@ -15,7 +15,7 @@ export UBSAN_OPTIONS=print_stacktrace=1:halt_on_error=1
 
 if [[ $1 == thread ]]; then
     sanitizers=thread
-    export OMP_NUM_THREADS=1 # the sanitizer cannot see OpenMP's barriers
+    export OMP_NUM_THREADS=1 OMP_THREAD_LIMIT=1 # the sanitizer cannot see OpenMP's barriers
 else
     sanitizers=address,undefined
 fi
