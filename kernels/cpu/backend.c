@@ -28,8 +28,10 @@ void qd_cpu_open(int index, qd_fault_handler *fault) {
     (void)index;
     on_fault = fault;
     /* Threads are ours to hand out, a tile each. OpenBLAS's OpenMP build passes its setting on to
-     * OpenMP, so that is put back. */
-    int threads = omp_get_max_threads();
+     * OpenMP, so that is put back. Called from a team that OpenMP has cut down to one thread, it
+     * would wait for ever for the others. */
+    int threads = QD_MIN(omp_get_max_threads(), omp_get_thread_limit());
+    omp_set_dynamic(0);
     openblas_set_num_threads(1);
     omp_set_num_threads(threads);
 }

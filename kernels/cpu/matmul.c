@@ -1,4 +1,6 @@
 /* Float products: large ones by OpenBLAS, one tile per task, and small ones in registers. */
+#include <omp.h>
+
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/vector.h"
@@ -30,6 +32,7 @@ void qd_cpu_matmul(qd_mat c, qd_mat a, qd_mat b, int flags) {
             int m = (int)QD_MIN(height, c.rows - i), n = (int)QD_MIN(width, c.cols - j);
             int lda = (int)a.stride, ldb = (int)b.stride, ldc = (int)c.stride;
             float one = 1, kept = flags & QD_ACCUMULATE ? 1 : 0;
+            omp_set_num_threads(1); /* for this task, or OpenBLAS would split a lone tile */
             /* In column-major terms this is c^T = b^T a^T. */
             sgemm_(turn_b ? "T" : "N", turn_a ? "T" : "N", &n, &m, &k, &one,
                    turn_b ? qd_row(b, j) : qd_row(b, 0) + j, &ldb,

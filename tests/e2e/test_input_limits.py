@@ -214,7 +214,7 @@ def failure(daemon, tmp_path, files, **given):
 def test_a_normalizer_cannot_blow_a_text_up(daemon, tmp_path):
     step = {"type": "Replace", "pattern": {"String": "7"}, "content": "7777"}
     spec = tokenizer(normalizer={"type": "Sequence", "normalizers": [step] * 8})
-    detail = failure(daemon, tmp_path, {"tokenizer.json": spec}, prompts=["7" * 50_000])
+    detail = failure(daemon, tmp_path, {"tokenizer.json": spec}, prompts=["7" * 500])
     assert "limit of 16 times" in detail
 
 

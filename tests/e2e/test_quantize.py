@@ -130,8 +130,8 @@ def test_the_same_job_gives_the_same_bytes_with_any_number_of_threads(daemon, tm
     again = daemon.run(**dict(reversed(SMALL.items())))
     assert again["result"]["probe"]["reused"]
     assert files_of(daemon, again) == first
-    for threads in ("1", "3"):
-        with Daemon(tmp_path / threads, OMP_NUM_THREADS=threads) as other:
+    for threads, more in [("1", {}), ("3", {}), ("4", {"OMP_THREAD_LIMIT": "1"})]:
+        with Daemon(tmp_path / threads, OMP_NUM_THREADS=threads, **more) as other:
             assert files_of(other, stock(other).run(**SMALL)) == first
 
 
