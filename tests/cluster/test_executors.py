@@ -164,6 +164,16 @@ def test_progress_cancel_and_retry(engine, serve):
     assert not workers_of(job)
 
 
+def test_a_long_job_is_cut_to_the_partitions_time(slurm, serve):
+    daemon = serve(slurm)
+    calibration = {"samples": 512, "length": 256, "epochs": 10000}
+    job = daemon.submit(**ENDLESS | {"calibration": calibration})
+    assert job["estimate"]["seconds"] > 90 * 60
+    wait_until(lambda: workers_of(job))
+    assert "01:00:00" <= slurm.describe(job)["TimeLimit"] <= "01:30:00"
+    cancel(daemon, job)
+
+
 def test_a_gpu_is_asked_for_and_the_workers_log_comes_back(engine, serve):
     daemon = serve(engine, QUANTD_DEVICE="cuda")
     job = daemon.wait(daemon.submit(**QUICK))
