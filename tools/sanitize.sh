@@ -28,5 +28,6 @@ status=0
 .tools/light/bin/pytest --basetemp "$scratch/tests" "$@" || status=1
 # Beside the address sanitizer, GCC's other one ignores log_path and writes to standard error.
 grep --recursive --include '*.log' --after-context 8 'runtime error:' "$scratch/tests" && status=1
-compgen -G "$scratch/report.*" >/dev/null && tail -n +1 "$scratch"/report.* && status=1
+# The leak checker cannot read a process that a test kills at that moment, and says so.
+grep --no-messages --invert-match 'Unable to get registers' "$scratch"/report.* && status=1
 exit $status

@@ -54,6 +54,13 @@ def children_of(parent):
     return [pid for pid in pids if parent_of(pid) == parent]
 
 
+def command_of(pid):
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    except OSError:
+        return None
+
+
 class Daemon(Client):
     """A context manager that runs `quantd serve` on a free port, with `variables` set for it.
 
@@ -94,7 +101,9 @@ class Daemon(Client):
             self.process.kill()
 
     def workers(self):
-        return children_of(self.process.pid)
+        """Not a child before its exec: stopping that would stop the thread that spawns it."""
+        own = command_of(self.process.pid)
+        return [pid for pid in children_of(self.process.pid) if command_of(pid) != own]
 
     def workers_seconds(self):
         """The processor time of all the daemon's finished children. Other load hardly moves it."""
