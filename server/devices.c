@@ -9,26 +9,20 @@
 #include "core/job/device_list.h"
 #include "server/child.h"
 
-static json_t *find(const json_t *devices, const char *id) {
-    for (size_t i = 0; i < json_array_size(devices); i++)
-        if (qd_json_is(json_array_get(devices, i), "id", id))
-            return json_array_get(devices, i);
-    return NULL;
-}
-
 static bool is_share_of_cpu(const char *id) {
     return strncmp(id, "cpu:", 4) == 0 && id[4] && !id[4 + strspn(id + 4, "0123456789")];
 }
 
 static bool take(json_t *chosen, const json_t *present, const char *id, qd_error *err) {
-    json_auto_t *device = json_deep_copy(find(present, is_share_of_cpu(id) ? "cpu" : id));
+    json_auto_t *device =
+        json_deep_copy(qd_json_find(present, "id", is_share_of_cpu(id) ? "cpu" : id));
     if (!device)
         return qd_fail(err, QD_DEVICE,
                        "This machine has no usable device '%s'. `quantd devices` lists those it "
                        "has; name one of them with --device, or use auto.",
                        id);
     json_object_set_new(device, "id", json_string(id));
-    if (!find(chosen, id))
+    if (!qd_json_find(chosen, "id", id))
         json_array_append(chosen, device);
     return true;
 }

@@ -20,12 +20,10 @@ static bool make(const char *path, const char *prefix, qd_error *err) {
 
 static char *load(const qd_store *store, const char *name, const char *prefix, qd_error *err) {
     QD_AUTOFREE char *path = qd_store_path(store, name);
-    qd_mapping file;
-    if (!(qd_path_exists(path) || make(path, prefix, err)) || !qd_mapping_open(&file, path, err))
-        return NULL;
-    char *secret = qd_format("%.*s", (int)file.size, (const char *)file.bytes);
-    qd_mapping_close(&file);
-    qd_log("The %s is in %s", name, path);
+    char *secret =
+        qd_path_exists(path) || make(path, prefix, err) ? qd_file_read_text(path, err) : NULL;
+    if (secret)
+        qd_log("The %s is in %s", name, path);
     return secret;
 }
 

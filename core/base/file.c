@@ -112,6 +112,10 @@ char *qd_file_read_text(const char *path, qd_error *err) {
     return text;
 }
 
+size_t qd_byte_order_mark(const void *bytes, size_t size) {
+    return size >= 3 && memcmp(bytes, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+}
+
 bool qd_file_write(const char *path, const void *bytes, size_t size, qd_error *err) {
     qd_writer *writer = qd_writer_open(path, err);
     if (!writer)

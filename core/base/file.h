@@ -36,6 +36,8 @@ bool qd_writer_commit(qd_writer *writer, qd_error *err);
 
 /* A small file as a string, which the caller frees. */
 char *qd_file_read_text(const char *path, qd_error *err);
+/* The size of the UTF-8 byte-order mark that these bytes start with, or 0. */
+size_t qd_byte_order_mark(const void *bytes, size_t size);
 bool qd_file_write(const char *path, const void *bytes, size_t size, qd_error *err);
 bool qd_file_hash(const char *path, qd_digest *digest, int64_t *size, qd_error *err);
 

@@ -10,7 +10,7 @@ enum { MAX_FILE_BYTES = 128 << 20 };
 
 json_t *qd_json_parse(const void *bytes, size_t size, size_t flags, const char *name,
                       qd_error *err) {
-    size_t mark = size >= 3 && memcmp(bytes, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    size_t mark = qd_byte_order_mark(bytes, size);
     json_error_t problem;
     json_t *value = json_loadb((const char *)bytes + mark, size - mark, flags, &problem);
     if (json_is_object(value))
@@ -81,6 +81,13 @@ bool qd_json_flag(const json_t *object, const char *key) {
 bool qd_json_is(const json_t *object, const char *key, const char *value) {
     const char *found = qd_json_string(object, key);
     return found && strcmp(found, value) == 0;
+}
+
+json_t *qd_json_find(const json_t *array, const char *key, const char *value) {
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (qd_json_is(json_array_get(array, i), key, value))
+            return json_array_get(array, i);
+    return NULL;
 }
 
 double *qd_json_doubles(const json_t *array) {

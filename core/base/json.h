@@ -32,3 +32,5 @@ json_int_t qd_json_integer(const json_t *object, const char *key);
 bool qd_json_flag(const json_t *object, const char *key);
 /* Whether that member is the string `value`. */
 bool qd_json_is(const json_t *object, const char *key, const char *value);
+/* The first object of which that holds, or NULL. Borrowed. */
+json_t *qd_json_find(const json_t *array, const char *key, const char *value);

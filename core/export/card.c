@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
 
@@ -10,7 +11,7 @@
 static void write_licence(FILE *card, const char *source) {
     if (!source)
         return;
-    source += strncmp(source, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    source += qd_byte_order_mark(source, strlen(source));
     bool copying = false;
     const char *line = strncmp(source, "---", 3) == 0 ? strchr(source, '\n') : NULL;
     for (; line && *++line && strncmp(line, "---", 3) != 0; line = strchr(line, '\n')) {

@@ -28,10 +28,8 @@ const char *qd_team_device(const qd_team *team) {
 }
 
 static const json_t *model_of(const json_t *present, const json_t *id) {
-    for (size_t i = 0; i < json_array_size(present); i++)
-        if (json_equal(json_object_get(json_array_get(present, i), "id"), id))
-            return json_object_get(json_array_get(present, i), "name");
-    return json_null(); /* a share of the CPU */
+    const json_t *device = qd_json_find(present, "id", json_string_value(id));
+    return device ? json_object_get(device, "name") : json_null(); /* a share of the CPU */
 }
 
 bool qd_team_check_alike(const qd_team *team, qd_error *err) {

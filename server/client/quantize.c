@@ -1,11 +1,11 @@
 #include "server/client/quantize.h"
-#include "core/job/device_list.h"
 
 #include <string.h>
 
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/job/device_list.h"
 #include "core/store/names.h"
 #include "server/client/download.h"
 #include "server/client/interrupt.h"

@@ -14,7 +14,7 @@ enum { LEAST_MINUTES = 60 };
 /* sbatch refuses the byte-order mark and the line ends of a file that was saved on Windows. */
 static char *script_of(const qd_executor *self) {
     const char *start = self->template ? self->template : "#!/bin/sh";
-    start += strncmp(start, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    start += qd_byte_order_mark(start, strlen(start));
     char *script = qd_format("%s\nexec \"$@\"\n", start), *end = script;
     for (const char *at = script; *at; at++)
         if (*at != '\r')
