@@ -214,7 +214,8 @@ def failure(daemon, tmp_path, files, **given):
 def test_a_normalizer_cannot_blow_a_text_up(daemon, tmp_path):
     step = {"type": "Replace", "pattern": {"String": "7"}, "content": "7777"}
     spec = tokenizer(normalizer={"type": "Sequence", "normalizers": [step] * 8})
-    detail = failure(daemon, tmp_path, {"tokenizer.json": spec}, prompts=["7" * 500])
+    prompt = "7" * (500 if SANITIZED else 50_000)  # a sanitizer makes memmem quadratic
+    detail = failure(daemon, tmp_path, {"tokenizer.json": spec}, prompts=[prompt])
     assert "limit of 16 times" in detail
 
 
