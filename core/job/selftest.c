@@ -1,6 +1,7 @@
 #include "core/job/selftest.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "core/base/json.h"
@@ -79,9 +80,8 @@ static bool check_training_step(qd_device *device, qd_device *cpu, FILE *log) {
     }
     double loss_error = fabs((double)found[0] / wanted[0] - 1), gradient_error = sqrt(gap / size);
     bool ok = loss_error < 0.02 && gradient_error < 0.2;
-    if (log)
-        fprintf(log, "%s training step: loss off by %.2g, gradients by %.2g\n",
-                ok ? "ok  " : "FAIL", loss_error, gradient_error);
+    fprintf(log, "%s  training step: loss off by %.2g, gradients by %.2g\n", ok ? "ok  " : "FAIL",
+            loss_error, gradient_error);
     return ok;
 }
 
@@ -100,7 +100,19 @@ static bool check(qd_device *device, bool quick, FILE *log, qd_error *err) {
 }
 
 bool qd_selftest_trust(qd_device *device, qd_error *err) {
-    return device->on_host || check(device, true, NULL, err);
+    if (device->on_host)
+        return true;
+    QD_AUTOFREE char *lines = NULL;
+    size_t size;
+    FILE *log = open_memstream(&lines, &size);
+    if (!log)
+        return qd_fail(err, QD_NO_MEMORY, "There is no memory left for the self-test.");
+    bool ok = check(device, true, log, err);
+    fclose(log);
+    for (char *rest = lines, *line; (line = strsep(&rest, "\n"));)
+        if (strncmp(line, "FAIL", 4) == 0)
+            fprintf(stderr, "quantd: Self-test of %s: %s\n", device->id, line);
+    return ok;
 }
 
 static void end_selftest(bool out_of_memory, const char *message) {
