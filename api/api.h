@@ -22,6 +22,8 @@ typedef struct qd_api_config {
     json_t *(*estimate_job)(const struct qd_api_config *config, const json_t *plan, qd_error *err);
     /* Refuses an entry of a plan's "urls" that the server could not, or may not, reach. */
     bool (*check_url)(const struct qd_api_config *config, const json_t *entry, qd_error *err);
+    /* [{id, name, memory_bytes, reason}], as a new reference. */
+    json_t *(*unavailable_devices)(void);
 } qd_api_config;
 
 typedef struct MHD_Daemon qd_api;

@@ -49,6 +49,7 @@ bool qd_get_system(qd_request *request, qd_error *err) {
                                json_deep_copy(request->config->executors), "executor",
                                request->config->executor, "limits", describe_limits(), "free_bytes",
                                (json_int_t)qd_store_free_bytes(request->store));
+    json_object_set_new(system, "unavailable_devices", request->config->unavailable_devices());
     json_object_update_new(system, qd_job_capabilities());
     return qd_reply_json(request, MHD_HTTP_OK, system);
 }

@@ -21,7 +21,7 @@ extern "C" {
 #endif
 
 enum {
-    QD_BACKEND_VERSION = 3,
+    QD_BACKEND_VERSION = 4,
     QD_MAX_FACTOR = 256,   /* of a transform's two Kronecker factors */
     QD_MAX_HEAD_DIM = 256, /* and it is even */
 };
@@ -156,6 +156,8 @@ typedef struct {
     int (*count)(const char **why);
     /* Writes a device's model name and returns its memory in bytes, without opening it. */
     int64_t (*describe)(int index, char *name, size_t size);
+    /* Why that device can never be opened, or NULL. The text lasts until the next call. */
+    const char *(*why_unfit)(int index);
     void (*open)(int index, qd_fault_handler *fault);
     /* Of that memory, what other programs leave to this one just now. */
     int64_t (*free_bytes)(void);
@@ -265,7 +267,8 @@ typedef struct {
 /* The names in qd_ops, in its order, for a back end to declare its functions and fill its table. */
 // clang-format off
 #define QD_OPERATIONS(X)                                                                           \
-    X(count) X(describe) X(open) X(free_bytes) X(alloc) X(free) X(upload) X(download) X(wait)      \
+    X(count) X(describe) X(why_unfit) X(open) X(free_bytes)                                        \
+    X(alloc) X(free) X(upload) X(download) X(wait)                                                 \
     X(zero) X(copy) X(transpose) X(add) X(mix) X(add_bias) X(row_dots) X(triangle_dots)            \
     X(column_absmax) X(matmul)                                                                     \
     X(norm) X(norm_backward) X(rope) X(attend) X(attend_backward) X(swiglu) X(swiglu_backward)     \

@@ -3,6 +3,7 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/job/device_list.h"
+#include "core/store/jobs.h"
 #include "server/devices.h"
 #include "server/placement.h"
 
@@ -18,20 +19,43 @@ static json_t *idle_devices(const qd_dispatcher *self, qd_error *err) {
             busy |= qd_device_list_has(qd_json_string(json_array_get(held, j), "device"),
                                        qd_json_string(device, "id"));
         if (!busy)
-            json_array_append_new(idle, qd_device_with_free_bytes(device));
+            json_array_append_new(idle, qd_device_probe(device));
     }
     return idle;
 }
 
-static void show_lack_of_memory(qd_store *store, const json_t *queue) {
+/* Gives each job its "workspace_bytes", and the "reason" that it shows for waiting. */
+static void add_details(qd_store *store, const json_t *queue) {
     size_t i;
-    const json_t *job;
+    json_t *job;
     json_array_foreach (queue, i, job) {
-        if (!qd_json_flag(job, "lacks_memory") || qd_json_is(job, "stage", "pending"))
+        json_auto_t *whole = qd_jobs_find(store, qd_json_string(job, "id"), 0, &(qd_error){0});
+        json_object_set(job, "workspace_bytes",
+                        json_object_get(json_object_get(whole, "estimate"), "workspace_bytes"));
+        json_object_set(job, "reason",
+                        json_object_get(json_object_get(whole, "progress"), "reason"));
+    }
+}
+
+static void show_lack_of_memory(qd_store *store, const json_t *queue, const json_t *idle) {
+    QD_AUTOFREE char *causes = NULL;
+    size_t i;
+    const json_t *device, *job;
+    json_array_foreach (idle, i, device) {
+        if (!qd_json_string(device, "reason"))
             continue;
-        QD_AUTOFREE char *reason = qd_format("No idle GPU has room for the job's %lld MiB",
-                                             qd_json_integer(job, "least_bytes") >> 20);
-        qd_jobs_report_wait(store, qd_json_string(job, "id"), reason);
+        QD_AUTOFREE char *cause =
+            qd_format("%s (%s)", qd_json_string(device, "id"), qd_json_string(device, "reason"));
+        qd_list_add(&causes, cause);
+    }
+    json_array_foreach (queue, i, job) {
+        json_int_t bytes =
+            qd_json_integer(job, "least_bytes") + qd_json_integer(job, "workspace_bytes");
+        QD_AUTOFREE char *reason =
+            qd_format("No idle GPU has room for the job's %lld MiB%s%s", bytes >> 20,
+                      causes ? ". These cannot be used: " : "", causes ? causes : "");
+        if (qd_json_flag(job, "lacks_memory") && !qd_json_is(job, "reason", reason))
+            qd_jobs_report_wait(store, qd_json_string(job, "id"), reason);
     }
 }
 
@@ -40,8 +64,9 @@ static json_t *place(const qd_dispatcher *self, const json_t *queue, qd_error *e
     const json_t *first = json_array_get(queue, 0);
     if (self->executor && !self->executor->remote) {
         json_auto_t *idle = idle_devices(self, err);
-        json_t *placing = idle ? qd_place(queue, idle, json_array_size(self->devices)) : NULL;
-        show_lack_of_memory(self->store, queue);
+        add_details(self->store, queue);
+        json_t *placing = idle ? qd_place(queue, idle, self->devices) : NULL;
+        show_lack_of_memory(self->store, queue, idle);
         return placing;
     }
     json_t *ids = json_array();

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include "core/base/file.h"
 #include "core/base/json.h"
@@ -12,6 +13,7 @@
 #include "server/child.h"
 #include "server/client/interrupt.h"
 #include "server/client/quantize.h"
+#include "server/devices.h"
 #include "server/options.h"
 #include "server/serve.h"
 
@@ -32,12 +34,13 @@ static bool run_job(const qd_options *options, qd_error *err) {
     /* An engine that has lost touch with a node may start a second worker, which then waits. */
     QD_AUTOFREE char *path = qd_format("%s/lock", options->operands[0]);
     flock(open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600), LOCK_EX);
-    return qd_job_run(options->operands[0], options->value[QD_OPTION_DEVICE]);
+    QD_AUTOFREE char *device = qd_device_resolve(options->value[QD_OPTION_DEVICE], err);
+    return device && qd_job_run(options->operands[0], device);
 }
 
 static bool run_selftest(const qd_options *options, qd_error *err) {
-    return qd_job_selftest(options->value[QD_OPTION_DEVICE]) ||
-           qd_fail(err, QD_DEVICE, "The self-test failed.");
+    QD_AUTOFREE char *device = qd_device_resolve(options->value[QD_OPTION_DEVICE], err);
+    return device && (qd_job_selftest(device) || qd_fail(err, QD_DEVICE, "The self-test failed."));
 }
 
 static bool check_store(const qd_options *options, qd_error *err) {
@@ -55,8 +58,8 @@ static bool check_store(const qd_options *options, qd_error *err) {
 }
 
 static bool list_devices(const qd_options *options, qd_error *err) {
-    (void)options, (void)err;
-    print_json(qd_job_devices());
+    (void)err;
+    print_json(qd_devices_survey(options->value[QD_OPTION_DEVICE]));
     return true;
 }
 
@@ -84,14 +87,24 @@ static bool inspect_corpus(const qd_options *options, qd_error *err) {
 static bool estimate_job(const qd_options *options, qd_error *err) {
     (void)err;
     qd_error fault;
-    return print_answer(
-        qd_job_estimate(options->operands[0], options->value[QD_OPTION_DEVICE], &fault), &fault);
+    QD_AUTOFREE char *device = qd_device_resolve(options->value[QD_OPTION_DEVICE], &fault);
+    return print_answer(device ? qd_job_estimate(options->operands[0], device, &fault) : NULL,
+                        &fault);
+}
+
+static void answer_with_fault(bool out_of_memory, const char *message) {
+    qd_error fault;
+    qd_error_set(&fault, out_of_memory ? QD_NO_MEMORY : QD_DEVICE, "%s", message);
+    print_answer(NULL, &fault);
+    _exit(EXIT_FAILURE);
 }
 
 static bool show_free_memory(const qd_options *options, qd_error *err) {
     (void)err;
     qd_error fault;
-    return print_answer(qd_job_free_memory(options->value[QD_OPTION_DEVICE], &fault), &fault);
+    QD_AUTOFREE char *device = qd_device_resolve(options->value[QD_OPTION_DEVICE], &fault);
+    return print_answer(device ? qd_job_free_memory(device, answer_with_fault, &fault) : NULL,
+                        &fault);
 }
 
 static const qd_command commands[] = {
@@ -109,7 +122,8 @@ static const qd_command commands[] = {
      "Check a device's arithmetic against the CPU's. Takes --device."},
     {"check", "", 1ULL << QD_OPTION_DATA, check_store,
      "Verify every stored file and the database, and name what is damaged. Takes --data."},
-    {"devices", "", 0, list_devices, "List this machine's devices, as JSON."},
+    {"devices", "", 1ULL << QD_OPTION_DEVICE, list_devices,
+     "List this machine's devices as JSON, with why any cannot be used. Takes --device."},
     {"free", "", 1ULL << QD_OPTION_DEVICE, show_free_memory,
      "Print a device's free memory, as JSON. Takes --device."},
     {"inspect", "MODEL_DIR", 0, inspect_checkpoint,

@@ -62,19 +62,36 @@ static bool check_url(const qd_api_config *config, const json_t *entry, qd_error
     return qd_remote_check(config->remote, qd_json_string(entry, "url"), qd_url_use_of(entry), err);
 }
 
+/* The first that opened when it was last probed, or else the first. */
+static const char *device_to_time(const json_t *devices) {
+    json_auto_t *unavailable = qd_devices_unavailable();
+    for (size_t i = 0; i < json_array_size(devices); i++) {
+        const char *id = qd_json_string(json_array_get(devices, i), "id");
+        if (!qd_json_find(unavailable, "id", id))
+            return id;
+    }
+    return qd_json_string(json_array_get(devices, 0), "id");
+}
+
+static json_t *estimate_on(const char *device, const qd_stage *stage, qd_error *err) {
+    return qd_child_ask(
+        (const char *[]){"quantd", "estimate", qd_stage_folder(stage), "--device", device, NULL},
+        err);
+}
+
 /* Also one at a time, so that the device is timed once, and before any job is queued for it. */
 static json_t *estimate_job(const qd_api_config *config, const json_t *plan, qd_error *err) {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
     qd_stage *stage = qd_stage_new(config->store, err);
     json_t *estimate = NULL;
     if (stage && qd_job_folder_lay_out(config->store, qd_stage_folder(stage), plan, err)) {
-        const char *device = qd_json_string(json_array_get(config->devices, 0), "id");
-        if (strcmp(device, "cuda") == 0) /* a cluster's: this machine's GPUs have numbers */
-            device = "remote";
+        const char *device = device_to_time(config->devices);
         pthread_mutex_lock(&turn);
-        estimate = qd_child_ask((const char *[]){"quantd", "estimate", qd_stage_folder(stage),
-                                                 "--device", device, NULL},
-                                err);
+        if (strcmp(device, "cuda") != 0) /* a cluster's: this machine's GPUs have numbers */
+            estimate = estimate_on(device, stage, err);
+        /* Where a GPU cannot be timed, the job still needs its sizes, to wait for one with room. */
+        if (!estimate && strncmp(device, "cuda", 4) == 0)
+            estimate = estimate_on("remote", stage, err);
         pthread_mutex_unlock(&turn);
     }
     qd_stage_free(stage);
@@ -202,17 +219,18 @@ bool qd_serve(const qd_options *options, qd_error *err) {
     QD_AUTOFREE char *read_token = NULL;
     QD_AUTOFREE char *certificate = NULL;
     QD_AUTOFREE char *key = NULL;
-    bool ok = token &&
-              (!value[QD_OPTION_READ_TOKEN] ||
-               (read_token = qd_token_obtain(store, value[QD_OPTION_READ_TOKEN], err))) &&
-              (!read_token || strcmp(read_token, token) != 0 ||
-               qd_fail(err, QD_MALFORMED, "--read-token must differ from --token.")) &&
-              read_text(value[QD_OPTION_TLS_CERTIFICATE], &certificate, err) &&
-              read_text(value[QD_OPTION_TLS_KEY], &key, err) && qd_remote_start(&remote, err) &&
-              run(&(qd_api_config){store, token, read_token, value[QD_OPTION_CORS_ORIGINS],
-                                   certificate, key, devices, executors, executor.name, &remote,
-                                   inspect_checkpoint, inspect_corpus, estimate_job, check_url},
-                  &executor, options, &stop, err);
+    bool ok =
+        token &&
+        (!value[QD_OPTION_READ_TOKEN] ||
+         (read_token = qd_token_obtain(store, value[QD_OPTION_READ_TOKEN], err))) &&
+        (!read_token || strcmp(read_token, token) != 0 ||
+         qd_fail(err, QD_MALFORMED, "--read-token must differ from --token.")) &&
+        read_text(value[QD_OPTION_TLS_CERTIFICATE], &certificate, err) &&
+        read_text(value[QD_OPTION_TLS_KEY], &key, err) && qd_remote_start(&remote, err) &&
+        run(&(qd_api_config){store, token, read_token, value[QD_OPTION_CORS_ORIGINS], certificate,
+                             key, devices, executors, executor.name, &remote, inspect_checkpoint,
+                             inspect_corpus, estimate_job, check_url, qd_devices_unavailable},
+            &executor, options, &stop, err);
     qd_store_close(store);
     return ok;
 }

@@ -5,6 +5,7 @@
 
 #include "core/base/json.h"
 #include "core/job/settings.h"
+#include "core/job/workspace.h"
 #include "core/model/predict.h"
 #include "core/quant/calibrate.h"
 #include "core/quant/factors.h"
@@ -381,8 +382,9 @@ static void count_evaluation(tally *t) {
 
 static qd_footprint count(const qd_survey *job, const qd_rates *rates, double least) {
     tally t = {job, &job->arch, rates, (double)rates->work_size};
-    t.found.budget = qd_budget_of(rates->device_bytes, rates->on_host,
-                                  qd_json_integer(job->options, "memory_limit"), (int64_t)least);
+    qd_needs needs = {qd_json_integer(job->options, "memory_limit"), (int64_t)least,
+                      qd_workspace_bytes(job, rates)};
+    t.found.budget = qd_budget_of(rates->device_bytes, rates->on_host, needs);
     if (qd_json_is(job->options, "type", "generate"))
         count_decoding(&t, job->recipe.scheme.weights.bits, "", "lower window");
     else if (job->prompts.count)

@@ -6,10 +6,12 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/job/gates.h"
+#include "core/job/host_gpu.h"
 #include "core/job/options.h"
 #include "core/job/selftest.h"
 #include "core/job/terms.h"
 #include "core/job/worker.h"
+#include "core/job/workspace.h"
 #include "kernels/module.h"
 
 static bool check_tokenizer(const char *folder, qd_arch *arch, qd_error *err) {
@@ -56,25 +58,42 @@ json_t *qd_job_capabilities(void) {
                      qd_option_choices("format"));
 }
 
+/* Where it has none, *why says what is missing. */
+static bool list_devices(json_t *devices, const char *kind, qd_error *why) {
+    const char *cause = NULL;
+    const qd_ops *ops = qd_backend_load(kind, &cause);
+    if (!ops)
+        return qd_fail(why, QD_DEVICE,
+                       "its back end cannot be loaded (%s), which takes a build made with nvcc, "
+                       "and the CUDA Toolkit's libraries",
+                       qd_path_name(cause));
+    int count = ops->count(&cause);
+    for (int index = 0; index < count; index++) {
+        char name[128];
+        json_int_t bytes = ops->describe(index, name, sizeof name);
+        json_t *id =
+            strcmp(kind, "cpu") == 0 ? json_string(kind) : json_sprintf("%s:%d", kind, index);
+        json_array_append_new(devices,
+                              json_pack("{s:o, s:s, s:I, s:s*}", "id", id, "name", name,
+                                        "memory_bytes", bytes, "reason", ops->why_unfit(index)));
+    }
+    return count || qd_fail(why, QD_DEVICE, "%s", cause);
+}
+
 json_t *qd_job_devices(void) {
     json_t *devices = json_array();
-    for (int gpu = 0; gpu < 2; gpu++) {
-        const char *why;
-        const qd_ops *ops = qd_backend_load(gpu ? "cuda" : "cpu", &why);
-        for (int index = 0; ops && index < ops->count(&why); index++) {
-            char name[128];
-            json_int_t bytes = ops->describe(index, name, sizeof name);
-            json_array_append_new(
-                devices, json_pack("{s:o, s:s, s:I}", "id",
-                                   gpu ? json_sprintf("cuda:%d", index) : json_string("cpu"),
-                                   "name", name, "memory_bytes", bytes));
-        }
-    }
+    qd_error why;
+    const char *hint;
+    list_devices(devices, "cpu", &why);
+    if (!list_devices(devices, "cuda", &why) && qd_host_has_gpu(&hint))
+        json_array_append_new(devices, json_pack("{s:s, s:s, s:n, s:s++}", "id", "cuda", "name",
+                                                 "NVIDIA GPU", "memory_bytes", "reason",
+                                                 hint ? hint : "", hint ? "; " : "", why.message));
     return devices;
 }
 
-json_t *qd_job_free_memory(const char *id, qd_error *err) {
-    qd_device *device = qd_device_open(id, qd_device_give_up, err);
+json_t *qd_job_free_memory(const char *id, void (*fault)(bool, const char *), qd_error *err) {
+    qd_device *device = qd_device_open(id, fault, err);
     json_t *memory =
         device ? json_pack("{s:I}", "free_bytes", (json_int_t)device->ops->free_bytes()) : NULL;
     qd_device_close(device);
@@ -149,6 +168,9 @@ json_t *qd_job_estimate(const char *folder, const char *device, qd_error *err) {
               qd_rates_obtain(&rates, cache, device, qd_json_flag(w.options, "exact"), err) &&
               qd_worker_survey(&w, &survey);
     json_t *estimate = ok ? qd_estimate(&survey, &rates) : NULL;
+    if (estimate)
+        json_object_set_new(json_object_get(estimate, "estimate"), "workspace_bytes",
+                            json_integer(qd_workspace_bytes(&survey, &rates)));
     close_worker(&w);
     return estimate;
 }
@@ -176,9 +198,10 @@ static bool start(qd_worker *w, const char *device) {
     if (!qd_selftest_trust(w->device, w->err))
         return false;
     const json_t *estimate = json_object_get(w->plan, "estimate");
-    qd_device_budget(w->device, qd_json_integer(w->options, "memory_limit"),
-                     qd_json_integer(estimate, "least_device_bytes"),
-                     qd_json_integer(estimate, "device_bytes"));
+    qd_needs needs = {qd_json_integer(w->options, "memory_limit"),
+                      qd_json_integer(estimate, "least_device_bytes"),
+                      qd_json_integer(estimate, "workspace_bytes")};
+    qd_device_budget(w->device, needs, qd_json_integer(estimate, "device_bytes"));
     return true;
 }
 

@@ -67,13 +67,16 @@ json_t *qd_job_schema(void);
 /* {"methods": [...], "schemes": [...], "families": [...], "formats": [...]} */
 json_t *qd_job_capabilities(void);
 
-/* The next five load back ends, so the daemon runs them in another process. `device` is "auto",
- * "cpu", "cuda" or "cuda:N". */
+/* The next five load back ends, so the daemon runs them in another process. `device` is "cpu" or
+ * "cuda:N". */
 
-/* [{"id": "cpu" or "cuda:N", "name", "memory_bytes"}] */
+/* [{"id": "cpu" or "cuda:N", "name", "memory_bytes"}], with a "reason" in each that cannot be used.
+ * GPUs that CUDA cannot even count are one such entry, "cuda". No device is opened. */
 json_t *qd_job_devices(void);
-/* {"free_bytes"}: what other programs leave of a device's memory just now. */
-json_t *qd_job_free_memory(const char *id, qd_error *err);
+/* {"free_bytes"}: what other programs leave of a device's memory just now. `fault` is called if the
+ * device does not open, and must not return. */
+json_t *qd_job_free_memory(const char *id, void (*fault)(bool out_of_memory, const char *message),
+                           qd_error *err);
 /* Reads the job in `folder` and returns {"estimate", "costs"}: what users are shown, and what its
  * worker tells the time left by. The device is opened only if the cache lacks its rates. */
 json_t *qd_job_estimate(const char *folder, const char *device, qd_error *err);

@@ -15,17 +15,23 @@ typedef struct {
     int64_t weights, statistics; /* the most of `spare` that is worth spending on each */
 } qd_budget;
 
-/* The rest is for the back end's workspace and its libraries. */
-static inline int64_t qd_tensor_share(int64_t bytes) {
-    return bytes - bytes / 8;
+/* In bytes. Each is 0 where it is not known, as when the device is opened. */
+typedef struct {
+    int64_t limit, least; /* of tensors: the user's, and the estimate's */
+    int64_t workspace;    /* what the back end and its libraries take beside them */
+} qd_needs;
+
+/* The rest is for the workspace, and is never under an eighth, since allocations leave gaps. */
+static inline int64_t qd_tensor_share(int64_t bytes, int64_t workspace) {
+    return QD_MAX(bytes - QD_MAX(bytes / 8, workspace), 0);
 }
 
 /* On the host, the page cache holds mapped weights anyway, widening them again is cheap beside a
  * product, and the memory is other programs' too. */
-static inline qd_budget qd_budget_of(int64_t free_bytes, bool on_host, int64_t limit,
-                                     int64_t least) {
-    int64_t bytes = QD_MIN(qd_tensor_share(free_bytes), limit ? limit : INT64_MAX);
-    int64_t spare = QD_MAX(bytes - least, 0);
+static inline qd_budget qd_budget_of(int64_t free_bytes, bool on_host, qd_needs needs) {
+    int64_t limit = needs.limit, share = qd_tensor_share(free_bytes, needs.workspace);
+    int64_t bytes = QD_MIN(share, limit ? limit : INT64_MAX);
+    int64_t spare = QD_MAX(bytes - needs.least, 0);
     int64_t weights = on_host ? QD_MIN(free_bytes / 8, (int64_t)2 << 30) : spare;
     int64_t statistics = free_bytes / (on_host ? 10 : 3);
     return (qd_budget){limit, bytes, spare, QD_MIN(weights, spare), QD_MIN(statistics, spare)};

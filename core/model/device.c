@@ -6,27 +6,26 @@
 #include "core/base/memory.h"
 #include "kernels/module.h"
 
-/* Returns NULL and sets *why where there is no such device. */
+/* Returns NULL and sets *why where there is no such device, or it is unfit. */
 static const qd_ops *find(const char *kind, long index, const char **why) {
     const qd_ops *ops = qd_backend_load(kind, why);
     int count = ops ? ops->count(why) : 0;
-    if (count && index >= count)
-        *why = "there are not that many";
-    return index < count ? ops : NULL;
+    if (count)
+        *why = index < count ? ops->why_unfit((int)index) : "there are not that many";
+    return count && !*why ? ops : NULL;
 }
 
 qd_device *qd_device_open(const char *id, qd_fault_handler *fault, qd_error *err) {
     const char *why = "choose auto, cpu, cuda or cuda:N";
     const qd_ops *ops = NULL;
-    bool automatic = strcmp(id, "auto") == 0;
     char *rest = "";
     long index = strncmp(id, "cuda:", 5) == 0 && id[5] ? strtol(id + 5, &rest, 10) : -1;
-    if (automatic || strcmp(id, "cuda") == 0)
+    if (strcmp(id, "cuda") == 0)
         index = 0;
     if (index >= 0 && !*rest)
         ops = find("cuda", index, &why);
     bool gpu = ops;
-    if (!gpu && (automatic || strcmp(id, "cpu") == 0 || strncmp(id, "cpu:", 4) == 0))
+    if (strcmp(id, "cpu") == 0 || strncmp(id, "cpu:", 4) == 0)
         ops = find("cpu", index = 0, &why);
     if (!ops) {
         qd_error_set(err, QD_DEVICE, "The device \"%s\" cannot be used: %s.", id, why);
@@ -39,14 +38,14 @@ qd_device *qd_device_open(const char *id, qd_fault_handler *fault, qd_error *err
         snprintf(device->id, sizeof device->id, "cuda:%d", (uint16_t)index);
     device->bytes = ops->describe((int)index, device->name, sizeof device->name);
     ops->open((int)index, fault);
-    qd_device_budget(device, 0, 0, 0);
+    qd_device_budget(device, (qd_needs){0}, 0);
     return device;
 }
 
-void qd_device_budget(qd_device *device, int64_t limit, int64_t least, int64_t peak) {
+void qd_device_budget(qd_device *device, qd_needs needs, int64_t peak) {
     qd_arena_free(&device->scratch);
-    device->budget = qd_budget_of(device->ops->free_bytes(), device->on_host, limit, least);
-    device->tight = peak ? device->budget.bytes < 2 * peak : limit > 0;
+    device->budget = qd_budget_of(device->ops->free_bytes(), device->on_host, needs);
+    device->tight = peak ? device->budget.bytes < 2 * peak : needs.limit > 0;
 }
 
 void qd_device_give_up(bool out_of_memory, const char *message) {

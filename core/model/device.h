@@ -35,14 +35,13 @@ struct qd_device {
     qd_fault_handler *fault;
 };
 
-/* `id` is "auto", "cpu", "cuda" or "cuda:N". */
+/* `id` is "cpu", "cpu:N", "cuda" (the first GPU) or "cuda:N". */
 qd_device *qd_device_open(const char *id, qd_fault_handler *fault, qd_error *err);
 /* A handler for outside a job: it prints the fault, and exits. */
 void qd_device_give_up(bool out_of_memory, const char *message);
 void qd_device_close(qd_device *device);
-/* Sets the budget from the memory that is free now. `limit` is the user's, and `least` and `peak`
- * are the job's estimate; each is 0 where there is none, as when the device is opened. */
-void qd_device_budget(qd_device *device, int64_t limit, int64_t least, int64_t peak);
+/* Sets the budget from the memory that is free now. `peak` is the job's estimate, or 0. */
+void qd_device_budget(qd_device *device, qd_needs needs, int64_t peak);
 
 qd_mat qd_arena_mat(qd_arena *arena, qd_type type, int64_t rows, int64_t cols);
 /* Zeroed. */

@@ -24,6 +24,11 @@ int64_t qd_cpu_describe(int index, char *name, size_t size) {
     return qd_cpu_host_bytes();
 }
 
+const char *qd_cpu_why_unfit(int index) {
+    (void)index;
+    return NULL;
+}
+
 void qd_cpu_open(int index, qd_fault_handler *fault) {
     (void)index;
     on_fault = fault;

@@ -22,8 +22,23 @@ int attribute(cudaDeviceAttr which, int index) {
     return cudaDeviceGetAttribute(&value, which, index) == cudaSuccess ? value : 0;
 }
 
-bool is_supported(int index) {
-    return attribute(cudaDevAttrComputeCapabilityMajor, index) >= OLDEST_MAJOR;
+/* CUDA gives a version as 1000 major + 10 minor, and the driver's as 0 where there is none. */
+const char *explain_no_devices(cudaError_t status) {
+    static char why[256];
+    int driver = 0, runtime = 0;
+    cudaDriverGetVersion(&driver);
+    cudaRuntimeGetVersion(&runtime);
+    int major = runtime / 1000, minor = runtime % 1000 / 10;
+    if (!driver)
+        snprintf(why, sizeof why,
+                 "the NVIDIA driver's libcuda.so.1 cannot be loaded, and this build's CUDA %d.%d "
+                 "needs it; install the driver",
+                 major, minor);
+    else
+        snprintf(why, sizeof why, "%s (the driver is for CUDA %d.%d, and this build has %d.%d)%s",
+                 cudaGetErrorString(status), driver / 1000, driver % 1000 / 10, major, minor,
+                 status == cudaErrorInsufficientDriver ? "; upgrade the driver" : "");
+    return why;
 }
 
 int64_t pool_bytes(cudaMemPoolAttr which) {
@@ -49,18 +64,10 @@ void check(cudaError_t status, const char *what) {
 int count(const char **why) {
     int devices = 0;
     cudaError_t status = cudaGetDeviceCount(&devices);
-    if (status != cudaSuccess) {
-        *why = status == cudaErrorInsufficientDriver
-                   ? "there is no NVIDIA driver, or it is older than this build's CUDA"
-                   : cudaGetErrorString(status);
-        return 0;
-    }
-    *why = NULL;
-    for (int index = 0; index < devices; index++)
-        if (is_supported(index))
-            return devices;
-    *why = "no GPU has compute capability 8.0 or above";
-    return 0;
+    if (status == cudaSuccess && !devices)
+        status = cudaErrorNoDevice;
+    *why = status == cudaSuccess ? NULL : explain_no_devices(status);
+    return *why ? 0 : devices;
 }
 
 int64_t describe(int index, char *name, size_t size) {
@@ -70,12 +77,33 @@ int64_t describe(int index, char *name, size_t size) {
     return known ? (int64_t)properties.totalGlobalMem : 0;
 }
 
+const char *why_unfit(int index) {
+    static char why[96];
+    int major = attribute(cudaDevAttrComputeCapabilityMajor, index);
+    if (major < OLDEST_MAJOR) {
+        snprintf(why, sizeof why, "its compute capability is %d.%d, and quantd needs %d.0 or above",
+                 major, attribute(cudaDevAttrComputeCapabilityMinor, index), OLDEST_MAJOR);
+        return why;
+    }
+    if (!attribute(cudaDevAttrMemoryPoolsSupported, index))
+        return "it lacks the memory pools that quantd allocates from, as some virtual GPUs do";
+    if (attribute(cudaDevAttrComputeMode, index) == cudaComputeModeProhibited)
+        return "its compute mode is Prohibited, which `nvidia-smi -c DEFAULT` undoes";
+    return NULL;
+}
+
 void open(int index, qd_fault_handler *fault) {
     const char *what = "opening the GPU";
     on_fault = fault;
-    check(cudaSetDevice(index), what);
-    if (!is_supported(index))
-        fail(false, what, "its compute capability is below 8.0; choose a newer one");
+    if (const char *why = why_unfit(index))
+        fail(false, what, why);
+    /* This makes a context, which takes some hundred MB. No setting of a job's would help. */
+    cudaError_t status = cudaSetDevice(index);
+    if (status == cudaErrorMemoryAllocation)
+        fail(false, what, "other programs have filled its memory");
+    if (status == cudaErrorDevicesUnavailable)
+        fail(false, what, "it is busy, as when another program holds it in exclusive mode");
+    check(status, what);
     shared_limit = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index);
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), what);
     /* By default the pool gives freed memory back to the driver at every wait. */

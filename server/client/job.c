@@ -94,6 +94,10 @@ static void show(const json_t *job, json_t *warned) {
         json_object_set_new(warned, text, json_true());
     }
     const char *stage = qd_json_string(progress, "stage");
+    const char *reason = qd_json_string(progress, "reason");
+    if (reason && is_unfinished(job) && !json_object_get(warned, reason))
+        qd_screen_line(stderr, "Waiting: %s", reason);
+    json_object_set_new(warned, reason, json_true());
     if (qd_json_is(job, "state", "queued"))
         qd_screen_progress("queued", 0, 0, 0);
     else if (is_unfinished(job))

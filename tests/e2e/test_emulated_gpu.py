@@ -3,25 +3,15 @@
 bf16 tips some codes over, and these jobs have few tokens to average that out: hence the tolerances.
 """
 
-import shutil
-
 import pytest
 
-from support import CORPORA, MODELS, QUANTD, Daemon
+from support import CORPORA, MODELS, Daemon
 from support.daemon import wait_until
+from support.emulation import installed
 from support.limits import assert_same_at_its_least, least_for
 from support.small import first_layers
 
-EMULATED = QUANTD.parent / "tests/kernels/emulation/quantd-cuda.so"
 EVALUATION = {"samples": 2, "prompt_length": 8, "window": 8, "draws": 1, "reference": False}
-
-
-def installed(folder):
-    """A copy of the program, which loads the modules beside it."""
-    for module in QUANTD.parent.glob("quantd-cpu*.so"):
-        shutil.copy(module, folder)
-    shutil.copy(EMULATED, folder)
-    return shutil.copy(QUANTD, folder)
 
 
 @pytest.fixture(scope="module")
@@ -172,21 +162,3 @@ def test_a_worker_refuses_a_device_that_computes_wrongly(tmp_path):
     assert job["error"]["code"] == "device"
     assert "cuda:0 (emulated GPU) does not compute what the CPU does" in str(job["error"])
     assert not job["artifact"]
-
-
-def test_a_job_goes_to_the_gpu_with_room_or_waits_for_one(tmp_path):
-    variables = {"QD_EMULATED_DEVICES": "2", "QD_EMULATED_FAULTS": str(tmp_path)}
-    program = installed(tmp_path)
-    with Daemon(tmp_path / "data", program=program, QUANTD_DEVICE="auto", **variables) as daemon:
-        daemon.upload_checkpoint("llada", first_layers("llada", tmp_path, 1))
-        (tmp_path / "taken-0").touch()
-        assert daemon.run(checkpoint="llada", method="rtn")["device"] == "cuda:1"
-        (tmp_path / "taken-1").touch()
-        job = daemon.submit(checkpoint="llada", method="rtn", devices=2)
-        assert "No idle GPU" in wait_until(lambda: daemon.job(job)["progress"])["reason"]
-        assert daemon.job(job)["state"] == "queued"
-        for device in "01":
-            (tmp_path / f"taken-{device}").unlink()
-        job = daemon.wait(job)
-        assert (job["state"], job["device"]) == ("succeeded", "cuda:0,1")
-        assert daemon.get(f"/v1/jobs/{job['id']}/log").text == ""

@@ -1,11 +1,17 @@
 /* One device with an H100's limits, whose memory is the host's. QD_EMULATED_SHARED_KB sets another
  * limit on a block's shared memory, and makes it a GPU of the generation before.
- * QD_EMULATED_FAULTS names a folder: while it has a file "full" allocations fail, and while it has
- * a file "broken" kernels do. With "taken-N", device N has almost no free memory.
- * QD_EMULATED_DEVICES makes more devices, of which a process uses one. */
+ * QD_EMULATED_DEVICES makes more devices, of which a process uses one.
+ * QD_EMULATED_DRIVER is the driver's CUDA version, such as 12040, or 0 for no driver.
+ * QD_EMULATED_FAULTS names a folder, whose files take effect while they are there:
+ *
+ *   full, broken       allocations fail; kernels do
+ *   taken-N, held-N    device N cannot be opened: it is full; it is in exclusive use
+ *   free-N             holds the bytes that other programs leave of it
+ *   old-N, poolless-N, prohibited-N    it is of capability 7.5; has no pools; allows no context */
 #include "tests/kernels/emulation/cuda_runtime.h"
 
 #include <cstdlib>
+#include <fstream>
 #include <map>
 #include <string>
 #include <unistd.h>
@@ -13,6 +19,8 @@
 namespace {
 
 constexpr size_t DEVICE_BYTES = (size_t)8 << 30;
+constexpr size_t CODE_BYTES = 256 << 20; /* libraries load it once they are used */
+constexpr int RUNTIME_VERSION = 13000;
 constexpr size_t SHARED_UNASKED = 48 << 10; /* what a kernel may have without asking */
 
 /* Never destroyed: a device's memory outlives the code that uses it. */
@@ -21,14 +29,29 @@ size_t allocated;
 int current_device;
 std::map<const void *, size_t> shared_allowed;
 
-int shared_limit() {
-    const char *kilobytes = getenv("QD_EMULATED_SHARED_KB");
-    return (kilobytes ? (int)strtol(kilobytes, nullptr, 10) : 227) << 10;
+int setting(const char *name, int otherwise) {
+    const char *value = getenv(name);
+    return value ? (int)strtol(value, nullptr, 10) : otherwise;
 }
 
-bool has_fault(const char *name) {
+int shared_limit() {
+    return setting("QD_EMULATED_SHARED_KB", 227) << 10;
+}
+
+std::string fault_path(const char *name, int device) {
     const char *folder = getenv("QD_EMULATED_FAULTS");
-    return folder && access((std::string(folder) + "/" + name).c_str(), F_OK) == 0;
+    std::string suffix = device < 0 ? "" : "-" + std::to_string(device);
+    return folder ? std::string(folder) + "/" + name + suffix : "";
+}
+
+bool has_fault(const char *name, int device = -1) {
+    return access(fault_path(name, device).c_str(), F_OK) == 0;
+}
+
+size_t unused_bytes() {
+    size_t left = DEVICE_BYTES, used = allocated + (allocated ? CODE_BYTES : 0);
+    std::ifstream(fault_path("free", current_device)) >> left;
+    return left > used ? left - used : 0;
 }
 
 } // namespace
@@ -57,24 +80,48 @@ void emulation::launch(const void *kernel, const cudaLaunchConfig_t &config, Bod
 }
 
 const char *cudaGetErrorString(cudaError_t status) {
-    if (status == cudaErrorIllegalAddress)
+    switch (status) {
+    case cudaSuccess:
+        return "no error";
+    case cudaErrorMemoryAllocation:
+        return "out of memory";
+    case cudaErrorInsufficientDriver:
+        return "CUDA driver version is insufficient for CUDA runtime version";
+    case cudaErrorDevicesUnavailable:
+        return "CUDA-capable device(s) is/are busy or unavailable";
+    case cudaErrorNoDevice:
+        return "no CUDA-capable device is detected";
+    default:
         return "an illegal memory access was encountered";
-    return status == cudaErrorMemoryAllocation ? "out of memory" : "no error";
+    }
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t) {
     return has_fault("broken") ? cudaErrorIllegalAddress : cudaSuccess;
 }
 
-cudaError_t cudaGetDeviceCount(int *count) {
-    const char *devices = getenv("QD_EMULATED_DEVICES");
-    *count = devices ? (int)strtol(devices, nullptr, 10) : 1;
+cudaError_t cudaDriverGetVersion(int *version) {
+    *version = setting("QD_EMULATED_DRIVER", RUNTIME_VERSION);
     return cudaSuccess;
+}
+
+cudaError_t cudaRuntimeGetVersion(int *version) {
+    *version = RUNTIME_VERSION;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int *count) {
+    if (setting("QD_EMULATED_DRIVER", RUNTIME_VERSION) < RUNTIME_VERSION)
+        return cudaErrorInsufficientDriver;
+    *count = setting("QD_EMULATED_DEVICES", 1);
+    return *count ? cudaSuccess : cudaErrorNoDevice;
 }
 
 cudaError_t cudaSetDevice(int device) {
     current_device = device;
-    return cudaSuccess;
+    if (has_fault("held", device) || has_fault("prohibited", device))
+        return cudaErrorDevicesUnavailable;
+    return has_fault("taken", device) ? cudaErrorMemoryAllocation : cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int) {
@@ -82,15 +129,32 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int) {
     return cudaSuccess;
 }
 
-cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr which, int) {
-    int major = getenv("QD_EMULATED_SHARED_KB") ? 8 : 9;
-    *value = which == cudaDevAttrComputeCapabilityMajor ? major : shared_limit();
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr which, int device) {
+    bool old = has_fault("old", device);
+    switch (which) {
+    case cudaDevAttrComputeCapabilityMajor:
+        *value = getenv("QD_EMULATED_SHARED_KB") ? 8 : 9;
+        *value = old ? 7 : *value;
+        break;
+    case cudaDevAttrComputeCapabilityMinor:
+        *value = old ? 5 : 0;
+        break;
+    case cudaDevAttrComputeMode:
+        *value =
+            has_fault("prohibited", device) ? cudaComputeModeProhibited : cudaComputeModeDefault;
+        break;
+    case cudaDevAttrMaxSharedMemoryPerBlockOptin:
+        *value = shared_limit();
+        break;
+    case cudaDevAttrMemoryPoolsSupported:
+        *value = !has_fault("poolless", device);
+        break;
+    }
     return cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(size_t *unused, size_t *total) {
-    bool taken = has_fault(("taken-" + std::to_string(current_device)).c_str());
-    *unused = taken ? 1 << 10 : DEVICE_BYTES - allocated;
+    *unused = unused_bytes();
     *total = DEVICE_BYTES;
     return cudaSuccess;
 }
@@ -101,7 +165,7 @@ cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *value)
 }
 
 cudaError_t cudaMallocAsync(void **data, size_t bytes, cudaStream_t) {
-    if (bytes > DEVICE_BYTES - allocated || has_fault("full") || posix_memalign(data, 256, bytes))
+    if (bytes > unused_bytes() || has_fault("full") || posix_memalign(data, 256, bytes))
         return cudaErrorMemoryAllocation;
     allocations[static_cast<char *>(memset(*data, -1, bytes))] = bytes; /* NaN until written */
     allocated += bytes;
