@@ -55,10 +55,21 @@ bool qd_mapping_check_present(qd_mapping mapping, qd_error *err) {
                    "`hf download`, and upload again.");
 }
 
-void qd_mapping_evict(const void *bytes, size_t size) {
+static void advise(const void *bytes, size_t size, int advice) {
     size_t lead = (uintptr_t)bytes % (size_t)sysconf(_SC_PAGESIZE);
     if (size)
-        madvise((char *)bytes - lead, size + lead, MADV_DONTNEED);
+        madvise((char *)bytes - lead, size + lead, advice);
+}
+
+void qd_mapping_evict(const void *bytes, size_t size) {
+    advise(bytes, size, MADV_DONTNEED);
+}
+
+/* Linux cuts each request to the disk's read-ahead window, which by default is 128 KiB. */
+void qd_mapping_prefetch(const void *bytes, size_t size) {
+    enum { PIECE = 64 << 10 };
+    for (size_t at = 0; at < size; at += PIECE)
+        advise((const char *)bytes + at, size - at < PIECE ? size - at : PIECE, MADV_WILLNEED);
 }
 
 struct qd_writer {

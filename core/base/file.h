@@ -23,6 +23,9 @@ void qd_mapping_close(qd_mapping *mapping);
 bool qd_mapping_check_present(qd_mapping mapping, qd_error *err);
 /* Drops a range's pages from this process, so that one pass over a big file needs no memory. */
 void qd_mapping_evict(const void *bytes, size_t size);
+/* Starts reading a range into the page cache, at no cost in this process's memory. It waits
+ * whenever the disk's queue is full. */
+void qd_mapping_prefetch(const void *bytes, size_t size);
 
 /* A file that appears whole or not at all. */
 typedef struct qd_writer qd_writer;

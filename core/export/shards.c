@@ -113,6 +113,7 @@ bool qd_shards_open(qd_checkpoint *shards, const char *folder, const qd_checkpoi
                     int32_t first, int32_t end, qd_error *err) {
     *shards = (qd_checkpoint){source->weights};
     shards->weights.read_packed = qd_shards_read_packed;
+    shards->weights.read_ahead = NULL;
     bool ok = true;
     for (int32_t index = first; ok && index < end; index++) {
         QD_AUTOFREE char *path = qd_shard_path(folder, &source->weights.arch, index);

@@ -109,6 +109,10 @@ qd_block *qd_block_load(qd_device *device, const qd_weights *weights, int32_t in
         block->layers[i].index = range.first + i;
         load_layer(&block->layers[i], block, weights);
     }
+    if (weights->read_ahead && index + 1 < qd_block_count(&weights->arch)) {
+        qd_layer_range next = qd_block_layers(&weights->arch, index + 1);
+        weights->read_ahead(weights, next.first, next.count);
+    }
     return block;
 }
 

@@ -48,6 +48,26 @@ void qd_tensors_read(const qd_tensors *tensors, qd_device *device, qd_mat into, 
         qd_mapping_evict(bytes, size);
 }
 
+static void *prefetch(void *context) {
+    const qd_prefetcher *p = context;
+    for (const qd_tensor *t = p->tensors->items; t < p->tensors->items + p->tensors->count; t++) {
+        int32_t layer = t->size ? qd_tensor_layer(p->arch, t->name) : -1;
+        if (layer >= p->first_layer && layer < p->first_layer + p->count)
+            qd_mapping_prefetch(t->bytes, t->size);
+    }
+    return NULL;
+}
+
+void qd_prefetch_layers(qd_prefetcher *prefetcher, const qd_tensors *tensors, const qd_arch *arch,
+                        int32_t first_layer, int32_t count) {
+    /* Calibration loads a block several times, and must not wait here for the next. */
+    if (prefetcher->thread.started && prefetcher->first_layer == first_layer)
+        return;
+    qd_thread_wait(&prefetcher->thread);
+    *prefetcher = (qd_prefetcher){.tensors = tensors, arch, first_layer, count};
+    qd_thread_start(&prefetcher->thread, prefetch, prefetcher);
+}
+
 static bool has(const qd_weights *self, const char *name) {
     return qd_tensors_find(&((const qd_checkpoint *)self)->tensors, name);
 }
@@ -57,8 +77,15 @@ static void read_rows(const qd_weights *self, qd_device *device, qd_mat into, co
     qd_tensors_read(&((const qd_checkpoint *)self)->tensors, device, into, name, rows);
 }
 
+static void read_ahead(const qd_weights *self, int32_t first_layer, int32_t count) {
+    qd_checkpoint *checkpoint = (qd_checkpoint *)self;
+    qd_prefetch_layers(&checkpoint->prefetcher, &checkpoint->tensors, &self->arch, first_layer,
+                       count);
+}
+
 static void close_checkpoint(qd_weights *self) {
     qd_checkpoint *checkpoint = (qd_checkpoint *)self;
+    qd_thread_wait(&checkpoint->prefetcher.thread);
     qd_tensors_close(&checkpoint->tensors);
     json_decref(checkpoint->config);
     free(checkpoint);
@@ -111,7 +138,8 @@ json_t *qd_config_open(qd_arch *arch, const char *folder, qd_error *err) {
 
 qd_checkpoint *qd_checkpoint_open(const char *folder, qd_error *err) {
     qd_checkpoint *checkpoint = QD_NEW(qd_checkpoint, 1);
-    checkpoint->weights = (qd_weights){.has = has, .read = read_rows, .close = close_checkpoint};
+    checkpoint->weights = (qd_weights){
+        .has = has, .read = read_rows, .close = close_checkpoint, .read_ahead = read_ahead};
     checkpoint->config = qd_config_open(&checkpoint->weights.arch, folder, err);
     if (!checkpoint->config || !qd_tensors_add_folder(&checkpoint->tensors, folder, err)) {
         close_checkpoint(&checkpoint->weights);

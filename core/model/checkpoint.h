@@ -1,14 +1,29 @@
 /* A Hugging Face folder of safetensors. */
 #pragma once
 
+#include "core/base/thread.h"
 #include "core/model/safetensors.h"
 #include "core/model/weights.h"
+
+/* Fetches some layers' tensors into the page cache, on a thread. Start it zeroed, and wait for its
+ * thread before the tensors are closed. */
+typedef struct {
+    qd_thread thread;
+    const qd_tensors *tensors;
+    const qd_arch *arch;
+    int32_t first_layer, count;
+} qd_prefetcher;
+
+/* qd_weights' `read_ahead`, on any set of mapped tensors. */
+void qd_prefetch_layers(qd_prefetcher *prefetcher, const qd_tensors *tensors, const qd_arch *arch,
+                        int32_t first_layer, int32_t count);
 
 typedef struct {
     qd_weights weights;
     json_t *config;
     qd_tensors tensors;
     qd_type type; /* of most of its weights */
+    qd_prefetcher prefetcher;
 } qd_checkpoint;
 
 /* Reads a folder's architecture, and returns its config.json. */

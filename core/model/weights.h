@@ -36,6 +36,8 @@ struct qd_weights {
      * quantized. NULL when none is. */
     bool (*read_packed)(const qd_weights *self, qd_arena *arena, qd_linear *linear);
     void (*close)(qd_weights *self);
+    /* Starts to fetch these layers from the disk, and returns at once. May be NULL. */
+    void (*read_ahead)(const qd_weights *self, int32_t first_layer, int32_t count);
 };
 
 static inline void qd_weights_close(qd_weights *weights) {

@@ -91,6 +91,12 @@ static bool has(const qd_weights *self, const char *name) {
     return source->has(source, name);
 }
 
+static void read_ahead(const qd_weights *self, int32_t first_layer, int32_t count) {
+    const qd_weights *source = ((const rotated *)self)->source;
+    if (source->read_ahead)
+        source->read_ahead(source, first_layer, count);
+}
+
 static void close_rotated(qd_weights *self) {
     rotated *r = (rotated *)self;
     qd_arena_free(&r->arena);
@@ -132,8 +138,10 @@ qd_weights *qd_rotated_weights(const qd_weights *source, qd_device *device, uint
     const qd_arch *arch = &source->arch;
     const qd_module_names *names = arch->family->modules;
     rotated *r = QD_NEW(rotated, 1);
-    *r = (rotated){
-        {*arch, has, read_rows, NULL, close_rotated}, source, {device}, .roles = json_object()};
+    *r = (rotated){{*arch, has, read_rows, NULL, close_rotated, read_ahead},
+                   source,
+                   {device},
+                   .roles = json_object()};
     r->weights.arch.tied = false;
     r->state = hadamard_across(&r->arena, arch->width, seed);
     QD_AUTOFREE float *signs = QD_NEW(float, arch->width);

@@ -9,6 +9,7 @@ typedef struct {
     qd_mapping file;
     qd_gguf_tensors listed;
     qd_tensors stored; /* in the same order, by their sources' names; `dtype` names a GGUF type */
+    qd_prefetcher prefetcher;
 } reader;
 
 static const qd_gguf_tensor *listing_of(const reader *r, const qd_tensor *stored) {
@@ -69,8 +70,14 @@ static bool read_packed(const qd_weights *self, qd_arena *arena, qd_linear *line
     return true;
 }
 
+static void read_ahead(const qd_weights *self, int32_t first_layer, int32_t count) {
+    reader *r = (reader *)self;
+    qd_prefetch_layers(&r->prefetcher, &r->stored, &self->arch, first_layer, count);
+}
+
 static void close_reader(qd_weights *self) {
     reader *r = (reader *)self;
+    qd_thread_wait(&r->prefetcher.thread);
     qd_tensors_close(&r->stored);
     qd_mapping_close(&r->file);
     free(r->listed.items);
@@ -109,7 +116,8 @@ static const char *find_tensors(reader *r, qd_gguf_records *records) {
     if (!qd_gguf_records_parse(records, r->file))
         return "its header";
     r->listed = qd_gguf_tensors_of(&r->weights.arch);
-    r->stored = (qd_tensors){QD_NEW(qd_tensor, r->listed.count), .index = json_object()};
+    r->stored =
+        (qd_tensors){QD_NEW(qd_tensor, r->listed.count), r->listed.count, .index = json_object()};
     for (size_t i = 0; i < r->listed.count; i++)
         if (!find_tensor(r, i, records))
             return r->listed.items[i].name.text;
@@ -129,7 +137,7 @@ static bool read_header(reader *r, qd_error *err) {
 qd_weights *qd_gguf_open(const char *folder, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/" QD_GGUF_FILE, folder);
     reader *r = QD_NEW(reader, 1);
-    r->weights = (qd_weights){.has = has, read_rows, read_packed, close_reader};
+    r->weights = (qd_weights){.has = has, read_rows, read_packed, close_reader, read_ahead};
     json_auto_t *config = qd_config_open(&r->weights.arch, folder, err);
     if (config && qd_mapping_open(&r->file, path, err) && read_header(r, err))
         return &r->weights;
