@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from speed import random_checkpoint
+from speed.goals import Goal
 from speed.report import Measurement, Row
 from speed.setting import Setting
 from speed.shapes import Shape
 from support import CORPORA, MODELS, expect, real_model
 from support.usage import run_watched
 
+CLOSE = Goal("0.7x to 1.3x", "ratio", 0.7, 1.3)
 SHORT = {"samples": 8, "window": 32, "steps": 8}
 TEXT = {"samples": 64, "length": 256}
 # Each has its own probe or evaluation, since an estimate does not count on the cache.
@@ -79,7 +81,7 @@ def folder_of(checkpoint: str, scratch: Path) -> Path:
 def compared(work: str, unit: str, estimated: float, measured: float) -> Row:
     """Its ratio is the estimate over the measurement."""
     ours, actual = Measurement("estimate", estimated), Measurement("measured", measured)
-    return Row(work, unit, ours, [actual], higher_is_better=True, target="0.7x to 1.3x")
+    return Row(work, unit, ours, [actual], higher_is_better=True, goals=(CLOSE,))
 
 
 def rows(setting: Setting) -> Iterator[Row]:

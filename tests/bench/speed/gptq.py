@@ -8,18 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from speed import contenders, inputs, jobs
+from speed.goals import Goals
 from speed.report import Row
 from speed.rows import Result, multiplied_up, timed_row
 from speed.setting import Setting
-from speed.shapes import SMOLLM2, Shape, gptq_operations
+from speed.shapes import Shape, gptq_operations
 from speed.timing import Cost, at_depth
 
-# By name: the package, and the module under contenders/.
-PEERS = {
-    "llm-compressor": ("llmcompressor", "llm_compressor"),
-    "GPTQModel": ("gptqmodel", "gptq_model"),
+# By name: the package, the module under contenders/, and its options.
+PEERS: dict[str, tuple[str, str, dict[str, bool]]] = {
+    "llm-compressor": ("llmcompressor", "llm_compressor", {}),
+    "GPTQModel": ("gptqmodel", "gptq_model", {}),
+    "GPTQModel's GPTAQ": ("gptqmodel", "gptq_model", {"gptaq": True}),
 }
-REPORTED_OPTIONS = ["clip_search", "sequential", "correction", "damping"]
+REPORTED_OPTIONS = ["method", "clip_search", "sequential", "correction", "damping"]
 HELD_OUT = 4, 256  # samples, and their length
 
 
@@ -28,14 +30,20 @@ class Gptq:
     shape: Shape
     samples: int
     length: int
-    target: str
+    goals: Goals = ()
     group: int = 128
     batch: int = 8  # the peers'
     depths: tuple[int, ...] = ()  # to measure at, in place of the shape's own
+    method: str | None = "gptq"  # None names none
+    peers: tuple[str, ...] = ("llm-compressor", "GPTQModel")
 
     @property
-    def method(self) -> str:
-        return "clha" if self.shape.family == "megrez2" else "gptq"
+    def works(self) -> list[str]:
+        method = self.method.upper() if self.method else "The default method,"
+        return [
+            f"{method} W4A16 g{self.group}, {self.shape.name}, "
+            f"{self.samples} x {self.length} tokens{multiplied_up(self.depths)}"
+        ]
 
     def rows(self, setting: Setting) -> list[Row]:
         runs: dict[str, dict[int, Result]] = defaultdict(dict)
@@ -44,13 +52,9 @@ class Gptq:
                 with inputs.checkpoint(setting, self.shape.cut_to(layers)) as folder:
                     for result in self.results(setting, folder, tokens):
                         runs[result.name][layers] = result
-        work = (
-            f"{self.method.upper()} W4A16 g{self.group}, {self.shape.name}, "
-            f"{self.samples} x {self.length} tokens{multiplied_up(self.depths)}"
-        )
         results = [self.at_full_depth(each) for each in runs.values()]
-        operations = gptq_operations(self.shape, self.samples, self.length)
-        return [timed_row(setting, work, "s", results, target=self.target, operations=operations)]
+        operations = gptq_operations(self.shape, self.samples, self.length, not self.method)
+        return [timed_row(setting, self.works[0], "s", results, self.goals, operations)]
 
     def at_full_depth(self, runs: dict[int, Result]) -> Result:
         costs: dict[int, Cost] = {}
@@ -62,17 +66,19 @@ class Gptq:
 
     def results(self, setting: Setting, folder: Path, tokens: inputs.Tokens) -> list[Result]:
         saved = setting.scratch / "saved"
-        scored = setting.peers and self.shape == SMOLLM2
+        scored = setting.peers and (self.shape.is_pretrained or not self.method)
         results = [self.ours(setting, saved / "quantd" if scored else None)]
-        if setting.peers and self.method == "gptq":  # neither peer shares experts among layers
-            results += [self.theirs(setting, name, folder, tokens, saved / name) for name in PEERS]
+        if setting.peers:
+            results += [
+                self.theirs(setting, name, folder, tokens, saved / name) for name in self.peers
+            ]
         if scored:
             finished = [result for result in results if result.cost]
             scores = contenders.call(
                 "transformers",
                 "quality",
                 folder=folder,
-                tokens=inputs.text_tokens(folder, "prose-test.txt", *HELD_OUT),
+                tokens=inputs.samples_for(self.shape, *HELD_OUT, held_out=True),
                 saved=[saved / result.name for result in finished],
             )
             for result, score in zip(finished, scores, strict=True):
@@ -85,11 +91,11 @@ class Gptq:
             setting,
             checkpoint=inputs.CHECKPOINT,
             corpus=inputs.CORPUS,
-            method=self.method,
             scheme="w4a16",
             group_size=self.group,
             calibration={"samples": self.samples, "length": self.length},
             evaluation=False,
+            **({"method": self.method} if self.method else {}),
         )
         if save_to:
             setting.daemon.download(job["name"], save_to)
@@ -100,11 +106,12 @@ class Gptq:
     def theirs(
         self, setting: Setting, name: str, folder: Path, tokens: inputs.Tokens, out: Path
     ) -> Result:
-        package, module = PEERS[name]
+        package, module, own = PEERS[name]
         options = {"group": self.group, "batch": self.batch, "device": setting.device, "out": out}
         try:
             return Result(
-                name, *contenders.call(package, module, folder=folder, tokens=tokens, **options)
+                name,
+                *contenders.call(package, module, folder=folder, tokens=tokens, **options, **own),
             )
         except contenders.Unavailable as reason:
             return Result(name, None, str(reason))

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +18,10 @@ from speed.setting import Setting
 from speed.shapes import SMOLLM2, TINY_CAUSAL, TINY_LLADA, Shape
 from support import CORPORA, MODELS, expect, real_model
 from support.gptq import rows_of_ids
-from support.tensors import read_folder, write_file
+from support.tensors import edited_copy, read_folder, write_file
 
 CHECKPOINT, CORPUS = "model", "tokens"  # their names on the daemon
+PROBED_ROWS = 512  # as many as FAIR-Calib probes by default
 
 Tokens = list[list[int]]
 
@@ -41,10 +43,19 @@ def causal_copy(place: Path) -> Path:
     return place
 
 
+def first_layers(count: int, place: Path) -> Path:
+    def drop_the_rest(tensors: dict[str, object]) -> None:
+        for name in list(tensors):
+            if name.startswith("model.layers.") and int(name.split(".")[2]) >= count:
+                del tensors[name]
+
+    return Path(edited_copy(pretrained(), place, drop_the_rest, num_hidden_layers=count))
+
+
 def folder_of(shape: Shape, place: Path) -> Path:
     """A trained model where the shape is one's, and otherwise a random one written at `place`."""
-    if shape == SMOLLM2:
-        return pretrained()
+    if shape.is_pretrained:
+        return pretrained() if shape == SMOLLM2 else first_layers(shape.layers, place)
     if shape == TINY_LLADA:
         return MODELS / "tiny-llada"
     if shape == TINY_CAUSAL:
@@ -72,23 +83,25 @@ def spaced(ids: list[int], samples: int, length: int) -> Tokens:
     return [ids[i * (len(ids) // samples) :][:length] for i in range(samples)]
 
 
-def text_tokens(folder: Path, corpus: str, samples: int, length: int) -> Tokens:
-    """Evenly spaced pieces of one of the bundled corpora."""
+def tokenizer() -> Any:
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
-    return spaced(tokenizer.encode((CORPORA / corpus).read_text()).ids, samples, length)
+    return Tokenizer.from_file(f"{pretrained()}/tokenizer.json")
+
+
+def samples_for(shape: Shape, samples: int, length: int, held_out: bool = False) -> Tokens:
+    """Evenly spaced pieces of the bundled prose for the pretrained model, else random tokens."""
+    if shape.is_pretrained:
+        text = (CORPORA / f"prose-{'test' if held_out else 'calibration'}.txt").read_text()
+        return spaced(tokenizer().encode(text).ids, samples, length)
+    tokens = np.random.default_rng(int(held_out)).integers(shape.vocabulary, size=(samples, length))
+    return list(tokens.tolist())
 
 
 @contextmanager
 def corpus(setting: Setting, shape: Shape, samples: int, length: int) -> Iterator[Tokens]:
-    """Inside, the daemon has it as CORPUS: text for the pretrained model, else random tokens."""
-    if shape == SMOLLM2:
-        tokens = text_tokens(pretrained(), "prose-calibration.txt", samples, length)
-    else:
-        tokens = (
-            np.random.default_rng(0).integers(shape.vocabulary, size=(samples, length)).tolist()
-        )
+    """Inside, the daemon has these samples as CORPUS."""
+    tokens = samples_for(shape, samples, length)
     setting.daemon.upload_corpus(CORPUS, rows_of_ids(tokens))
     try:
         yield tokens
@@ -96,8 +109,15 @@ def corpus(setting: Setting, shape: Shape, samples: int, length: int) -> Iterato
         expect(setting.daemon.delete(f"/v1/corpora/{CORPUS}"), 204)
 
 
-def prompts(count: int, length: int) -> tuple[list[str], Tokens]:
-    """Texts of random words that are one token each to tiny-llada's tokenizer, and their ids."""
+def prompts(shape: Shape, count: int, length: int) -> tuple[list[str], Tokens]:
+    """Texts of exactly `length` tokens, and their ids: prose for the pretrained model, and else
+    random words that are one token each to tiny-llada's tokenizer.
+    """
+    if shape.is_pretrained:
+        coder, pieces = tokenizer(), samples_for(shape, 2 * count, length, held_out=True)
+        whole = [ids for ids in pieces if coder.encode(coder.decode(ids)).ids == ids][:count]
+        assert len(whole) == count, "too few pieces of prose keep their ids as text"
+        return coder.decode_batch(whole), whole
     vocabulary = json.loads((MODELS / "tiny-llada/tokenizer.json").read_text())["model"]["vocab"]
     words = [token for token in vocabulary if re.fullmatch("Ġ[a-z]{3,}", token)]
     rows = np.random.default_rng(0).choice(words, (count, length)).tolist()

@@ -14,6 +14,7 @@ from speed.timing import Cost, best_of
 from support import Daemon, expect
 
 Job = dict[str, Any]
+MOST_MINUTES = 24 * 60
 
 
 def peak_bytes(daemon: Daemon, finished: threading.Event) -> int:
@@ -32,7 +33,6 @@ def peak_bytes(daemon: Daemon, finished: threading.Event) -> int:
 
 def run_once(daemon: Daemon, request: Job) -> tuple[Cost, Job]:
     """From submission until the job is seen to have succeeded, with no result cached."""
-    expect(daemon.post("/v1/jobs?dry_run=true", json=request), 200)  # times the device, once
     for cached in set(daemon.data.glob("cache/*")) - set(daemon.data.glob("cache/rates-*")):
         shutil.rmtree(cached) if cached.is_dir() else cached.unlink()
     finished, cpu_start = threading.Event(), daemon.workers_seconds()
@@ -40,16 +40,18 @@ def run_once(daemon: Daemon, request: Job) -> tuple[Cost, Job]:
         peak = pool.submit(peak_bytes, daemon, finished)
         try:
             start = time.perf_counter()
-            job = daemon.run(**request)
+            job = daemon.wait(daemon.submit(**request), MOST_MINUTES)
             seconds = time.perf_counter() - start
         finally:
             finished.set()
+    assert job["state"] == "succeeded", job["error"]
     return Cost(seconds, daemon.workers_seconds() - cpu_start, peak.result()), job
 
 
 def run(setting: Setting, **request: object) -> tuple[Cost, Job]:
     """The best cost, and the last job, whose artifact is the only one that is kept."""
     daemon = setting.daemon
+    expect(daemon.post("/v1/jobs?dry_run=true", json=request), 200)  # times the device, once
     jobs: list[Job] = []
 
     def again() -> Cost:
@@ -60,6 +62,16 @@ def run(setting: Setting, **request: object) -> tuple[Cost, Job]:
         return cost
 
     return again() if setting.smoke else best_of(again), jobs[0]
+
+
+def outputs(job: Job) -> list[list[int]]:
+    return [output["ids"] for output in job["result"]["outputs"]]
+
+
+def perplexities(daemon: Daemon, job: Job) -> dict[str, float]:
+    found = daemon.diagnostics(job)["perplexity"]
+    names = {"teacher's perplexity": "teacher", "perplexity": "quantized", "KL": "kl"}
+    return {name: found[key] for name, key in names.items()}
 
 
 def discard(daemon: Daemon, job: Job) -> None:

@@ -1,5 +1,6 @@
 """What the benchmark ran on, and how fast that multiplies matrices."""
 
+import json
 import os
 import platform
 import re
@@ -7,26 +8,29 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-
 from speed import contenders
-from speed.timing import cost_of
 from support import ROOT, run_quantd
 
 PACKAGES = ["numpy", "torch", "transformers", "tokenizers", "llmcompressor", "gptqmodel"]
+CPU_PATHS = ["avx512-bf16", "avx512", "avx2", "portable"]  # QUANTD_CPU's values, best first
 
 
 @cache
-def matmul_rate(device: str) -> float | None:
-    """Operations a second at best: fp32 by NumPy on the CPU, and bf16 by PyTorch on a GPU."""
-    if device != "cpu":
-        try:
-            return float(contenders.call("torch", "gpu_rate"))
-        except contenders.Unavailable:
-            return None
-    size = 1536
-    a, b, product = np.random.default_rng(0).standard_normal((3, size, size), "f4")
-    return 2 * size**3 / min(cost_of(lambda: np.matmul(a, b, product)) for _ in range(15)).seconds
+def product_rates(device: str) -> dict[str, float]:
+    """Operations a second at best, by the type of the matrices. Empty without PyTorch."""
+    try:
+        return dict(contenders.call("torch", "product_rates", device=device))
+    except contenders.Unavailable:
+        return {}
+
+
+def forcing(path: str | None) -> dict[str, str]:
+    return {"QUANTD_CPU": path} if path else {}
+
+
+def has_path(path: str) -> bool:
+    done = run_quantd("devices", **forcing(path))
+    return not done.returncode and any(each["id"] == "cpu" for each in json.loads(done.stdout))
 
 
 def output_of(*command: str) -> str | None:
@@ -46,8 +50,7 @@ def hardware(device: str) -> dict[str, object]:
         "cores": len(os.sched_getaffinity(0)),
         "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         "gpu": output_of(*gpu) if device == "cuda" else None,
-        "matmul_type": "fp32" if device == "cpu" else "bf16",
-        "matmul_operations_per_second": matmul_rate(device),
+        "product_operations_per_second": product_rates(device),
         "load_at_start": os.getloadavg()[0],
     }
 
@@ -62,10 +65,10 @@ def versions() -> dict[str, str | None]:
 
 
 def summary(device: str, threads: int) -> str:
-    found, rate = hardware(device), matmul_rate(device)
-    products = f"{rate / 1e9:,.0f} G operations a second" if rate else "not measured"
+    found, rates = hardware(device), product_rates(device)
+    products = ", ".join(f"{kind} {rate / 1e9:,.0f}" for kind, rate in rates.items())
     installed = ", ".join(f"{name} {version}" for name, version in versions().items() if version)
     return (
         f"{found['gpu'] or found['processor']}; {threads} threads.\n"
-        f"Products of {found['matmul_type']} matrices: {products}.\n{installed}."
+        f"Matrix products, in G operations a second: {products or 'not measured'}.\n{installed}."
     )

@@ -1,13 +1,13 @@
 """The benchmark's results, and their two forms: Markdown and JSON."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 
 import markdown
+from speed.goals import Goals
 
 NOT_INSTALLED, FAILED = "not installed", "failed"
+VERDICTS = {True: "met", False: "**missed**", None: "not measured"}
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,14 @@ class Row:
     ours: Measurement
     others: Sequence[Measurement] = ()
     higher_is_better: bool = False
-    target: str = ""
+    goals: Goals = ()
     operations: float | None = None  # the arithmetic that the work needs
     limit: float | None = None  # the best value that the hardware allows
+    held_to: str = ""  # the type of the products whose rate sets the limit
+
+    @property
+    def value(self) -> float | None:
+        return self.ours.value
 
     def advantage_over(self, value: float | None) -> float | None:
         """Above 1 where quantd's figure is the better one."""
@@ -47,6 +52,11 @@ class Row:
     def share_of_limit(self) -> float | None:
         return self.advantage_over(self.limit)
 
+    @property
+    def targets(self) -> dict[str, bool | None]:
+        """Whether each goal is met, by its text."""
+        return {goal.text: goal.is_met_by(getattr(self, goal.figure)) for goal in self.goals}
+
 
 def figure(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
@@ -61,14 +71,15 @@ def print_header() -> None:
 
 
 def print_row(row: Row) -> None:
+    held_to = f" of {row.held_to}" if row.held_to else ""
     markdown.row(
         row.work,
         cell(row.ours, row.unit),
         "; ".join(f"{other.name}: {cell(other, row.unit)}" for other in row.others),
         f"{row.ratio:.2f}x" if row.ratio else "",
         figure(row.operations / 1e9) if row.operations else "",
-        f"{row.share_of_limit:.0%}" if row.share_of_limit else "",
-        row.target,
+        f"{row.share_of_limit:.0%}{held_to}" if row.share_of_limit else "",
+        "; ".join(f"{text}: {VERDICTS[met]}" for text, met in row.targets.items()),
     )
 
 
@@ -82,10 +93,6 @@ def print_details(rows: Sequence[Row]) -> None:
                 markdown.row(row.work, each.name, details, each.note)
 
 
-def write_json(path: Path, run: Mapping[str, object], groups: Mapping[str, list[Row]]) -> None:
-    rows = [
-        {"group": group, **asdict(row), "ratio": row.ratio, "share_of_limit": row.share_of_limit}
-        for group, members in groups.items()
-        for row in members
-    ]
-    path.write_text(json.dumps({**run, "rows": rows}, indent=1) + "\n")
+def as_json(row: Row) -> dict[str, object]:
+    stored = {key: value for key, value in asdict(row).items() if key != "goals"}
+    return stored | {key: getattr(row, key) for key in ("ratio", "share_of_limit", "targets")}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from speed import contenders, machine
+from speed.goals import Goals, under
 from speed.report import Measurement, Row
 from speed.setting import Setting
 from speed.timing import Cost
@@ -33,12 +34,14 @@ class Result:
         return Measurement(self.name, value, self.note, details | self.details)
 
 
-def baselines(setting: Setting, module: str, **arguments: object) -> list[Result]:
+def baselines(
+    setting: Setting, module: str, package: str = "torch", **arguments: object
+) -> list[Result]:
     """The results of one of the PyTorch modules under contenders/."""
     if not setting.peers:
         return []
     try:
-        return list(contenders.call("torch", module, device=setting.device, **arguments))
+        return list(contenders.call(package, module, device=setting.device, **arguments))
     except contenders.Unavailable as reason:
         return [Result("PyTorch", None, str(reason))]
 
@@ -48,15 +51,21 @@ def timed_row(
     work: str,
     unit: str,
     results: Sequence[Result],
-    *,
-    target: str,
+    goals: Goals = (),
     operations: float | None = None,
+    integers: bool = False,
 ) -> Row:
-    """quantd's result comes first. The limit is the arithmetic at the machine's matmul rate."""
+    """quantd's result comes first. The limit is the arithmetic at the rate of the machine's best
+    product, of those that take real numbers unless the work's are `integers`.
+    """
     ours, *others = (result.in_unit(unit) for result in results)
-    rate = machine.matmul_rate(setting.device)
-    limit = operations / rate * PER_SECOND[unit] if operations and rate else None
-    return Row(work, unit, ours, others, target=target, operations=operations, limit=limit)
+    rates = machine.product_rates(setting.device)
+    fit = [kind for kind in rates if integers or kind in ("fp32", "bf16")]
+    if not (operations and fit):
+        return Row(work, unit, ours, others, goals=goals, operations=operations)
+    best = max(fit, key=rates.__getitem__)
+    limit = operations / rates[best] * PER_SECOND[unit]
+    return Row(work, unit, ours, others, False, goals, operations, limit, best)
 
 
 def memory_row(rows: Iterable[Row]) -> Row | None:
@@ -66,7 +75,7 @@ def memory_row(rows: Iterable[Row]) -> Row | None:
         return None
     peak, work = max(peaks)
     ours = Measurement("quantd", peak, f"in {work}")
-    return Row("A worker's peak memory beside mapped files", "MB", ours, target="under 4,000 MB")
+    return Row("A worker's peak memory beside mapped files", "MB", ours, goals=(under(4000, "MB"),))
 
 
 def multiplied_up(depths: Sequence[int]) -> str:

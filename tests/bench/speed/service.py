@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from speed.goals import of_limit, times, under
 from speed.report import Measurement, Row
 from speed.setting import Setting
 from support import CORPORA, MODELS, QUANTD, Daemon, expect, real_model, wait_until
@@ -98,7 +99,7 @@ def transfers(setting: Setting, pieces: int, files: int) -> Iterator[Row]:
             "MB/s",
             Measurement("quantd", rate, details=limits),
             higher_is_better=True,
-            target="80% of the slower of disk and SHA-256",
+            goals=(of_limit(0.8, "the slower of disk and SHA-256"),),
             limit=min(limits.values()),
         )
 
@@ -135,8 +136,8 @@ def status_calls(setting: Setting, pieces: int) -> Row:
     with ThreadPoolExecutor() as pool:
         uploading = pool.submit(upload)
         while not (waits and uploading.done()):
-            for call, times in [(ask, waits), (ping, floors)]:
-                times.append(1e3 * seconds_of(call))
+            for call, taken in [(ask, waits), (ping, floors)]:
+                taken.append(1e3 * seconds_of(call))
                 time.sleep(0.005)
         uploading.result()
     connection.close()
@@ -144,7 +145,7 @@ def status_calls(setting: Setting, pieces: int) -> Row:
     details = {"calls": len(waits), "median": statistics.median(waits), "longest": max(waits)}
     details["p99 of /healthz"] = float(np.percentile(floors, 99))
     ours = Measurement("quantd", float(np.percentile(waits, 99)), details=details)
-    return Row("Status call beside a job and uploads, p99", "ms", ours, target="under 10 ms")
+    return Row("Status call beside a job and uploads, p99", "ms", ours, goals=(under(10, "ms"),))
 
 
 def tokenizing(setting: Setting, name: str, folder: Path) -> Row:
@@ -172,7 +173,7 @@ def tokenizing(setting: Setting, name: str, folder: Path) -> Row:
         rate = megabytes / (time.process_time() - start)
         assert [each.ids for each in encodings] == [answer["ids"] for answer in answers]
         others = [Measurement(f"tokenizers {tokenizers.__version__}", rate, "encode_batch_fast")]
-    return Row(f"Tokenize, {name}, one core", "MB/s", ours, others, True, "2x")
+    return Row(f"Tokenize, {name}, one core", "MB/s", ours, others, True, (times(2),))
 
 
 def rows(setting: Setting) -> Iterator[Row]:
@@ -182,7 +183,7 @@ def rows(setting: Setting) -> Iterator[Row]:
     yield status_calls(setting, large // 2)
     assert setting.daemon.process
     peak = Measurement("quantd", peak_bytes(setting.daemon.process.pid) / 1e6)
-    yield Row("The daemon's peak memory over those", "MB", peak, target="under 64 MB")
+    yield Row("The daemon's peak memory over those", "MB", peak, goals=(under(64, "MB"),))
     yield tokenizing(setting, "tiny-llada", MODELS / "tiny-llada")
     if not setting.smoke:
         yield tokenizing(setting, "SmolLM2", Path(real_model()))

@@ -1,9 +1,12 @@
 """What every group of rows is given."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from support import Daemon
+
+Sizes = Mapping[str, Mapping[str, int]]  # a job's options, by section
 
 
 @dataclass(frozen=True)
@@ -14,4 +17,8 @@ class Setting:
     threads: int  # for quantd and for every peer
     peers: bool  # false: time quantd alone
     smoke: bool  # the least work that still runs the code; its figures mean nothing
-    only: str = ""  # compute rows are left out unless their shape's name holds this
+    only: str  # compute rows are left out unless their names hold this
+    sizes: Sizes  # that replace those of the group `real`
+
+    def wants(self, work: str) -> bool:
+        return self.only.casefold() in work.casefold()

@@ -26,6 +26,11 @@ class Shape:
     def cut_to(self, layers: int) -> "Shape":
         return replace(self, layers=layers)
 
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether it is SmolLM2, or its first layers."""
+        return self.name.startswith(SMOLLM2.name)
+
     def routes(self, layer: int) -> bool:
         return self.experts > 0 and (self.family != "megrez2" or layer > 0)
 
@@ -83,17 +88,18 @@ def attention_operations(shape: Shape, length: int) -> float:
     return (4 if shape.family == "llada" else 2) * length * shape.width
 
 
-def gptq_operations(shape: Shape, samples: int, length: int) -> float:
+def gptq_operations(shape: Shape, samples: int, length: int, corrected: bool) -> float:
     """Per layer: a pass up to the last input that it collects, a triangle of each Hessian, one
-    factorization, the error feedback, and a pass that makes the next layer's input.
+    factorization, the error feedback, and a pass that makes the next layer's input. Where it is
+    `corrected`, the teacher has those passes too, and each input has a full product with its error.
     """
     per_token, solving = 0.0, 0.0
     for layer in range(shape.layers):
         members = stacks(shape, layer)
         forward = linear_operations(shape, layer) + attention_operations(shape, length)
         downs = sum(2 * stack.rows * stack.cols * stack.uses for stack in members[3::2])
-        per_token += forward - downs + forward * (layer < shape.layers - 1)
-        per_token += sum(stack.cols**2 * stack.uses for stack in members)
+        per_token += (1 + corrected) * (forward - downs + forward * (layer < shape.layers - 1))
+        per_token += (1 + 2 * corrected) * sum(stack.cols**2 * stack.uses for stack in members)
         solving += sum(
             stack.copies * stack.cols**2 * (stack.cols / 3 + stack.rows) for stack in members
         )
@@ -109,6 +115,17 @@ def training_operations(shape: Shape, batch: int, length: int) -> float:
         for stack in stacks(shape, 0)
     )
     return 3 * (forward + transforms)
+
+
+def token_operations(shape: Shape, length: int) -> float:
+    """One token through a causal model and its head, with `length` tokens before it."""
+    layers = sum(linear_operations(shape, layer) for layer in range(shape.layers))
+    return layers + (4 * length * shape.layers + 2 * shape.vocabulary) * shape.width
+
+
+def scoring_operations(shape: Shape, length: int) -> float:
+    """Per token of samples of this length, for the teacher and the artifact."""
+    return 2 * token_operations(shape, length // 2)
 
 
 def denoising_operations(shape: Shape, prompt: int, window: int) -> float:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from speed import inputs, jobs
+from speed.goals import Goals
 from speed.report import Row
 from speed.rows import Result, baselines, timed_row
 from speed.setting import Setting
@@ -16,7 +17,11 @@ class Training:
     batch: int
     length: int
     steps: int  # that the longer job takes beyond the shorter, on each layer
-    target: str
+    goals: Goals = ()
+
+    @property
+    def works(self) -> list[str]:
+        return [f"A FAIR-Calib step, {self.shape.name}, {self.batch} x {self.length} tokens"]
 
     @property
     def window(self) -> int:
@@ -33,9 +38,8 @@ class Training:
             results += baselines(
                 setting, "torch_training", folder=folder, tokens=tokens, window=self.window
             )
-        work = f"A FAIR-Calib step, {self.shape.name}, {self.batch} x {self.length} tokens"
         operations = training_operations(self.shape, self.batch, self.length)
-        return [timed_row(setting, work, "ms", results, target=self.target, operations=operations)]
+        return [timed_row(setting, self.works[0], "ms", results, self.goals, operations)]
 
     def train(self, setting: Setting, epochs: int) -> tuple[Cost, float]:
         """An epoch is one step. A flat window in place of the prior leaves probing out."""

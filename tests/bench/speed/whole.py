@@ -2,18 +2,17 @@
 
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from speed import inputs, jobs
+from speed.goals import Goals
 from speed.report import Row
 from speed.rows import Result, multiplied_up, timed_row
-from speed.setting import Setting
+from speed.setting import Setting, Sizes
 from speed.shapes import Shape
 from speed.timing import at_depth
-
-ROWS = 512  # of the corpus: as many as are probed by default
 
 HOLDER = """
 import sys, torch
@@ -42,13 +41,25 @@ class Whole:
     shape: Shape
     length: int
     depths: tuple[int, int]
-    targets: tuple[str, str] = ("", "")
-    sizes: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # in place of defaults
+    goals: tuple[Goals, Goals] = ((), ())
+    sizes: Sizes = field(default_factory=dict)  # in place of defaults
     gpu_bytes: int = 0  # that are left free; 0 for all
+
+    @property
+    def works(self) -> list[str]:
+        sized = "reduced sizes" if self.sizes else "default sizes"
+        sized += f" in {self.gpu_bytes >> 30} GiB" if self.gpu_bytes else ""
+        return [
+            f"{work} at {sized}, {self.shape.name}{multiplied_up(self.depths)}"
+            for work in ("All of FAIR-Calib", "Evaluation")
+        ]
 
     def rows(self, setting: Setting) -> list[Row]:
         quantizing, evaluating = {}, {}
-        with gpu_held_to(self.gpu_bytes), inputs.corpus(setting, self.shape, ROWS, self.length):
+        with (
+            gpu_held_to(self.gpu_bytes),
+            inputs.corpus(setting, self.shape, inputs.PROBED_ROWS, self.length),
+        ):
             for layers in self.depths:
                 with inputs.checkpoint(setting, self.shape.cut_to(layers)):
                     quantizing[layers], job = jobs.run(
@@ -68,17 +79,9 @@ class Whole:
                         evaluation={"corpus": inputs.CORPUS, **self.sizes.get("evaluation", {})},
                     )
                     jobs.discard(setting.daemon, job)
-        sized = "reduced sizes" if self.sizes else "default sizes"
-        sized += f" in {self.gpu_bytes >> 30} GiB" if self.gpu_bytes else ""
         note = "; ".join(f"{part} {dict(sizes)}" for part, sizes in self.sizes.items())
-        measured = {"All of FAIR-Calib": quantizing, "Evaluation": evaluating}
+        costs = (at_depth(each, self.shape.layers) for each in (quantizing, evaluating))
         return [
-            timed_row(
-                setting,
-                f"{work} at {sized}, {self.shape.name}{multiplied_up(self.depths)}",
-                "s",
-                [Result("quantd", at_depth(costs, self.shape.layers), note)],
-                target=target,
-            )
-            for (work, costs), target in zip(measured.items(), self.targets, strict=True)
+            timed_row(setting, work, "s", [Result("quantd", cost, note)], goals)
+            for work, cost, goals in zip(self.works, costs, self.goals, strict=True)
         ]

@@ -1,10 +1,11 @@
-"""GPTQ by GPTQModel."""
+"""GPTQ by GPTQModel, plain or as GPTAQ, which corrects for the error in each linear's input."""
 
 import os
 from pathlib import Path
 
 import torch
 from gptqmodel import GPTQModel, QuantizeConfig
+from gptqmodel.quantization.config import GPTAQConfig
 
 from speed.contenders.pytorch import type_name, work_type
 from speed.contenders.quantizer import job_cost
@@ -12,14 +13,25 @@ from speed.timing import Cost
 
 
 def measure(
-    folder: Path, tokens: list[list[int]], group: int, batch: int, device: str, out: Path
+    folder: Path,
+    tokens: list[list[int]],
+    group: int,
+    batch: int,
+    device: str,
+    out: Path,
+    gptaq: bool = False,
 ) -> tuple[Cost, str]:
     # By default it has a worker for every two cores, but it does not start with fewer than two.
     os.environ.setdefault("GPTQMODEL_CPU_WORKERS", str(max(2, torch.get_num_threads() // 2)))
 
     def job(folder: Path, tokens: list[list[int]]) -> None:
         config = QuantizeConfig(
-            bits=4, group_size=group, device=device, offload_to_disk=False, true_sequential=False
+            bits=4,
+            group_size=group,
+            device=device,
+            offload_to_disk=False,
+            true_sequential=False,
+            gptaq=GPTAQConfig(device=device) if gptaq else None,
         )
         model = GPTQModel.load(str(folder), config, dtype=work_type(device))
         rows = [{"input_ids": ids, "attention_mask": [1] * len(ids)} for ids in tokens]

@@ -20,13 +20,16 @@ def byte_product(codes: Tensor, scales: Tensor) -> Tensor:
 byte_product.register_fake(lambda codes, scales: scales.new_empty(*codes.shape[:-1], len(scales)))
 
 
+def pack(codes: Tensor, scales: Tensor) -> None:
+    PACKED[scales.data_ptr()] = torch.ops.onednn.qlinear_prepack(codes, None)
+
+
 class IntegerLinear:
     def __init__(self, linear: Linear, scales: Tensor):
         assert linear.transform is not None
         assert linear.clips is not None
         self.transform, self.clips, self.scales = linear.transform, linear.clips, scales.flatten()
-        codes = (linear.weight / scales).round().to(torch.int8)
-        PACKED[self.scales.data_ptr()] = torch.ops.onednn.qlinear_prepack(codes, None)
+        pack((linear.weight / scales).round().to(torch.int8), self.scales)
 
     def __call__(self, x: Tensor) -> Tensor:
         codes, scale = quantize(self.transform(x, x.dtype), self.clips)

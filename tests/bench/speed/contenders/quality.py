@@ -9,8 +9,8 @@ from transformers import AutoModelForCausalLM
 from support.tensors import dequantize, read_folder, unpack
 
 
-def load(folder: Path) -> Any:
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).requires_grad_(False)
+def load(folder: Path, dtype: torch.dtype = torch.float32) -> Any:
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).requires_grad_(False)
 
 
 def with_weights_of(model: Any, saved: Path, bits: int) -> Any:
