@@ -4,7 +4,8 @@
 #include "kernels/selftest/trial.h"
 
 static const qd_check *const tables[] = {qd_memory_checks, qd_network_checks,  qd_quantize_checks,
-                                         qd_gptq_checks,   qd_training_checks, qd_sampling_checks};
+                                         qd_gptq_checks,   qd_training_checks, qd_sampling_checks,
+                                         qd_large_checks};
 static const char *const layout_names[QD_LAYOUTS] = {"dense", "aligned views", "odd views"};
 
 typedef struct {
@@ -47,7 +48,9 @@ static bool passes(const qd_check *check, qd_layout layout, const qd_ops *tested
     enum { EXPECTED, FIRST, SECOND, TRIALS };
     qd_trial trials[TRIALS];
     for (int i = 0; i < TRIALS; i++) {
-        trials[i] = (qd_trial){.ops = i == EXPECTED ? reference : tested, .layout = layout};
+        trials[i] = (qd_trial){.ops = i == EXPECTED ? reference : tested,
+                               .is_reference = i == EXPECTED,
+                               .layout = layout};
         check->run(&trials[i], check->settings);
     }
     bool passed = qd_trial_guards_hold(&trials[FIRST]);
@@ -63,16 +66,15 @@ static bool passes(const qd_check *check, qd_layout layout, const qd_ops *tested
 
 static bool run_check(const qd_check *check, const qd_ops *tested, const qd_ops *reference,
                       FILE *log) {
-    for (qd_layout layout = 0; layout < QD_LAYOUTS; layout++) {
+    qd_layout last = check->form == QD_LARGE ? QD_DENSE : QD_ODD;
+    for (qd_layout layout = 0; layout <= last; layout++) {
         complaint why;
         if (!passes(check, layout, tested, reference, &why)) {
-            if (log)
-                fprintf(log, "FAIL  %s (%s): %s\n", check->name, layout_names[layout], why.text);
+            fprintf(log, "FAIL  %s (%s): %s\n", check->name, layout_names[layout], why.text);
             return false;
         }
     }
-    if (log)
-        fprintf(log, "ok    %s\n", check->name);
+    fprintf(log, "ok    %s\n", check->name);
     return true;
 }
 
@@ -80,7 +82,9 @@ bool qd_selftest_operations(const qd_ops *tested, const qd_ops *reference, bool 
     bool passed = true;
     for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++)
         for (const qd_check *check = tables[i]; check->name; check++)
-            if (!quick || check->form == QD_QUICK)
+            if (!quick || check->form == QD_QUICK) {
                 passed &= run_check(check, tested, reference, log);
+                fflush(log); /* the next check may hang or crash */
+            }
     return passed;
 }

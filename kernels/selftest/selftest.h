@@ -6,5 +6,5 @@
 #include <stdio.h>
 
 /* Both back ends are open, and may be the same one. `quick` leaves out the large shapes. Writes one
- * line per check to `log`, which may be NULL, and returns whether all passed. */
+ * line per check to `log`, and returns whether all passed. */
 bool qd_selftest_operations(const qd_ops *tested, const qd_ops *reference, bool quick, FILE *log);

@@ -38,6 +38,7 @@ enum { QD_TRIAL_CAPACITY = 512 };
 
 typedef struct {
     const qd_ops *ops;
+    bool is_reference; /* what it keeps is what is expected */
     qd_layout layout;
     uint64_t draws;
     qd_guarded matrices[QD_TRIAL_CAPACITY];
@@ -47,8 +48,8 @@ typedef struct {
 } qd_trial;
 
 typedef struct {
-    const char *name; /* NULL ends a table */
-    enum { QD_QUICK, QD_FULL } form;
+    const char *name;                          /* NULL ends a table */
+    enum { QD_QUICK, QD_FULL, QD_LARGE } form; /* a large one runs in the dense layout alone */
     void (*run)(qd_trial *trial, const void *settings);
     const void *settings;
 } qd_check;
@@ -59,7 +60,7 @@ typedef struct {
 } qd_shape;
 
 extern const qd_check qd_memory_checks[], qd_network_checks[], qd_quantize_checks[],
-    qd_gptq_checks[], qd_training_checks[], qd_sampling_checks[];
+    qd_gptq_checks[], qd_training_checks[], qd_sampling_checks[], qd_large_checks[];
 
 /* The trial owns all that these return. */
 
