@@ -22,7 +22,9 @@ static double sum_inputs(qd_mat *sums, qd_targets targets, const qd_stream *stre
             device->ops->download(weights, QD_F32, qd_pass_weights(&pass, stream));
         for (int64_t i = 0; i < pass.rows; i++)
             total += weights[i] = stream->weights.data ? weights[i] : 1;
-        qd_mat row = qd_scratch(device, device->work, 1, pass.rows);
+        /* Libraries have fewer kernels, or none, for an odd stride. */
+        qd_mat row = qd_scratch(device, device->work, 1, qd_ceil_div(pass.rows, 16) * 16);
+        row = qd_mat_cols(row, 0, pass.rows);
         device->ops->upload(row, weights, QD_F32);
         for (int32_t i = 0; i < targets.count; i++) {
             qd_shape shape = targets.items[i].linear->shape;

@@ -4,6 +4,7 @@
 
 #include <cusolverDn.h>
 #include <stdio.h>
+#include <vector>
 
 namespace gpu {
 namespace {
@@ -28,6 +29,23 @@ cusolverDnHandle_t solver() {
     return handle;
 }
 
+/* The defaults, for the routines that take 64-bit sizes. */
+cusolverDnParams_t options() {
+    static cusolverDnParams_t params;
+    if (!params)
+        check_solver(cusolverDnCreateParams(&params));
+    return params;
+}
+
+/* The library may take that triangle as workspace, and is spared whatever NaN was left there. */
+void clear_below_diagonals(qd_mat matrices) {
+    each_quad(matrices.rows, matrices.cols, [=] __device__(int64_t row, int64_t col, int) {
+        int64_t below = row % matrices.cols - col;
+        if (below > 0)
+            store(row_of<float>(matrices, row) + col, (int)QD_MIN(below, QUAD), Quad{});
+    });
+}
+
 void factor_together(int32_t *failures, qd_mat matrices, int64_t count) {
     float **starts = workspace<float *>(0, count);
     each_cell(1, count, [=] __device__(int64_t, int64_t i) {
@@ -37,12 +55,20 @@ void factor_together(int32_t *failures, qd_mat matrices, int64_t count) {
                                          starts, (int)matrices.stride, failures, (int)count));
 }
 
-void factor_one(int32_t *failure, float *matrix, int n, int stride) {
-    int floats = 0;
-    check_solver(
-        cusolverDnSpotrf_bufferSize(solver(), CUBLAS_FILL_MODE_LOWER, n, matrix, stride, &floats));
-    check_solver(cusolverDnSpotrf(solver(), CUBLAS_FILL_MODE_LOWER, n, matrix, stride,
-                                  workspace<float>(0, floats), floats, failure));
+void factor_one(int32_t *failure, float *matrix, int64_t n, int64_t stride) {
+    static std::vector<char> host_space;
+    size_t device_bytes = 0, host_bytes = 0;
+    check_solver(cusolverDnXpotrf_bufferSize(solver(), options(), CUBLAS_FILL_MODE_LOWER, n,
+                                             CUDA_R_32F, matrix, stride, CUDA_R_32F, &device_bytes,
+                                             &host_bytes));
+    if (host_bytes > host_space.size()) {
+        wait(); /* an earlier call may still be using it */
+        host_space.resize(host_bytes);
+    }
+    check_solver(cusolverDnXpotrf(solver(), options(), CUBLAS_FILL_MODE_LOWER, n, CUDA_R_32F,
+                                  matrix, stride, CUDA_R_32F,
+                                  workspace_bytes(0, (int64_t)device_bytes), device_bytes,
+                                  host_space.data(), host_bytes, failure));
 }
 
 /* Between the weight's own order and the factors'. */
@@ -74,11 +100,12 @@ void arrange(qd_mat out, qd_mat hessians, const int32_t *orders, const float *da
 
 void cholesky(int32_t *failures, qd_mat matrices) {
     int64_t n = matrices.cols, count = matrices.rows / n;
+    clear_below_diagonals(matrices);
     if (count > 1 && n <= count * BATCHED_WIDTH_PER_MATRIX)
         factor_together(failures, matrices, count);
     else
         for (int64_t i = 0; i < count; i++)
-            factor_one(failures + i, row_of<float>(matrices, i * n), (int)n, (int)matrices.stride);
+            factor_one(failures + i, row_of<float>(matrices, i * n), n, matrices.stride);
     /* The library does not promise to report a pivot that is NaN. */
     each_cell(count, n, [=] __device__(int64_t i, int64_t j) {
         if (!(row_of<float>(matrices, i * n + j)[j] > 0))
@@ -93,10 +120,10 @@ void solve(qd_mat m, qd_factored factored) {
     qd_mat ordered = qd_mat_of(workspace<float>(0, m.rows * n), QD_F32, m.rows, n);
     reorder(m, ordered, factored.orders, height, false);
     for (int64_t i = 0; i < count; i++)
-        check_solver(
-            cusolverDnSpotrs(solver(), CUBLAS_FILL_MODE_LOWER, (int)n, (int)height,
-                             row_of<float>(factored.factors, i * n), (int)factored.factors.stride,
-                             row_of<float>(ordered, i * height), (int)n, workspace<int>(1, 1)));
+        check_solver(cusolverDnXpotrs(solver(), options(), CUBLAS_FILL_MODE_LOWER, n, height,
+                                      CUDA_R_32F, row_of<float>(factored.factors, i * n),
+                                      factored.factors.stride, CUDA_R_32F,
+                                      row_of<float>(ordered, i * height), n, workspace<int>(1, 1)));
     reorder(m, ordered, factored.orders, height, true);
 }
 

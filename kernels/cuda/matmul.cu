@@ -6,6 +6,8 @@
 #include <cublasLt.h>
 #include <cublas_v2.h>
 #include <map>
+#include <stdio.h>
+#include <string>
 
 namespace gpu {
 namespace {
@@ -74,14 +76,15 @@ struct Matrix {
 
 /* In the library's terms: `first` is our b, and `second` our a. */
 struct Product {
+    qd_mat c, a, b;
+    int flags;
     bool integer;
-    Signature signature;
     cublasLtMatmulDescOpaque_t operation;
     Matrix first, second, result;
 
     Product(qd_mat c, qd_mat a, qd_mat b, int flags)
-        : integer(c.type == QD_I32), signature(signature_of(c, a, b, flags)), operation(),
-          first(b, integer), second(a, integer), result(c, integer) {
+        : c(c), a(a), b(b), flags(flags), integer(c.type == QD_I32), operation(), first(b, integer),
+          second(a, integer), result(c, integer) {
         check_blas(cublasLtMatmulDescInit(&operation,
                                           integer ? CUBLAS_COMPUTE_32I : CUBLAS_COMPUTE_32F,
                                           integer ? CUDA_R_32I : CUDA_R_32F));
@@ -94,7 +97,30 @@ struct Product {
     template <class T> void set(cublasLtMatmulDescAttributes_t attribute, T value) {
         check_blas(cublasLtMatmulDescSetAttribute(&operation, attribute, &value, sizeof(T)));
     }
+
+    int64_t depth() const {
+        return flags & QD_TRANSPOSE_A ? a.rows : a.cols;
+    }
 };
+
+/* Enough to repeat the call elsewhere. */
+std::string describe(const Product &p) {
+    auto matrix = [&](qd_mat m, bool transposed) {
+        const char *type = m.type == QD_BF16  ? "bf16"
+                           : m.type == QD_F32 ? "fp32"
+                           : m.type == QD_I32 ? "int32"
+                           : p.integer        ? "int8"
+                                              : "fp8";
+        char text[128];
+        snprintf(text, sizeof text, "(%s %lldx%lld, stride %lld, align %u)%s", type,
+                 (long long)m.rows, (long long)m.cols, (long long)m.stride, alignment_of(m),
+                 transposed ? "^T" : "");
+        return std::string(text);
+    };
+    return matrix(p.c, false) + " = " + matrix(p.a, p.flags & QD_TRANSPOSE_A) + " " +
+           matrix(p.b, p.flags & QD_TRANSPOSE_B) + " in cuBLASLt " +
+           std::to_string(cublasLtGetVersion());
+}
 
 /* Scales for rows and columns came with cuBLAS 12.9. */
 constexpr bool HAS_VECTOR_SCALES = CUBLAS_VERSION >= 120900;
@@ -113,7 +139,7 @@ Product fp8_product(qd_mat c, ScaledBytes a, ScaledBytes b) {
 
 /* The heuristic's first choice, never a timed one, so that every run takes the same. Its `state`
  * says if there is none. */
-Plan choose_plan(Product &p) {
+Plan first_plan(Product &p, cublasLtReductionScheme_t splitting) {
     cublasLtMatmulPreferenceOpaque_t preference;
     check_blas(cublasLtMatmulPreferenceInit(&preference));
     auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -121,9 +147,7 @@ Plan choose_plan(Product &p) {
             cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value));
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, LIBRARY_BYTES);
-    /* The other ways to split a sum round its parts to the output's type. */
-    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-           (uint32_t)CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, (uint32_t)splitting);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, p.first.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, p.second.alignment);
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, p.result.alignment);
@@ -138,51 +162,95 @@ Plan choose_plan(Product &p) {
     return best;
 }
 
-Plan plan_for(Product &p) {
+/* Since cuBLAS 12.6.3, some plans sum wrongly where their parts do not divide the depth. */
+bool splits_evenly(const Plan &plan, int64_t depth) {
+    int32_t parts = 0;
+    size_t written = 0;
+    check_blas(cublasLtMatmulAlgoConfigGetAttribute(&plan.algo, CUBLASLT_ALGO_CONFIG_SPLITK_NUM,
+                                                    &parts, sizeof parts, &written));
+    return parts <= 1 || depth % parts == 0;
+}
+
+/* The other ways to split a sum round its parts to the output's type. */
+Plan choose_plan(Product &p) {
+    Plan plan = {};
+    for (auto splitting :
+         {CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, CUBLASLT_REDUCTION_SCHEME_NONE}) {
+        plan = first_plan(p, splitting);
+        if (plan.state != CUBLAS_STATUS_SUCCESS || splits_evenly(plan, p.depth()))
+            return plan;
+    }
+    plan.state = CUBLAS_STATUS_NOT_SUPPORTED;
+    return plan;
+}
+
+Plan &plan_for(Product &p) {
     auto &plans = library().plans;
     if (plans.size() == MOST_PLANS)
         plans.clear();
-    auto [entry, is_new] = plans.try_emplace(p.signature);
+    auto [entry, is_new] = plans.try_emplace(signature_of(p.c, p.a, p.b, p.flags));
     if (is_new)
         entry->second = choose_plan(p);
     return entry->second;
 }
 
-/* `keep`, the weight of the old c, has the type of the sums. */
-template <class Sum> void run(Product p, Sum keep) {
+/* Returns false, with c unchanged, if the library has no plan or refuses its own. `keep`, the
+ * weight of the old c, has the type of the sums. */
+template <class Sum> bool run(Product &p, Sum keep) {
     Sum one = 1;
-    Plan plan = plan_for(p);
-    check_blas(plan.state);
-    check_blas(cublasLtMatmul(library().handle, &p.operation, &one, p.first.data, &p.first.layout,
-                              p.second.data, &p.second.layout, &keep, p.result.data,
-                              &p.result.layout, p.result.data, &p.result.layout, &plan.algo,
-                              library().space, LIBRARY_BYTES, stream));
+    Plan &plan = plan_for(p);
+    if (plan.state != CUBLAS_STATUS_SUCCESS)
+        return false;
+    plan.state = cublasLtMatmul(library().handle, &p.operation, &one, p.first.data, &p.first.layout,
+                                p.second.data, &p.second.layout, &keep, p.result.data,
+                                &p.result.layout, p.result.data, &p.result.layout, &plan.algo,
+                                library().space, LIBRARY_BYTES, stream);
+    if (plan.state != CUBLAS_STATUS_SUCCESS && plan.state != CUBLAS_STATUS_NOT_SUPPORTED)
+        fail(plan.state == CUBLAS_STATUS_ALLOC_FAILED, ("multiplying " + describe(p)).c_str(),
+             cublasLtGetStatusString(plan.state));
+    return plan.state == CUBLAS_STATUS_SUCCESS;
+}
+
+/* Only a product far larger than any before it, so that the log stays short and has the worst. */
+void log_refusal(Product &p) {
+    static int64_t largest;
+    int64_t size = p.c.rows * p.c.cols * p.depth();
+    if (size <= 8 * largest)
+        return;
+    largest = size;
+    fprintf(stderr, "quantd: A slower kernel computes %s: %s\n", describe(p).c_str(),
+            cublasLtGetStatusString(plan_for(p).state));
+}
+
+void multiply(qd_mat c, qd_mat a, qd_mat b, int flags) {
+    Product p(c, a, b, flags);
+    if (p.integer ? run<int32_t>(p, 0) : run<float>(p, flags & QD_ACCUMULATE ? 1 : 0))
+        return;
+    log_refusal(p);
+    matmul_fallback(c, a, b, flags);
 }
 
 } // namespace
 
 void matmul(qd_mat c, qd_mat a, qd_mat b, int flags) {
-    float keep = flags & QD_ACCUMULATE ? 1 : 0;
     if (!a.rows || !a.cols || !c.cols) {
         if (!(flags & QD_ACCUMULATE))
             zero(c);
         return;
     }
     if (!(flags & QD_UPPER))
-        return run(Product(c, a, b, flags), keep);
+        return multiply(c, a, b, flags);
     /* cuBLAS has no triangular product of bf16, so it is given strips that start at the diagonal.
      * Thinner ones would skip more of the square, but leave multiprocessors idle. */
     for (int64_t first = 0; first < c.cols; first += TRIANGLE_STRIP) {
         qd_mat part = qd_mat_block(c, first, first, TRIANGLE_STRIP, c.cols);
-        run(Product(part, (flags & QD_TRANSPOSE_A ? qd_mat_cols : qd_mat_rows)(a, first, part.rows),
-                    (flags & QD_TRANSPOSE_B ? qd_mat_rows : qd_mat_cols)(b, first, part.cols),
-                    flags),
-            keep);
+        multiply(part, (flags & QD_TRANSPOSE_A ? qd_mat_cols : qd_mat_rows)(a, first, part.rows),
+                 (flags & QD_TRANSPOSE_B ? qd_mat_rows : qd_mat_cols)(b, first, part.cols), flags);
     }
 }
 
 void matmul_bytes(qd_mat c, qd_mat a, qd_mat b) {
-    run<int32_t>(Product(c, a, b, QD_TRANSPOSE_B), 0);
+    multiply(c, a, b, QD_TRANSPOSE_B);
 }
 
 bool offers_fp8(qd_mat c, ScaledBytes a, ScaledBytes b) {
@@ -192,8 +260,9 @@ bool offers_fp8(qd_mat c, ScaledBytes a, ScaledBytes b) {
     return plan_for(p).state == CUBLAS_STATUS_SUCCESS;
 }
 
-void matmul_fp8(qd_mat c, ScaledBytes a, ScaledBytes b, bool accumulate) {
-    run(fp8_product(c, a, b), accumulate ? 1.0F : 0.0F);
+bool matmul_fp8(qd_mat c, ScaledBytes a, ScaledBytes b, bool accumulate) {
+    Product p = fp8_product(c, a, b);
+    return run(p, accumulate ? 1.0F : 0.0F);
 }
 
 /* The library's default mode never takes TF32 for this call. */

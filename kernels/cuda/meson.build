@@ -1,7 +1,7 @@
 cuda_sources = files('attention.cu', 'attention_backward.cu', 'cholesky.cu', 'device.cu', 'gptq.cu',
-                     'invert.cu', 'layers.cu', 'logits.cu', 'matmul.cu', 'memory.cu', 'pack.cu',
-                     'quantize.cu', 'quantize_backward.cu', 'search.cu', 'training.cu',
-                     'transfer.cu')
+                     'invert.cu', 'layers.cu', 'logits.cu', 'matmul.cu', 'matmul_fallback.cu',
+                     'memory.cu', 'pack.cu', 'quantize.cu', 'quantize_backward.cu', 'search.cu',
+                     'training.cu', 'transfer.cu')
 
 nvcc = find_program('nvcc', required: get_option('cuda'))
 if nvcc.found()
@@ -9,12 +9,19 @@ if nvcc.found()
   cuda_dependencies = [dependency('cuda', modules: ['cudart', 'cublas', 'cublasLt', 'cusolver']),
                        cc.find_library('stdc++'), libm, dependency('openmp', language: 'c')]
 
-  # Machine code for each architecture, and the last one's PTX for newer GPUs.
+  # All machine code comes from the first architecture's PTX, since the kernels use nothing newer
+  # and making PTX is the slow part. That PTX is kept too, for GPUs that are not named.
+  known = run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
   architectures = get_option('gpu_architectures')
-  nvcc_targets = ['-gencode=arch=compute_@0@,code=compute_@0@'.format(architectures[-1])]
+  codes = ['compute_' + architectures[0]]
   foreach architecture : architectures
-    nvcc_targets += '-gencode=arch=compute_@0@,code=sm_@0@'.format(architecture)
+    if 'sm_' + architecture in known
+      codes += 'sm_' + architecture
+    else
+      warning('This nvcc does not know sm_@0@, so such a GPU will compile PTX'.format(architecture))
+    endif
   endforeach
+  nvcc_targets = ['--gpu-architecture=' + codes[0], '--gpu-code=' + ','.join(codes)]
 
   # Before version 1.4, meson's own CUDA rule does not rebuild when a header changes.
   cuda_objects = generator(

@@ -7,6 +7,7 @@ namespace gpu {
 namespace {
 
 constexpr int64_t MOST_SUMS = 1 << 26; /* held at once by matmul_int8 */
+constexpr int64_t MOST_BAND = 1 << 15; /* some versions of cuBLAS 13.0 refuse over 65,536 rows */
 constexpr int FP8_BITS = 4;            /* the widest codes that are multiplied as E4M3 */
 
 /* Both sources give the codes of a quad as the bytes of a word. Those beyond `left` are spare. */
@@ -104,7 +105,8 @@ void scale_sums(qd_mat out, qd_mat sums, const float *scales, const float *weigh
 
 /* The library cannot scale integer sums, so they pass through memory, a band of rows at a time. */
 void matmul_int8(qd_mat out, ScaledBytes x, ScaledBytes w, bool accumulate) {
-    int64_t width = w.bytes.rows, band = round_up(qd_ceil_div(MOST_SUMS, width), 256);
+    int64_t width = w.bytes.rows;
+    int64_t band = QD_MIN(round_up(qd_ceil_div(MOST_SUMS, width), 256), MOST_BAND);
     for (int64_t first = 0; first < out.rows; first += band) {
         qd_mat part = qd_mat_block(x.bytes, first, 0, band, x.bytes.cols);
         qd_mat sums = qd_mat_of(workspace<int32_t>(2, part.rows * width), QD_I32, part.rows, width);
@@ -175,11 +177,11 @@ void matmul_integer(qd_mat out, qd_mat codes, const float *scales, int bits, qd_
     ScaledBytes tokens = {qd_mat_rows(x.bytes, 0, out.rows), x.scales};
     if (QD_MAX(bits, weight.grid.bits) <= FP8_BITS && offers_fp8(out, tokens, w)) {
         widen_both(AsE4m3(weight.grid.bits), AsE4m3(bits));
-        matmul_fp8(out, tokens, w, accumulate);
-    } else {
-        widen_both(AsInt8(weight.grid.bits), AsInt8(bits));
-        matmul_int8(out, x, w, accumulate);
+        if (matmul_fp8(out, tokens, w, accumulate))
+            return;
     }
+    widen_both(AsInt8(weight.grid.bits), AsInt8(bits));
+    matmul_int8(out, x, w, accumulate);
 }
 
 } // namespace gpu

@@ -3,9 +3,12 @@
 
 #include "tests/kernels/emulation/cublas_v2.h"
 
-enum cudaDataType { CUDA_R_32F, CUDA_R_16BF, CUDA_R_32I, CUDA_R_8I, CUDA_R_8F_E4M3 };
 enum cublasComputeType_t { CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32I };
-enum cublasLtReductionScheme_t { CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE };
+enum cublasLtReductionScheme_t {
+    CUBLASLT_REDUCTION_SCHEME_NONE,
+    CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+};
+enum cublasLtMatmulAlgoConfigAttributes_t { CUBLASLT_ALGO_CONFIG_SPLITK_NUM };
 enum cublasLtMatmulDescAttributes_t {
     CUBLASLT_MATMUL_DESC_TRANSA,
     CUBLASLT_MATMUL_DESC_TRANSB,
@@ -43,6 +46,8 @@ struct cublasLtMatmulDescOpaque_t {
 struct cublasLtMatmulAlgo_t {
     uint32_t alignments[4];
     uint64_t workspace;
+    uint32_t splitting;
+    int32_t parts; /* of each sum */
 };
 
 using cublasLtMatmulPreferenceOpaque_t = cublasLtMatmulAlgo_t;
@@ -56,6 +61,7 @@ using Layout = cublasLtMatrixLayoutOpaque_t;
 using Operation = cublasLtMatmulDescOpaque_t;
 using Preference = cublasLtMatmulPreferenceOpaque_t;
 
+size_t cublasLtGetVersion();
 const char *cublasLtGetStatusString(cublasStatus_t status);
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle);
 cublasStatus_t cublasLtMatrixLayoutInit(Layout *layout, cudaDataType type, uint64_t rows,
@@ -73,6 +79,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, Operation *opera
                                               Layout *b, Layout *c, Layout *d,
                                               Preference *preference, int wanted,
                                               cublasLtMatmulHeuristicResult_t *results, int *found);
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *algo,
+                                                    cublasLtMatmulAlgoConfigAttributes_t,
+                                                    void *value, size_t size, size_t *written);
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t, Operation *operation, const void *alpha,
                               const void *a_data, Layout *a, const void *b_data, Layout *b,
                               const void *beta, const void *c_data, Layout *c, void *d_data,

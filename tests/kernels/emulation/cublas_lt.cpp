@@ -1,13 +1,26 @@
 /* cuBLASLt's product in plain loops, under the rules that its manual states.
- * QD_EMULATED_FLAW makes float products 1% too large, as a device that must be refused. */
+ * QD_EMULATED_FLAW makes float products 1% too large, as a device that must be refused.
+ * QD_EMULATED_PLANS is "missing" for a heuristic that finds nothing, "refused" for plans that are
+ * not supported when they are run, or "failing" for ones that fail then. */
 #include "kernels/math/grid.h"
 #include "tests/kernels/emulation/cublasLt.h"
 
 #include <cstdlib>
 #include <numeric>
+#include <string_view>
+#include <unordered_map>
 #include <vector>
 
 namespace {
+
+bool plans_are(std::string_view state) {
+    const char *plans = getenv("QD_EMULATED_PLANS");
+    return plans && plans == state;
+}
+
+int64_t depth_of(const Operation &operation, const Layout &a) {
+    return operation.operations[0] == CUBLAS_OP_T ? a.rows : a.cols;
+}
 
 qd_type type_of(const Layout &m) {
     constexpr qd_type types[] = {QD_F32, QD_BF16, QD_I32, QD_U8, QD_U8};
@@ -62,38 +75,58 @@ void require_placed(const void *data, const Layout &m, uint32_t alignment) {
     REQUIRE(emulation::is_global(data, (size_t)(((m.cols - 1) * m.stride + m.rows) * size)));
 }
 
-/* Its columns, or else its rows, one after another. */
-template <class T> std::vector<T> lines_of(const void *data, const Layout &m, bool columns) {
-    std::vector<T> lines((size_t)(m.rows * m.cols));
-    for (int64_t col = 0; col < m.cols; col++)
-        for (int64_t row = 0; row < m.rows; row++)
-            lines[(size_t)(columns ? col * m.rows + row : row * m.cols + col)] =
-                (T)element_of(data, m, col * m.stride + row);
-    return lines;
-}
+/* A matrix's columns, or else its rows. Equal ones are kept once, which makes the self-test's large
+ * products cheap. */
+template <class T> struct Lines {
+    std::vector<std::vector<T>> distinct;
+    std::vector<size_t> places; /* of each line, among those */
 
-/* Calls write(index in d, sum). */
+    Lines(const void *data, const Layout &m, bool columns) {
+        std::unordered_map<std::string_view, size_t> seen;
+        for (int64_t i = 0; i < (columns ? m.cols : m.rows); i++) {
+            std::vector<T> line((size_t)(columns ? m.rows : m.cols));
+            for (int64_t j = 0; j < std::ssize(line); j++)
+                line[(size_t)j] =
+                    (T)element_of(data, m, columns ? i * m.stride + j : j * m.stride + i);
+            std::string_view bytes(reinterpret_cast<char *>(line.data()), line.size() * sizeof(T));
+            auto [entry, is_new] = seen.try_emplace(bytes, distinct.size());
+            places.push_back(entry->second);
+            if (is_new)
+                distinct.push_back(std::move(line));
+        }
+    }
+};
+
+/* Calls write(row of d, column, sum). In the manner of a known defect, a sum loses what is left
+ * over after its equal parts. */
 template <class T, class Write>
-void multiply(const Operation &operation, const void *a_data, const Layout &a, const void *b_data,
-              const Layout &b, const Layout &d, Write write) {
+void multiply(const Operation &operation, int32_t parts, const void *a_data, const Layout &a,
+              const void *b_data, const Layout &b, const Layout &d, Write write) {
     bool turn_a = operation.operations[0] == CUBLAS_OP_T;
     bool turn_b = operation.operations[1] == CUBLAS_OP_T;
-    int64_t depth = turn_a ? a.rows : a.cols;
+    int64_t depth = depth_of(operation, a);
     REQUIRE(depth == (turn_b ? b.cols : b.rows));
     REQUIRE(d.rows == (turn_a ? a.cols : a.rows) && d.cols == (turn_b ? b.rows : b.cols));
-    std::vector<T> rows = lines_of<T>(a_data, a, turn_a), cols = lines_of<T>(b_data, b, !turn_b);
-    for (int64_t j = 0; j < d.cols; j++)
-        for (int64_t i = 0; i < d.rows; i++) {
-            const T *row = rows.data() + i * depth;
-            write(j * d.stride + i,
-                  std::transform_reduce(row, row + depth, cols.data() + j * depth, T()));
-        }
+    Lines<T> rows(a_data, a, turn_a), cols(b_data, b, !turn_b);
+    std::vector<T> sums;
+    for (const auto &col : cols.distinct)
+        for (const auto &row : rows.distinct)
+            sums.push_back(
+                std::transform_reduce(row.begin(), row.end() - depth % parts, col.begin(), T()));
+    for (size_t j = 0; j < cols.places.size(); j++)
+        for (size_t i = 0; i < rows.places.size(); i++)
+            write((int64_t)i, (int64_t)j,
+                  sums[cols.places[j] * rows.distinct.size() + rows.places[i]]);
 }
 
 } // namespace
 
-const char *cublasLtGetStatusString(cublasStatus_t) {
-    return "not supported";
+size_t cublasLtGetVersion() {
+    return CUBLAS_VERSION;
+}
+
+const char *cublasLtGetStatusString(cublasStatus_t status) {
+    return status == CUBLAS_STATUS_NOT_SUPPORTED ? "not supported" : "execution failed";
 }
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *) {
@@ -126,7 +159,7 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(Operation *operation,
 }
 
 cublasStatus_t cublasLtMatmulPreferenceInit(Preference *preference) {
-    *preference = {{256, 256, 256, 256}, 0};
+    *preference = {{256, 256, 256, 256}, 0, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE};
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -137,7 +170,9 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(Preference *preference,
     REQUIRE(size == (is_workspace ? sizeof(uint64_t) : sizeof(uint32_t)));
     if (is_workspace)
         memcpy(&preference->workspace, value, size);
-    else if (which != CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
+    else if (which == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
+        memcpy(&preference->splitting, value, size);
+    else
         memcpy(&preference->alignments[which], value, size);
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -148,8 +183,19 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, Operation *opera
                                               cublasLtMatmulHeuristicResult_t *results,
                                               int *found) {
     REQUIRE(wanted > 0 && c == d);
-    *found = is_supported(*operation, *a, *b, *d);
+    *found = is_supported(*operation, *a, *b, *d) && !plans_are("missing");
     *results = {*preference, CUBLAS_STATUS_SUCCESS};
+    bool is_deep = depth_of(*operation, *a) >= 8 * QD_MAX(d->rows, d->cols);
+    results->algo.parts =
+        is_deep && preference->splitting != CUBLASLT_REDUCTION_SCHEME_NONE ? 4 : 1;
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *algo,
+                                                    cublasLtMatmulAlgoConfigAttributes_t,
+                                                    void *value, size_t size, size_t *written) {
+    REQUIRE(size == sizeof algo->parts);
+    memcpy(value, &algo->parts, *written = size);
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -165,11 +211,16 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, Operation *operation, const void
     require_placed(b_data, *b, algo->alignments[1]);
     require_placed(c_data, *c, algo->alignments[2]);
     require_placed(d_data, *d, algo->alignments[3]);
+    REQUIRE(!plans_are("missing"));
+    if (plans_are("refused") || plans_are("failing"))
+        return plans_are("refused") ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_EXECUTION_FAILED;
     if (operation->compute == CUBLAS_COMPUTE_32I) {
+        REQUIRE(d->cols <= 1 << 16); /* as in some versions of cuBLAS 13.0 */
         REQUIRE(*static_cast<const int32_t *>(alpha) == 1 && !*static_cast<const int32_t *>(beta));
-        multiply<int32_t>(*operation, a_data, *a, b_data, *b, *d, [&](int64_t at, int32_t sum) {
-            static_cast<int32_t *>(d_data)[at] = sum;
-        });
+        multiply<int32_t>(*operation, algo->parts, a_data, *a, b_data, *b, *d,
+                          [&](int64_t i, int64_t j, int32_t sum) {
+                              static_cast<int32_t *>(d_data)[j * d->stride + i] = sum;
+                          });
         return CUBLAS_STATUS_SUCCESS;
     }
     float weight = *static_cast<const float *>(alpha), keep = *static_cast<const float *>(beta);
@@ -181,11 +232,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, Operation *operation, const void
         require_scales(operation->scales[0], d->rows);
         require_scales(operation->scales[1], d->cols);
     }
-    multiply<float>(*operation, a_data, *a, b_data, *b, *d, [&](int64_t at, float sum) {
-        if (scaled)
-            sum *= operation->scales[0][at % d->stride] * operation->scales[1][at / d->stride];
-        float old = keep == 0 ? 0 : keep * qd_load(c_data, type_of(*c), at);
-        qd_store(d_data, type_of(*d), at, weight * sum + old);
-    });
+    multiply<float>(*operation, algo->parts, a_data, *a, b_data, *b, *d,
+                    [&](int64_t i, int64_t j, float sum) {
+                        int64_t at = j * d->stride + i;
+                        if (scaled)
+                            sum *= operation->scales[0][i] * operation->scales[1][j];
+                        float old = keep == 0 ? 0 : keep * qd_load(c_data, type_of(*c), at);
+                        qd_store(d_data, type_of(*d), at, weight * sum + old);
+                    });
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -8,8 +8,10 @@
 enum cublasStatus_t {
     CUBLAS_STATUS_SUCCESS,
     CUBLAS_STATUS_ALLOC_FAILED,
+    CUBLAS_STATUS_EXECUTION_FAILED,
     CUBLAS_STATUS_NOT_SUPPORTED
 };
+enum cudaDataType { CUDA_R_32F, CUDA_R_16BF, CUDA_R_32I, CUDA_R_8I, CUDA_R_8F_E4M3 };
 enum cublasOperation_t { CUBLAS_OP_N, CUBLAS_OP_T };
 enum cublasFillMode_t { CUBLAS_FILL_MODE_LOWER };
 

@@ -22,3 +22,8 @@ test('CUDA kernels, emulated', emulated_selftest, args: 'cuda', depends: emulate
 test('CUDA kernels, emulated as a consumer card', emulated_selftest,
      args: ['cuda', '--quick'], env: {'QD_EMULATED_SHARED_KB': '99'}, depends: emulated_modules,
      suite: 'kernels', timeout: 300)
+foreach plans : ['missing', 'refused']
+  test('CUDA kernels, emulated with @0@ plans'.format(plans), emulated_selftest,
+       args: ['cuda', '--quick'], env: {'QD_EMULATED_PLANS': plans}, depends: emulated_modules,
+       suite: 'kernels', timeout: 300)
+endforeach
