@@ -99,6 +99,10 @@ for suite in "$@"; do
         prepare need_conda kubernetes kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16
         run_pytest light cluster
         ;;
+    package)
+        step build-package tools/package.sh "$reports/package"
+        QUANTD_PACKAGES=$reports/package run_pytest light package
+        ;;
     peers)
         prepare need_python peers
         step mypy-loader .tools/peers/bin/mypy --strict --no-error-summary "$loader"

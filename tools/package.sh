@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a Debian package into dist/, from a copy of the sources, and lints it.
+# package.sh FOLDER: builds a Debian package into that folder, from a copy of the sources, and lints it.
 set -euo pipefail
 source tools/setup.sh
 need_build_packages
@@ -8,7 +8,7 @@ need_packages build-essential debhelper lintian
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 copy=$scratch/quantd
-mkdir -p "$copy" dist
+mkdir -p "$copy" "$1"
 tar -c --exclude ./.git --exclude ./.tools --exclude './build*' --exclude ./dist \
     --exclude ./quantd-data . | tar -x -C "$copy"
 cp -r packaging/debian "$copy"
@@ -25,4 +25,4 @@ END
 
 (cd "$copy" && DEB_BUILD_OPTIONS=noautodbgsym dpkg-buildpackage --build=binary --no-sign)
 lintian --allow-root --fail-on error "$scratch"/quantd_*.deb
-cp --verbose "$scratch"/quantd_*.deb dist
+cp --verbose "$scratch"/quantd_*.deb "$1"
