@@ -1,14 +1,15 @@
 # From the repository's root:
 #   docker build -f docker/Dockerfile --target cpu  -t quantd .
 #   docker build -f docker/Dockerfile --target cuda -t quantd:cuda .
-ARG CUDA=13.0.1
+ARG CUDA=13.0
+ARG CUDA_UPDATE=1
 
 FROM ubuntu:24.04 AS build-cpu
 WORKDIR /src
 COPY . .
 RUN ./dev bundle && tar -C /opt -xf dist/quantd-*.tar.xz
 
-FROM nvidia/cuda:${CUDA}-devel-ubuntu24.04 AS build-cuda
+FROM nvidia/cuda:${CUDA}.${CUDA_UPDATE}-devel-ubuntu24.04 AS build-cuda
 WORKDIR /src
 COPY . .
 SHELL ["/bin/bash", "-o", "pipefail", "-c"]
@@ -24,6 +25,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates
     && useradd --uid 10001 quantd && install -d -o quantd -g quantd -m 700 /data
 COPY --from=build-cpu /opt/quantd /opt/quantd
 ENV PATH=/opt/quantd:$PATH QUANTD_DATA=/data QUANTD_HOST=0.0.0.0 QUANTD_PORT=8080
+# This image wants no GPU, so one on the host's bus is no reason to refuse the CPU.
+ENV NVIDIA_VISIBLE_DEVICES=void
 USER 10001
 VOLUME /data
 EXPOSE 8080
@@ -35,5 +38,9 @@ CMD ["serve"]
 FROM cpu AS cuda
 COPY --from=build-cuda /opt/quantd /opt/quantd
 COPY --from=build-cuda /cuda-libraries /usr/local/cuda/lib64
-ENV LD_LIBRARY_PATH=/usr/local/cuda/lib64 \
+ARG CUDA
+# GKE mounts the driver under /usr/local/nvidia. The driver may make its cache before the server's
+# first start, so that cannot go in /data/cache: a new data folder must not have that yet.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64:/usr/local/cuda/lib64 \
+    CUDA_CACHE_PATH=/data/cuda-cache NVIDIA_REQUIRE_CUDA="cuda>=${CUDA}" \
     NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -1,6 +1,7 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/job/device_list.h"
+#include "core/job/workspace.h"
 #include "server/placement.h"
 #include "tests/unit/support.h"
 
@@ -80,6 +81,24 @@ static void a_job_waits_for_a_device_that_is_large_enough(void **state) {
     check("[[1, 40], [1, 20]]", small, 2, "b cuda:1");
 }
 
+/* GPTQ keeps an fp32 copy of the gate and up: 403 MB at LLaDA-8B's widths. */
+static void the_workspace_follows_the_largest_linear(void **state) {
+    (void)state;
+    qd_error err;
+    json_auto_t *config =
+        json_pack("{s[s] si si si si si si si}", "architectures", "DreamModel", "num_hidden_layers",
+                  2, "hidden_size", 4096, "intermediate_size", 12288, "num_attention_heads", 32,
+                  "num_key_value_heads", 32, "vocab_size", 128, "max_position_embeddings", 128);
+    json_auto_t *options = json_pack("{ss}", "type", "quantize");
+    qd_survey job = {options};
+    assert_ok(qd_arch_parse(&job.arch, config, &err), &err);
+    qd_rates gpu = {0}, cpu = {.on_host = true};
+    int64_t plain = qd_workspace_bytes(&job, &gpu), copy = 4LL * 2 * 12288 * 4096;
+    job.recipe.rounding.gptq = true;
+    assert_in_range(qd_workspace_bytes(&job, &gpu) - plain, copy, copy + copy / 10);
+    assert_int_equal(qd_workspace_bytes(&job, &cpu), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_job_gets_the_freest_devices),
@@ -87,6 +106,7 @@ int main(void) {
         cmocka_unit_test(waiting_for_memory_does_not),
         cmocka_unit_test(a_device_that_does_not_open_gets_no_job),
         cmocka_unit_test(the_workspace_needs_room_too),
-        cmocka_unit_test(a_job_waits_for_a_device_that_is_large_enough)};
+        cmocka_unit_test(a_job_waits_for_a_device_that_is_large_enough),
+        cmocka_unit_test(the_workspace_follows_the_largest_linear)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
