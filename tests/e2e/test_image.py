@@ -1,4 +1,4 @@
-"""The settings of the CUDA image, read from its Dockerfile, since no engine builds it in the tests."""
+"""The settings of the CUDA image, as its Dockerfile gives them."""
 
 import re
 from pathlib import PurePath
