@@ -16,8 +16,9 @@ void copy_in_parallel(char *to, const char *from, int64_t bytes) {
         memcpy(to + at, from + at, (size_t)QD_MIN(PART_BYTES, bytes - at));
 }
 
-/* Pinned memory that uploads pass through, so that they return without waiting for the device. The
- * host waits only when it comes round to a segment that the device has yet to read. */
+/* Pinned memory that transfers pass through. An upload returns without waiting for the device,
+ * unless it comes round to a segment that the device has yet to read. A download's piece is copied
+ * out while the next one crosses the bus. */
 class Ring {
   public:
     Ring() {
@@ -25,9 +26,34 @@ class Ring {
               WHAT);
         for (cudaEvent_t &event : drained)
             check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), WHAT);
+        check(cudaEventCreateWithFlags(&arrived, cudaEventDisableTiming), WHAT);
     }
 
     void send(void *device, const char *host, int64_t bytes) {
+        char *pinned = take(bytes);
+        copy_in_parallel(pinned, host, bytes);
+        check(cudaMemcpyAsync(device, pinned, (size_t)bytes, cudaMemcpyHostToDevice, stream), WHAT);
+    }
+
+    /* `host` is filled by the next call of this, or of `deliver`. */
+    void receive(char *host, const void *device, int64_t bytes) {
+        char *pinned = take(bytes);
+        check(cudaMemcpyAsync(pinned, device, (size_t)bytes, cudaMemcpyDeviceToHost, stream), WHAT);
+        deliver();
+        check(cudaEventRecord(arrived, stream), WHAT);
+        incoming = {host, pinned, bytes};
+    }
+
+    void deliver() {
+        if (!incoming.bytes)
+            return;
+        check(cudaEventSynchronize(arrived), WHAT);
+        copy_in_parallel(incoming.host, incoming.pinned, incoming.bytes);
+        incoming = {};
+    }
+
+  private:
+    char *take(int64_t bytes) {
         if (used + bytes > SEGMENT_BYTES) {
             check(cudaEventRecord(drained[segment], stream), WHAT);
             segment = (segment + 1) % SEGMENTS;
@@ -35,18 +61,25 @@ class Ring {
             check(cudaEventSynchronize(drained[segment]), WHAT);
         }
         char *pinned = memory + segment * SEGMENT_BYTES + used;
-        copy_in_parallel(pinned, host, bytes);
         used += round_up(bytes, 256);
-        check(cudaMemcpyAsync(device, pinned, (size_t)bytes, cudaMemcpyHostToDevice, stream), WHAT);
+        return pinned;
     }
 
-  private:
-    static constexpr const char *WHAT = "uploading";
+    static constexpr const char *WHAT = "copying between host and device";
     char *memory = nullptr;
-    cudaEvent_t drained[SEGMENTS] = {};
+    cudaEvent_t drained[SEGMENTS] = {}, arrived = {};
     int segment = 0;
     int64_t used = 0;
+    struct {
+        char *host, *pinned;
+        int64_t bytes;
+    } incoming = {};
 };
+
+Ring &ring() {
+    static Ring shared;
+    return shared;
+}
 
 QD_DEVICE void convert(void *out, qd_type out_type, const void *in, qd_type in_type) {
     if (out_type != in_type)
@@ -91,10 +124,9 @@ template <class F> void each_piece(qd_mat m, qd_type host_type, F move) {
 } // namespace
 
 void upload(qd_mat m, const void *host, qd_type host_type) {
-    static Ring ring;
     each_piece(m, host_type, [&](Piece piece) {
-        ring.send(piece.dense.data, static_cast<const char *>(host) + piece.host_offset,
-                  piece.bytes);
+        ring().send(piece.dense.data, static_cast<const char *>(host) + piece.host_offset,
+                    piece.bytes);
         if (piece.staged)
             exchange(m, piece, true);
     });
@@ -104,11 +136,11 @@ void download(void *host, qd_type host_type, qd_mat m) {
     each_piece(m, host_type, [&](Piece piece) {
         if (piece.staged)
             exchange(m, piece, false);
-        check(cudaMemcpyAsync(static_cast<char *>(host) + piece.host_offset, piece.dense.data,
-                              (size_t)piece.bytes, cudaMemcpyDeviceToHost, stream),
-              "downloading");
+        ring().receive(static_cast<char *>(host) + piece.host_offset, piece.dense.data,
+                       piece.bytes);
     });
     wait();
+    ring().deliver();
 }
 
 } // namespace gpu
