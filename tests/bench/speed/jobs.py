@@ -11,7 +11,7 @@ from typing import Any
 
 from speed.setting import Setting
 from speed.timing import Cost, best_of
-from support import Daemon, expect
+from support import Daemon, expect, parent_of
 
 Job = dict[str, Any]
 MOST_MINUTES = 24 * 60
@@ -22,7 +22,8 @@ def peak_bytes(daemon: Daemon, finished: threading.Event) -> int:
     peak = 0
     workers: list[int] = []
     while not finished.wait(0.02):
-        workers = workers or daemon.workers()
+        # Finding them is slow, but the first may be only the one that makes the estimate.
+        workers = list(filter(parent_of, workers)) or daemon.workers()
         for worker in workers:
             with suppress(OSError):  # it has just ended
                 status = Path(f"/proc/{worker}/status").read_text()

@@ -64,7 +64,10 @@ class OneLayer:
 
     @property
     def works(self) -> list[str]:
-        return [f"{work} on one layer of {self.shape.name}" for work in ("FAIR-Calib", "Its step")]
+        return [
+            f"{work} on one layer of {self.shape.name}"
+            for work in ("FAIR-Calib", "A FAIR-Calib step")
+        ]
 
     def rows(self, setting: Setting) -> list[Row]:
         sizes, shape = sized(self.sizes, setting, "calibration", "probe"), self.shape.cut_to(1)
