@@ -15,6 +15,7 @@ static const char manifest_name[] = "quantd.json";
 typedef struct {
     const char *from, *to;
     json_t *files;
+    const json_t *listings;
 } walk;
 
 static bool save(const char *folder, const char *name, const json_t *value, qd_error *err) {
@@ -47,16 +48,22 @@ static bool copy_side_file(void *context, const char *relative, qd_error *err) {
     return ok;
 }
 
+json_t *qd_file_listing(const char *path, qd_error *err) {
+    qd_digest digest;
+    int64_t size;
+    return qd_file_hash(path, &digest, &size, err)
+               ? json_pack("{s:I, s:s}", "bytes", (json_int_t)size, "sha256", digest.hex)
+               : NULL;
+}
+
 static bool list_file(void *context, const char *relative, qd_error *err) {
     const walk *w = context;
     QD_AUTOFREE char *path = qd_format("%s/%s", w->to, relative);
-    qd_digest digest;
-    int64_t size;
-    if (!qd_file_hash(path, &digest, &size, err))
-        return false;
-    json_array_append_new(w->files, json_pack("{s:s, s:I, s:s}", "path", relative, "bytes",
-                                              (json_int_t)size, "sha256", digest.hex));
-    return true;
+    json_t *known = json_object_get(w->listings, path),
+           *file = json_pack("{s:s}", "path", relative);
+    json_array_append_new(w->files, file);
+    return json_object_update_new(file, known ? json_incref(known) : qd_file_listing(path, err)) ==
+           0;
 }
 
 /* Counts all that is stored for the quantized modules, but for their biases. */
@@ -151,7 +158,7 @@ bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t 
     QD_AUTOFREE char *own_path = qd_format("%s/%s", export->folder, manifest_name);
     qd_path_remove(own_path); /* an interrupted run's; it cannot list itself */
     json_auto_t *files = json_array();
-    walk w = {export->source_folder, export->folder, files};
+    walk w = {export->source_folder, export->folder, files, export->listings};
     json_object_update_new(
         manifest, json_pack("{s:s, s:i, s:o, s:o*}", "format", qd_format_names[export->format],
                             "format_version", QD_FORMAT_VERSION, "runtimes",

@@ -15,7 +15,11 @@ typedef struct {
     const qd_arch *arch; /* the written model's */
     const qd_scheme *scheme;
     qd_device *device;
+    const json_t *listings; /* qd_file_listing of files that are hashed already, by their paths */
 } qd_export;
+
+/* A file's "bytes" and "sha256", as a manifest lists them. */
+json_t *qd_file_listing(const char *path, qd_error *err);
 
 /* Completes an artifact whose shards are written. `manifest` says how it was made, and gains what
  * was written. `layers` is calibration's report, for the model card. */

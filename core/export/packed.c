@@ -7,10 +7,11 @@
 
 void *qd_tensor_list_add(qd_tensor_list *list, const char *name, const char *dtype, int64_t rows,
                          int64_t cols) {
-    void *bytes = qd_alloc((size_t)(QD_MAX(rows, 1) * cols), qd_dtype_size(dtype));
+    size_t size = (size_t)(QD_MAX(rows, 1) * cols) * qd_dtype_size(dtype);
+    void *bytes = qd_alloc(size, 1);
     list->items = qd_grow(list->items, &list->capacity, list->count + 1, sizeof *list->items);
-    list->items[list->count++] =
-        (qd_tensor){qd_format("%s", name), dtype, rows ? 2 : 1, {rows ? rows : cols, cols}, bytes};
+    list->items[list->count++] = (qd_tensor){qd_format("%s", name),      dtype, rows ? 2 : 1,
+                                             {rows ? rows : cols, cols}, bytes, size};
     return bytes;
 }
 

@@ -9,18 +9,22 @@ char *qd_shard_path(const char *folder, const qd_arch *arch, int32_t index) {
                      qd_block_count(arch) + 1);
 }
 
-/* A shard that is being put together. */
-typedef struct {
+struct qd_shard {
     const qd_checkpoint *source;
     const qd_weights *weights;
     qd_device *device;
     qd_tensor_list made;
-    qd_tensor *copied;
-    size_t copied_count;
+    qd_tensor *items; /* the source's that are copied, and in the end those that are made too */
+    size_t count, capacity, copied_count;
     json_t *metadata, *replaced;
-} shard;
+};
 
-static void add_linear(shard *s, const qd_linear *linear) {
+static void add_item(qd_shard *s, qd_tensor tensor) {
+    s->items = qd_grow(s->items, &s->capacity, s->count + 1, sizeof tensor);
+    s->items[s->count++] = tensor;
+}
+
+static void add_linear(qd_shard *s, const qd_linear *linear) {
     json_auto_t *entry = qd_packed_store(&s->made, s->device, &s->weights->arch, linear);
     json_t *modules = json_object_get(entry, "modules"), *module;
     size_t i;
@@ -34,7 +38,7 @@ static void add_linear(shard *s, const qd_linear *linear) {
 
 /* A tensor as the view has it, in the type and shape of `like`. The embedding and the head, which
  * alone are large, are read a piece at a time. */
-static void add_changed(shard *s, const char *name, const qd_tensor *like) {
+static void add_changed(qd_shard *s, const char *name, const qd_tensor *like) {
     qd_type type;
     qd_tensor_type(like, &type);
     int64_t rows = like->rank > 1 ? like->shape[0] : 1, cols = like->shape[like->rank - 1];
@@ -49,7 +53,7 @@ static void add_changed(shard *s, const char *name, const qd_tensor *like) {
     }
 }
 
-static void add_unquantized(shard *s, qd_layer_range range) {
+static void add_unquantized(qd_shard *s, qd_layer_range range) {
     const qd_arch *arch = &s->weights->arch;
     const qd_module_names *names = arch->family->modules;
     const qd_tensors *tensors = &s->source->tensors;
@@ -59,7 +63,7 @@ static void add_unquantized(shard *s, qd_layer_range range) {
             json_object_get(s->replaced, t->name))
             continue;
         if (s->weights == &s->source->weights || qd_tensor_is_derived(t))
-            s->copied[s->copied_count++] = *t;
+            add_item(s, *t);
         else
             add_changed(s, t->name, t);
     }
@@ -69,28 +73,35 @@ static void add_unquantized(shard *s, qd_layer_range range) {
                     qd_tensors_find(tensors, qd_tensor_name(names->embedding, "weight").text));
 }
 
-bool qd_shard_write(qd_device *device, const char *folder, const qd_checkpoint *source,
-                    const qd_weights *weights, int32_t index, const qd_block *block,
-                    qd_error *err) {
-    json_auto_t *metadata = json_pack("{s:s}", "format", "pt");
-    json_auto_t *replaced = json_object();
-    shard s = {source, weights,  device,  {0}, QD_NEW(qd_tensor, source->tensors.count),
-               0,      metadata, replaced};
+qd_shard *qd_shard_new(qd_device *device, const qd_checkpoint *source, const qd_weights *weights,
+                       int32_t index, const qd_block *block) {
+    qd_shard *s = QD_NEW(qd_shard, 1);
+    *s = (qd_shard){source, weights, device, .metadata = json_pack("{s:s}", "format", "pt"),
+                    .replaced = json_object()};
     for (int32_t i = 0; block && i < block->linear_count; i++)
         if (!block->linears[i].weight.data)
-            add_linear(&s, &block->linears[i]);
-    add_unquantized(&s, block ? qd_block_layers(&weights->arch, index) : (qd_layer_range){-1, 1});
-    size_t count = s.copied_count + s.made.count;
-    QD_AUTOFREE qd_tensor *all =
-        qd_grow(s.copied, &(size_t){source->tensors.count}, count, sizeof *all);
-    for (size_t i = 0; i < s.made.count; i++)
-        all[s.copied_count + i] = s.made.items[i];
-    QD_AUTOFREE char *path = qd_shard_path(folder, &weights->arch, index);
-    bool ok = qd_safetensors_write(path, all, count, metadata, err);
-    for (size_t i = 0; i < s.copied_count; i++)
-        qd_mapping_evict(all[i].bytes, all[i].size);
-    qd_tensor_list_free(&s.made);
-    return ok;
+            add_linear(s, &block->linears[i]);
+    add_unquantized(s, block ? qd_block_layers(&weights->arch, index) : (qd_layer_range){-1, 1});
+    s->copied_count = s->count;
+    for (size_t i = 0; i < s->made.count; i++)
+        add_item(s, s->made.items[i]);
+    return s;
+}
+
+void qd_shard_free(qd_shard *shard) {
+    if (!shard)
+        return;
+    for (size_t i = 0; i < shard->copied_count; i++)
+        qd_mapping_evict(shard->items[i].bytes, shard->items[i].size);
+    qd_tensor_list_free(&shard->made);
+    json_decref(shard->metadata);
+    json_decref(shard->replaced);
+    free(shard->items);
+    free(shard);
+}
+
+bool qd_shard_write(const qd_shard *shard, const char *path, qd_error *err) {
+    return qd_safetensors_write(path, shard->items, shard->count, shard->metadata, err);
 }
 
 bool qd_shards_read_packed(const qd_weights *self, qd_arena *arena, qd_linear *linear) {
@@ -109,11 +120,35 @@ bool qd_shards_read_packed(const qd_weights *self, qd_arena *arena, qd_linear *l
     return false;
 }
 
+/* As yet with no tensors. */
+static qd_checkpoint shards_of(const qd_checkpoint *source) {
+    qd_checkpoint shards = {source->weights};
+    shards.weights.read_packed = qd_shards_read_packed;
+    shards.weights.read_ahead = NULL;
+    return shards;
+}
+
+static qd_block *load_block(qd_device *device, const qd_checkpoint *part,
+                            const qd_checkpoint *source, int32_t index) {
+    qd_block *block = qd_block_load(device, &part->weights, index);
+    block->arch = &source->weights.arch; /* which outlives the part's */
+    return block;
+}
+
+qd_block *qd_shard_block(const qd_shard *shard, int32_t index) {
+    json_auto_t *places = json_object();
+    json_auto_t *headers = json_pack("[{s:O}]", "__metadata__", shard->metadata);
+    for (size_t i = 0; i < shard->count; i++)
+        json_object_set_new(places, shard->items[i].name, json_integer((json_int_t)i));
+    qd_checkpoint part = shards_of(shard->source);
+    part.tensors = (qd_tensors){shard->items, shard->count, .index = places, .headers = headers,
+                                .in_memory = true};
+    return load_block(shard->device, &part, shard->source, index);
+}
+
 bool qd_shards_open(qd_checkpoint *shards, const char *folder, const qd_checkpoint *source,
                     int32_t first, int32_t end, qd_error *err) {
-    *shards = (qd_checkpoint){source->weights};
-    shards->weights.read_packed = qd_shards_read_packed;
-    shards->weights.read_ahead = NULL;
+    *shards = shards_of(source);
     bool ok = true;
     for (int32_t index = first; ok && index < end; index++) {
         QD_AUTOFREE char *path = qd_shard_path(folder, &source->weights.arch, index);
@@ -125,11 +160,9 @@ bool qd_shards_open(qd_checkpoint *shards, const char *folder, const qd_checkpoi
 qd_block *qd_shard_load(qd_device *device, const char *folder, const qd_checkpoint *source,
                         int32_t index, qd_error *err) {
     qd_checkpoint part;
-    qd_block *block = NULL;
-    if (qd_shards_open(&part, folder, source, index, index + 1, err)) {
-        block = qd_block_load(device, &part.weights, index);
-        block->arch = &source->weights.arch;
-    }
+    qd_block *block = qd_shards_open(&part, folder, source, index, index + 1, err)
+                          ? load_block(device, &part, source, index)
+                          : NULL;
     qd_tensors_close(&part.tensors);
     return block;
 }

@@ -10,10 +10,18 @@ enum { QD_OUTER_SHARD = -1 }; /* in place of a block's index */
 /* The caller frees it. */
 char *qd_shard_path(const char *folder, const qd_arch *arch, int32_t index);
 
-/* Writes a block's packed linears, with its other tensors. `block` is NULL for the outer shard.
+/* One in host memory. It needs no device, so any thread can write it. */
+typedef struct qd_shard qd_shard;
+
+/* Of a block's packed linears, with its other tensors. `block` is NULL for the outer shard.
  * `weights` is the source's own, whose tensors are copied, or a view that changes them. */
-bool qd_shard_write(qd_device *device, const char *folder, const qd_checkpoint *source,
-                    const qd_weights *weights, int32_t index, const qd_block *block, qd_error *err);
+qd_shard *qd_shard_new(qd_device *device, const qd_checkpoint *source, const qd_weights *weights,
+                       int32_t index, const qd_block *block);
+/* Accepts NULL. */
+void qd_shard_free(qd_shard *shard);
+bool qd_shard_write(const qd_shard *shard, const char *path, qd_error *err);
+/* The block that qd_shard_load will give, once it is written. */
+qd_block *qd_shard_block(const qd_shard *shard, int32_t index);
 
 /* Maps the shards from `first` up to `end`. Close only its `tensors`, even on failure. */
 bool qd_shards_open(qd_checkpoint *shards, const char *folder, const qd_checkpoint *source,

@@ -1,13 +1,12 @@
 /* The `quantize` job: probe, calibrate block by block, publish, evaluate. */
 #include <unistd.h>
 
-#include "core/base/claim.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/eval/experts.h"
 #include "core/export/artifact.h"
 #include "core/export/gguf.h"
-#include "core/export/shards.h"
+#include "core/job/keeper.h"
 #include "core/job/options.h"
 #include "core/job/settings.h"
 #include "core/job/worker.h"
@@ -23,10 +22,9 @@ typedef struct {
     qd_sequences samples;
     float *token_weights;
     qd_calibration *calibration;
-    qd_progress progress;
-    int32_t block, parts; /* the current block, and the parts that each counts as */
-    int32_t published;    /* blocks that the diagnostics have */
-    int claims;           /* on blocks */
+    qd_keeper *keeper;
+    json_t *listings; /* see qd_export; NULL where shards are not the artifact's */
+    int32_t block;    /* the current one */
 } quantizing;
 
 static bool weigh_tokens(quantizing *q) {
@@ -66,67 +64,46 @@ static bool gather_samples(quantizing *q) {
 
 static void report_block(void *context, int64_t done, int64_t total) {
     const quantizing *q = context;
-    qd_progress_report(q->progress, (int64_t)q->block * q->parts + done * q->parts / total,
-                       (int64_t)qd_block_count(&q->source->weights.arch) * q->parts);
+    qd_keeper_report(q->keeper, q->block, done, total);
 }
 
-static char *report_path_of(const quantizing *q, int32_t block) {
-    return qd_format("%s/work/block-%d.json", q->w->folder, block);
-}
-
-static bool is_made(const quantizing *q, int32_t block) {
-    QD_AUTOFREE char *shard = qd_shard_path(q->shard_folder, &q->source->weights.arch, block);
-    return qd_path_exists(shard);
-}
-
-/* A block's report is saved before its shard, so a shard on disk means that both are. */
-static bool make_block(quantizing *q) {
-    qd_error *err = q->w->err;
-    QD_AUTOFREE char *path = report_path_of(q, q->block);
-    json_auto_t *report = json_object();
-    report_block(q, 0, 1);
+/* Waits for the last block's writing only now, so that one shard at most is in memory. */
+static qd_shard *make_block(quantizing *q, json_t *report, qd_error *err) {
     qd_block *made = qd_calibration_quantize(q->calibration, q->block, report,
                                              (qd_progress){report_block, q}, err);
-    bool written =
-        made && qd_json_save(path, report, err) &&
-        qd_shard_write(q->w->device, q->shard_folder, q->source, q->weights, q->block, made, err);
+    qd_shard *shard = made && qd_keeper_wait(q->keeper)
+                          ? qd_shard_new(q->w->device, q->source, q->weights, q->block, made)
+                          : NULL;
     qd_block_free(made);
-    return written;
+    return shard;
 }
 
-/* Makes the current block, unless that is done or another device has it, and moves on past it. */
-static bool pass_block(quantizing *q, json_t *largest) {
-    qd_error *err = q->w->err;
-    if (qd_claim_try(q->claims, q->block)) {
-        bool made = is_made(q, q->block) || make_block(q);
-        qd_claim_release(q->claims, q->block);
-        if (!made)
-            return false;
-    }
-    bool independent = qd_recipe_has_independent_blocks(&q->recipe);
-    qd_block *stored =
-        independent ? NULL : qd_shard_load(q->w->device, q->shard_folder, q->source, q->block, err);
-    bool ok =
-        (independent || stored) && qd_calibration_advance(q->calibration, q->block, stored, err);
-    if (ok)
-        json_array_append_new(largest, json_pack("{s:o*}", "largest_activation",
-                                                 qd_calibration_largest(q->calibration)));
+/* Takes the samples through the block as it is stored, so that a resumed job has the same. */
+static bool advance(const quantizing *q, const qd_shard *shard, qd_error *err) {
+    if (qd_recipe_has_independent_blocks(&q->recipe))
+        return qd_calibration_advance(q->calibration, q->block, NULL, err);
+    qd_block *stored = shard
+                           ? qd_shard_block(shard, q->block)
+                           : qd_shard_load(q->w->device, q->shard_folder, q->source, q->block, err);
+    bool ok = stored && qd_calibration_advance(q->calibration, q->block, stored, err);
     qd_block_free(stored);
     return ok;
 }
 
-/* Adds to the diagnostics the blocks that have been passed and are made, in their order. */
-static bool publish_blocks(quantizing *q, const json_t *largest) {
-    json_t *layers = qd_worker_layers(q->w, &q->source->weights.arch);
-    for (; (size_t)q->published < json_array_size(largest) && is_made(q, q->published);
-         q->published++) {
-        QD_AUTOFREE char *path = report_path_of(q, q->published);
-        json_t *report = json_array_get(layers, (size_t)q->published);
-        if (json_object_update_new(report, qd_json_load(path, 0, q->w->err)) != 0)
-            return false;
-        json_object_update(report, json_array_get(largest, (size_t)q->published));
+/* Makes the current block, unless that is done or another device has it, and moves on past it. */
+static bool pass_block(quantizing *q, qd_error *err) {
+    bool ours = qd_keeper_claim(q->keeper, q->block);
+    json_t *report = ours ? json_object() : NULL;
+    qd_shard *shard = ours ? make_block(q, report, err) : NULL;
+    if ((ours && !shard) || !advance(q, shard, err) || !qd_keeper_wait(q->keeper)) {
+        qd_shard_free(shard);
+        json_decref(report);
+        return false;
     }
-    return qd_worker_publish(q->w, qd_experts_part(layers));
+    json_t *passing =
+        json_pack("{s:o*}", "largest_activation", qd_calibration_largest(q->calibration));
+    qd_keeper_add(q->keeper, (qd_passed_block){q->block, shard, report, passing});
+    return true;
 }
 
 static void warn_of_few_tokens(const quantizing *q) {
@@ -160,17 +137,15 @@ static bool sweep(quantizing *q) {
     QD_AUTOFREE char *work = qd_worker_path(w, "work");
     q->calibration = qd_calibration_new(w->device, q->weights, &q->recipe, &q->samples,
                                         q->token_weights, work, w->err);
-    json_auto_t *largest = json_array();
+    qd_error err = *w->err; /* the worker's own is the keeper's meanwhile */
     bool ok = q->calibration;
     for (q->block = 0; ok && q->block < count; q->block++)
-        ok = pass_block(q, largest) && publish_blocks(q, largest);
+        ok = pass_block(q, &err);
     qd_calibration_free(q->calibration);
     qd_arena_free(&w->device->scratch);
-    for (int32_t block = q->published; ok && block < count; block++) {
-        qd_claim_wait(q->claims, block);
-        qd_claim_release(q->claims, block);
-    }
-    return ok && (q->published == count || publish_blocks(q, largest));
+    if (!ok && qd_keeper_wait(q->keeper))
+        *w->err = err;
+    return ok && qd_keeper_collect(q->keeper);
 }
 
 static bool calibrate(quantizing *q) {
@@ -178,15 +153,13 @@ static bool calibrate(quantizing *q) {
     const qd_arch *arch = &q->source->weights.arch;
     if (w->team.member && !qd_recipe_has_independent_blocks(&q->recipe))
         return true;
-    q->progress = qd_worker_begin(w, QD_PART_CALIBRATE);
-    q->parts = q->recipe.transform == QD_LEARNED ? QD_MAX(q->recipe.training.epochs, 1) : 1;
+    int32_t parts = q->recipe.transform == QD_LEARNED ? QD_MAX(q->recipe.training.epochs, 1) : 1;
     warn_of_few_tokens(q);
-    QD_AUTOFREE char *claims = qd_worker_path(w, "work/claims");
-    q->claims = qd_claims_open(claims);
+    q->keeper = qd_keeper_new(w, arch, q->shard_folder, parts, q->listings);
     bool ok = sweep(q);
-    while (ok && !w->team.member && q->published < qd_block_count(arch)) /* a helper died */
+    while (ok && !w->team.member && !qd_keeper_is_complete(q->keeper)) /* a helper died */
         ok = sweep(q);
-    close(q->claims);
+    qd_keeper_free(q->keeper);
     warn_of_fallbacks(w, qd_worker_layers(w, arch));
     return ok;
 }
@@ -215,10 +188,13 @@ static bool export(quantizing *q, const char *record_path) {
                       q->source,
                       &q->weights->arch,
                       &q->recipe.scheme,
-                      w->device};
-    return qd_shard_write(w->device, q->shard_folder, q->source, q->weights, QD_OUTER_SHARD, NULL,
-                          w->err) &&
-           qd_artifact_finish(&plan, manifest, qd_worker_layers(w, plan.arch), w->err) &&
+                      w->device,
+                      q->listings};
+    QD_AUTOFREE char *outer_path = qd_shard_path(q->shard_folder, plan.arch, QD_OUTER_SHARD);
+    qd_shard *outer = qd_shard_new(w->device, q->source, q->weights, QD_OUTER_SHARD, NULL);
+    bool written = qd_shard_write(outer, outer_path, w->err);
+    qd_shard_free(outer);
+    return written && qd_artifact_finish(&plan, manifest, qd_worker_layers(w, plan.arch), w->err) &&
            qd_json_save(record_path, manifest, w->err);
 }
 
@@ -263,8 +239,9 @@ bool qd_run_quantize(qd_worker *w) {
     if (!teacher)
         return false;
     quantizing q = {w, (qd_checkpoint *)teacher, teacher, .folder = qd_worker_path(w, "artifact")};
-    q.shard_folder =
-        qd_worker_path(w, qd_json_is(w->options, "format", "gguf") ? "work" : "artifact");
+    bool gguf = qd_json_is(w->options, "format", "gguf");
+    q.shard_folder = qd_worker_path(w, gguf ? "work" : "artifact");
+    q.listings = gguf ? NULL : json_object();
     q.recipe = qd_recipe_of(w->options, q.source->type);
     if (q.recipe.transform == QD_HADAMARD)
         q.weights = qd_rotated_weights(teacher, w->device, q.recipe.seed);
@@ -284,6 +261,7 @@ bool qd_run_quantize(qd_worker *w) {
         qd_weights_close(q.weights);
     qd_sequences_free(&q.samples);
     free(q.token_weights);
+    json_decref(q.listings);
     free(q.folder);
     free(q.shard_folder);
     qd_weights_close(teacher);

@@ -44,7 +44,7 @@ void qd_tensors_read(const qd_tensors *tensors, qd_device *device, qd_mat into, 
     for (int64_t i = 0; picked && i < into.rows; i++)
         memcpy(picked + (size_t)i * row_size, bytes + (size_t)rows.list[i] * row_size, row_size);
     device->ops->upload(into, picked ? picked : bytes, type);
-    if (!picked)
+    if (!picked && !tensors->in_memory)
         qd_mapping_evict(bytes, size);
 }
 

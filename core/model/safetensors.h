@@ -28,6 +28,7 @@ typedef struct {
     qd_mapping *files;
     size_t file_capacity;
     size_t header_bytes, header_values; /* of all the files */
+    bool in_memory; /* they are not mapped after all, so evicting them would wipe them */
 } qd_tensors;
 
 bool qd_tensors_add_file(qd_tensors *tensors, const char *path, qd_error *err);

@@ -129,6 +129,34 @@ def test_a_job_can_be_retried_and_gives_the_same_bytes(faulty, model):
         expect(faulty.delete("/v1/artifacts/made"), 204)
 
 
+def test_a_block_that_cannot_be_written_is_never_claimed(own_daemon, tmp_path):
+    """Block 1 is written while block 2 is made, and block 2 once nothing is left to make."""
+    daemon = own_daemon
+    daemon.upload_checkpoint("a", first_layers("llada", tmp_path, 3))
+    daemon.upload_corpus("text", b"Some text. " * 50)
+    request = {"checkpoint": "a", "corpus": "text", "method": "flatquant", "evaluation": False}
+    request |= {"block_input": "quantized"}
+    sizes = {"samples": 1, "length": 16, "epochs": 1}
+    wanted = daemon.artifact(daemon.run(**request, calibration=sizes)["name"])["files"]
+    for block in (1, 2):
+        ahead = daemon.submit(**request, calibration=sizes | {"epochs": 10000})
+        job = daemon.submit(**request, calibration=sizes)
+        folder = daemon.data / "jobs" / job["id"]
+        obstacle = folder / f"work/block-{block}.json"
+        obstacle.mkdir(parents=True)
+        expect(daemon.post(f"/v1/jobs/{ahead['id']}/cancel"), 200)
+        job = daemon.wait(job)
+        assert f"Cannot write {obstacle.name}" in job["error"]["detail"]
+        assert job["progress"]["stage"] == "calibrate"
+        assert job["progress"]["done"] <= block
+        assert sum("loss" in layer for layer in daemon.diagnostics(job)["layers"]) == block
+        assert len(list(folder.glob("artifact/*.safetensors"))) == block
+        obstacle.rmdir()
+        expect(daemon.post(f"/v1/jobs/{job['id']}/retry"), 202)
+        assert daemon.wait(job)["error"] is None
+        assert daemon.artifact(job["name"])["files"] == wanted
+
+
 def test_a_disk_that_fills_under_a_job(faulty, model):
     faulty.upload_checkpoint("a", model)
     faulty.upload_corpus("text", b"Some text. " * 500)
