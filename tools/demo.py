@@ -149,7 +149,8 @@ def quantize(server: Server, method: str, smoke: bool) -> Any:
 
 def show_flips(diagnostics: Any) -> None:
     heading("Flips, and the share of positions whose stability lag is at least k")
-    print(json.dumps({key: x for key, x in diagnostics["flips"].items() if key != "per_sequence"}))
+    flips = diagnostics["flips"]
+    print(json.dumps({key: flips[key] for key in flips if not key.endswith("per_sequence")}))
     print("   k   teacher   quantized")
     lags = diagnostics["stability_lag"]
     for row in list(zip(lags["lag"], lags["teacher"], lags["quantized"], strict=True))[:6]:
