@@ -305,9 +305,7 @@ static double count_block(tally *t, qd_layer_range block, qd_extent samples) {
     double seconds =
         (1 + taught) *
             per_weight(t, recipe->transform == QD_HADAMARD ? QD_ROTATE : QD_LOAD, block) +
-        per_weight(t, QD_LOAD, block) + 3 * t->rates->file_seconds +
-        qd_linears_bytes(t->job, t->rates, block, true) * t->rates->write_seconds +
-        taught * passing(t, QD_FORWARD, block, samples);
+        per_weight(t, QD_LOAD, block) + taught * passing(t, QD_FORWARD, block, samples);
     if (recipe->centred)
         seconds +=
             passing(t, QD_FORWARD, block, samples) * fmin(1, CENTRING_TOKENS / tokens_of(samples));
@@ -318,7 +316,10 @@ static double count_block(tally *t, qd_layer_range block, qd_extent samples) {
                    : per_weight(t, recipe->rounding.clip_search ? QD_SEARCH : QD_NEAREST, block);
     if (samples.count && recipe->block_input == QD_QUANTIZED_INPUT)
         seconds += packed_passing(t, block, samples);
-    return seconds;
+    /* The block before is kept while this one computes. */
+    return fmax(seconds, 3 * t->rates->file_seconds +
+                             qd_linears_bytes(t->job, t->rates, block, true) *
+                                 (t->rates->write_seconds + t->rates->hash_seconds));
 }
 
 static void count_quantizing(tally *t) {
@@ -335,8 +336,7 @@ static void count_quantizing(tally *t) {
     add_part(t, QD_PART_EXPORT, 1,
              rotated * outer * qd_rate(rates, QD_ROTATE, t->arch->width) +
                  job->gguf * per_weight(t, QD_NEAREST, all_layers(t)) +
-                 written * rates->write_seconds + artifact_bytes(t) * rates->hash_seconds +
-                 12 * rates->file_seconds);
+                 written * (rates->write_seconds + rates->hash_seconds) + 12 * rates->file_seconds);
 }
 
 static void count_trajectories(tally *t, resident teacher, resident quantized, double runs) {
