@@ -40,6 +40,8 @@ static void predict(qd_distance *distances, const qd_prediction *predictions, in
                        (size_t)rows * sizeof *choices);
     if (distances)
         qd_device_read(device, distances, gaps.data, (size_t)rows * sizeof *distances);
+    for (int64_t i = 0; distances && i < rows; i++) /* rounding can take a KL below 0 */
+        distances[i].kl = qd_clamp(distances[i].kl, 0, INFINITY);
     qd_scratch_rewind(device, start);
 }
 
