@@ -30,9 +30,10 @@ manual = custom_target(output: 'quantd.1', command: [files('packaging/manual.sh'
                        capture: true, install: true, install_dir: get_option('mandir') / 'man1')
 
 cpu_modules = []
-foreach name, flags : cpu_variants
-  cpu_modules += shared_module('quantd-' + name, cpu_sources, name_prefix: '', c_args: flags,
-                               include_directories: root, dependencies: cpu_dependencies,
+foreach name, path : cpu_paths
+  cpu_modules += shared_module('quantd-cpu-' + name, cpu_sources, path['sources'], name_prefix: '',
+                               c_args: cpu_flags + path['flags'], include_directories: root,
+                               dependencies: [cpu_dependencies, path.get('libraries', [])],
                                gnu_symbol_visibility: 'hidden', override_options: cpu_options,
                                install: true, install_dir: home)
 endforeach

@@ -5,6 +5,7 @@
  *   Structs are passed by value and hold device pointers.
  * - "work" marks a matrix of the back end's `work_type`, the type that products take: fp32 on the
  *   CPU and bf16 on a GPU. "real" marks one that is either fp32 or work. All else is fp32.
+ * - Attention, transforms and GPTQ's feedback may multiply in bf16, except under "cpu-exact".
  * - Any matrix may be a view, with a stride above its width, and may have no rows.
  * - Operations run in order. Only `download` and `wait` wait for the device. A back end keeps its
  *   own workspace, which grows on first use, so that a repeated step allocates nothing.
@@ -21,7 +22,7 @@ extern "C" {
 #endif
 
 enum {
-    QD_BACKEND_VERSION = 4,
+    QD_BACKEND_VERSION = 5,
     QD_MAX_FACTOR = 256,   /* of a transform's two Kronecker factors */
     QD_MAX_HEAD_DIM = 256, /* and it is even */
 };
@@ -76,6 +77,7 @@ enum {
     QD_ACCUMULATE = 4,
     QD_UPPER = 8, /* the product is square, and what lies below its diagonal may be left out */
     QD_APPROXIMATE = 16, /* the inputs may be rounded, by no more than to bf16 */
+    QD_PREPACKED_B = 32, /* with that and QD_TRANSPOSE_B: b's data comes from `prepack` */
 };
 
 /* One sequence of a batch. Its queries are the last `queries` positions of its `keys`. */
@@ -121,6 +123,7 @@ typedef struct {
     qd_mat scales, zeros; /* rows x groups; zeros is absent for a symmetric grid */
     qd_grid grid;
     int64_t cols;
+    const void *prepacked; /* optional: from `prepack_codes` */
 } qd_packed;
 
 /* Stacked n x n Hessians, factored. Place i of a matrix stands for column orders[i] of its weight,
@@ -237,7 +240,7 @@ typedef struct {
     /* In place, into a qd_factored's factors. A failure is not 0: not positive definite. */
     void (*cholesky)(int32_t *failures, qd_mat matrices);
     void (*solve)(qd_mat m, qd_factored factored); /* m = m H^-1, in the weight's own order */
-    /* GPTQ, in fp32: writes out.codes, on the cells given in out.scales and out.zeros. From the
+    /* GPTQ: writes out.codes, on the cells given in out.scales and out.zeros. From the
      * last place j to the first, q_j = round(w_j + sum over k > j of (w_k - q_k) U_jk / U_jj). */
     void (*round_columns)(qd_quantized out, qd_mat weight, qd_grid grid, qd_factored factored);
 
@@ -262,6 +265,13 @@ typedef struct {
     void (*choose)(qd_choice *choices, qd_mat logits, const qd_draw *draws, float temperature);
     /* Row i of `out`: KL(p, q) and |p - q|^2, for the softmaxes of row i of the two. */
     void (*compare)(qd_mat out, qd_mat p_logits, qd_mat q_logits);
+
+    /* Optional: a weight in the form that products would otherwise give it at each call. That
+     * changes no result. `input_bits` is 0 for floats, and the size is 0 where there is no such
+     * form. */
+    int64_t (*prepacked_bytes)(int64_t rows, int64_t cols, int input_bits, int weight_bits);
+    void (*prepack)(void *out, qd_mat weight); /* work */
+    void (*prepack_codes)(void *out, qd_packed weight, int input_bits);
 } qd_ops;
 
 /* The names in qd_ops, in its order, for a back end to declare its functions and fill its table. */
@@ -275,6 +285,7 @@ typedef struct {
     X(route) X(quantize) X(quantize_backward) X(invert) X(invert_backward) X(search) X(nest)       \
     X(encode) X(arrange) X(cholesky) X(solve) X(round_columns) X(pack) X(unpack)                   \
     X(matmul_integer) X(loss) X(adamw) X(filter) X(choose) X(compare)
+#define QD_PREPACKING(X) X(prepacked_bytes) X(prepack) X(prepack_codes)
 // clang-format on
 
 extern __attribute__((visibility("default"))) const qd_ops qd_backend;

@@ -6,15 +6,42 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const char *cpu_module(void) {
-    /* Read when the module brings OpenMP in. Its default spins for milliseconds after each loop,
-     * which starves a job that shares its cores with anything else. */
-    setenv("GOMP_SPINCOUNT", "3000", 0);
+typedef struct {
+    const char *name;
+    bool runs_here;
+    const char
+        *blas;   /* OpenBLAS's kernels for it, which its own guess misses on newer processors */
+    bool rounds; /* its attention and transforms take bf16 */
+} cpu_path;
+
+static bool choose_path(cpu_path *chosen, const char *kind, const char **why) {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return "cpu-avx2";
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                  __builtin_cpu_supports("avx512vl");
+    bool bf16 =
+        avx512 && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni");
 #endif
-    return "cpu";
+    const cpu_path paths[] = {
+#ifdef __x86_64__
+        {"avx512-zen", bf16 && __builtin_cpu_is("amd"), "SkylakeX", true},
+        {"avx512-bf16", bf16, "SkylakeX", true},
+        {"avx512", avx512, "SkylakeX"},
+        {"avx2", avx2, "Haswell"},
+#endif
+        {"portable", true},
+    };
+    const char *forced = strcmp(kind, "cpu-portable") == 0 ? "portable" : getenv("QUANTD_CPU");
+    for (const cpu_path *path = paths; path < paths + sizeof paths / sizeof *paths; path++)
+        if (path->runs_here && (!forced || !*forced || strcmp(forced, path->name) == 0)) {
+            while (path->rounds && strcmp(kind, "cpu-exact") == 0)
+                path++;
+            *chosen = *path;
+            return true;
+        }
+    *why = "QUANTD_CPU names no path that this processor has; unset it, or choose from "
+           "avx512-zen, avx512-bf16, avx512, avx2 and portable";
+    return false;
 }
 
 const qd_ops *qd_backend_load(const char *kind, const char **why) {
@@ -23,8 +50,18 @@ const qd_ops *qd_backend_load(const char *kind, const char **why) {
         *why = "the program's own folder cannot be found";
         return NULL;
     }
-    snprintf(path, sizeof path, "%s/quantd-%s.so", dirname(program),
-             strcmp(kind, "cpu") == 0 ? cpu_module() : kind);
+    cpu_path cpu = {0};
+    if (strcmp(kind, "cuda") != 0) {
+        if (!choose_path(&cpu, kind, why))
+            return NULL;
+        /* Both are read when the module brings their library in. OpenMP's default spins for
+         * milliseconds after each loop, which starves a job that shares its cores. */
+        setenv("GOMP_SPINCOUNT", "3000", 0);
+        if (cpu.blas)
+            setenv("OPENBLAS_CORETYPE", cpu.blas, 1);
+    }
+    snprintf(path, sizeof path, "%s/quantd-%s%s.so", dirname(program), cpu.name ? "cpu-" : kind,
+             cpu.name ? cpu.name : "");
     void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const qd_ops *ops = module ? dlsym(module, "qd_backend") : NULL;
     if (ops && ops->version == QD_BACKEND_VERSION)

@@ -26,10 +26,12 @@ static bool means_any_gpu(const char *wanted) {
 
 static bool refuse(const json_t *device, qd_error *err) {
     return qd_fail(err, QD_DEVICE,
-                   "%s (%s) cannot be used: %s. `quantd devices` lists every device. To work on "
-                   "the CPU, where a large model can take days, ask for it with --device cpu.",
+                   "%s (%s) cannot be used: %s. `quantd devices` lists every device.%s",
                    qd_json_string(device, "id"), qd_json_string(device, "name"),
-                   qd_json_string(device, "reason"));
+                   qd_json_string(device, "reason"),
+                   is_gpu(device) ? " To work on the CPU, where a large model can take days, ask "
+                                    "for it with --device cpu."
+                                  : "");
 }
 
 static bool is_share_of_cpu(const char *id) {

@@ -63,10 +63,13 @@ static bool list_devices(json_t *devices, const char *kind, qd_error *why) {
     const char *cause = NULL;
     const qd_ops *ops = qd_backend_load(kind, &cause);
     if (!ops)
-        return qd_fail(why, QD_DEVICE,
-                       "its back end cannot be loaded (%s), which takes a build made with nvcc, "
-                       "and the CUDA Toolkit's libraries",
-                       qd_path_name(cause));
+        return strcmp(kind, "cpu") == 0
+                   ? qd_fail(why, QD_DEVICE, "%s", cause)
+                   : qd_fail(
+                         why, QD_DEVICE,
+                         "its back end cannot be loaded (%s), which takes a build made with nvcc, "
+                         "and the CUDA Toolkit's libraries",
+                         qd_path_name(cause));
     int count = ops->count(&cause);
     for (int index = 0; index < count; index++) {
         char name[128];
@@ -84,7 +87,9 @@ json_t *qd_job_devices(void) {
     json_t *devices = json_array();
     qd_error why;
     const char *hint;
-    list_devices(devices, "cpu", &why);
+    if (!list_devices(devices, "cpu", &why))
+        json_array_append_new(devices, json_pack("{s:s, s:s, s:n, s:s}", "id", "cpu", "name", "CPU",
+                                                 "memory_bytes", "reason", why.message));
     if (!list_devices(devices, "cuda", &why) && qd_host_has_gpu(&hint))
         json_array_append_new(devices, json_pack("{s:s, s:s, s:n, s:s++}", "id", "cuda", "name",
                                                  "NVIDIA GPU", "memory_bytes", "reason",
@@ -93,7 +98,7 @@ json_t *qd_job_devices(void) {
 }
 
 json_t *qd_job_free_memory(const char *id, void (*fault)(bool, const char *), qd_error *err) {
-    qd_device *device = qd_device_open(id, fault, err);
+    qd_device *device = qd_device_open(id, false, fault, err);
     json_t *memory =
         device ? json_pack("{s:I}", "free_bytes", (json_int_t)device->ops->free_bytes()) : NULL;
     qd_device_close(device);
@@ -191,11 +196,10 @@ static bool start(qd_worker *w, const char *device) {
     if (!qd_team_check_alike(&w->team, w->err))
         return false;
     w->diagnostics = w->diagnostics_revision ? qd_json_load(diagnostics, 0, w->err) : json_object();
-    w->device = w->diagnostics ? qd_device_open(qd_team_device(&w->team), end_job, w->err) : NULL;
-    if (!w->device)
-        return false;
-    w->device->exact = qd_json_flag(w->options, "exact");
-    if (!qd_selftest_trust(w->device, w->err))
+    if (w->diagnostics)
+        w->device = qd_device_open(qd_team_device(&w->team), qd_json_flag(w->options, "exact"),
+                                   end_job, w->err);
+    if (!w->device || !qd_selftest_trust(w->device, w->err))
         return false;
     const json_t *estimate = json_object_get(w->plan, "estimate");
     qd_needs needs = {qd_json_integer(w->options, "memory_limit"),

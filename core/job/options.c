@@ -146,9 +146,9 @@ static bool read_section(json_t *options, const json_t *object, const char *sect
                 found = option;
         }
         if (!found)
-            return qd_fail(err, QD_INVALID,
-                           "Unknown field \"%s%s%.100s\" for a %s job. It takes: %s.", section,
-                           *section ? "." : "", key, qd_json_string(options, "type"), known);
+            return qd_fail(
+                err, QD_INVALID, "Unknown field \"%s%s%.100s\" for a job of type %s. It takes: %s.",
+                section, *section ? "." : "", key, qd_json_string(options, "type"), known);
         if (!json_is_null(value) && !read_value(options, found, value, err))
             return false;
     }

@@ -407,14 +407,13 @@ static int64_t resident_bytes(void) {
 
 static bool measure_device(qd_rates *rates, const char *id, bool exact, qd_error *err) {
     double start = qd_seconds_now();
-    qd_device *device = qd_device_open(id, qd_device_give_up, err);
+    qd_device *device = qd_device_open(id, exact, qd_device_give_up, err);
     bool ok = device && qd_selftest_trust(device, err);
     if (ok) {
         *rates = (qd_rates){.open_seconds = qd_seconds_lap(&start),
                             .device_bytes = device->bytes,
                             .work_size = qd_type_size(device->work),
                             .on_host = device->on_host};
-        device->exact = exact;
         /* A GPU needs wide layers to show its speed, and a CPU would take too long over them. */
         double seconds = measure_width(rates, device, NARROWEST);
         qd_arena_free(&device->scratch);
@@ -468,9 +467,9 @@ static char *saved_path(const char *folder, const char *device, bool exact, qd_e
     cpu_set_t processors = {0};
     sched_getaffinity(0, sizeof processors, &processors);
     QD_AUTOFREE char *boot = first_line("/proc/sys/kernel/random/boot_id");
-    QD_AUTOFREE char *key =
-        qd_format("%s %s %s %d %d %s %s", program.hex, boot, device, exact, CPU_COUNT(&processors),
-                  variable("OMP_NUM_THREADS"), variable("CUDA_VISIBLE_DEVICES"));
+    QD_AUTOFREE char *key = qd_format("%s %s %s %d %d %s %s %s", program.hex, boot, device, exact,
+                                      CPU_COUNT(&processors), variable("OMP_NUM_THREADS"),
+                                      variable("CUDA_VISIBLE_DEVICES"), variable("QUANTD_CPU"));
     return qd_format("%s/rates-%s", folder, qd_hash(key, strlen(key)).hex);
 }
 

@@ -86,7 +86,7 @@ static bool check_training_step(qd_device *device, qd_device *cpu, FILE *log) {
 }
 
 static bool check(qd_device *device, bool quick, FILE *log, qd_error *err) {
-    qd_device *cpu = qd_device_open("cpu", device->fault, err);
+    qd_device *cpu = qd_device_open_reference(device->fault, err);
     if (!cpu)
         return false;
     bool ok = qd_selftest_operations(device->ops, cpu->ops, quick, log);
@@ -123,7 +123,7 @@ static void end_selftest(bool out_of_memory, const char *message) {
 
 bool qd_job_selftest(const char *id) {
     qd_error err;
-    qd_device *device = qd_device_open(id, end_selftest, &err);
+    qd_device *device = qd_device_open(id, false, end_selftest, &err);
     bool ok = device && check(device, false, stdout, &err);
     if (ok)
         printf("%s (%s) passed.\n", device->id, device->name);

@@ -1,6 +1,7 @@
 #include "core/model/block.h"
 
 #include "core/base/memory.h"
+#include "core/model/linear.h"
 
 /* The layers before the first pool are a block each. */
 static int32_t lone_layers(const qd_arch *arch) {
@@ -38,11 +39,12 @@ qd_mat qd_weights_stack(const qd_weights *weights, qd_arena *arena, qd_shape sha
     return stack;
 }
 
-static void load_linear(qd_linear *linear, qd_arena *arena, const qd_weights *weights) {
+static void load_linear(qd_linear *linear, qd_block *block, const qd_weights *weights) {
+    qd_arena *arena = &block->arena;
     qd_device *device = arena->device;
     qd_shape shape = linear->shape;
     if (!weights->read_packed || !weights->read_packed(weights, arena, linear))
-        linear->weight = qd_weights_stack(weights, arena, shape);
+        linear->weight = qd_weights_stack(weights, &block->dense, shape);
     qd_slice slice;
     for (int i = 0; qd_arch_slice(&slice, &weights->arch, shape, i); i++) {
         qd_name bias = qd_tensor_name(slice.module.text, "bias");
@@ -92,7 +94,7 @@ static void load_layer(qd_layer *layer, qd_block *block, const qd_weights *weigh
         } else if (shape.rows) {
             qd_linear *linear = layer->linears[site] = &block->linears[block->linear_count++];
             linear->shape = shape;
-            load_linear(linear, &block->arena, weights);
+            load_linear(linear, block, weights);
         }
     }
 }
@@ -104,22 +106,42 @@ qd_block *qd_block_load(qd_device *device, const qd_weights *weights, int32_t in
                         {device},
                         QD_NEW(qd_layer, range.count),
                         range.count,
-                        QD_NEW(qd_linear, range.count * QD_SITES)};
+                        QD_NEW(qd_linear, range.count * QD_SITES),
+                        .dense = {device}};
     for (int32_t i = 0; i < range.count; i++) {
         block->layers[i].index = range.first + i;
         load_layer(&block->layers[i], block, weights);
     }
-    if (weights->read_ahead && index + 1 < qd_block_count(&weights->arch)) {
+    if (index + 1 < qd_block_count(&weights->arch)) {
         qd_layer_range next = qd_block_layers(&weights->arch, index + 1);
-        weights->read_ahead(weights, next.first, next.count);
+        qd_weights_read_ahead(weights, next.first, next.count);
     }
     return block;
+}
+
+int64_t qd_block_settle(qd_block *block, int64_t room) {
+    int64_t prepacked = qd_arena_bytes(&block->arena);
+    bool useful = true;
+    for (int32_t i = 0; i < block->linear_count; i++) {
+        int64_t bytes = qd_linear_prepacked_bytes(block->arena.device, &block->linears[i]);
+        prepacked += bytes;
+        useful &= bytes > 0;
+    }
+    if (useful && prepacked <= room) {
+        for (int32_t i = 0; i < block->linear_count; i++)
+            qd_linear_prepack(&block->linears[i], &block->arena);
+        qd_arena_free(&block->dense);
+        return qd_arena_bytes(&block->arena);
+    }
+    int64_t plain = qd_arena_bytes(&block->arena) + qd_arena_bytes(&block->dense);
+    return plain <= room ? plain : 0;
 }
 
 void qd_block_free(qd_block *block) {
     if (!block)
         return;
     qd_arena_free(&block->arena);
+    qd_arena_free(&block->dense);
     free(block->layers);
     free(block->linears);
     free(block);

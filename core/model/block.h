@@ -14,11 +14,12 @@ typedef struct {
 
 typedef struct {
     const qd_arch *arch;
-    qd_arena arena; /* holds every tensor */
+    qd_arena arena; /* holds every other tensor */
     qd_layer *layers;
     int32_t layer_count;
     qd_linear *linears; /* each one once */
     int32_t linear_count;
+    qd_arena dense; /* the linears' unquantized weights */
 } qd_block;
 
 typedef struct {
@@ -29,6 +30,9 @@ int32_t qd_block_count(const qd_arch *arch);
 qd_layer_range qd_block_layers(const qd_arch *arch, int32_t index);
 
 qd_block *qd_block_load(qd_device *device, const qd_weights *weights, int32_t index);
+/* Readies a block to run forward many times, and for nothing else, if it then takes at most `room`
+ * bytes. Returns what it takes, or 0 where that is too much. */
+int64_t qd_block_settle(qd_block *block, int64_t room);
 void qd_block_free(qd_block *block);
 
 /* A module's one-dimensional tensor, such as a norm's "weight". */

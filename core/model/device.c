@@ -15,7 +15,27 @@ static const qd_ops *find(const char *kind, long index, const char **why) {
     return count && !*why ? ops : NULL;
 }
 
-qd_device *qd_device_open(const char *id, qd_fault_handler *fault, qd_error *err) {
+static qd_device *device_of(const qd_ops *ops, int index, bool gpu, qd_fault_handler *fault) {
+    qd_device *device = QD_NEW(qd_device, 1);
+    *device = (qd_device){
+        ops, ops->work_type, "cpu", .on_host = !gpu, .scratch = {device}, .fault = fault};
+    if (gpu)
+        snprintf(device->id, sizeof device->id, "cuda:%d", (uint16_t)index);
+    device->bytes = ops->describe(index, device->name, sizeof device->name);
+    ops->open(index, fault);
+    qd_device_budget(device, (qd_needs){0}, 0);
+    return device;
+}
+
+qd_device *qd_device_open_reference(qd_fault_handler *fault, qd_error *err) {
+    const char *why;
+    const qd_ops *ops = find("cpu-portable", 0, &why);
+    if (!ops)
+        qd_error_set(err, QD_DEVICE, "The self-test's reference cannot be used: %s.", why);
+    return ops ? device_of(ops, 0, false, fault) : NULL;
+}
+
+qd_device *qd_device_open(const char *id, bool exact, qd_fault_handler *fault, qd_error *err) {
     const char *why = "choose auto, cpu, cuda or cuda:N";
     const qd_ops *ops = NULL;
     char *rest = "";
@@ -26,19 +46,13 @@ qd_device *qd_device_open(const char *id, qd_fault_handler *fault, qd_error *err
         ops = find("cuda", index, &why);
     bool gpu = ops;
     if (strcmp(id, "cpu") == 0 || strncmp(id, "cpu:", 4) == 0)
-        ops = find("cpu", index = 0, &why);
+        ops = find(exact ? "cpu-exact" : "cpu", index = 0, &why);
     if (!ops) {
         qd_error_set(err, QD_DEVICE, "The device \"%s\" cannot be used: %s.", id, why);
         return NULL;
     }
-    qd_device *device = QD_NEW(qd_device, 1);
-    *device = (qd_device){
-        ops, ops->work_type, "cpu", .on_host = !gpu, .scratch = {device}, .fault = fault};
-    if (gpu)
-        snprintf(device->id, sizeof device->id, "cuda:%d", (uint16_t)index);
-    device->bytes = ops->describe((int)index, device->name, sizeof device->name);
-    ops->open((int)index, fault);
-    qd_device_budget(device, (qd_needs){0}, 0);
+    qd_device *device = device_of(ops, (int)index, gpu, fault);
+    device->exact = exact;
     return device;
 }
 

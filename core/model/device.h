@@ -27,7 +27,7 @@ struct qd_device {
     char name[128];
     int64_t bytes; /* of memory, in all */
     bool on_host;  /* its memory is the host's */
-    bool exact;    /* whether qd_multiply must not round its inputs any further */
+    bool exact;    /* whether products must not round their inputs any further */
     qd_budget budget;
     int64_t held; /* bytes, by all arenas */
     bool tight;   /* arenas take just what is asked of them, and so allocate more often */
@@ -36,7 +36,9 @@ struct qd_device {
 };
 
 /* `id` is "cpu", "cpu:N", "cuda" (the first GPU) or "cuda:N". */
-qd_device *qd_device_open(const char *id, qd_fault_handler *fault, qd_error *err);
+qd_device *qd_device_open(const char *id, bool exact, qd_fault_handler *fault, qd_error *err);
+/* The CPU on its portable path. */
+qd_device *qd_device_open_reference(qd_fault_handler *fault, qd_error *err);
 /* A handler for outside a job: it prints the fault, and exits. */
 void qd_device_give_up(bool out_of_memory, const char *message);
 void qd_device_close(qd_device *device);

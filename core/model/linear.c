@@ -57,23 +57,62 @@ qd_linear_input qd_linear_prepare(qd_device *device, const qd_linear *linear, qd
     return input;
 }
 
+/* One expert's. It may take scratch. */
+static qd_mat dense_weight(qd_device *device, const qd_linear *linear, int32_t expert) {
+    qd_mat weight = qd_expert_rows(linear->weight, linear->shape, expert, 1);
+    if (!weight.data) {
+        weight = qd_scratch(device, device->work, weight.rows, linear->shape.cols);
+        device->ops->unpack(weight, qd_packed_experts(linear->packed, linear->shape, expert, 1));
+    }
+    return weight;
+}
+
+int64_t qd_linear_prepacked_bytes(const qd_device *device, const qd_linear *linear) {
+    qd_shape shape = linear->shape;
+    if (!device->ops->prepacked_bytes || device->exact)
+        return 0;
+    return shape.experts *
+           device->ops->prepacked_bytes(shape.rows / shape.experts, shape.cols,
+                                        runs_on_integers(linear) ? linear->input.grid.bits : 0,
+                                        linear->packed.grid.bits);
+}
+
+void qd_linear_prepack(qd_linear *linear, qd_arena *arena) {
+    qd_device *device = arena->device;
+    int32_t experts = linear->shape.experts;
+    linear->prepacked =
+        qd_arena_mat(arena, QD_U8, experts, qd_linear_prepacked_bytes(device, linear) / experts);
+    for (int32_t expert = 0; expert < experts; expert++) {
+        void *out = qd_mat_at(linear->prepacked, expert, 0);
+        qd_mark mark = qd_scratch_mark(device);
+        if (runs_on_integers(linear))
+            device->ops->prepack_codes(out,
+                                       qd_packed_experts(linear->packed, linear->shape, expert, 1),
+                                       linear->input.grid.bits);
+        else
+            device->ops->prepack(out, dense_weight(device, linear, expert));
+        qd_scratch_rewind(device, mark);
+    }
+    linear->weight = (qd_mat){0};
+}
+
 static void multiply(qd_device *device, qd_mat out, const qd_linear *linear, qd_quantized x,
                      const int32_t *offsets, int32_t expert, bool accumulate) {
     qd_packed packed = qd_packed_experts(linear->packed, linear->shape, expert, 1);
+    void *prepacked = qd_mat_rows(linear->prepacked, expert, 1).data;
     if (x.codes.data) {
+        packed.prepacked = prepacked;
         device->ops->matmul_integer(out, qd_expert_entries(x.codes, offsets, expert),
                                     qd_expert_entries(x.scales, offsets, expert).data,
                                     linear->input.grid.bits, packed, accumulate);
         return;
     }
     qd_mark mark = qd_scratch_mark(device);
-    qd_mat weight = qd_expert_rows(linear->weight, linear->shape, expert, 1);
-    if (!weight.data) {
-        weight = qd_scratch(device, device->work, out.cols, linear->shape.cols);
-        device->ops->unpack(weight, packed);
-    }
+    qd_mat weight = prepacked ? qd_mat_of(prepacked, device->work, out.cols, linear->shape.cols)
+                              : dense_weight(device, linear, expert);
     qd_multiply(device, out, qd_expert_entries(x.values, offsets, expert), weight,
-                QD_TRANSPOSE_B | (accumulate ? QD_ACCUMULATE : 0));
+                QD_TRANSPOSE_B | (prepacked ? QD_PREPACKED_B : 0) |
+                    (accumulate ? QD_ACCUMULATE : 0));
     qd_scratch_rewind(device, mark);
 }
 

@@ -29,6 +29,11 @@ void qd_linear_forward(qd_device *device, qd_mat out, const qd_linear *linear,
 qd_mat qd_linear_backward(qd_device *device, const qd_linear *linear, qd_linear_input input,
                           const int32_t *offsets, qd_mat d_out, bool wanted);
 
+/* For a linear that only runs forward from now on. The size is 0 where the device has no use for
+ * that. The dense weight is then no longer needed. */
+int64_t qd_linear_prepacked_bytes(const qd_device *device, const qd_linear *linear);
+void qd_linear_prepack(qd_linear *linear, qd_arena *arena);
+
 /* Views: one expert's rows of an input or output, and some experts' rows of a weight. */
 qd_mat qd_expert_entries(qd_mat m, const int32_t *offsets, int32_t expert);
 qd_mat qd_expert_rows(qd_mat m, qd_shape shape, int32_t first, int32_t count);

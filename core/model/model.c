@@ -2,10 +2,34 @@
 
 #include "core/base/memory.h"
 
-static void read_head(const qd_model *model, qd_mat into, int64_t first) {
+/* The head's rows from `first` on that are multiplied at once. */
+static qd_linear read_head(const qd_model *model, qd_arena *arena, int64_t first) {
     const qd_module_names *names = model->arch->family->modules;
     qd_name name = qd_tensor_name(model->arch->tied ? names->embedding : names->head, "weight");
-    model->weights->read(model->weights, model->device, into, name.text, (qd_rows){first});
+    qd_linear piece = {{.rows = QD_MIN(QD_HEAD_ROWS, model->arch->vocabulary - first),
+                        .cols = model->arch->width,
+                        .experts = 1}};
+    piece.weight = qd_arena_mat(arena, model->device->work, piece.shape.rows, piece.shape.cols);
+    model->weights->read(model->weights, model->device, piece.weight, name.text, (qd_rows){first});
+    return piece;
+}
+
+static void keep_head(qd_model *model, int64_t budget) {
+    qd_device *device = model->device;
+    int64_t rows = model->arch->vocabulary, cols = model->arch->width;
+    int64_t prepacked =
+        qd_linear_prepacked_bytes(device, &(qd_linear){{.rows = rows, .cols = cols, .experts = 1}});
+    if ((prepacked ? prepacked : rows * cols * qd_type_size(device->work)) > budget)
+        return;
+    model->head = QD_NEW(qd_linear, qd_ceil_div(rows, QD_HEAD_ROWS));
+    for (int64_t first = 0; first < rows; first += QD_HEAD_ROWS) {
+        qd_mark mark = qd_scratch_mark(device);
+        qd_linear *piece = &model->head[first / QD_HEAD_ROWS];
+        *piece = read_head(model, prepacked ? &device->scratch : &model->arena, first);
+        if (prepacked)
+            qd_linear_prepack(piece, &model->arena);
+        qd_scratch_rewind(device, mark);
+    }
 }
 
 qd_model *qd_model_new(qd_device *device, const qd_weights *weights, int64_t budget) {
@@ -16,10 +40,7 @@ qd_model *qd_model_new(qd_device *device, const qd_weights *weights, int64_t bud
                    {arch, {device}}, {device}, .blocks = QD_NEW(qd_block *, qd_block_count(arch))};
     model->final_norm = qd_weights_vector(weights, &model->arena, arch->family->modules->final_norm,
                                           "weight", arch->width);
-    if ((int64_t)arch->vocabulary * arch->width * qd_type_size(device->work) <= budget) {
-        model->head = qd_arena_mat(&model->arena, device->work, arch->vocabulary, arch->width);
-        read_head(model, model->head, 0);
-    }
+    keep_head(model, budget);
     model->budget = budget - qd_arena_bytes(&model->arena);
     return model;
 }
@@ -31,6 +52,7 @@ void qd_model_free(qd_model *model) {
         qd_block_free(model->blocks[i]);
     qd_arena_free(&model->rope.arena);
     qd_arena_free(&model->arena);
+    free(model->head);
     free(model->blocks);
     free(model);
 }
@@ -48,10 +70,9 @@ void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, q
     qd_block *block = model->blocks[index];
     if (!block) {
         block = qd_block_load(model->device, model->weights, index);
-        if (qd_arena_bytes(&block->arena) <= model->budget) {
-            model->budget -= qd_arena_bytes(&block->arena);
-            model->blocks[index] = block;
-        }
+        int64_t kept = qd_block_settle(block, model->budget);
+        model->budget -= kept;
+        model->blocks[index] = kept ? block : NULL;
     }
     qd_block_forward(block, batch, state, run);
     if (!model->blocks[index])
@@ -107,12 +128,10 @@ qd_mat qd_model_logits(qd_model *model, qd_mat hidden) {
     qd_mat logits = qd_scratch(device, QD_F32, hidden.rows, model->arch->vocabulary);
     qd_mark mark = qd_scratch_mark(device);
     for (int64_t first = 0; first < logits.cols; first += QD_HEAD_ROWS) {
-        qd_mat piece = qd_mat_rows(model->head, first, QD_MIN(QD_HEAD_ROWS, logits.cols - first));
-        if (!piece.data) {
-            piece = qd_scratch(device, device->work, piece.rows, hidden.cols);
-            read_head(model, piece, first);
-        }
-        qd_multiply(device, qd_mat_cols(logits, first, piece.rows), hidden, piece, QD_TRANSPOSE_B);
+        qd_linear piece = model->head ? model->head[first / QD_HEAD_ROWS]
+                                      : read_head(model, &device->scratch, first);
+        qd_linear_forward(device, qd_mat_cols(logits, first, piece.shape.rows), &piece,
+                          (qd_linear_input){.quantized = {hidden}}, NULL, false);
         qd_scratch_rewind(device, mark);
     }
     return logits;

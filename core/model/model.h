@@ -12,7 +12,7 @@ typedef struct {
     qd_rope rope;
     qd_arena arena;
     float *final_norm;
-    qd_mat head;       /* absent when it is streamed */
+    qd_linear *head;   /* in pieces; NULL when it is streamed */
     qd_block **blocks; /* NULL where not resident */
     int64_t budget;    /* bytes not yet spent */
 } qd_model;

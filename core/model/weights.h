@@ -10,6 +10,7 @@ typedef struct {
     qd_shape shape;
     qd_mat weight; /* work; absent when it is packed */
     qd_packed packed;
+    qd_mat prepacked; /* optional, for either: the back end's own form, a row of bytes per expert */
     qd_quantizer input;
     float *bias, *input_offset, *output_offset; /* each may be NULL */
     struct { /* the backward pass writes the first, and adds to the others */
@@ -39,6 +40,12 @@ struct qd_weights {
     /* Starts to fetch these layers from the disk, and returns at once. May be NULL. */
     void (*read_ahead)(const qd_weights *self, int32_t first_layer, int32_t count);
 };
+
+static inline void qd_weights_read_ahead(const qd_weights *weights, int32_t first_layer,
+                                         int32_t count) {
+    if (weights->read_ahead)
+        weights->read_ahead(weights, first_layer, count);
+}
 
 static inline void qd_weights_close(qd_weights *weights) {
     if (weights)

@@ -28,6 +28,11 @@ static bool read_packed(const qd_weights *self, qd_arena *arena, qd_linear *line
     return true;
 }
 
+static void read_ahead(const qd_weights *self, int32_t first_layer, int32_t count) {
+    qd_weights_read_ahead(source_of(self), first_layer, count);
+}
+
 qd_plain_weights qd_plainly_rounded(const qd_weights *source, qd_scheme scheme) {
-    return (qd_plain_weights){{source->arch, has, read_rows, read_packed}, source, scheme};
+    return (qd_plain_weights){
+        {source->arch, has, read_rows, read_packed, NULL, read_ahead}, source, scheme};
 }

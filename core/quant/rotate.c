@@ -92,9 +92,7 @@ static bool has(const qd_weights *self, const char *name) {
 }
 
 static void read_ahead(const qd_weights *self, int32_t first_layer, int32_t count) {
-    const qd_weights *source = ((const rotated *)self)->source;
-    if (source->read_ahead)
-        source->read_ahead(source, first_layer, count);
+    qd_weights_read_ahead(((const rotated *)self)->source, first_layer, count);
 }
 
 static void close_rotated(qd_weights *self) {

@@ -1,199 +1,289 @@
-/* Attention. A task is one sequence's key/value head: it copies that head into padded, dense
- * blocks, then takes its queries a tile at a time, so the scores never leave the cache. */
-#include "kernels/cpu/cpu.h"
-#include "kernels/cpu/vector.h"
+/* Attention. A task is one sequence's key/value head. It takes the queries of all the heads that
+ * read it a tile at a time, against a block of keys at a time, so that scores stay in the cache.
+ * Scores are keys x queries: vectors run across queries, and a softmax needs no sum across lanes.
+ */
+#include <float.h>
 
-enum { TILE = 32 };
+#include "kernels/cpu/tile.h"
+
+enum { QUERIES = 96, KEYS = 64, SCORES = KEYS * QUERIES };
 
 typedef struct {
     qd_span span;
     qd_mask mask;
-    int64_t dim, padded_dim, padded_keys;
-    int64_t column; /* of this head in k and v */
-    int64_t group;  /* query heads that read it */
+    int64_t dim, head;
+    int64_t group; /* query heads that read this head */
+    int64_t blocks;
     float scale;
+    float *space; /* what is left of the thread's */
 } head_task;
 
-static head_task task_of(qd_attention attention, int32_t span, int64_t head) {
-    int64_t dim = attention.head_dim;
+/* It has room for `per_block` results of blocks_of, `per_tile` of take_rows, and three of scores.
+ */
+static head_task task_of(qd_attention attention, int32_t span, int64_t head, int per_block,
+                         int per_tile) {
+    int64_t dim = attention.head_dim, blocks = qd_ceil_div(attention.spans[span].keys, KEYS);
+    int64_t block = qd_tile_floats(KEYS, dim) + 16;
     return (head_task){attention.spans[span],
                        attention.mask,
                        dim,
-                       qd_pad(dim),
-                       qd_pad(attention.spans[span].keys),
-                       head * dim,
+                       head,
                        attention.q.cols / attention.k.cols,
-                       1 / sqrtf((float)dim)};
+                       blocks,
+                       1 / sqrtf((float)dim),
+                       qd_cpu_scratch(per_block * (blocks + 1) * block +
+                                      per_tile * qd_tile_floats(QUERIES, dim) +
+                                      (int64_t)3 * SCORES)};
 }
 
-/* count x padded_dim, from `first` on. */
-static void copy_head(float *to, const head_task *task, const float *first, int64_t stride,
-                      int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        for (int64_t j = 0; j < task->padded_dim; j++)
-            to[i * task->padded_dim + j] = j < task->dim ? first[i * stride + j] : 0;
+static float *take_rows(head_task *task) {
+    return qd_take(&task->space, qd_tile_floats(QUERIES, task->dim));
 }
 
-static void store_head(qd_mat m, int64_t row, int64_t column, const head_task *task,
-                       const float *from, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        memcpy(qd_row(m, row + i) + column, from + i * task->padded_dim, (size_t)task->dim * 4);
+static qd_mat block_of(const head_task *task, qd_mat m, int64_t block) {
+    return qd_mat_block(qd_mat_rows(m, task->span.first_key, task->span.keys), block * KEYS,
+                        task->head * task->dim, KEYS, task->dim);
 }
 
-static const float *keys_of(const head_task *task, qd_mat m) {
-    return qd_row(m, task->span.first_key) + task->column;
+/* Each block of the head's keys or values, as a left side. */
+static const qd_tile *blocks_of(head_task *task, qd_mat m, int form) {
+    qd_tile *tiles = (qd_tile *)(void *)qd_take(&task->space, 16 * task->blocks);
+    for (int64_t i = 0; i < task->blocks; i++)
+        tiles[i] = qd_tile_left(qd_take(&task->space, qd_tile_floats(KEYS, task->dim)),
+                                block_of(task, m, i), form);
+    return tiles;
 }
 
-/* dim x padded_keys */
-static void transpose_keys(float *to, const head_task *task, qd_mat m, float scale) {
-    const float *first = keys_of(task, m);
-    for (int64_t block = 0; block < task->padded_keys; block += QD_LANES)
-        for (int64_t j = 0; j < task->dim; j++)
-            for (int64_t i = block; i < block + QD_LANES; i++)
-                to[j * task->padded_keys + i] =
-                    i < task->span.keys ? first[i * m.stride + j] * scale : 0;
-}
-
-/* Some queries of one head, and the run of keys that any of them sees. */
+/* The task's queries are numbered by position, and within it by head. */
 typedef struct {
-    int64_t row, column, count; /* in q */
-    int32_t position;           /* of the first */
-    int64_t first_key, keys;    /* first_key is a multiple of QD_LANES */
+    int64_t first, count;
+    int64_t width;                          /* the count, padded */
+    int32_t rows[QUERIES], heads[QUERIES];  /* of q */
+    int32_t starts[QUERIES], ends[QUERIES]; /* of the keys that each sees */
 } query_tile;
 
-static query_tile tile_of(const head_task *task, int64_t member, int32_t first) {
+static bool next_tile(query_tile *tile, const head_task *task) {
     qd_span span = task->span;
-    int32_t count = QD_MIN(TILE, span.queries - first), position = span.keys - span.queries + first;
-    int64_t first_key = (int64_t)qd_mask_first(task->mask, position) / QD_LANES * QD_LANES;
-    return (query_tile){span.first_query + first,
-                        task->column * task->group + member * task->dim,
-                        count,
-                        position,
-                        first_key,
-                        qd_mask_end(task->mask, position + count - 1, span.keys) - first_key};
+    tile->first += tile->count;
+    tile->count = QD_MIN(QUERIES, span.queries * task->group - tile->first);
+    tile->width = qd_pad(tile->count);
+    int32_t query = (int32_t)(tile->first / task->group),
+            member = (int32_t)(tile->first % task->group);
+    for (int64_t i = 0; i < tile->width; i++) {
+        int32_t position = span.keys - span.queries + query;
+        tile->rows[i] = span.first_query + query;
+        tile->heads[i] = (int32_t)(task->head * task->group) + member;
+        tile->starts[i] = qd_mask_first(task->mask, position);
+        tile->ends[i] = qd_mask_end(task->mask, position, span.keys);
+        if (i + 1 < tile->count && ++member == task->group) {
+            member = 0;
+            query++;
+        }
+    }
+    return tile->count > 0;
 }
 
-/* out (count x padded_keys) = the tile's rows of m, times a result of transpose_keys. */
-static void against_keys(float *out, const head_task *task, query_tile tile, qd_mat m,
-                         const float *transposed) {
-    qd_cpu_small_product((qd_product){out, task->padded_keys, qd_row(m, tile.row) + tile.column,
-                                      m.stride, 1, transposed + tile.first_key, task->padded_keys,
-                                      tile.count, qd_pad(tile.keys), task->dim, false});
+/* Query i's part of `m`, in which each head has `size` columns. */
+static float *query_in(qd_mat m, int64_t size, const query_tile *tile, int64_t i) {
+    return qd_row(m, tile->rows[i]) + tile->heads[i] * size;
 }
 
-/* out (count x padded_dim) = weights, times a result of copy_head. */
-static void mix_keys(float *out, const head_task *task, query_tile tile, const float *weights,
-                     const float *head) {
-    qd_cpu_small_product((qd_product){out, task->padded_dim, weights, task->padded_keys, 1,
-                                      head + tile.first_key * task->padded_dim, task->padded_dim,
-                                      tile.count, task->padded_dim, tile.keys, false});
+QD_INLINE void copy_head(float *restrict to, const float *from, int64_t dim) {
+    int64_t j = 0;
+    for (; j + QD_LANES <= dim; j += QD_LANES)
+        QD_VEC(to + j) = QD_VEC(from + j);
+    for (; j < dim; j++)
+        to[j] = from[j];
 }
 
-/* d_head (keys x padded_dim) += weights^T rows */
-static void add_to_keys(float *d_head, const head_task *task, query_tile tile, const float *weights,
-                        const float *rows) {
-    qd_cpu_small_product((qd_product){d_head + tile.first_key * task->padded_dim, task->padded_dim,
-                                      weights, 1, task->padded_keys, rows, task->padded_dim,
-                                      tile.keys, task->padded_dim, tile.count, true});
+/* width x dim, with zeros past the count. */
+static qd_mat gather(float *to, qd_mat m, const head_task *task, const query_tile *tile) {
+    for (int64_t i = 0; i < tile->count; i++)
+        copy_head(to + i * task->dim, query_in(m, task->dim, tile, i), task->dim);
+    memset(to + tile->count * task->dim, 0, (size_t)((tile->width - tile->count) * task->dim) * 4);
+    return qd_mat_of(to, QD_F32, tile->width, task->dim);
 }
 
-/* Row i of a tile's scores, with -infinity at the keys that it does not see. */
-static float *masked_row(float *scores, const head_task *task, query_tile tile, int64_t i) {
-    float *row = scores + i * task->padded_keys;
-    int32_t position = tile.position + (int32_t)i;
-    for (int64_t j = 0; j < qd_mask_first(task->mask, position) - tile.first_key; j++)
-        row[j] = -INFINITY;
-    for (int64_t j = qd_mask_end(task->mask, position, task->span.keys) - tile.first_key;
-         j < qd_pad(tile.keys); j++)
-        row[j] = -INFINITY;
-    return row;
+/* From dim x width. */
+static void scatter(qd_mat m, float *from, float *space, const head_task *task,
+                    const query_tile *tile) {
+    qd_cpu_transpose_block(qd_mat_of(space, QD_F32, tile->width, task->dim),
+                           qd_mat_of(from, QD_F32, task->dim, tile->width));
+    for (int64_t i = 0; i < tile->count; i++)
+        copy_head(query_in(m, task->dim, tile, i), space + i * task->dim, task->dim);
 }
 
-static void exponentiate(float *row, int64_t count, float shift) {
-    for (int64_t j = 0; j < count; j++)
-        row[j] = qd_exp(row[j] - shift);
+/* One block's scores, unscaled, with -infinity where a query does not see a key. */
+static qd_mat score(float *restrict scores, const query_tile *tile, const qd_tile *keys,
+                    int64_t block, qd_tile queries) {
+    int32_t first = (int32_t)block * KEYS, count = (int32_t)keys[block].rows;
+    qd_tile_multiply(scores, keys[block], queries, false);
+    if (first < tile->starts[tile->width - 1] || first + count > tile->ends[0])
+        for (int32_t key = first; key < first + count; key++)
+            for (int64_t i = 0; i < tile->width; i += QD_LANES)
+#pragma omp simd
+                for (int64_t j = i; j < i + QD_LANES; j++) {
+                    float *x = scores + (key - first) * tile->width + j;
+                    *x = (key >= tile->starts[j]) & (key < tile->ends[j]) ? *x : -INFINITY;
+                }
+    return qd_mat_of(scores, QD_F32, count, tile->width);
+}
+
+QD_INLINE qd_vec exp_of(qd_vec x) {
+    float lanes[QD_LANES];
+    QD_VEC(lanes) = x;
+#pragma omp simd
+    for (int i = 0; i < QD_LANES; i++)
+        lanes[i] = qd_exp(lanes[i]);
+    return QD_VEC(lanes);
+}
+
+/* Each query's softmax over the blocks so far. */
+typedef struct {
+    float most[QUERIES], sums[QUERIES];
+} softmax;
+
+static void scale_columns(qd_mat m, int64_t first, qd_vec factors) {
+    for (int64_t i = 0; i < m.rows; i++)
+        QD_VEC(qd_row(m, i) + first) *= factors;
+}
+
+/* Turns scores into weights, and shrinks what was mixed under a lower maximum. */
+static void extend_softmax(softmax *s, qd_mat scores, qd_mat mixed, float scale) {
+    for (int64_t j = 0; j < scores.cols; j += QD_LANES) {
+        qd_vec most = QD_VEC(s->most + j), sum = {0};
+        qd_vec others = most; /* a second chain, for the processor to overlap */
+        for (int64_t key = 0; key < scores.rows; key += 2) {
+            most = qd_vec_max(most, QD_VEC(qd_row(scores, key) + j));
+            others =
+                qd_vec_max(others, QD_VEC(qd_row(scores, QD_MIN(key + 1, scores.rows - 1)) + j));
+        }
+        most = qd_vec_max(most, others);
+        for (int64_t key = 0; key < scores.rows; key++) {
+            float *x = qd_row(scores, key) + j;
+            sum += QD_VEC(x) = exp_of((QD_VEC(x) - most) * scale);
+        }
+        qd_vec kept = exp_of((QD_VEC(s->most + j) - most) * scale);
+        QD_VEC(s->most + j) = most;
+        QD_VEC(s->sums + j) = QD_VEC(s->sums + j) * kept + sum;
+        scale_columns(mixed, j, kept);
+    }
+}
+
+/* Heads lie too far apart for the processor to foresee them. So with each of its first blocks, a
+ * tile asks for a part of its own output and of the next tile's queries. */
+static void look_ahead(qd_mat out, qd_mat q, const head_task *task, const query_tile *tile,
+                       int64_t part) {
+    enum { PART = QUERIES / 4 };
+    for (int64_t i = part * PART; i < QD_MIN((part + 1) * PART, tile->count); i++) {
+        qd_prefetch(query_in(out, task->dim, tile, i), task->dim);
+        if (tile->rows[i] + QUERIES / task->group < q.rows)
+            qd_prefetch(query_in(q, task->dim, tile, i) + QUERIES / task->group * q.stride,
+                        task->dim);
+    }
 }
 
 static void attend_head(qd_mat out, qd_mat log_sums, qd_attention attention, head_task task) {
-    int64_t head_size = task.padded_keys * task.padded_dim;
-    float *space = qd_cpu_scratch(2 * head_size + TILE * (task.padded_keys + task.padded_dim));
-    float *k_transposed = qd_take(&space, head_size), *v = qd_take(&space, head_size);
-    float *scores = qd_take(&space, TILE * task.padded_keys), *mixed = space;
-    transpose_keys(k_transposed, &task, attention.k, task.scale);
-    copy_head(v, &task, keys_of(&task, attention.v), attention.v.stride, task.span.keys);
-    for (int64_t member = 0; member < task.group; member++)
-        for (int32_t first = 0; first < task.span.queries; first += TILE) {
-            query_tile tile = tile_of(&task, member, first);
-            int64_t width = qd_pad(tile.keys);
-            float most[TILE], sums[TILE];
-            against_keys(scores, &task, tile, attention.q, k_transposed);
-            for (int64_t i = 0; i < tile.count; i++)
-                most[i] = qd_largest(masked_row(scores, &task, tile, i), width, 1, -INFINITY);
-            for (int64_t i = 0; i < tile.count; i++)
-                exponentiate(scores + i * task.padded_keys, width, most[i]);
-            for (int64_t i = 0; i < tile.count; i++)
-                sums[i] = qd_sum(scores + i * task.padded_keys, width);
-            mix_keys(mixed, &task, tile, scores, v);
-            for (int64_t i = 0; i < tile.count; i++) {
-                float *y = qd_row(out, tile.row + i) + tile.column, inverse = 1 / sums[i];
-                for (int64_t j = 0; j < task.dim; j++)
-                    y[j] = mixed[i * task.padded_dim + j] * inverse;
-                if (log_sums.data)
-                    qd_row(log_sums, tile.row + i)[tile.column / task.dim] =
-                        most[i] + logf(sums[i]);
-            }
+    const qd_tile *keys = blocks_of(&task, attention.k, 0),
+                  *values = blocks_of(&task, attention.v, QD_TURNED);
+    float *rows = take_rows(&task), *q_space = take_rows(&task), *sums = take_rows(&task);
+    float *scores = qd_take(&task.space, SCORES), *weights = task.space;
+    for (query_tile tile = {0}; next_tile(&tile, &task);) {
+        qd_tile queries =
+            qd_tile_right(q_space, gather(rows, attention.q, &task, &tile), QD_TURNED);
+        qd_mat mixed = qd_mat_of(memset(sums, 0, (size_t)(task.dim * tile.width) * 4), QD_F32,
+                                 task.dim, tile.width);
+        softmax s = {0};
+        for (int64_t i = 0; i < QUERIES; i++)
+            s.most[i] = -FLT_MAX; /* a block may hide all its keys from a query */
+        for (int64_t b = tile.starts[0] / KEYS; b * KEYS < tile.ends[tile.width - 1]; b++) {
+            qd_mat block = score(scores, &tile, keys, b, queries);
+            look_ahead(out, attention.q, &task, &tile, b - tile.starts[0] / KEYS);
+            extend_softmax(&s, block, mixed, task.scale);
+            qd_tile_multiply(sums, values[b], qd_tile_right(weights, block, 0), true);
         }
+        for (int64_t j = 0; j < tile.width; j += QD_LANES)
+            scale_columns(mixed, j, 1 / QD_VEC(s.sums + j));
+        scatter(out, sums, rows, &task, &tile);
+        for (int64_t i = 0; log_sums.data && i < tile.count; i++)
+            *query_in(log_sums, 1, &tile, i) = s.most[i] * task.scale + logf(s.sums[i]);
+    }
 }
 
 void qd_cpu_attend(qd_mat out, qd_mat log_sums, qd_attention attention) {
 #pragma omp parallel for collapse(2) schedule(dynamic)
     for (int32_t span = 0; span < attention.span_count; span++)
         for (int64_t head = 0; head < attention.k.cols / attention.head_dim; head++)
-            attend_head(out, log_sums, attention, task_of(attention, span, head));
+            attend_head(out, log_sums, attention, task_of(attention, span, head, 2, 3));
 }
 
 typedef struct {
     qd_mat d_q, d_k, d_v, d_out, out, log_sums;
 } gradients;
 
-static void attend_head_backward(const gradients *g, qd_attention attention, head_task task) {
-    int64_t head_size = task.padded_keys * task.padded_dim;
-    float *space = qd_cpu_scratch(5 * head_size + TILE * (2 * task.padded_keys + task.padded_dim));
-    float *k_transposed = qd_take(&space, head_size), *v_transposed = qd_take(&space, head_size);
-    float *k = qd_take(&space, head_size);
-    float *d_k = qd_take(&space, head_size), *d_v = qd_take(&space, head_size);
-    float *weights = qd_take(&space, TILE * task.padded_keys);
-    float *d_scores = qd_take(&space, TILE * task.padded_keys), *rows = space;
-    transpose_keys(k_transposed, &task, attention.k, task.scale);
-    transpose_keys(v_transposed, &task, attention.v, 1);
-    copy_head(k, &task, keys_of(&task, attention.k), attention.k.stride, task.span.keys);
-    memset(d_k, 0, (size_t)head_size * 2 * 4);
-    for (int64_t member = 0; member < task.group; member++)
-        for (int32_t first = 0; first < task.span.queries; first += TILE) {
-            query_tile tile = tile_of(&task, member, first);
-            int64_t width = qd_pad(tile.keys);
-            const float *d_out = qd_row(g->d_out, tile.row) + tile.column;
-            against_keys(weights, &task, tile, attention.q, k_transposed);
-            against_keys(d_scores, &task, tile, g->d_out, v_transposed);
-            for (int64_t i = 0; i < tile.count; i++) {
-                float *p = masked_row(weights, &task, tile, i);
-                float *d = d_scores + i * task.padded_keys;
-                exponentiate(p, width, qd_row(g->log_sums, tile.row + i)[tile.column / task.dim]);
-                float mean = qd_dot(d_out + i * g->d_out.stride,
-                                    qd_row(g->out, tile.row + i) + tile.column, task.dim);
-                for (int64_t j = 0; j < width; j++)
-                    d[j] = p[j] * (d[j] - mean) * task.scale;
-            }
-            copy_head(rows, &task, d_out, g->d_out.stride, tile.count);
-            add_to_keys(d_v, &task, tile, weights, rows);
-            copy_head(rows, &task, qd_row(attention.q, tile.row) + tile.column, attention.q.stride,
-                      tile.count);
-            add_to_keys(d_k, &task, tile, d_scores, rows);
-            mix_keys(rows, &task, tile, d_scores, k);
-            store_head(g->d_q, tile.row, tile.column, &task, rows, tile.count);
+/* Scores become weights, and the weights' gradients those of the scores. `means` are each query's
+ * weighted means of the former. */
+static void softmax_backward(qd_mat scores, float *d_weights, const float *log_sums,
+                             const float *means, float scale) {
+    for (int64_t key = 0; key < scores.rows; key++)
+        for (int64_t j = 0; j < scores.cols; j += QD_LANES) {
+            float *x = qd_row(scores, key) + j, *d = d_weights + key * scores.cols + j;
+            qd_vec weight = QD_VEC(x) = exp_of(QD_VEC(x) * scale - QD_VEC(log_sums + j));
+            QD_VEC(d) = weight * (QD_VEC(d) - QD_VEC(means + j)) * scale;
         }
-    store_head(g->d_k, task.span.first_key, task.column, &task, d_k, task.span.keys);
-    store_head(g->d_v, task.span.first_key, task.column, &task, d_v, task.span.keys);
+}
+
+static void store_keys(qd_mat m, const head_task *task, const float *from) {
+    for (int64_t i = 0; i < task->span.keys; i++)
+        memcpy(qd_row(m, task->span.first_key + i) + task->head * task->dim,
+               from + i * qd_pad(task->dim), (size_t)task->dim * 4);
+}
+
+/* A tile's rows of q or of d_out, as both the right sides that they are needed as. */
+typedef struct {
+    qd_tile plain, turned;
+} both_ways;
+
+static both_ways both_ways_of(head_task *task, qd_mat m, const query_tile *tile) {
+    qd_mat rows = gather(take_rows(task), m, task, tile);
+    float *plain = take_rows(task), *turned = take_rows(task);
+    return (both_ways){qd_tile_right(plain, rows, 0), qd_tile_right(turned, rows, QD_TURNED)};
+}
+
+static void attend_head_backward(const gradients *g, qd_attention attention, head_task task) {
+    const qd_tile *keys = blocks_of(&task, attention.k, 0),
+                  *values = blocks_of(&task, attention.v, 0);
+    const qd_tile *turned_keys = blocks_of(&task, attention.k, QD_TURNED);
+    int64_t size = qd_tile_floats(KEYS, task.dim);
+    float *d_k = qd_take(&task.space, task.blocks * size),
+          *d_v = qd_take(&task.space, task.blocks * size);
+    float *d_q = take_rows(&task), *scores = qd_take(&task.space, SCORES);
+    float *d_scores = qd_take(&task.space, SCORES), *side = qd_take(&task.space, SCORES),
+          *rest = task.space;
+    memset(d_k, 0, (size_t)(2 * task.blocks * size) * 4);
+    for (query_tile tile = {0}; next_tile(&tile, &task); task.space = rest) {
+        both_ways q = both_ways_of(&task, attention.q, &tile),
+                  d_out = both_ways_of(&task, g->d_out, &tile);
+        float log_sums[QUERIES] = {0}, means[QUERIES] = {0};
+        for (int64_t i = 0; i < tile.count; i++) {
+            log_sums[i] = *query_in(g->log_sums, 1, &tile, i);
+            means[i] = qd_dot(query_in(g->d_out, task.dim, &tile, i),
+                              query_in(g->out, task.dim, &tile, i), task.dim);
+        }
+        for (int64_t first = tile.starts[0] / KEYS, b = first; b * KEYS < tile.ends[tile.width - 1];
+             b++) {
+            qd_mat weights = score(scores, &tile, keys, b, q.turned);
+            qd_mat d = qd_mat_of(d_scores, QD_F32, weights.rows, weights.cols);
+            qd_tile_multiply(d_scores, values[b], d_out.turned, false);
+            softmax_backward(weights, d_scores, log_sums, means, task.scale);
+            qd_tile_multiply(d_v + b * size, qd_tile_left(side, weights, 0), d_out.plain, true);
+            qd_tile_multiply(d_k + b * size, qd_tile_left(side, d, 0), q.plain, true);
+            qd_tile_multiply(d_q, turned_keys[b], qd_tile_right(side, d, 0), b > first);
+        }
+        scatter(g->d_q, d_q, rest, &task, &tile);
+    }
+    store_keys(g->d_k, &task, d_k);
+    store_keys(g->d_v, &task, d_v);
 }
 
 void qd_cpu_attend_backward(qd_mat d_q, qd_mat d_k, qd_mat d_v, qd_mat d_out, qd_mat out,
@@ -202,5 +292,5 @@ void qd_cpu_attend_backward(qd_mat d_q, qd_mat d_k, qd_mat d_v, qd_mat d_out, qd
 #pragma omp parallel for collapse(2) schedule(dynamic)
     for (int32_t span = 0; span < attention.span_count; span++)
         for (int64_t head = 0; head < attention.k.cols / attention.head_dim; head++)
-            attend_head_backward(&g, attention, task_of(attention, span, head));
+            attend_head_backward(&g, attention, task_of(attention, span, head, 5, 7));
 }

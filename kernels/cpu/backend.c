@@ -9,6 +9,11 @@
 
 static qd_fault_handler *on_fault;
 
+void qd_cpu_fault(bool out_of_memory, const char *message) {
+    on_fault(out_of_memory, message);
+    abort();
+}
+
 int qd_cpu_count(const char **why) {
     *why = NULL;
     return 1;
@@ -16,10 +21,16 @@ int qd_cpu_count(const char **why) {
 
 int64_t qd_cpu_describe(int index, char *name, size_t size) {
     (void)index;
-#ifdef __AVX2__
+#if defined(__AVX512BF16__) && defined(QD_WINOGRAD)
+    snprintf(name, size, "CPU (AVX-512 Zen)");
+#elif defined(__AVX512BF16__)
+    snprintf(name, size, "CPU (AVX-512 BF16)");
+#elif defined(__AVX512F__)
+    snprintf(name, size, "CPU (AVX-512)");
+#elif defined(__AVX2__)
     snprintf(name, size, "CPU (AVX2)");
 #else
-    snprintf(name, size, "CPU");
+    snprintf(name, size, "CPU (portable)");
 #endif
     return qd_cpu_host_bytes();
 }
@@ -46,7 +57,7 @@ void *qd_cpu_alloc(int64_t bytes) {
     size_t unit = bytes < HUGE_PAGE ? 256 : HUGE_PAGE;
     void *data = aligned_alloc(unit, ((size_t)bytes / unit + 1) * unit);
     if (!data)
-        on_fault(true, "the host has no more memory");
+        qd_cpu_fault(true, "the host has no more memory");
     /* Faulting Hessians in a small page at a time can take a third of a job. */
     if (unit == HUGE_PAGE)
         madvise(data, (size_t)bytes / unit * unit, MADV_HUGEPAGE);
@@ -84,4 +95,4 @@ float *qd_cpu_shared_scratch(int64_t count) {
 
 #define ENTRY(name) .name = qd_cpu_##name,
 const qd_ops qd_backend = {
-    .version = QD_BACKEND_VERSION, .work_type = QD_F32, QD_OPERATIONS(ENTRY)};
+    .version = QD_BACKEND_VERSION, .work_type = QD_F32, QD_OPERATIONS(ENTRY) QD_PREPACKING(ENTRY)};

@@ -12,6 +12,17 @@ static inline float *qd_row(qd_mat m, int64_t row) {
     return (float *)m.data + row * m.stride;
 }
 
+static inline void qd_prefetch(const float *x, int64_t count) {
+    for (int64_t j = 0; j < count; j += 16)
+        __builtin_prefetch(x + j, 0, 2);
+}
+
+/* Of a row that may lie past the end. */
+static inline void qd_prefetch_row(qd_mat m, int64_t row) {
+    if (row < m.rows)
+        qd_prefetch(qd_row(m, row), m.cols);
+}
+
 /* Workspace of at least so many floats, valid until the next call. The first belongs to the
  * calling thread; the second is for one operation's threads to share. */
 float *qd_cpu_scratch(int64_t count);
@@ -24,34 +35,20 @@ static inline float *qd_take(float **space, int64_t count) {
     return taken;
 }
 
-/* The product of blocks that sit in the cache, where packing them for BLAS would cost more than it
- * saves: c (m x n) = a b, or +=. a(i, p) is a[i * a_row + p * a_col]. n is a multiple of QD_LANES.
- */
-typedef struct {
-    float *c;
-    int64_t c_row;
-    const float *a;
-    int64_t a_row, a_col;
-    const float *b;
-    int64_t b_row;
-    int64_t m, n, k;
-    bool accumulate;
-} qd_product;
+/* Ends the job, through the handler given to `open`. */
+_Noreturn void qd_cpu_fault(bool out_of_memory, const char *message);
 
-void qd_cpu_small_product(qd_product product);
-/* c (m x m) += a b^T, for dense m x k matrices; k is a multiple of QD_LANES. */
-void qd_cpu_small_gram(float *c, const float *a, const float *b, int64_t m, int64_t k);
+/* out = in^T, on the calling thread. */
+void qd_cpu_transpose_block(qd_mat out, qd_mat in);
 
-/* matmul, with inputs rounded to 16-bit integers. Does nothing and returns false where floats are
- * as quick. */
-bool qd_cpu_approximate_product(qd_mat c, qd_mat a, qd_mat b, int flags);
-
-/* One row of a packed weight, as a byte per code. */
-void qd_cpu_unpack_row(uint8_t *codes, qd_packed weight, int64_t row);
+/* Some of a packed weight's row, as a byte per code. `first` is a multiple of 32. */
+void qd_cpu_unpack_codes(uint8_t *codes, const qd_packed *weight, int64_t row, int64_t first,
+                         int64_t count);
 
 /* Declares qd_cpu_NAME with the type of the table's entry. */
 #define QD_CPU_DECLARE(name) __typeof__(*qd_backend.name) qd_cpu_##name;
 QD_OPERATIONS(QD_CPU_DECLARE)
+QD_PREPACKING(QD_CPU_DECLARE)
 
 /* The memory that this process may have. */
 int64_t qd_cpu_host_bytes(void);

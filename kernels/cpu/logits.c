@@ -13,7 +13,7 @@ typedef struct {
 
 /* `space` holds 2 * count floats. */
 static softmax softmax_of(const float *logits, int64_t count, float *restrict space) {
-    float most = qd_largest(logits, count, 1, -INFINITY);
+    float most = qd_largest(logits, count, -INFINITY);
     softmax s = {qd_find(logits, count, most), space, space + count};
     for (int64_t t = 0; t < count; t++) {
         float shifted = logits[t] - most;
@@ -22,7 +22,7 @@ static softmax softmax_of(const float *logits, int64_t count, float *restrict sp
     }
     s.weights[s.best] = 0;
     s.rest = qd_sum(s.weights, count);
-    s.second = qd_largest(s.weights, count, 1, 0);
+    s.second = qd_largest(s.weights, count, 0);
     s.weights[s.best] = 1;
     return s;
 }

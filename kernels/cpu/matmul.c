@@ -1,21 +1,42 @@
-/* Float products: large ones by OpenBLAS, one tile per task, and small ones in registers. */
+/* Large products: exact ones by OpenBLAS, and the others in the best format that the path has. */
 #include <omp.h>
 
 #include "kernels/cpu/blas.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/product.h"
 #include "kernels/cpu/vector.h"
+
+/* NULL where only OpenBLAS serves. */
+static const qd_format *float_format(void) {
+#if defined(QD_WINOGRAD)
+    return &qd_int16_format;
+#elif defined(__AVX512F__)
+    return &qd_float_format;
+#else
+    return NULL;
+#endif
+}
+
+static const qd_format *code_format(int input_bits, int weight_bits) {
+#if defined(QD_WINOGRAD) && defined(__AVX512VNNI__)
+    if (input_bits < 8 && weight_bits < 8)
+        return &qd_int7_format;
+#endif
+#ifdef __AVX512F__
+    if (__builtin_cpu_supports("avx512vnni"))
+        return &qd_byte_format;
+#endif
+    (void)input_bits;
+    return &qd_nibble_formats[weight_bits > 4];
+}
 
 /* The side of `parts` nearly equal tiles, kept a multiple of what BLAS kernels unroll by. */
 static int64_t tile_side(int64_t length, int64_t parts) {
-    return qd_ceil_div(qd_ceil_div(length, parts), 16) * 16;
+    return qd_round_up(qd_ceil_div(length, parts), 16);
 }
 
-void qd_cpu_matmul(qd_mat c, qd_mat a, qd_mat b, int flags) {
+static void multiply_exactly(qd_mat c, qd_mat a, qd_mat b, int flags) {
     bool turn_a = flags & QD_TRANSPOSE_A, turn_b = flags & QD_TRANSPOSE_B;
     int k = (int)(turn_a ? a.rows : a.cols);
-    if (!c.rows || !c.cols ||
-        (flags & QD_APPROXIMATE && qd_cpu_approximate_product(c, a, b, flags)))
-        return;
     /* Tiles are large, since each packs its operands again, but a product that is worth sharing
      * has at least four. */
     int64_t down = qd_ceil_div(c.rows, 768), across = qd_ceil_div(c.cols, 768);
@@ -41,61 +62,37 @@ void qd_cpu_matmul(qd_mat c, qd_mat a, qd_mat b, int flags) {
         }
 }
 
-enum { ROWS = 4, VECTORS = 3 }; /* twelve sums, three loads and one broadcast fill 16 registers */
-
-QD_INLINE void small_tile(const qd_product *p, int64_t i, int64_t j, int rows, int vectors) {
-    qd_vec sums[ROWS][VECTORS] = {0};
-    const float *a = p->a + i * p->a_row, *b = p->b + j;
-    for (int64_t step = 0; step < p->k; step++, a += p->a_col, b += p->b_row)
-        for (int64_t r = 0; r < rows; r++)
-            for (int64_t v = 0; v < vectors; v++)
-                sums[r][v] += a[r * p->a_row] * QD_VEC(b + v * QD_LANES);
-    for (int64_t r = 0; r < rows; r++)
-        for (int64_t v = 0; v < vectors; v++) {
-            float *c = p->c + (i + r) * p->c_row + j + v * QD_LANES;
-            if (p->accumulate)
-                sums[r][v] += QD_VEC(c);
-            QD_VEC(c) = sums[r][v];
-        }
+void qd_cpu_matmul(qd_mat c, qd_mat a, qd_mat b, int flags) {
+    int64_t depth = flags & QD_TRANSPOSE_A ? a.rows : a.cols;
+    if (!c.rows || !c.cols)
+        return;
+    if (flags & QD_APPROXIMATE && float_format() && depth)
+        qd_cpu_product(float_format(), c, &(qd_operand){a, flags & QD_TRANSPOSE_A},
+                       &(qd_operand){b, !(flags & QD_TRANSPOSE_B),
+                                     .prepacked = flags & QD_PREPACKED_B ? b.data : NULL},
+                       depth, flags);
+    else
+        multiply_exactly(c, a, b, flags);
 }
 
-QD_INLINE void small_column(const qd_product *p, int64_t j, int vectors) {
-    int64_t i = 0;
-    for (; i + ROWS <= p->m; i += ROWS)
-        small_tile(p, i, j, ROWS, vectors);
-    if (p->m - i >= 2)
-        small_tile(p, i, j, 2, vectors);
-    if (p->m % 2)
-        small_tile(p, p->m - 1, j, 1, vectors);
+void qd_cpu_matmul_integer(qd_mat out, qd_mat codes, const float *scales, int bits,
+                           qd_packed weight, bool accumulate) {
+    qd_cpu_product(code_format(bits, weight.grid.bits), out,
+                   &(qd_operand){codes, .scales = scales, .bits = bits},
+                   &(qd_operand){.packed = &weight, .prepacked = weight.prepacked}, codes.cols,
+                   accumulate ? QD_ACCUMULATE : 0);
 }
 
-void qd_cpu_small_product(qd_product product) {
-    for (int64_t j = 0; j < product.n;) {
-        int64_t left = (product.n - j) / QD_LANES;
-        int64_t vectors = left == 4 ? 2 : QD_MIN(left, VECTORS); /* 2 + 2 beats 3 + 1 */
-        if (vectors == 3)
-            small_column(&product, j, 3);
-        else if (vectors == 2)
-            small_column(&product, j, 2);
-        else
-            small_column(&product, j, 1);
-        j += vectors * QD_LANES;
-    }
+int64_t qd_cpu_prepacked_bytes(int64_t rows, int64_t cols, int input_bits, int weight_bits) {
+    const qd_format *format = input_bits ? code_format(input_bits, weight_bits) : float_format();
+    return format ? qd_side_bytes(format, &format->right, rows, cols) : 0;
 }
 
-void qd_cpu_small_gram(float *c, const float *a, const float *b, int64_t m, int64_t k) {
-    for (int64_t i = 0; i < m; i += ROWS)
-        for (int64_t j = 0; j < m; j += 2) {
-            qd_vec sums[ROWS][2] = {0};
-            /* Past the edge, the last row is used again and its sums are dropped. */
-            for (int64_t step = 0; step < k; step += QD_LANES)
-                for (int r = 0; r < ROWS; r++)
-                    for (int v = 0; v < 2; v++)
-                        sums[r][v] += QD_VEC(a + QD_MIN(i + r, m - 1) * k + step) *
-                                      QD_VEC(b + QD_MIN(j + v, m - 1) * k + step);
-            for (int r = 0; r < ROWS; r++)
-                for (int v = 0; v < 2; v++)
-                    if (i + r < m && j + v < m)
-                        c[(i + r) * m + j + v] += qd_vec_sum(sums[r][v]);
-        }
+void qd_cpu_prepack(void *out, qd_mat weight) {
+    qd_cpu_pack_right(out, float_format(), &(qd_operand){weight}, weight.rows, weight.cols);
+}
+
+void qd_cpu_prepack_codes(void *out, qd_packed weight, int input_bits) {
+    qd_cpu_pack_right(out, code_format(input_bits, weight.grid.bits),
+                      &(qd_operand){.packed = &weight}, weight.words.rows, weight.cols);
 }

@@ -1,5 +1,6 @@
 /* Moving and converting rows. */
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/vector.h"
 
 static size_t row_bytes(qd_mat m) {
     return (size_t)(m.cols * qd_type_size(m.type));
@@ -50,13 +51,28 @@ void qd_cpu_copy(qd_mat out, qd_mat in) {
         memcpy(qd_row(out, i), qd_row(in, i), row_bytes(out));
 }
 
+void qd_cpu_transpose_block(qd_mat out, qd_mat in) {
+    int64_t rows = out.rows / QD_LANES * QD_LANES, cols = out.cols / QD_LANES * QD_LANES;
+    for (int64_t i = 0; i < rows; i += QD_LANES)
+        for (int64_t j = 0; j < cols; j += QD_LANES) {
+            qd_vec square[QD_LANES];
+            for (int k = 0; k < QD_LANES; k++)
+                square[k] = QD_VEC(qd_row(in, j + k) + i);
+            qd_vec_transpose(square);
+            for (int k = 0; k < QD_LANES; k++)
+                QD_VEC(qd_row(out, i + k) + j) = square[k];
+        }
+    for (int64_t i = 0; i < out.rows; i++)
+        for (int64_t j = i < rows ? cols : 0; j < out.cols; j++)
+            qd_row(out, i)[j] = qd_row(in, j)[i];
+}
+
 void qd_cpu_transpose(qd_mat out, qd_mat in) {
     enum { STRIP = 16 }; /* a cache line of `in` */
     QD_PARALLEL_ROWS(out)
     for (int64_t first = 0; first < out.rows; first += STRIP)
-        for (int64_t j = 0; j < out.cols; j++)
-            for (int64_t i = first; i < QD_MIN(first + STRIP, out.rows); i++)
-                qd_row(out, i)[j] = qd_row(in, j)[i];
+        qd_cpu_transpose_block(qd_mat_block(out, first, 0, STRIP, out.cols),
+                               qd_mat_block(in, 0, first, in.rows, STRIP));
 }
 
 static void add_row(float *restrict to, const float *from, float factor, int64_t count) {

@@ -2,15 +2,21 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/vector.h"
 
+/* A maximum does not depend on its order, so each thread takes whole rows. */
 void qd_cpu_column_absmax(float *most, qd_mat m) {
-    enum { STRIP = 64 };
-    QD_PARALLEL_ROWS(m)
-    for (int64_t first = 0; first < m.cols; first += STRIP)
+#pragma omp parallel if (m.rows * m.cols > 16384)
+    {
+        float *restrict own = memset(qd_cpu_scratch(m.cols + 1), 0, (size_t)m.cols * 4);
+#pragma omp for nowait
         for (int64_t i = 0; i < m.rows; i++) {
             const float *row = qd_row(m, i);
-            for (int64_t j = first; j < QD_MIN(first + STRIP, m.cols); j++)
-                most[j] = QD_MAX(most[j], fabsf(row[j]));
+            for (int64_t j = 0; j < m.cols; j++)
+                own[j] = QD_MAX(own[j], fabsf(row[j]));
         }
+#pragma omp critical
+        for (int64_t j = 0; j < m.cols; j++)
+            most[j] = QD_MAX(most[j], own[j]);
+    }
 }
 
 void qd_cpu_row_dots(float *dots, qd_mat a, qd_mat b) {

@@ -212,8 +212,9 @@ QD_DEVICE void each_group(const Row &values, int cols, const qd_quantizer &quant
     for (int index = team.index; index - team.index < groups; index += team.count) {
         int first = index * size, end = index < groups ? first + size : first;
         qd_range range = range_of(team, values, first, end);
-        visit(Group{team, index, first, end,
-                    qd_group_fit(quantizer.grid, range, clips, quantizer.per_row)});
+        visit(
+            Group{team, index, first, end,
+                  qd_group_fit(quantizer.grid, range, qd_clips_shrink(clips), quantizer.per_row)});
     }
 }
 

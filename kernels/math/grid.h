@@ -177,11 +177,15 @@ typedef struct {
 } qd_group;
 
 /* `clips` is NULL or the logits {low, high}. */
-QD_INLINE qd_group qd_group_fit(qd_grid grid, qd_range range, const float *clips, bool clamp) {
+QD_INLINE qd_range qd_clips_shrink(const float *clips) {
+    qd_range shrink = {clips ? qd_sigmoid(clips[0]) : 1.0F, clips ? qd_sigmoid(clips[1]) : 1.0F};
+    return shrink;
+}
+
+QD_INLINE qd_group qd_group_fit(qd_grid grid, qd_range range, qd_range shrink, bool clamp) {
     qd_group group;
     group.range = range;
-    group.shrink.low = clips ? qd_sigmoid(clips[0]) : 1.0F;
-    group.shrink.high = clips ? qd_sigmoid(clips[1]) : 1.0F;
+    group.shrink = shrink;
     qd_range clipped = {range.low * group.shrink.low, range.high * group.shrink.high};
     group.bounds.low = clamp ? clipped.low : -INFINITY;
     group.bounds.high = clamp ? clipped.high : INFINITY;

@@ -26,6 +26,17 @@ static void check_matmul(qd_trial *t, const void *settings) {
     }
 }
 
+static void check_approximate(qd_trial *t, const void *settings) {
+    const product *s = settings;
+    for (int flags = 0; flags < 2 * QD_ACCUMULATE; flags++) {
+        qd_mat c = qd_trial_uniform(t, QD_F32, s->rows, s->cols, -4, 4);
+        qd_mat a = operand(t, s->rows, s->depth, flags & QD_TRANSPOSE_A);
+        t->ops->matmul(c, a, operand(t, s->depth, s->cols, flags & QD_TRANSPOSE_B),
+                       flags | QD_APPROXIMATE);
+        qd_trial_keep(t, "c", c, QD_AS_BF16);
+    }
+}
+
 static void multiply_triangle(qd_trial *t, const product *s, int flags) {
     qd_mat c = qd_trial_uniform(t, QD_F32, s->rows, s->rows, -4, 4);
     qd_mat a = operand(t, s->rows, s->depth, flags & QD_TRANSPOSE_A);
@@ -171,6 +182,7 @@ const qd_check qd_network_checks[] = {
     {"matmul: nothing to sum", QD_QUICK, check_matmul, &(product){8, 8, 0}},
     {"matmul: one row", QD_FULL, check_matmul, &(product){1, 40, 64}},
     {"matmul: whole tiles", QD_FULL, check_matmul, &(product){128, 256, 64}},
+    {"matmul: approximate", QD_FULL, check_approximate, &(product){53, 75, 1101}},
     {"matmul: a triangle", QD_QUICK, check_triangle, &(product){21, 21, 37}},
     {"matmul: a wide triangle", QD_FULL, check_triangle, &(product){530, 530, 8}},
     {"matmul: a triangle in strips", QD_FULL, check_large_triangle, &(product){2060, 2060, 8}},

@@ -27,7 +27,7 @@ def daemons(tmp_path_factory):
         Daemon(
             folder / "gpu", program=program, QUANTD_DEVICE="auto", QD_EMULATED_FAULTS=str(folder)
         ) as gpu,
-        Daemon(folder / "cpu", QUANTD_DEVICE="cpu") as cpu,
+        Daemon(folder / "cpu", QUANTD_DEVICE="cpu", QUANTD_CPU="portable") as cpu,
     ):
         for daemon in (gpu, cpu):
             daemon.upload_corpus("mixed", CORPORA / "mixed-calibration.jsonl")

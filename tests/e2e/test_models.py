@@ -7,10 +7,13 @@ import shutil
 import numpy as np
 import pytest
 
-from support import MODELS, problem, tar_of
+from support import MODELS, problem, run_quantd, tar_of
 from support.tensors import edited_copy, largest_gap, logits, read_file, relative_gap, run_inspect
 
 FAMILIES = ["tiny-llada", "tiny-dream", "tiny-megrez"]
+# 16-bit integers move logits less than one rounding to bf16 does. Attention in bf16 rounds often.
+PATH_BOUNDS = {"portable": 1e-5, "avx2": 2**-9, "avx512": 1e-5}
+PATH_BOUNDS |= {"avx512-bf16": 2**-6, "avx512-zen": 2**-7}
 LLADA = MODELS / "tiny-llada"
 
 
@@ -37,9 +40,20 @@ def test_logits_match_beside_sequences_of_other_lengths(model, streamed):
 
 
 @pytest.mark.parametrize("model", FAMILIES)
-def test_approximate_products_move_logits_less_than_one_rounding_to_bf16(model):
+@pytest.mark.parametrize(("path", "bound"), PATH_BOUNDS.items())
+def test_every_path_gives_the_logits_within_its_rounding(model, path, bound, monkeypatch):
+    monkeypatch.setenv("QUANTD_CPU", path)
+    if "QUANTD_CPU" in run_quantd("devices", QUANTD_CPU=path).stdout:
+        pytest.skip(f"this processor lacks the path {path}")
     ids, wanted = expected_logits(model)
-    assert relative_gap(logits(MODELS / model, [ids], approximate=True), wanted) < 2**-9
+    assert relative_gap(logits(MODELS / model, [ids], approximate=True), wanted) < bound
+    assert largest_gap(logits(MODELS / model, [ids]), wanted) < 1e-3  # `exact` stays fp32
+
+
+def test_a_path_that_does_not_exist_is_refused_by_name(tmp_path):
+    done = run_quantd("serve", "--data", tmp_path, "--port", "0", QUANTD_CPU="avx3")
+    assert done.returncode
+    assert "QUANTD_CPU names no path" in done.stderr
 
 
 @pytest.mark.parametrize("dtype", ["F32", "F16"])
@@ -64,7 +78,8 @@ def test_decodes_match_in_a_batch(daemon, model):
     for index, case in enumerate(cases):
         keys = {"policy", "steps", "block_length", "temperature"} & case.keys()
         pair = [prompts[index - 1], prompts[index]]
-        outputs = generate(daemon, model, pair, window=64, **{key: case[key] for key in keys})
+        settings = {key: case[key] for key in keys}
+        outputs = generate(daemon, model, pair, exact=True, window=64, **settings)
         assert outputs[1] == {"ids": case["ids"], "text": case["text"]}
 
 

@@ -228,7 +228,7 @@ def test_defaults_shrink_to_fit_and_say_so(daemon):
     [
         ({"metod": "rtn"}, ['"metod"', "method"]),
         ({"calibration": {"epoch": 3}}, ["calibration.epoch", "epochs"]),
-        ({"prompts": ["a"]}, ['"prompts"', "quantize job"]),
+        ({"prompts": ["a"]}, ['"prompts"', "of type quantize"]),
         ({"scheme": "w5a4"}, ["scheme", "w4a4"]),
         ({"seed": 1.5}, ["seed", "whole number"]),
         ({"corpus": None}, ['needs "corpus"']),

@@ -9,7 +9,7 @@ LDLIBS := -lm -lcsv $(shell pkg-config --libs $(PACKAGES))
 
 objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1:=.c)))
 COMMON = tests/fuzz/mutate tests/fuzz/support core/base/error core/base/file core/base/json \
-         core/base/memory core/text/json_limits core/text/view
+         core/base/memory core/base/thread core/text/json_limits core/text/view
 TEXT = core/text/* core/text/formats/*
 
 $(OUT)/corpus: $(call objects,$(TEXT))

@@ -10,10 +10,11 @@ CFLAGS ?= -O2
 C_COMMAND = $(CC) -std=c11 -D_GNU_SOURCE -I$(ROOT) $(CFLAGS)
 
 HEADERS := $(wildcard *.h $(ROOT)/kernels/*.h $(ROOT)/kernels/*/*.h $(ROOT)/kernels/*/*.cuh)
+PORTABLE_SOURCES := $(filter-out %onednn.c %onednn_pack.c %winograd.c,$(wildcard $(ROOT)/kernels/cpu/*.c))
 CUDA_OBJECTS := $(patsubst $(ROOT)/kernels/cuda/%.cu,$(OUT)/%.o,$(wildcard $(ROOT)/kernels/cuda/*.cu))
 
 .PHONY: check
-check: $(OUT)/selftest $(OUT)/quantd-cpu.so $(OUT)/quantd-cpu-avx2.so $(OUT)/quantd-cuda.so
+check: $(OUT)/selftest $(OUT)/quantd-cpu-portable.so $(OUT)/quantd-cuda.so
 	$(OUT)/selftest cuda || test $$? -eq 77
 
 $(OUT):
@@ -23,12 +24,8 @@ $(OUT)/selftest: selftest.c open.c $(ROOT)/kernels/module.c \
 		$(wildcard $(ROOT)/kernels/selftest/*.c) $(HEADERS) | $(OUT)
 	$(C_COMMAND) $(filter %.c,$^) -o $@ -ldl -lm
 
-$(OUT)/quantd-cpu.so: blas.c $(wildcard $(ROOT)/kernels/cpu/*.c) $(HEADERS) | $(OUT)
+$(OUT)/quantd-cpu-portable.so: blas.c $(PORTABLE_SOURCES) $(HEADERS) | $(OUT)
 	$(C_COMMAND) -shared -fPIC -fvisibility=hidden -fopenmp $(filter %.c,$^) -o $@ -lm
-
-# The plain build serves as the reference on every processor.
-$(OUT)/quantd-cpu-avx2.so: $(OUT)/quantd-cpu.so
-	cp $< $@
 
 $(OUT)/%.o: $(ROOT)/kernels/cuda/%.cu $(HEADERS) | $(OUT)
 	$(NVCC) -arch=sm_$(ARCH) -std=c++20 -O3 --extended-lambda \

@@ -13,9 +13,9 @@ static void fail(bool out_of_memory, const char *message) {
 const qd_ops *open_backend(const char *kind) {
     const char *why = NULL;
     const qd_ops *ops = qd_backend_load(kind, &why);
-    if (!ops) {
+    if (!ops && !strstr(why, "QUANTD_CPU")) {
         fail(false, why);
-    } else if (!ops->count(&why)) {
+    } else if (!ops || !ops->count(&why) || (why = ops->why_unfit(0))) {
         printf("skipped: %s\n", why);
         exit(SKIPPED);
     } else {

@@ -1,4 +1,4 @@
-/* Checks one back end against the CPU's, with none of the rest of quantd. */
+/* Checks one back end against the portable one, with none of the rest of quantd. */
 #include "kernels/selftest/selftest.h"
 #include "tests/kernels/open.h"
 
@@ -10,7 +10,7 @@ int main(int argc, char **argv) {
     }
     setvbuf(stdout, NULL, _IOLBF, 0);
     const qd_ops *tested = open_backend(argv[1]);
-    const qd_ops *reference = strcmp(argv[1], "cpu") == 0 ? tested : open_backend("cpu");
+    const qd_ops *reference = open_backend("cpu-portable");
     bool passed = qd_selftest_operations(tested, reference, quick, stdout);
     puts(passed ? "all checks passed" : "some checks failed");
     return !passed;

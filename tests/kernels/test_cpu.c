@@ -1,11 +1,16 @@
-/* The CPU's products and factoring against plain loops in double precision, since the self-test
- * takes the CPU as its reference. */
+/* The products and factoring of the path that QUANTD_CPU names, against plain loops in double
+ * precision; and that neither threads nor prepacking change a bit. */
 #include "tests/unit/support.h"
 
+#include <omp.h>
+
+#include "kernels/math/pack.h"
 #include "kernels/math/random.h"
 #include "kernels/module.h"
 
 static const qd_ops *ops;
+static char name[64];
+static double rounding; /* what approximate products may lose */
 
 static void fault(bool out_of_memory, const char *message) {
     (void)out_of_memory;
@@ -75,11 +80,11 @@ static void check_product(const int64_t size[3], int flags, float (*draw)(uint64
 static void products_keep_their_precision(void **state) {
     (void)state;
     const int64_t sizes[][3] = {{37, 37, 45}, {32, 112, 512}, {19, 9, 1301}, {300, 300, 16},
-                                {8200, 9, 8}, {9, 8200, 8},   {1, 40, 64}};
+                                {8200, 9, 8}, {9, 8200, 8},   {1, 40, 64},   {7, 70, 8300}};
     for (size_t i = 0; i < QD_COUNT(sizes); i++)
         for (int flags = 0; flags < (sizes[i][0] == sizes[i][1] ? 2 : 1) * QD_UPPER; flags++) {
             check_product(sizes[i], flags, normal, 1e-5);
-            check_product(sizes[i], flags | QD_APPROXIMATE, normal, 0x1p-9);
+            check_product(sizes[i], flags | QD_APPROXIMATE, normal, rounding);
         }
 }
 
@@ -87,10 +92,10 @@ static void extreme_inputs_do_not_overflow(void **state) {
     (void)state;
     const int64_t size[] = {20, 20, 600};
     for (int flags = QD_APPROXIMATE; flags < QD_APPROXIMATE + QD_ACCUMULATE; flags++) {
-        check_product(size, flags, constant, 0x1p-9);
-        check_product(size, flags, tiny, 0x1p-9);
+        check_product(size, flags, constant, rounding);
+        check_product(size, flags, tiny, rounding);
         /* One value takes up its run's range, which leaves about what bf16 would. */
-        check_product(size, flags, with_outliers, 0x1p-7);
+        check_product(size, flags, with_outliers, fmax(rounding, 0x1p-7));
     }
 }
 
@@ -130,14 +135,154 @@ static void factors_give_back_the_ordered_matrix(void **state) {
     free(factor.data);
 }
 
+/* Weights are rotated in this way before they are rounded, to as many as 8 bits. */
+static void a_transform_without_a_grid_keeps_fp32(void **state) {
+    (void)state;
+    enum { A = 6, C = 20 };
+    qd_mat x = drawn(3, (int64_t)A * C, false, normal), out = drawn(3, x.cols, false, normal);
+    qd_mat factors = drawn(2, (int64_t)C * C, false, normal);
+    const float *left = at(factors, 0, 0, false), *right = at(factors, 1, 0, false);
+    ops->quantize((qd_quantized){out}, x,
+                  (qd_quantizer){{NULL, (float *)left, (float *)right, A, C}});
+    for (int64_t row = 0; row < x.rows; row++)
+        for (int64_t j = 0; j < x.cols; j++) {
+            double sum = 0;
+            for (int64_t i = 0; i < x.cols; i++)
+                sum += (double)*at(x, row, i, false) * left[i / C * A + j / C] *
+                       right[i % C * C + j % C];
+            assert_true(fabs(*at(out, row, j, false) - sum) < 1e-4);
+        }
+    free(x.data), free(out.data), free(factors.data);
+}
+
+static bool same(qd_mat a, qd_mat b) {
+    bool equal = true;
+    for (int64_t i = 0; i < a.rows; i++)
+        equal &= memcmp(qd_mat_at(a, i, 0), qd_mat_at(b, i, 0), (size_t)a.cols * 4) == 0;
+    return equal;
+}
+
+/* Past a band of lines, past a band of depth, and with ragged edges. */
+static const int64_t prepacked_sizes[][3] = {{5, 4700, 37}, {50, 70, 4300}, {1, 33, 1}};
+
+static void prepacked_floats_give_the_same_bits(void **state) {
+    (void)state;
+    bool portable = strstr(name, "portable"); /* which leaves floats to OpenBLAS */
+    assert_int_equal(ops->prepacked_bytes(1, 1, 0, 0) == 0, portable);
+    for (size_t i = 0; !portable && i < QD_COUNT(prepacked_sizes); i++) {
+        const int64_t *s = prepacked_sizes[i];
+        qd_mat a = drawn(s[0], s[2], false, normal), b = drawn(s[1], s[2], false, normal);
+        qd_mat plain = drawn(s[0], s[1], false, normal), c = drawn(s[0], s[1], false, normal);
+        qd_mat prepacked =
+            qd_mat_of(ops->alloc(ops->prepacked_bytes(s[1], s[2], 0, 0)), QD_F32, s[1], s[2]);
+        ops->prepack(prepacked.data, b);
+        ops->matmul(plain, a, b, QD_TRANSPOSE_B | QD_APPROXIMATE);
+        ops->matmul(c, a, prepacked, QD_TRANSPOSE_B | QD_APPROXIMATE | QD_PREPACKED_B);
+        assert_true(same(c, plain));
+        ops->free(prepacked.data);
+        free(a.data), free(b.data), free(c.data), free(plain.data);
+    }
+}
+
+/* At the ends of their range, where sums are largest. */
+static qd_mat extreme_codes(int64_t rows, int64_t cols, int bits) {
+    qd_mat m = qd_mat_of(QD_NEW(uint8_t, rows * cols), QD_U8, rows, cols);
+    for (int64_t i = 0; i < rows * cols; i++) {
+        uint64_t key = i / cols < 2 ? (uint64_t)(i / cols) : qd_key((uint64_t)rows, (uint64_t)i);
+        ((uint8_t *)m.data)[i] = (uint8_t)((key % 2 ? ~0U : 0) % (1U << bits));
+    }
+    return m;
+}
+
+static void check_codes(const int64_t s[3], int input_bits, int bits) {
+    qd_mat x = extreme_codes(s[0], s[2], input_bits), w = extreme_codes(s[1], s[2], bits);
+    qd_mat scales = drawn(1, s[0], false, normal), plain = drawn(s[0], s[1], false, normal),
+           c = drawn(s[0], s[1], false, normal);
+    int64_t words = qd_packed_words(s[2], bits);
+    qd_packed weight = {qd_mat_of(QD_NEW(int32_t, s[1] * words), QD_I32, s[1], words),
+                        drawn(s[1], 1, false, normal), .grid = {bits, 0, true}, s[2]};
+    ops->pack(weight.words, w, bits);
+    ops->matmul_integer(plain, x, scales.data, input_bits, weight, false);
+    for (int64_t i = 0; i < s[0]; i++)
+        for (int64_t j = 0; j < s[1]; j++) {
+            double sum = 0, size = 0,
+                   scale = (double)*at(scales, 0, i, false) * *at(weight.scales, j, 0, false);
+            for (int64_t p = 0; p < s[2]; p++) {
+                int term = (*(uint8_t *)qd_mat_at(x, i, p) - (1 << (input_bits - 1))) *
+                           (*(uint8_t *)qd_mat_at(w, j, p) - (1 << (bits - 1)));
+                sum += term;
+                size += abs(term);
+            }
+            assert_true(fabs(*at(plain, i, j, false) - sum * scale) <= 4e-7 * size * fabs(scale));
+        }
+    void *prepacked = ops->alloc(ops->prepacked_bytes(s[1], s[2], input_bits, bits));
+    ops->prepack_codes(prepacked, weight, input_bits);
+    weight.prepacked = prepacked;
+    ops->zero(weight.words);
+    ops->matmul_integer(c, x, scales.data, input_bits, weight, false);
+    assert_true(same(c, plain));
+    ops->free(prepacked);
+    free(x.data), free(w.data), free(scales.data), free(plain.data), free(c.data);
+    free(weight.words.data), free(weight.scales.data);
+}
+
+static void codes_are_summed_exactly_prepacked_or_not(void **state) {
+    (void)state;
+    const int bits[][2] = {{4, 4}, {8, 4}, {4, 3}, {7, 7}, {8, 8}, {4, 8}};
+    for (size_t i = 0; i < QD_COUNT(prepacked_sizes); i++)
+        for (size_t j = 0; j < QD_COUNT(bits); j++)
+            check_codes(prepacked_sizes[i], bits[j][0], bits[j][1]);
+}
+
+/* Rows of `out`: a product, an exact one, attention, a transform, and the transform's gradient. */
+static void run_with_threads(qd_mat out, qd_mat x, int threads) {
+    int64_t n = x.rows;
+    qd_span spans[] = {{0, 100, 0, 100}, {100, (int32_t)n - 100, 100, (int32_t)n - 100}};
+    qd_quantizer quantizer = {{x.data, x.data, x.data, 16, (int32_t)n / 16}, {4, 0, true}};
+    qd_transform gradient = quantizer.transform;
+    omp_set_num_threads(threads);
+    ops->zero(out);
+    ops->matmul(qd_mat_rows(out, 0, n), x, x, QD_TRANSPOSE_A | QD_APPROXIMATE);
+    ops->matmul(qd_mat_rows(out, n, n), x, x, 0);
+    ops->attend(qd_mat_rows(out, 2 * n, n), (qd_mat){0},
+                (qd_attention){x, x, x, spans, 2, (int32_t)n, (int32_t)n, 32, {true}});
+    ops->quantize((qd_quantized){qd_mat_rows(out, 3 * n, n)}, x, quantizer);
+    gradient.scale = qd_mat_at(out, 4 * n, 0);
+    gradient.left = qd_mat_at(out, 4 * n + 1, 0);
+    gradient.right = qd_mat_at(out, 4 * n + 2, 0);
+    ops->quantize_backward((qd_mat){0}, gradient, NULL, x, x, quantizer);
+}
+
+static void threads_change_no_bit(void **state) {
+    (void)state;
+    enum { N = 416 };
+    int threads = omp_get_max_threads();
+    qd_mat x = drawn(N, N, false, normal);
+    qd_mat one = drawn(4 * N + 4, N, false, normal), several = drawn(one.rows, N, false, normal);
+    run_with_threads(one, x, 1);
+    run_with_threads(several, x, 5);
+    omp_set_num_threads(threads);
+    assert_true(same(one, several));
+    free(x.data), free(one.data), free(several.data);
+}
+
 int main(void) {
     const char *why;
     ops = qd_backend_load("cpu", &why);
-    assert_non_null(ops);
+    if (!ops) {
+        printf("1..1\nok 1 # SKIP %s\n", why);
+        return !strstr(why, "QUANTD_CPU");
+    }
     ops->open(0, fault);
+    ops->describe(0, name, sizeof name);
+    rounding = strstr(name, "BF16") ? 0x1p-6 : 0x1p-9;
     const struct CMUnitTest tests[] = {cmocka_unit_test(products_keep_their_precision),
                                        cmocka_unit_test(extreme_inputs_do_not_overflow),
                                        cmocka_unit_test(what_is_not_finite_stays_so),
-                                       cmocka_unit_test(factors_give_back_the_ordered_matrix)};
+                                       cmocka_unit_test(factors_give_back_the_ordered_matrix),
+                                       cmocka_unit_test(prepacked_floats_give_the_same_bits),
+                                       cmocka_unit_test(codes_are_summed_exactly_prepacked_or_not),
+                                       cmocka_unit_test(a_transform_without_a_grid_keeps_fp32),
+                                       cmocka_unit_test(threads_change_no_bit)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -14,9 +14,10 @@ OWN = ("QUANTD_", "AWS_", "HF_TOKEN")
 
 
 def environment_with(variables):
-    """This environment without the developer's own quantd settings, but for the device."""
+    """This environment without the developer's own quantd settings, but for the device and path."""
     kept = {key: value for key, value in os.environ.items() if not key.startswith(OWN)}
-    return {**kept, "QUANTD_DEVICE": os.environ.get("QUANTD_DEVICE", "cpu"), **variables}
+    chosen = {key: os.environ[key] for key in ("QUANTD_DEVICE", "QUANTD_CPU") if key in os.environ}
+    return {**kept, "QUANTD_DEVICE": "cpu", **chosen, **variables}
 
 
 def run_quantd(*arguments, **variables):

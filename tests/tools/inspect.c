@@ -159,14 +159,14 @@ static void answer(void) {
         return;
     }
     const char *folder = qd_json_string(request, "folder");
-    device = qd_device_open(qd_json_string(request, "device"), fail, &err);
+    device = qd_device_open(qd_json_string(request, "device"),
+                            !qd_json_flag(request, "approximate"), fail, &err);
     qd_weights *weights = !device ? NULL
                           : qd_json_flag(request, "artifact")
                               ? qd_artifact_open(folder, &err)
                               : (qd_weights *)qd_checkpoint_open(folder, &err);
     if (!weights)
         fail(false, err.message);
-    device->exact = !qd_json_flag(request, "approximate");
     if (qd_json_flag(request, "rotated"))
         weights = qd_rotated_weights(weights, device, 0);
     qd_sequences sequences = sequences_of(request);

@@ -12,7 +12,8 @@ from speed import contenders
 from support import ROOT, run_quantd
 
 PACKAGES = ["numpy", "torch", "transformers", "tokenizers", "llmcompressor", "gptqmodel"]
-CPU_PATHS = ["avx512-bf16", "avx512", "avx2", "portable"]  # QUANTD_CPU's values, best first
+# QUANTD_CPU's values, best first.
+CPU_PATHS = ["avx512-zen", "avx512-bf16", "avx512", "avx2", "portable"]
 
 
 @cache
