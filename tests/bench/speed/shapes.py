@@ -89,16 +89,17 @@ def attention_operations(shape: Shape, length: int) -> float:
 
 
 def gptq_operations(shape: Shape, samples: int, length: int, corrected: bool) -> float:
-    """Per layer: a pass up to the last input that it collects, a triangle of each Hessian, one
-    factorization, the error feedback, and a pass that makes the next layer's input. Where it is
-    `corrected`, the teacher has those passes too, and each input has a full product with its error.
+    """Per layer: a pass that collects inputs, a triangle of each Hessian, one factorization and the
+    error feedback. That pass also makes the next layer's input, unless the work is `corrected`.
+    Then a second pass does, the teacher has both too, and each input has a product with its error.
     """
     per_token, solving = 0.0, 0.0
     for layer in range(shape.layers):
         members = stacks(shape, layer)
         forward = linear_operations(shape, layer) + attention_operations(shape, length)
         downs = sum(2 * stack.rows * stack.cols * stack.uses for stack in members[3::2])
-        per_token += (1 + corrected) * (forward - downs + forward * (layer < shape.layers - 1))
+        collecting, advancing = forward - downs, forward * (layer < shape.layers - 1)
+        per_token += 2 * (collecting + advancing) if corrected else max(collecting, advancing)
         per_token += (1 + 2 * corrected) * sum(stack.cols**2 * stack.uses for stack in members)
         solving += sum(
             stack.copies * stack.cols**2 * (stack.cols / 3 + stack.rows) for stack in members
