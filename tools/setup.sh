@@ -80,9 +80,9 @@ need_linters() {
 
 need_build_packages() {
     need_packages gcc g++ libc6-dev meson ninja-build pkg-config libarchive-dev libcmocka-dev \
-        libcsv-dev libcurl4-openssl-dev libdnnl-dev libjansson-dev libjs-chart.js \
-        libmicrohttpd-dev libopenblas-openmp-dev libpcre2-dev libsqlite3-dev libssl-dev \
-        libutf8proc-dev zlib1g-dev
+        libcsv-dev libcurl4-openssl-dev libdnnl-dev libexpat1-dev libjansson-dev \
+        libjs-chart.js libmicrohttpd-dev libopenblas-openmp-dev libpcre2-dev libsqlite3-dev \
+        libssl-dev libutf8proc-dev zlib1g-dev
 }
 
 # build TARGET [MESON OPTION...]: `product` is the program and its back ends; `all` adds the tests.
