@@ -25,13 +25,15 @@ static const char *const other_weights[] = {
     "consolidated*.safetensors", "optimizer*.safetensors", "scheduler*.safetensors",
     "*[0-9]-of-[0-9]*.safetensors", NULL};
 
-static const char *const loaded[] = {
-    "generation_config.json",
+static const char *const tokenizer_files[] = {
     "tokenizer.json", "tokenizer.[0-9]*.json", "tokenizer_config.json", "special_tokens_map.json",
     "added_tokens.json", "vocab.json", "vocab.txt", "merges.txt", "tekken.json", "*.tiktoken",
     "tokenizer.model", "tokenizer.model.v[0-9]*", "tiktoken.model", "spiece.model",
     "sentencepiece.bpe.model",
-    "chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja",
+    "chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja", NULL};
+
+static const char *const loader_files[] = {
+    "generation_config.json",
     "preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json",
     GENERATE, "custom_generate/requirements.txt",
     /* sentence-transformers' */
@@ -55,7 +57,15 @@ static bool is_among(const char *path, const char *const *patterns, int flags) {
     return *patterns;
 }
 
-static bool is_document(const char *path) {
+bool qd_model_file_is_config(const char *path) {
+    return fnmatch("*config.json", path, FNM_PATHNAME) == 0;
+}
+
+bool qd_model_file_is_tokenizer(const char *path) {
+    return is_among(path, tokenizer_files, 0);
+}
+
+bool qd_model_file_is_document(const char *path) {
     const char *dot = strrchr(qd_path_name(path), '.'), *extension = dot ? dot : strchr(path, '\0');
     QD_AUTOFREE char *stem = qd_format("%.*s", (int)(extension - path), path);
     return (!*extension || is_among(extension, document_extensions, FNM_CASEFOLD)) &&
@@ -65,7 +75,9 @@ static bool is_document(const char *path) {
 static qd_file_role role_by_name(const char *path) {
     if (is_among(path, sources, 0))
         return is_among(path, other_weights, 0) ? QD_FILE_LEFT_OUT : QD_FILE_SOURCE;
-    return is_among(path, loaded, 0) || is_document(path) ? QD_FILE_COPIED : QD_FILE_LEFT_OUT;
+    bool copied = is_among(path, loader_files, 0) || qd_model_file_is_tokenizer(path) ||
+                  qd_model_file_is_document(path);
+    return copied ? QD_FILE_COPIED : QD_FILE_LEFT_OUT;
 }
 
 static bool is_code(const char *path) {
@@ -166,7 +178,7 @@ static bool keep_named_code(choosing *c, qd_error *err) {
     json_t *entry;
     json_object_foreach ((json_t *)c->listing, path, entry) {
         json_auto_t *config = NULL;
-        if (!json_object_get(c->kept, path) || fnmatch("*config.json", path, FNM_PATHNAME) != 0)
+        if (!json_object_get(c->kept, path) || !qd_model_file_is_config(path))
             continue;
         if (!read_json(c, path, QD_JSON_SETTINGS, &config, err))
             return false;
@@ -325,7 +337,8 @@ bool qd_model_files_of_folder(qd_model_files *files, const char *folder, qd_erro
             qd_format("%s%s", entry->fts_path + strlen(root) + 1, passed ? "/" : "");
         if (passed)
             fts_set(tree, entry, FTS_SKIP);
-        if (passed || entry->fts_info == FTS_F)
+        /* A link that leads nowhere must fail when it is opened, and not just be absent. */
+        if (passed || entry->fts_info == FTS_F || entry->fts_info == FTS_SLNONE)
             json_object_set_new_nocheck(listing, path, json_true());
     }
     fts_close(tree);

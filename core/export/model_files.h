@@ -35,6 +35,11 @@ qd_file_role qd_model_files_role(const qd_model_files *files, const char *path);
 
 /* False if the name alone rules the file out, whatever else its folder holds. */
 bool qd_model_file_may_matter(const char *path);
+bool qd_model_file_is_config(const char *path);
+/* Chat templates count too. */
+bool qd_model_file_is_tokenizer(const char *path);
+/* A licence, a notice or a card. */
+bool qd_model_file_is_document(const char *path);
 
 /* A sentence that names the first few of `left_out`, or NULL for none. The caller frees it. */
 char *qd_left_out_sentence(const json_t *left_out);
