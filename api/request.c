@@ -124,7 +124,7 @@ json_t *qd_problem_of(const qd_error *err) {
         [QD_OK] = 500,        [QD_MALFORMED] = 400,   [QD_UNAUTHORIZED] = 401, [QD_NOT_FOUND] = 404,
         [QD_CONFLICT] = 409,  [QD_TOO_LARGE] = 413,   [QD_INVALID] = 422,      [QD_NO_SPACE] = 507,
         [QD_NO_MEMORY] = 503, [QD_DEVICE] = 503,      [QD_INTERNAL] = 500,     [QD_FORBIDDEN] = 403,
-        [QD_REMOTE] = 502,    [QD_GATE_MISSED] = 422,
+        [QD_REMOTE] = 502,    [QD_GATE_MISSED] = 422, [QD_DAMAGED] = 409,
     };
     return qd_problem_new(statuses[err->code], qd_code_name(err->code), err->message);
 }

@@ -68,6 +68,7 @@ const char *qd_code_name(qd_code code) {
         [QD_DEVICE] = "device",
         [QD_REMOTE] = "remote",
         [QD_GATE_MISSED] = "gate-missed",
+        [QD_DAMAGED] = "damaged",
         [QD_INTERNAL] = "internal",
     };
     return names[code];

@@ -17,6 +17,7 @@ typedef enum {
     QD_DEVICE,
     QD_REMOTE, /* another server failed, or refused */
     QD_GATE_MISSED,
+    QD_DAMAGED, /* a stored file no longer has its hash */
     QD_INTERNAL,
 } qd_code;
 
