@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/base/file.h"
@@ -9,6 +10,7 @@
 #include "core/base/memory.h"
 #include "core/job/job.h"
 #include "core/store/check.h"
+#include "core/store/store.h"
 #include "core/text/corpus.h"
 #include "server/child.h"
 #include "server/client/interrupt.h"
@@ -52,9 +54,21 @@ static bool check_store(const qd_options *options, qd_error *err) {
         puts(json_string_value(json_array_get(faults, i)));
     printf("Checked %lld files of %lld bytes.%s\n", qd_json_integer(report, "files"),
            qd_json_integer(report, "bytes"), json_array_size(faults) ? "" : " No faults.");
-    return !json_array_size(faults) || qd_fail(err, QD_INVALID,
-                                               "Restore those files from a backup. Or delete all "
-                                               "that is named above, and upload or make it again.");
+    return !json_array_size(faults) ||
+           qd_fail(err, QD_INVALID,
+                   "Upload those files again, which mends them, or restore them from a backup. An "
+                   "artifact can be deleted and made again.");
+}
+
+static bool recover_store(const qd_options *options, qd_error *err) {
+    QD_AUTOFREE char *aside = NULL;
+    umask(0077);
+    if (!qd_store_recover(options->value[QD_OPTION_DATA], &aside, err))
+        return false;
+    if (aside)
+        printf("What the database does not know is now in %s.\n", aside);
+    puts("The server can start. `quantd check` names any file that is missing.");
+    return true;
 }
 
 static bool list_devices(const qd_options *options, qd_error *err) {
@@ -122,6 +136,8 @@ static const qd_command commands[] = {
      "Check a device's arithmetic against the CPU's. Takes --device."},
     {"check", "", 1ULL << QD_OPTION_DATA, check_store,
      "Verify every stored file and the database, and name what is damaged. Takes --data."},
+    {"recover", "", 1ULL << QD_OPTION_DATA, recover_store,
+     "Go on with a lost or older database, setting aside what it does not know. Takes --data."},
     {"devices", "", 1ULL << QD_OPTION_DEVICE, list_devices,
      "List this machine's devices as JSON, with why any cannot be used. Takes --device."},
     {"free", "", 1ULL << QD_OPTION_DEVICE, show_free_memory,

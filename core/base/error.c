@@ -29,6 +29,10 @@ void qd_error_set(qd_error *err, qd_code code, const char *format, ...) {
     memcpy(err->message, message, sizeof message);
 }
 
+bool qd_is_out_of_space(int number) {
+    return number == ENOSPC || number == EDQUOT;
+}
+
 void qd_error_set_errno(qd_error *err, const char *format, ...) {
     int number = errno;
     char action[sizeof err->message];
@@ -36,7 +40,7 @@ void qd_error_set_errno(qd_error *err, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(action, sizeof action, format, arguments);
     va_end(arguments);
-    if (number == ENOSPC || number == EDQUOT)
+    if (qd_is_out_of_space(number))
         qd_error_set(err, QD_NO_SPACE, "%s: the disk is full. Free some space and try again.",
                      action);
     else

@@ -30,6 +30,9 @@ typedef struct {
 
 void qd_error_set(qd_error *err, qd_code code, const char *format, ...) QD_PRINTF(3, 4);
 
+/* Whether this errno means a full disk, or a used-up quota. */
+bool qd_is_out_of_space(int number);
+
 /* Appends errno's text and takes the code from it, so that a full disk is QD_NO_SPACE. */
 void qd_error_set_errno(qd_error *err, const char *format, ...) QD_PRINTF(2, 3);
 

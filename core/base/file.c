@@ -1,5 +1,6 @@
 #include "core/base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
@@ -135,21 +136,21 @@ bool qd_file_write(const char *path, const void *bytes, size_t size, qd_error *e
     return qd_writer_commit(writer, err);
 }
 
+/* Not mapped: a failing disk, or a file that is cut meanwhile, would then be a signal. */
 bool qd_file_hash(const char *path, qd_digest *digest, int64_t *size, qd_error *err) {
-    enum { PIECE = 4 << 20 };
-    qd_mapping file;
-    if (!qd_mapping_open(&file, path, err))
-        return false;
+    enum { PIECE = 256 << 10 };
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return qd_fail_errno(err, "Cannot open %s", qd_path_name(path));
+    QD_AUTOFREE char *piece = QD_NEW(char, PIECE);
     qd_hasher *hasher = qd_hasher_new();
-    for (size_t at = 0; at < file.size; at += PIECE) {
-        size_t piece = file.size - at < PIECE ? file.size - at : PIECE;
-        qd_hasher_add(hasher, file.bytes + at, piece);
-        qd_mapping_evict(file.bytes + at, piece);
-    }
+    ssize_t count;
+    for (*size = 0; (count = read(file, piece, PIECE)) > 0; *size += count)
+        qd_hasher_add(hasher, piece, (size_t)count);
+    bool ok = count == 0 || qd_fail_errno(err, "Cannot read %s", qd_path_name(path));
     *digest = qd_hasher_finish(hasher);
-    *size = (int64_t)file.size;
-    qd_mapping_close(&file);
-    return true;
+    close(file);
+    return ok;
 }
 
 bool qd_folder_make(const char *path, qd_error *err) {
@@ -186,6 +187,18 @@ void qd_path_remove(const char *path) {
         if (entry->fts_info != FTS_D)
             remove(entry->fts_path);
     fts_close(tree);
+}
+
+bool qd_folder_list(const char *folder, qd_file_visitor *visit, void *context, qd_error *err) {
+    DIR *entries = opendir(folder);
+    if (!entries)
+        return qd_fail_errno(err, "Cannot list %s", qd_path_name(folder));
+    bool ok = true;
+    for (const struct dirent *entry; ok && (entry = readdir(entries));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            ok = visit(context, entry->d_name, err);
+    closedir(entries);
+    return ok;
 }
 
 static int by_name(const FTSENT **a, const FTSENT **b) {

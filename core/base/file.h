@@ -55,3 +55,5 @@ void qd_path_remove(const char *path);
 /* Visits each file under `folder` in name order, by its relative path. Follows links. */
 typedef bool qd_file_visitor(void *context, const char *relative, qd_error *err);
 bool qd_folder_walk(const char *folder, qd_file_visitor *visit, void *context, qd_error *err);
+/* Visits the name of each entry of `folder` itself, of any kind and in any order. */
+bool qd_folder_list(const char *folder, qd_file_visitor *visit, void *context, qd_error *err);

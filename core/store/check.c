@@ -1,10 +1,8 @@
 #include "core/store/check.h"
 
-#include <string.h>
-
-#include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/store/audit.h"
 #include "core/store/blobs.h"
 #include "core/store/database.h"
 
@@ -22,16 +20,9 @@ static bool check_database(qd_store *store, json_t *faults, qd_error *err) {
 
 /* Its owners are looked up afterwards, so a file that was deleted meanwhile is no fault. */
 static bool check_file(qd_store *store, const json_t *file, json_t *faults, qd_error *err) {
-    QD_AUTOFREE char *path = qd_blob_path(store, file);
-    const char *hash = qd_json_string(file, "sha256");
-    qd_digest digest;
-    int64_t size;
-    bool readable = qd_file_hash(path, &digest, &size, err);
-    if (readable && strcmp(digest.hex, hash) == 0)
+    const char *hash = qd_json_string(file, "sha256"), *fault = qd_blob_damage(store, file);
+    if (!fault)
         return true;
-    const char *fault = readable               ? "has changed"
-                        : qd_path_exists(path) ? "cannot be read"
-                                               : "is missing";
     json_auto_t *owners =
         qd_db_query(store, err,
                     "SELECT coalesce(kind, 'unsealed checkpoint') AS kind, name, path FROM files "
@@ -49,6 +40,13 @@ static bool check_file(qd_store *store, const json_t *file, json_t *faults, qd_e
 
 static json_t *check(qd_store *store, qd_error *err) {
     json_auto_t *faults = json_array();
+    if (!qd_audit(store, err))
+        return NULL;
+    if (!store->version) {
+        qd_error_set(err, QD_NOT_FOUND,
+                     "It has no database. Name the server's folder with --data.");
+        return NULL;
+    }
     json_auto_t *files =
         check_database(store, faults, err)
             ? qd_db_query(store, err, "SELECT DISTINCT sha256, bytes FROM files", "[]")
@@ -69,7 +67,7 @@ static json_t *check(qd_store *store, qd_error *err) {
 json_t *qd_store_check(const char *folder, qd_error *err) {
     qd_store *store = qd_store_new();
     store->folder = qd_format("%s", folder);
-    json_t *report = qd_db_open_to_read(store, err) ? check(store, err) : NULL;
+    json_t *report = qd_db_open(store, false, err) ? check(store, err) : NULL;
     if (!report)
         qd_error_prefix(err, "The data folder %s", folder);
     qd_store_close(store);

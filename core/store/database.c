@@ -1,72 +1,35 @@
 #include "core/store/database.h"
 
-#include <dirent.h>
+#include <fcntl.h>
+#include <linux/magic.h>
 #include <math.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
 
 #include "core/base/clock.h"
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
-
-/* Entry N takes the schema from version N to N + 1. Append; never edit one that has shipped. */
-static const char *const migrations[] = {
-    /* `space` is "model" for checkpoints and artifacts, which share names, and else the kind. */
-    "CREATE TABLE objects ("
-    "  space TEXT NOT NULL, name TEXT NOT NULL, kind TEXT NOT NULL, record JSON TEXT NOT NULL,"
-    "  PRIMARY KEY (space, name));"
-    "CREATE INDEX objects_by_kind ON objects (kind, name);"
-    /* The references that keep files/ alive. Those in the space "draft" have no object yet. */
-    "CREATE TABLE files ("
-    "  space TEXT NOT NULL, name TEXT NOT NULL, path TEXT NOT NULL, bytes INTEGER NOT NULL,"
-    "  sha256 TEXT NOT NULL, added_at INTEGER NOT NULL DEFAULT (strftime('%s')),"
-    "  PRIMARY KEY (space, name, path));"
-    "CREATE INDEX files_by_hash ON files (sha256);"
-    /* `name` is that of the artifact to come. `held` is set while a worker may be alive. */
-    "CREATE TABLE jobs ("
-    "  id TEXT PRIMARY KEY, state TEXT NOT NULL DEFAULT 'queued', name TEXT, device TEXT,"
-    "  held INTEGER NOT NULL DEFAULT 0, crashes INTEGER NOT NULL DEFAULT 0,"
-    "  created_at INTEGER NOT NULL DEFAULT (strftime('%s')), started_at INTEGER,"
-    "  finished_at INTEGER, inputs JSON TEXT NOT NULL, progress JSON TEXT,"
-    "  warnings JSON TEXT NOT NULL, error JSON TEXT, plan JSON TEXT NOT NULL, result JSON TEXT,"
-    "  active INTEGER AS (held OR finished_at IS NULL));"
-    "CREATE INDEX jobs_by_activity ON jobs (active, id);",
-
-    /* `urls` may hold secrets, and is never shown. `revision` counts a job's changes. */
-    "ALTER TABLE jobs ADD type TEXT;"
-    "ALTER TABLE jobs ADD lane TEXT NOT NULL DEFAULT 'device';"
-    "ALTER TABLE jobs ADD priority INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE jobs ADD revision INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE jobs ADD work_at_crash INTEGER NOT NULL DEFAULT 0;"
-    "ALTER TABLE jobs ADD executor TEXT;"
-    "ALTER TABLE jobs ADD labels JSON TEXT;"
-    "ALTER TABLE jobs ADD urls JSON TEXT;"
-    "ALTER TABLE jobs ADD delivery JSON TEXT;"
-    "ALTER TABLE jobs ADD idempotency_key TEXT;"
-    "ALTER TABLE jobs ADD request_hash TEXT;"
-    "UPDATE jobs SET type = json_extract(plan, '$.request.type');"
-    "CREATE UNIQUE INDEX jobs_by_key ON jobs (idempotency_key);"
-    "CREATE INDEX jobs_by_state ON jobs (state);"
-    "CREATE INDEX jobs_by_id ON jobs (id, state, type, labels);"
-    /* A job's row is kilobytes long, so no search may read them all, nor all that are queued. */
-    "CREATE INDEX jobs_by_turn ON jobs (active, held, lane = 'device', priority DESC, id);"
-    "CREATE INDEX jobs_by_name ON jobs (name, active);"
-    "CREATE INDEX jobs_by_artifact ON jobs (json_extract(inputs, '$.artifact.sha256'));"
-    "CREATE TABLE deliveries ("
-    "  id TEXT PRIMARY KEY, job TEXT NOT NULL, url TEXT NOT NULL, body TEXT NOT NULL,"
-    "  attempts INTEGER NOT NULL DEFAULT 0, due_at INTEGER NOT NULL DEFAULT 0);"
-    "CREATE TABLE partials ("
-    "  id TEXT PRIMARY KEY, length INTEGER NOT NULL, offset INTEGER NOT NULL,"
-    "  metadata TEXT NOT NULL, expires_at INTEGER NOT NULL);",
-};
+#include "core/store/reserve.h"
 
 static _Thread_local int lock_depth; /* a process has one store */
 
 static bool fail(sqlite3 *database, qd_error *err) {
-    if (sqlite3_errcode(database) == SQLITE_FULL)
+    int code = sqlite3_errcode(database);
+    /* A network file system may tell only at the sync, which cannot be repeated. The next try can.
+     */
+    if (code == SQLITE_FULL ||
+        (code == SQLITE_IOERR && qd_is_out_of_space(sqlite3_system_errno(database)))) {
+        qd_reserve_draw();
         return qd_fail(err, QD_NO_SPACE, "The disk is full. Free some space and try again.");
-    return qd_fail(err, QD_INTERNAL, "Cannot use quantd.db: %s.", sqlite3_errmsg(database));
+    }
+    return qd_fail(err, QD_INTERNAL, "Cannot use quantd.db: %s.%s", sqlite3_errmsg(database),
+                   code == SQLITE_CORRUPT || code == SQLITE_NOTADB
+                       ? " Restore it from a backup, or move it away and run `quantd recover`."
+                       : "");
 }
 
 static bool execute(qd_store *store, const char *script, qd_error *err) {
@@ -128,7 +91,7 @@ json_t *qd_db_query(qd_store *store, qd_error *err, const char *sql, const char 
         return NULL;
     }
 
-    if (lock_depth || strncmp(sql, "SELECT", 6) != 0) {
+    if (lock_depth || !store->reader || strncmp(sql, "SELECT", 6) != 0) {
         QD_LOCKED(store);
         return run(store->database, sql, values, err);
     }
@@ -148,11 +111,35 @@ bool qd_db_begin(qd_store *store, qd_error *err) {
     return execute(store, "BEGIN IMMEDIATE", err);
 }
 
+/* quantd.revision repeats the database's revision from outside it. It is written after the commit,
+ * so a crash or a failed write can only leave it behind, which raises no alarm. */
+static void note_revision(const qd_store *store, json_int_t revision) {
+    QD_AUTOFREE char *line = qd_format("%019lld\n", revision);
+    ssize_t unheard __attribute__((unused)) = pwrite(store->revision_file, line, strlen(line), 0);
+}
+
 bool qd_db_end(qd_store *store, bool ok, qd_error *err) {
-    if (ok && execute(store, "COMMIT", err))
+    json_auto_t *rows =
+        ok ? qd_db_query(store, err, "UPDATE revision SET number = number + 1 RETURNING number",
+                         "[]")
+           : NULL;
+    if (rows && execute(store, "COMMIT", err)) {
+        note_revision(store, qd_json_integer(json_array_get(rows, 0), "number"));
         return true;
+    }
     execute(store, "ROLLBACK", &(qd_error){0});
     return false;
+}
+
+bool qd_db_is_behind(qd_store *store, bool *behind, qd_error *err) {
+    QD_AUTOFREE char *path = qd_store_path(store, "quantd.revision");
+    QD_AUTOFREE char *noted = qd_file_read_text(path, err);
+    json_auto_t *rows = store->version < QD_SCHEMA_WITH_GARBAGE
+                            ? json_array()
+                            : qd_db_query(store, err, "SELECT number FROM revision", "[]");
+    *behind =
+        noted && strtoll(noted, NULL, 10) > qd_json_integer(json_array_get(rows, 0), "number");
+    return rows != NULL;
 }
 
 qd_store *qd_db_lock(qd_store *store) {
@@ -176,60 +163,77 @@ bool qd_db_await_change(qd_store *store, const struct timespec *deadline) {
 }
 
 static bool connect_to(sqlite3 **database, const qd_store *store, int flags, qd_error *err) {
-    QD_AUTOFREE char *path = qd_format("%s/quantd.db", store->folder);
-    if (sqlite3_open_v2(path, database, flags, NULL) != SQLITE_OK)
+    QD_AUTOFREE char *path = qd_store_path(store, "quantd.db");
+    if (sqlite3_open_v2(path, database, flags, qd_reserve_vfs(store)) != SQLITE_OK)
         return fail(*database, err);
     sqlite3_busy_timeout(*database, 5000); /* an operator may be looking inside */
     return true;
 }
 
-static bool read_version(qd_store *store, size_t *version, qd_error *err) {
-    json_auto_t *rows = qd_db_query(store, err, "PRAGMA user_version", "[]");
-    *version = (size_t)qd_json_integer(json_array_get(rows, 0), "user_version");
-    return rows &&
-           (*version <= QD_COUNT(migrations) ||
-            qd_fail(err, QD_CONFLICT,
-                    "A newer quantd wrote this data folder (schema %zu; this one reads up to "
-                    "%zu). Upgrade quantd, or give another folder with --data.",
-                    *version, QD_COUNT(migrations)));
+/* SQLite's write-ahead log needs memory that is shared through a mapped file, which a network file
+ * system may not give. So only file systems that are known to be local get one. */
+static bool is_local(const qd_store *store) {
+    enum { ZFS_MAGIC = 0x2fc12fc1 };
+    static const uint32_t kinds[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+                                     F2FS_SUPER_MAGIC, TMPFS_MAGIC,     OVERLAYFS_SUPER_MAGIC,
+                                     ZFS_MAGIC};
+    struct statfs disk = {0};
+    statfs(store->folder, &disk);
+    for (size_t i = 0; i < QD_COUNT(kinds); i++)
+        if ((uint32_t)disk.f_type == kinds[i])
+            return true;
+    return false;
 }
 
-bool qd_db_open_to_read(qd_store *store, qd_error *err) {
-    return connect_to(&store->database, store, SQLITE_OPEN_READONLY, err) &&
-           read_version(store, &(size_t){0}, err) &&
-           connect_to(&store->reader, store, SQLITE_OPEN_READONLY, err);
-}
-
-bool qd_db_open(qd_store *store, qd_error *err) {
-    size_t version;
-    if (!connect_to(&store->database, store, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err) ||
-        !read_version(store, &version, err))
+bool qd_db_open(qd_store *store, bool to_write, qd_error *err) {
+    QD_AUTOFREE char *path = qd_store_path(store, "quantd.db");
+    struct stat status;
+    /* SQLite would take an empty file for a new database, and delete the log beside it. */
+    if (stat(path, &status) != 0 || !status.st_size)
+        return true;
+    if (!connect_to(&store->database, store,
+                    to_write ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY, err))
         return false;
-    bool ok = execute(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL", err);
-    for (; ok && version < QD_COUNT(migrations); version++) {
-        QD_AUTOFREE char *script =
-            qd_format("%s PRAGMA user_version = %zu", migrations[version], version + 1);
-        ok = qd_db_begin(store, err) && qd_db_end(store, execute(store, script, err), err);
-    }
-    return ok && connect_to(&store->reader, store, SQLITE_OPEN_READONLY, err);
+    /* The log may be another database's, and must not be merged into one that is then refused. */
+    sqlite3_db_config(store->database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true, NULL);
+    /* A connection that is alone can read a log that is already there without shared memory. */
+    if (to_write && !is_local(store) && !execute(store, "PRAGMA locking_mode = EXCLUSIVE", err))
+        return false;
+    json_auto_t *rows = qd_db_query(store, err, "PRAGMA user_version", "[]");
+    store->version = (size_t)qd_json_integer(json_array_get(rows, 0), "user_version");
+    return rows && (store->version <= QD_SCHEMA ||
+                    qd_fail(err, QD_CONFLICT,
+                            "A newer quantd wrote this data folder (schema %zu; this one reads up "
+                            "to %d). Upgrade quantd, or give another folder with --data.",
+                            store->version, QD_SCHEMA));
 }
 
-bool qd_db_sweep(qd_store *store, const char *subfolder, const char *sql, qd_error *err) {
-    QD_AUTOFREE char *folder = qd_format("%s/%s", store->folder, subfolder);
-    DIR *entries = opendir(folder);
-    if (!entries)
-        return qd_fail_errno(err, "Cannot list %s", subfolder);
-    bool ok = true;
-    for (struct dirent *entry; ok && (entry = readdir(entries));) {
-        /* Whatever is not named in hex was put here by someone else. */
-        if (entry->d_name[strspn(entry->d_name, "0123456789abcdef")])
-            continue;
-        json_auto_t *rows = qd_db_query(store, err, sql, "[s]", entry->d_name);
-        ok = rows != NULL;
-        QD_AUTOFREE char *path = qd_format("%s/%s", folder, entry->d_name);
-        if (ok && !json_array_size(rows))
-            qd_path_remove(path);
+static bool migrate(qd_store *store, qd_error *err) {
+    for (; store->version < QD_SCHEMA; store->version++) {
+        QD_AUTOFREE char *script =
+            qd_format("BEGIN IMMEDIATE; %s PRAGMA user_version = %zu; COMMIT",
+                      qd_migrations[store->version], store->version + 1);
+        if (!execute(store, script, err))
+            return false;
     }
-    closedir(entries);
-    return ok;
+    return true;
+}
+
+bool qd_db_take_up(qd_store *store, qd_error *err) {
+    if (!store->database &&
+        !connect_to(&store->database, store, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err))
+        return false;
+    sqlite3_db_config(store->database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false, NULL);
+    QD_AUTOFREE char *path = qd_store_path(store, "quantd.revision");
+    store->revision_file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (store->revision_file < 0)
+        return qd_fail_errno(err, "Cannot open quantd.revision");
+    /* A short log fits in the reserve. Without a log, a reader would wait for each commit anyway.
+     */
+    bool local = is_local(store);
+    const char *journal = local ? "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 250"
+                                : "PRAGMA journal_mode = PERSIST; PRAGMA locking_mode = NORMAL";
+    return execute(store, journal, err) && execute(store, "PRAGMA synchronous = FULL", err) &&
+           migrate(store, err) &&
+           (!local || connect_to(&store->reader, store, SQLITE_OPEN_READONLY, err));
 }

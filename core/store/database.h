@@ -5,14 +5,18 @@
 #include <pthread.h>
 #include <sqlite3.h>
 
+#include "core/store/schema.h"
 #include "core/store/store.h"
 
 struct qd_store {
     char *folder;
-    int folder_lock; /* a descriptor, whose flock keeps other daemons out */
+    int folder_lock;   /* a descriptor, whose flock keeps other daemons out */
+    int revision_file; /* open once the database has been taken up */
     sqlite3 *database;
+    size_t version;        /* of its schema; 0 where it is missing or empty */
     pthread_mutex_t mutex; /* guards the database and files/ */
-    /* A second connection, so that looking never waits for a commit to reach a busy disk. */
+    /* A second connection, so that looking never waits for a commit to reach a busy disk. NULL on
+     * a shared file system. */
     sqlite3 *reader;
     pthread_mutex_t reader_mutex;
     pthread_cond_t jobs_changed;
@@ -20,12 +24,17 @@ struct qd_store {
     _Atomic bool interrupted;
 };
 
+/* Their names, up to a NULL. */
+extern const char *const qd_store_subfolders[];
+
 /* With nothing open yet. */
 qd_store *qd_store_new(void);
-/* Opens quantd.db and brings its schema up to date. */
-bool qd_db_open(qd_store *store, qd_error *err);
-/* Opens it as it is, for reading only. */
-bool qd_db_open_to_read(qd_store *store, qd_error *err);
+/* Opens quantd.db as it is, unless it is missing or empty. */
+bool qd_db_open(qd_store *store, bool to_write, qd_error *err);
+/* Whether the folder has seen a later transaction than the database has. */
+bool qd_db_is_behind(qd_store *store, bool *behind, qd_error *err);
+/* Then makes it if need be, and brings its schema up to date. */
+bool qd_db_take_up(qd_store *store, qd_error *err);
 
 /* Runs one statement and returns its rows as objects. `format` and what follows are json_pack's,
  * and make the array that is bound to ?1, ?2... Objects and arrays are stored as text, and come
@@ -53,6 +62,3 @@ struct timespec qd_db_deadline(double seconds);
 #define QD_HAS_LABELS(held, wanted)                                                                \
     "NOT EXISTS (SELECT 1 FROM json_each(" wanted ") AS w WHERE NOT EXISTS (SELECT 1 FROM "        \
     "json_each(" held ") AS h WHERE h.key = w.key AND h.value = coalesce(w.value, h.value)))"
-
-/* Removes each entry of a subfolder for which `sql`, given its name, finds no row. */
-bool qd_db_sweep(qd_store *store, const char *subfolder, const char *sql, qd_error *err);

@@ -10,8 +10,11 @@
 #include "core/base/memory.h"
 #include "core/store/database.h"
 #include "core/store/deliveries.h"
+#include "core/store/garbage.h"
 #include "core/store/names.h"
 #include "core/store/objects.h"
+#include "core/store/reserve.h"
+#include "core/store/verdicts.h"
 
 #define FINISHED "finished_at = strftime('%s')"
 /* A job that has succeeded or failed stays active while its folder is tidied, but has no worker. */
@@ -30,14 +33,17 @@ static const struct {
     [QD_JOB_SUCCEED] = {"finished", "running", "succeeded", FINISHED ", result = ?3"},
     [QD_JOB_IMPORTED] = {"imported", "running", "queued", "device = NULL"},
     [QD_JOB_COMPUTED] = {"computed", "running", "queued", "lane = 'publish', result = ?3"},
-    [QD_JOB_FAIL] = {"failed", "running", "failed", FINISHED ", error = ?3"},
+    [QD_JOB_FAIL] = {"failed", "running", "failed",
+                     FINISHED ", error = json_remove(?3, '$.result'),"
+                              "  result = coalesce(json_extract(?3, '$.result'), result)"},
     [QD_JOB_CRASH] =
         {"restarted", "running", "queued",
          "crashes = json_extract(?3, '$.crashes'), work_at_crash = json_extract(?3, '$.work')"},
     [QD_JOB_SUSPEND] = {"suspended", "running", "queued", "device = NULL"},
     [QD_JOB_CANCEL] = {"cancelled", "queued or running", "cancelled", FINISHED},
     [QD_JOB_RETRY] = {"retried", "failed or cancelled", "queued",
-                      "finished_at = NULL, error = NULL, delivery = NULL, crashes = 0"},
+                      "finished_at = NULL, error = NULL, delivery = NULL, crashes = 0,"
+                      "  result = iif(lane = 'publish', result, NULL)"},
 };
 
 /* What show() takes. */
@@ -134,7 +140,8 @@ static bool check_artifact_name(qd_store *store, const char *name, const char *i
                    qd_json_string(owner, "kind"), name);
 }
 
-/* What an input is now: {kind, name, sha256}, with no hash for a job. */
+/* What an input is now: {kind, name, sha256}, with no hash for a job, and with how a corpus is
+ * read. */
 static json_t *identify(qd_store *store, const json_t *input, qd_error *err) {
     const char *kind = qd_json_string(input, "kind"), *name = qd_json_string(input, "name");
     bool is_job = strcmp(kind, "job") == 0;
@@ -142,8 +149,22 @@ static json_t *identify(qd_store *store, const json_t *input, qd_error *err) {
         is_job ? qd_jobs_status(store, name, err) : qd_object_find(store, kind, name, err);
     if (!found)
         return NULL;
-    return json_pack("{ss ss ss*}", "kind", is_job ? kind : qd_json_string(found, "kind"), "name",
-                     name, "sha256", qd_json_string(found, "sha256"));
+    const json_t *corpus = qd_json_is(found, "kind", "corpus") ? found : NULL;
+    return json_pack("{ss ss ss* ss* ss*}", "kind", is_job ? kind : qd_json_string(found, "kind"),
+                     "name", name, "sha256", qd_json_string(found, "sha256"), "format",
+                     qd_json_string(corpus, "format"), "field", qd_json_string(corpus, "field"));
+}
+
+static bool agree(const json_t *now, const json_t *then, const char *key) {
+    const char *value = qd_json_string(then, key);
+    return value ? qd_json_is(now, key, value) : !qd_json_string(now, key);
+}
+
+/* As far as `then` tells: jobs of schema 2 and before do not say how a corpus is read. */
+static bool is_unchanged(const json_t *now, const json_t *then) {
+    bool reading_known = qd_json_is(then, "kind", "corpus") && qd_json_string(then, "format");
+    return now && (!qd_json_string(then, "sha256") || agree(now, then, "sha256")) &&
+           (!reading_known || (agree(now, then, "format") && agree(now, then, "field")));
 }
 
 static json_t *identify_all(qd_store *store, json_t *inputs, qd_error *err) {
@@ -153,8 +174,7 @@ static json_t *identify_all(qd_store *store, json_t *inputs, qd_error *err) {
     json_object_foreach (inputs, role, input) {
         if (json_object_set_new(identities, role, identify(store, input, err)) != 0)
             return NULL;
-        const char *planned = qd_json_string(input, "sha256");
-        if (planned && !qd_json_is(json_object_get(identities, role), "sha256", planned)) {
+        if (!is_unchanged(json_object_get(identities, role), input)) {
             qd_error_set(err, QD_CONFLICT, "The %s was replaced just now. Submit the job again.",
                          role);
             return NULL;
@@ -170,7 +190,7 @@ static bool check_inputs_unchanged(qd_store *store, json_t *inputs, qd_error *er
         json_auto_t *now = identify(store, input, err);
         if (!now && err->code != QD_NOT_FOUND)
             return false;
-        if (!json_equal(now, input))
+        if (!is_unchanged(now, input))
             return qd_fail(err, QD_CONFLICT,
                            "The %s '%s' has been deleted or replaced since this job was submitted. "
                            "Restore the same content, or submit a new job.",
@@ -254,15 +274,18 @@ json_t *qd_jobs_submit(qd_store *store, json_t *plan, qd_idempotency idempotency
         json_auto_t *row = json_pack("{sO sO}", "plan", plan, "inputs", inputs);
         return show(row);
     }
-    if (!qd_db_run(store, err,
-                   "INSERT INTO jobs (id, name, inputs, plan, warnings, urls, idempotency_key, "
-                   "request_hash,"
-                   "  type, lane, priority, labels) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, "
-                   "?10, ?11, ?12)",
-                   "[ss?OOOOs?s?ssIO?]", id, name, inputs, plan, json_object_get(plan, "warnings"),
-                   urls, idempotency.key, idempotency.request_hash, qd_json_string(request, "type"),
-                   qd_json_string(plan, "lane"), qd_json_integer(request, "priority"),
-                   json_object_get(request, "labels")))
+    bool ok =
+        qd_reserve_fill(err) && qd_db_begin(store, err) &&
+        qd_db_run(store, err,
+                  "INSERT INTO jobs (id, name, inputs, plan, warnings, urls, idempotency_key, "
+                  "request_hash,"
+                  "  type, lane, priority, labels) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, "
+                  "?10, ?11, ?12)",
+                  "[ss?OOOOs?s?ssIO?]", id, name, inputs, plan, json_object_get(plan, "warnings"),
+                  urls, idempotency.key, idempotency.request_hash, qd_json_string(request, "type"),
+                  qd_json_string(plan, "lane"), qd_json_integer(request, "priority"),
+                  json_object_get(request, "labels"));
+    if (!qd_db_end(store, ok, err))
         return NULL;
     qd_log_with(json_pack("{ss}", "job", id), "queued");
     qd_jobs_announce(store);
@@ -360,7 +383,7 @@ void qd_jobs_remove(const qd_store *store, const char *id, const char *relative)
 bool qd_jobs_delete(qd_store *store, const char *id, qd_error *err) {
     if (!delete_row(store, id, err))
         return false;
-    qd_jobs_remove(store, id, "");
+    qd_garbage_collect(store, "jobs");
     return true;
 }
 
@@ -393,6 +416,9 @@ bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const jso
                   transitions[event].changes);
     bool ok = qd_db_begin(store, err) &&
               qd_db_run(store, err, sql, "[ssO?]", id, transitions[event].to, detail) &&
+              qd_verdicts_record(store, id, status,
+                                 event == QD_JOB_FAIL ? json_object_get(detail, "result") : detail,
+                                 err) &&
               announce_end(store, id, json_object_get(status, "urls"), err);
     if (!qd_db_end(store, ok, err))
         return false;

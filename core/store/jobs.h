@@ -75,8 +75,8 @@ char *qd_jobs_path(const qd_store *store, const char *id, const char *relative);
 json_t *qd_jobs_read(const qd_store *store, const char *id, const char *relative, qd_error *err);
 
 /* `detail` is {executor, device} for START, the result for SUCCEED and COMPUTED, the error for
- * FAIL, and {crashes, work} for CRASH. An event that the job's state does not allow is QD_CONFLICT.
- */
+ * FAIL, which may hold a "result", and {crashes, work} for CRASH. A result's gates go into the
+ * artifact's record. An event that the job's state does not allow is QD_CONFLICT. */
 bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const json_t *detail,
                   qd_error *err);
 

@@ -11,6 +11,7 @@
 #include "core/base/memory.h"
 #include "core/store/blobs.h"
 #include "core/store/database.h"
+#include "core/store/garbage.h"
 #include "core/store/jobs.h"
 #include "core/store/names.h"
 
@@ -110,36 +111,40 @@ static bool add_references(qd_store *store, const char *space, const char *name,
                      "[ssO]", space, name, files);
 }
 
-/* Appends the files to `dropped`, to be released once the change is committed. A NULL `path` drops
- * them all. */
-static bool drop_references(qd_store *store, const char *space, const char *name, const char *path,
-                            json_t *dropped, qd_error *err) {
-    json_auto_t *files = qd_db_query(store, err,
-                                     "DELETE FROM files WHERE space = ?1 AND name = ?2 AND "
-                                     "path = coalesce(?3, path) RETURNING sha256",
-                                     "[sss?]", space, name, path);
-    return json_array_extend(dropped, files) == 0;
+/* Returns the files that were dropped. A NULL `path` drops them all. */
+static json_t *drop_references(qd_store *store, const char *space, const char *name,
+                               const char *path, qd_error *err) {
+    return qd_db_query(store, err,
+                       "DELETE FROM files WHERE space = ?1 AND name = ?2 AND "
+                       "path = coalesce(?3, path) RETURNING sha256",
+                       "[sss?]", space, name, path);
+}
+
+/* Either way, it removes the files that are then left with no reference. */
+static bool end_change(qd_store *store, bool ok, qd_error *err) {
+    ok = qd_db_end(store, ok, err);
+    qd_garbage_collect(store, "files");
+    return ok;
 }
 
 json_t *qd_object_publish(qd_store *store, const json_t *record, const char *folder, bool *created,
                           qd_error *err) {
-    QD_LOCKED(store);
-    json_t *stored;
+    json_t *stored, *files = json_object_get(record, "files");
     *created = false;
+    if (!qd_blobs_mend(store, folder, files, err))
+        return NULL;
+    QD_LOCKED(store);
     if (!qd_object_match(store, record, &stored, err) || stored)
         return stored;
 
     const char *kind = qd_json_string(record, "kind"), *name = qd_json_string(record, "name");
-    json_t *files = json_object_get(record, "files");
-    json_auto_t *dropped = json_array();
     bool ok = qd_blobs_adopt(store, folder, files, err) && qd_db_begin(store, err) &&
               qd_db_run(store, err, "INSERT INTO objects VALUES (?1, ?2, ?3, ?4)", "[sssO]",
                         space_of(kind), name, kind, record) &&
               add_references(store, space_of(kind), name, files, err) &&
               (strcmp(kind, "checkpoint") != 0 ||
-               drop_references(store, "draft", name, NULL, dropped, err));
-    *created = qd_db_end(store, ok, err);
-    qd_blobs_release(store, *created ? dropped : files);
+               qd_db_succeeded(drop_references(store, "draft", name, NULL, err)));
+    *created = end_change(store, ok, err);
     return *created ? json_incref((json_t *)record) : NULL;
 }
 
@@ -178,18 +183,16 @@ bool qd_object_delete(qd_store *store, const char *kind, const char *name, qd_er
     json_auto_t *record = qd_object_find(store, kind, name, err);
     if (record ? !qd_jobs_check_unneeded(store, kind, name, err) : err->code != QD_NOT_FOUND)
         return false;
-    json_auto_t *dropped = json_array();
+    json_auto_t *draft = NULL;
     bool ok =
         qd_db_begin(store, err) && (strcmp(kind, "checkpoint") != 0 ||
-                                    drop_references(store, "draft", name, NULL, dropped, err));
+                                    (draft = drop_references(store, "draft", name, NULL, err)));
     if (record)
-        ok = ok && drop_references(store, space_of(kind), name, NULL, dropped, err) &&
+        ok = ok && qd_db_succeeded(drop_references(store, space_of(kind), name, NULL, err)) &&
              qd_db_run(store, err, "DELETE FROM objects WHERE kind = ?1 AND name = ?2", "[ss]",
                        kind, name);
     /* With neither an object nor a draft, the look-up's error stands. */
-    ok = qd_db_end(store, ok && (record || json_array_size(dropped)), err);
-    qd_blobs_release(store, dropped);
-    return ok;
+    return end_change(store, ok && (record || json_array_size(draft)), err);
 }
 
 const json_t *qd_object_file(const json_t *record, const char *path, qd_error *err) {
@@ -213,11 +216,26 @@ int qd_object_open(qd_store *store, const json_t *file, qd_error *err) {
     return descriptor;
 }
 
+char *qd_object_read_text(qd_store *store, const json_t *file, qd_error *err) {
+    QD_AUTOFREE char *blob = qd_blob_path(store, file);
+    return qd_file_read_text(blob, err);
+}
+
+/* To be asked once a file has failed, since it reads all of it. */
+static void blame_damage(const qd_store *store, const json_t *file, qd_error *err) {
+    const char *damage = qd_blob_damage(store, file);
+    if (damage)
+        qd_error_set(err, QD_DAMAGED, "The stored file %s is damaged: it %s. Upload it again.",
+                     qd_json_string(file, "path"), damage);
+}
+
 json_t *qd_object_read_json(qd_store *store, const json_t *file, qd_error *err) {
     QD_AUTOFREE char *blob = qd_blob_path(store, file);
     json_t *value = qd_json_load(blob, JSON_DECODE_INT_AS_REAL, err);
-    if (!value)
+    if (!value) {
         qd_error_prefix(err, "%s", qd_json_string(file, "path"));
+        blame_damage(store, file, err);
+    }
     return value;
 }
 
@@ -232,10 +250,27 @@ bool qd_object_link(qd_store *store, const json_t *record, const char *target, q
                                      : qd_format("%s/%s", target, path);
         if (!qd_folder_make_for(copy, err))
             return false;
-        if (link(blob, copy) != 0)
-            return qd_fail_errno(err, "Cannot link %s", path);
+        if (link(blob, copy) == 0)
+            continue;
+        qd_error_set_errno(err, "Cannot link %s", path);
+        if (!qd_path_exists(blob))
+            blame_damage(store, file, err);
+        return qd_fail_within(err, "The %s '%s'", qd_json_string(record, "kind"),
+                              qd_json_string(record, "name"));
     }
     return true;
+}
+
+static bool was_left_out(const json_t *record, const char *path) {
+    size_t i;
+    const json_t *entry;
+    json_array_foreach (json_object_get(record, "left_out"), i, entry) {
+        const char *name = json_string_value(entry);
+        size_t length = strlen(name);
+        if (strncmp(path, name, length + (name[length - 1] != '/')) == 0)
+            return true;
+    }
+    return qd_relative_path_is_litter(path);
 }
 
 static bool check_draft_room(qd_store *store, const char *name, const char *path, qd_error *err) {
@@ -251,42 +286,42 @@ static bool check_draft_room(qd_store *store, const char *name, const char *path
 
 json_t *qd_draft_add(qd_store *store, const char *name, const qd_stage *stage, bool *created,
                      qd_error *err) {
-    QD_LOCKED(store);
     json_auto_t *files = qd_stage_files(stage);
     json_t *file = json_array_get(files, 0);
     const char *path = qd_json_string(file, "path");
-    json_auto_t *owner = NULL;
     *created = false;
+    if (!qd_blobs_mend(store, qd_stage_folder(stage), files, err))
+        return NULL;
+    QD_LOCKED(store);
+    json_auto_t *owner = NULL;
     if (!look_up(store, "checkpoint", name, &owner, err))
         return NULL;
     if (owner) {
-        bool same = json_equal(qd_object_file(owner, path, err), file) || fail_taken(owner, err);
+        bool same = json_equal(qd_object_file(owner, path, err), file) ||
+                    was_left_out(owner, path) || fail_taken(owner, err);
         return same ? json_incref(file) : NULL;
     }
 
-    json_auto_t *dropped = json_array();
+    json_auto_t *dropped = NULL;
     bool ok = check_draft_room(store, name, path, err) &&
               qd_blobs_adopt(store, qd_stage_folder(stage), files, err) &&
               qd_db_begin(store, err) &&
-              drop_references(store, "draft", name, path, dropped, err) &&
+              (dropped = drop_references(store, "draft", name, path, err)) &&
               add_references(store, "draft", name, files, err);
-    ok = qd_db_end(store, ok, err);
-    qd_blobs_release(store, ok ? dropped : files);
     *created = !qd_json_is(json_array_get(dropped, 0), "sha256", qd_json_string(file, "sha256"));
-    return ok ? json_incref(file) : NULL;
+    return end_change(store, ok, err) ? json_incref(file) : NULL;
 }
 
 bool qd_draft_remove(qd_store *store, const char *name, const char *path, qd_error *err) {
     QD_LOCKED(store);
-    json_auto_t *dropped = json_array();
-    if (!drop_references(store, "draft", name, path, dropped, err))
-        return false;
-    qd_blobs_release(store, dropped);
-    return json_array_size(dropped) ||
-           qd_fail(err, QD_NOT_FOUND,
-                   "'%.200s' has no unsealed file '%.300s'. A sealed checkpoint can only be "
-                   "deleted whole.",
-                   name, path);
+    json_auto_t *dropped =
+        qd_db_begin(store, err) ? drop_references(store, "draft", name, path, err) : NULL;
+    if (dropped && !json_array_size(dropped))
+        qd_error_set(err, QD_NOT_FOUND,
+                     "'%.200s' has no unsealed file '%.300s'. A sealed checkpoint can only be "
+                     "deleted whole.",
+                     name, path);
+    return end_change(store, json_array_size(dropped), err);
 }
 
 json_t *qd_draft_files(qd_store *store, const char *name, qd_error *err) {

@@ -22,7 +22,8 @@ bool qd_object_check_name(qd_store *store, const char *kind, const char *name, q
  * free. Anything else is QD_CONFLICT. */
 bool qd_object_match(qd_store *store, const json_t *record, json_t **stored, qd_error *err);
 /* Stores the record and its synced files under `folder`, unless it matches what is there. Returns
- * the stored record. An artifact's "job" may take the name that it reserved. */
+ * the stored record. Either way, its files mend any stored copies that are damaged. An artifact's
+ * "job" may take the name that it reserved. */
 json_t *qd_object_publish(qd_store *store, const json_t *record, const char *folder, bool *created,
                           qd_error *err);
 
@@ -37,6 +38,7 @@ bool qd_object_delete(qd_store *store, const char *kind, const char *name, qd_er
 const json_t *qd_object_file(const json_t *record, const char *path, qd_error *err);
 /* Returns a descriptor for one of a record's files, or -1. */
 int qd_object_open(qd_store *store, const json_t *file, qd_error *err);
+char *qd_object_read_text(qd_store *store, const json_t *file, qd_error *err);
 json_t *qd_object_read_json(qd_store *store, const json_t *file, qd_error *err);
 /* Makes `target` the corpus's file or the model's folder, by hard links. */
 bool qd_object_link(qd_store *store, const json_t *record, const char *target, qd_error *err);
@@ -46,7 +48,7 @@ bool qd_object_link(qd_store *store, const json_t *record, const char *target, q
 enum { QD_DRAFT_DAYS = 7 };
 
 /* Adds or replaces the stage's only file, and returns it. Once the checkpoint exists, it accepts
- * only the files that the checkpoint has. */
+ * only the files that the checkpoint has or left out. It mends as publishing does. */
 json_t *qd_draft_add(qd_store *store, const char *name, const qd_stage *stage, bool *created,
                      qd_error *err);
 bool qd_draft_remove(qd_store *store, const char *name, const char *path, qd_error *err);

@@ -21,5 +21,7 @@ bool qd_partial_commit(qd_store *store, const char *id, int file, int64_t offset
 /* Records the upload as whole, once what it held is published, and drops its file. */
 bool qd_partial_complete(qd_store *store, const char *id, qd_error *err);
 
-/* Removes those that have expired, and files that have no row. */
+/* Forgets those that have expired. */
 bool qd_partials_expire(qd_store *store, qd_error *err);
+/* Gives each of them its QD_PARTIAL_DAYS anew. */
+bool qd_partials_renew(qd_store *store, qd_error *err);

@@ -101,5 +101,5 @@ bool qd_jobs_recover(qd_store *store, qd_error *err) {
     json_array_foreach (held, i, job)
         if (!qd_jobs_release(store, qd_json_string(job, "id"), err))
             return false;
-    return held && qd_db_sweep(store, "jobs", "SELECT 1 FROM jobs WHERE id = ?1", err);
+    return held != NULL;
 }

@@ -26,6 +26,5 @@ void qd_jobs_report_wait(qd_store *store, const char *id, const char *reason);
 /* Removes what the job's folder no longer needs, and suspends the job if it is still running. */
 bool qd_jobs_release(qd_store *store, const char *id, qd_error *err);
 
-/* Releases the jobs whose workers ended with the last daemon, and removes folders that have no job.
- */
+/* Releases the jobs whose workers ended with the last daemon. */
 bool qd_jobs_recover(qd_store *store, qd_error *err);

@@ -13,6 +13,7 @@
 #include "core/base/memory.h"
 #include "core/base/side_hash.h"
 #include "core/store/names.h"
+#include "core/store/reserve.h"
 
 /* Large, aligned writes cost the kernel about half of what the network's pieces would. */
 enum { WRITE_BYTES = 512 << 10, BATCH_BYTES = 8 * WRITE_BYTES };
@@ -32,6 +33,8 @@ struct qd_stage {
 };
 
 qd_stage *qd_stage_new(const qd_store *store, qd_error *err) {
+    if (!qd_reserve_fill(err))
+        return NULL;
     char *root = qd_store_path(store, "staging/XXXXXX");
     if (!mkdtemp(root)) {
         qd_error_set_errno(err, "Cannot make a folder for the upload");
@@ -105,13 +108,11 @@ static char *make_room(const qd_stage *stage, const char *path, qd_error *err) {
     return NULL;
 }
 
-static void note_file(json_t *files, const char *path, json_int_t bytes, const char *sha256) {
-    json_object_set_new(files, path,
-                        json_pack("{ss sI ss}", "path", path, "bytes", bytes, "sha256", sha256));
-}
-
 static void note_copy(json_t *files, const char *path, const json_t *file) {
-    note_file(files, path, qd_json_integer(file, "bytes"), qd_json_string(file, "sha256"));
+    json_object_set_new(
+        files, path,
+        json_pack("{ss sI ss ss*}", "path", path, "bytes", qd_json_integer(file, "bytes"), "sha256",
+                  qd_json_string(file, "sha256"), "refusal", qd_json_string(file, "refusal")));
 }
 
 bool qd_stage_begin(qd_stage *stage, const char *path, qd_error *err) {
@@ -150,7 +151,15 @@ bool qd_stage_end(qd_stage *stage, qd_error *err) {
     errno = stage->failure;
     if (stage->failure)
         return qd_fail_errno(err, "Cannot write %s", stage->path);
-    note_file(stage->files, stage->path, stage->bytes, digest.hex);
+    json_auto_t *file = json_pack("{sI ss}", "bytes", stage->bytes, "sha256", digest.hex);
+    note_copy(stage->files, stage->path, file);
+    return true;
+}
+
+bool qd_stage_stand_in(qd_stage *stage, const char *path, const char *refusal, qd_error *err) {
+    if (!qd_stage_begin(stage, path, err) || !qd_stage_end(stage, err))
+        return false;
+    json_object_set_new(json_object_get(stage->files, path), "refusal", json_string(refusal));
     return true;
 }
 
@@ -186,6 +195,24 @@ bool qd_stage_link(qd_stage *stage, const char *path, const char *source, const 
         return qd_fail_errno(err, "Cannot link %s", path);
     note_copy(stage->files, path, file);
     return true;
+}
+
+qd_stage *qd_stage_select(const qd_store *store, const qd_stage *stage, json_t *paths,
+                          qd_error *err) {
+    qd_stage *selected = qd_stage_new(store, err);
+    const char *path;
+    const json_t *value;
+    json_object_foreach (selected ? paths : NULL, path, value) {
+        const json_t *file = qd_stage_find(stage, path);
+        const char *refusal = qd_json_string(file, "refusal");
+        QD_AUTOFREE char *source = qd_format("%s/%s", stage->folder, path);
+        if (refusal ? qd_fail(err, QD_INVALID, "%s", refusal)
+                    : qd_stage_link(selected, path, source, file, err))
+            continue;
+        qd_stage_free(selected);
+        return NULL;
+    }
+    return selected;
 }
 
 const json_t *qd_stage_find(const qd_stage *stage, const char *path) {

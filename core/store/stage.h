@@ -18,6 +18,13 @@ bool qd_stage_begin(qd_stage *stage, const char *path, qd_error *err);
 void qd_stage_write(qd_stage *stage, const void *bytes, size_t size);
 bool qd_stage_end(qd_stage *stage, qd_error *err);
 
+/* Adds an empty file in place of something that cannot be stored, such as a link. That is no fault
+ * unless it is selected, which then fails with the sentence `refusal`. */
+bool qd_stage_stand_in(qd_stage *stage, const char *path, const char *refusal, qd_error *err);
+/* A new stage with only the files that are keys of `paths`. */
+qd_stage *qd_stage_select(const qd_store *store, const qd_stage *stage, json_t *paths,
+                          qd_error *err);
+
 /* Makes the files' content durable, which publishing needs. */
 bool qd_stage_sync(const qd_stage *stage, qd_error *err);
 

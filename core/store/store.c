@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -11,13 +12,15 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/store/blobs.h"
+#include "core/store/audit.h"
 #include "core/store/database.h"
+#include "core/store/garbage.h"
 #include "core/store/objects.h"
 #include "core/store/partials.h"
 #include "core/store/queue.h"
+#include "core/store/reserve.h"
 
-static const char *const subfolders[] = {"files", "staging", "uploads", "jobs", "cache"};
+const char *const qd_store_subfolders[] = {"files", "staging", "uploads", "jobs", "cache", NULL};
 
 static bool take_folder(qd_store *store, const char *folder, qd_error *err) {
     if (!qd_folder_make(folder, err))
@@ -36,26 +39,17 @@ static bool take_folder(qd_store *store, const char *folder, qd_error *err) {
         "Another quantd is using it. Stop that one, or give another folder with --data.");
 }
 
-/* Starting up deletes what the database does not know, which must never be somebody's own files,
- * nor a whole store whose database has gone missing. */
-static bool check_ownership(const qd_store *store, qd_error *err) {
-    QD_AUTOFREE char *database = qd_store_path(store, "quantd.db");
-    for (size_t i = 0; i < QD_COUNT(subfolders) && !qd_path_exists(database); i++) {
-        QD_AUTOFREE char *path = qd_store_path(store, subfolders[i]);
-        if (qd_path_exists(path))
-            return qd_fail(err, QD_CONFLICT,
-                           "It has %s/ but no quantd.db. Restore the database, or give an empty "
-                           "folder with --data.",
-                           subfolders[i]);
-    }
-    return true;
+/* Workers name an entry KIND-HASH. Anything else is an operator's, as where cache/ is a link. */
+static bool is_cache_entry(const char *name) {
+    const char *hash = name + strspn(name, "abcdefghijklmnopqrstuvwxyz");
+    return *hash == '-' && strspn(hash + 1, "0123456789abcdef") == sizeof(qd_digest) - 1;
 }
 
-static bool remove_if_old(void *folder, const char *relative, qd_error *err) {
+static bool remove_if_old(void *folder, const char *name, qd_error *err) {
     (void)err;
-    QD_AUTOFREE char *path = qd_format("%s/%s", (char *)folder, relative);
+    QD_AUTOFREE char *path = qd_format("%s/%s", (char *)folder, name);
     struct stat status;
-    if (stat(path, &status) == 0 &&
+    if (is_cache_entry(name) && lstat(path, &status) == 0 &&
         time(NULL) - status.st_mtime > (time_t)QD_CACHE_DAYS * 24 * 3600)
         unlink(path);
     return true;
@@ -67,20 +61,36 @@ static bool expire_cache(qd_store *store, qd_error *err) {
         qd_db_query(store, err, "SELECT 1 FROM jobs WHERE active = 1 AND held = 1", "[]");
     QD_AUTOFREE char *cache = qd_store_path(store, "cache");
     return held && (json_array_size(held) || !qd_path_exists(cache) ||
-                    qd_folder_walk(cache, remove_if_old, cache, err));
+                    qd_folder_list(cache, remove_if_old, cache, err));
 }
 
 bool qd_store_collect(qd_store *store, qd_error *err) {
     QD_LOCKED(store);
-    return qd_drafts_expire(store, err) && qd_partials_expire(store, err) &&
-           qd_blobs_sweep(store, err) && expire_cache(store, err);
+    bool ok = qd_drafts_expire(store, err) && qd_partials_expire(store, err);
+    qd_garbage_collect_all(store);
+    return ok && expire_cache(store, err);
+}
+
+static bool remove_entry(void *folder, const char *name, qd_error *err) {
+    (void)err;
+    QD_AUTOFREE char *path = qd_format("%s/%s", (char *)folder, name);
+    qd_path_remove(path);
+    return true;
+}
+
+/* In place, since a full disk might not give the folder back. A link to elsewhere is not followed.
+ */
+static bool empty_staging(const qd_store *store, qd_error *err) {
+    QD_AUTOFREE char *staging = qd_store_path(store, "staging");
+    unlink(staging);
+    return !qd_path_exists(staging) || qd_folder_list(staging, remove_entry, staging, err);
 }
 
 static bool tidy(qd_store *store, qd_error *err) {
-    QD_AUTOFREE char *staging = qd_store_path(store, "staging");
-    qd_path_remove(staging);
-    for (size_t i = 0; i < QD_COUNT(subfolders); i++) {
-        QD_AUTOFREE char *path = qd_store_path(store, subfolders[i]);
+    if (!empty_staging(store, err))
+        return false;
+    for (const char *const *name = qd_store_subfolders; *name; name++) {
+        QD_AUTOFREE char *path = qd_store_path(store, *name);
         if (!qd_folder_make(path, err))
             return false;
     }
@@ -90,6 +100,7 @@ static bool tidy(qd_store *store, qd_error *err) {
 qd_store *qd_store_new(void) {
     qd_store *store = QD_NEW(qd_store, 1);
     *store = (qd_store){.folder_lock = -1,
+                        .revision_file = -1,
                         .mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
                         .reader_mutex = PTHREAD_MUTEX_INITIALIZER,
                         .jobs_changed = PTHREAD_COND_INITIALIZER};
@@ -98,12 +109,34 @@ qd_store *qd_store_new(void) {
 
 qd_store *qd_store_open(const char *folder, qd_error *err) {
     qd_store *store = qd_store_new();
-    if (take_folder(store, folder, err) && check_ownership(store, err) && qd_db_open(store, err) &&
-        tidy(store, err))
+    if (take_folder(store, folder, err) && qd_db_open(store, true, err) && qd_audit(store, err) &&
+        qd_db_take_up(store, err) && tidy(store, err))
         return store;
     qd_error_prefix(err, "The data folder %s", folder);
     qd_store_close(store);
     return NULL;
+}
+
+/* A draft may have been sealed since, so it gets its days anew. The commit also notes the revision.
+ */
+static bool accept_database(qd_store *store, qd_error *err) {
+    QD_LOCKED(store);
+    bool ok = qd_db_begin(store, err) && qd_db_run(store, err, "DELETE FROM garbage", "[]") &&
+              qd_db_run(store, err,
+                        "UPDATE files SET added_at = strftime('%s') WHERE space = 'draft'", "[]") &&
+              qd_partials_renew(store, err);
+    return qd_db_end(store, ok, err);
+}
+
+bool qd_store_recover(const char *folder, char **aside, qd_error *err) {
+    qd_store *store = qd_store_new();
+    *aside = NULL;
+    bool ok = (qd_path_exists(folder) || qd_fail_errno(err, "Cannot find it")) &&
+              take_folder(store, folder, err) && qd_db_open(store, true, err) &&
+              qd_audit_set_aside(store, aside, err) && qd_db_take_up(store, err) &&
+              accept_database(store, err);
+    qd_store_close(store);
+    return ok || qd_fail_within(err, "The data folder %s", folder);
 }
 
 void qd_store_close(qd_store *store) {
@@ -111,6 +144,10 @@ void qd_store_close(qd_store *store) {
         return;
     sqlite3_close(store->reader);
     sqlite3_close(store->database);
+    if (store->revision_file >= 0) {
+        qd_reserve_fill(&(qd_error){0}); /* with the room that the log had */
+        close(store->revision_file);
+    }
     if (store->folder_lock >= 0)
         close(store->folder_lock);
     free(store->folder);

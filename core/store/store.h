@@ -1,6 +1,7 @@
 /* The data folder, which one daemon owns at a time:
  *
  *   quantd.db   SQLite: objects (objects.h), their files, and jobs (jobs.h)
+ *   quantd.*    beside it, its revision (audit.h) and its reserve of disk space (reserve.h)
  *   files/HASH  every stored file, immutable and named by its SHA-256
  *   staging/    uploads in progress; emptied at each start
  *   uploads/ID  resumable uploads (partials.h)
@@ -17,8 +18,12 @@
 
 typedef struct qd_store qd_store;
 
-/* Makes the folder if need be, and clears up after a daemon that was killed. */
+/* Makes the folder if need be, and clears up after a daemon that was killed. Refuses a folder that
+ * its database does not account for. */
 qd_store *qd_store_open(const char *folder, qd_error *err);
+/* Makes such a folder one that opens, and deletes nothing. *aside is the new folder that has what
+ * the database does not know, or NULL. The caller frees it. */
+bool qd_store_recover(const char *folder, char **aside, qd_error *err);
 void qd_store_close(qd_store *store);
 
 /* The absolute path of a file in the data folder. The caller frees it. */
@@ -31,7 +36,8 @@ json_t *qd_store_census(qd_store *store, qd_error *err);
 
 enum { QD_CACHE_DAYS = 30 };
 
-/* Removes abandoned uploads, files that nothing refers to, and old entries of the cache. */
+/* Removes abandoned uploads, what a failure left of deleted things, and old entries of the cache.
+ */
 bool qd_store_collect(qd_store *store, qd_error *err);
 
 /* Ends every wait, now and later, so that the daemon can stop. */

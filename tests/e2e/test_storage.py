@@ -1,10 +1,8 @@
 """A failed write, sync, rename or link at each point of the store; a full disk; and damage."""
 
 import base64
-import ctypes
 import errno
 import itertools
-import mmap
 import os
 import sqlite3
 import time
@@ -12,10 +10,10 @@ from contextlib import closing
 
 import pytest
 
-from support import QUANTD, Daemon, expect, problem, run_quantd, tar_of, wait_until
+from support import expect, problem, run_quantd, tar_of, wait_until
+from support.faults import FaultyDaemon
 from support.small import first_layers
 
-FOREVER = 2**31 - 1
 TUS = {"Tus-Resumable": "1.0.0"}
 
 
@@ -26,12 +24,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def faulty(tmp_path):
-    """A daemon whose `faults` are those of tools/faults.c."""
-    control = tmp_path / "data.faults"
-    control.write_bytes(bytes(16))
-    preloaded = {"LD_PRELOAD": str(QUANTD.parent / "tests/faults.so"), "FAULTS": str(control)}
-    with control.open("r+b") as file, Daemon(tmp_path / "data", **preloaded) as daemon:
-        daemon.faults = (ctypes.c_int * 4).from_buffer(mmap.mmap(file.fileno(), 0))
+    with FaultyDaemon(tmp_path / "data") as daemon:
         yield daemon
         assert run_quantd("check", "--data", daemon.data).returncode == 0
 
@@ -39,7 +32,7 @@ def faulty(tmp_path):
 def each_point(daemon, stride=1):
     """Arms one failure after another, and ends once the work no longer gets as far."""
     for point in itertools.count(0, stride):
-        daemon.faults[:] = 0, point, point + 1, (errno.ENOSPC, errno.EIO)[point // stride % 2]
+        daemon.fail_at(point, (errno.ENOSPC, errno.EIO)[point // stride % 2])
         yield point
         if daemon.reached <= point:
             assert point > 3
@@ -47,7 +40,7 @@ def each_point(daemon, stride=1):
 
 
 def heal(daemon):
-    daemon.reached, daemon.faults[2] = daemon.faults[0], 0
+    daemon.reached = daemon.heal()
 
 
 def check_refusal(detail):
@@ -165,11 +158,10 @@ def test_a_disk_that_fills_under_a_job(faulty, model):
         checkpoint="a", corpus="text", method="flatquant", calibration=calibration, evaluation=False
     )
     wait_until(lambda: faulty.job(job)["progress"])
-    faulty.faults[:] = 0, 0, FOREVER, errno.ENOSPC
+    faulty.fill_disk()
     assert "free" in problem(faulty.put("/v1/corpora/more", data=b"Some text."), 507)
-    wait_until(lambda: "held up" in faulty.log.read_text())
-    heal(faulty)
     assert faulty.wait(job)["error"]["code"] == "no-space"
+    heal(faulty)
     expect(faulty.post(f"/v1/jobs/{job['id']}/retry"), 202)
     assert faulty.wait(job)["state"] == "succeeded"
 
@@ -198,15 +190,18 @@ def test_what_is_abandoned_is_collected(own_daemon):
     headers = TUS | {"Upload-Offset": "0", "Content-Type": "application/offset+octet-stream"}
     expect(own_daemon.request("PATCH", url, headers=headers, data=b"half"), 204)
     own_daemon.stop()
-    for name in ("files/" + "0" * 64, "uploads/00", "cache/prior-old", "cache/prior-new"):
-        (own_daemon.data / name).write_text("left over")
-    os.utime(own_daemon.data / "cache/prior-old", (time.time() - 40 * 86400,) * 2)
+    cache = own_daemon.data / "cache"
+    for name in (f"prior-{'0' * 64}", "mine.txt", f"mine/prior-{'0' * 64}"):
+        (cache / name).parent.mkdir(exist_ok=True)
+        (cache / name).write_text(name)
+        os.utime(cache / name, (time.time() - 40 * 86400,) * 2)
+    (cache / f"prior-{'1' * 64}").write_text("new")
     with closing(sqlite3.connect(own_daemon.data / "quantd.db")) as database, database:
         database.execute("UPDATE files SET added_at = 0")
         database.execute("UPDATE partials SET expires_at = 0")
     own_daemon.start()
-    left = [file.read_text() for file in sorted(own_daemon.data.glob("*/*"))]
-    assert left == ["left over", "kept"]
+    left = [file.read_text() for file in sorted(own_daemon.data.glob("*/**/*")) if file.is_file()]
+    assert left == [f"mine/prior-{'0' * 64}", "mine.txt", "new", "kept"]
 
 
 def test_check_names_what_is_damaged_and_changes_nothing(own_daemon, model):

@@ -8,15 +8,21 @@ from contextlib import closing
 
 import pytest
 
-from support import MODELS, ROOT, Daemon, expect
+from support import MODELS, ROOT, Daemon, expect, run_quantd
 
 FOLDERS = sorted((ROOT / "tests/data/folders").glob("*.tar.xz"))
 
 
+def unpack(archive, folder):
+    (data := folder / "data").mkdir()
+    subprocess.run(["tar", "-C", data, "-xf", archive], check=True)
+    return data
+
+
 @pytest.mark.parametrize("archive", FOLDERS, ids=lambda path: path.name)
 def test_everything_is_there_and_works(tmp_path, archive):
-    (data := tmp_path / "data").mkdir()
-    subprocess.run(["tar", "-C", data, "-xf", archive], check=True)
+    data = unpack(archive, tmp_path)
+    assert "No faults" in run_quantd("check", "--data", data).stdout
     with closing(sqlite3.connect(data / "quantd.db")) as database, database:
         database.execute("UPDATE files SET added_at = strftime('%s')")  # or the draft has expired
     with Daemon(data) as daemon:
@@ -38,6 +44,29 @@ def test_everything_is_there_and_works(tmp_path, archive):
 
         expect(daemon.post(f"/v1/jobs/{unfinished['id']}/retry"), 202)
         assert daemon.wait(unfinished)["artifact"] == "unfinished"
+
+
+@pytest.mark.parametrize("archive", FOLDERS[:2], ids=lambda path: path.name)
+def test_a_gate_that_was_missed_moves_to_the_artifact(tmp_path, archive):
+    data = unpack(archive, tmp_path)
+    error = {"code": "gate-missed", "detail": "A gate was missed."}
+    with closing(sqlite3.connect(data / "quantd.db")) as database, database:
+        query = "UPDATE jobs SET state = 'failed', error = ? WHERE name = 'w4a4' RETURNING id"
+        ((job,),) = database.execute(query, (json.dumps(error),))
+    with Daemon(data) as daemon:
+        (verdict,) = daemon.artifact("w4a4")["gates"]
+        assert verdict["passed"] is False
+        assert (verdict["job"], verdict["detail"]) == (job, error["detail"])
+        assert "gates" not in daemon.artifact("gguf")
+
+
+@pytest.mark.parametrize("archive", FOLDERS[:2], ids=lambda path: path.name)
+def test_a_folder_that_its_database_does_not_know_is_not_migrated(tmp_path, archive):
+    data = unpack(archive, tmp_path)
+    before = (data / "quantd.db").read_bytes()
+    (unknown := data / "files" / ("0" * 64)).write_text("stored later")
+    assert "does not know 1 of" in run_quantd("serve", "--data", data, "--port", "0").stderr
+    assert (unknown.exists(), (data / "quantd.db").read_bytes()) == (True, before)
 
 
 def test_an_artifact_of_a_later_format_is_refused_untouched(own_daemon):

@@ -47,5 +47,6 @@ with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as 
     with closing(sqlite3.connect(daemon.data / "quantd.db")) as database:
         (schema,) = database.execute("PRAGMA user_version").fetchone()
     left_out = ["--exclude=./cache/*", "--exclude=./webhook-secret", "--exclude=./lock"]
+    left_out.append("--exclude=./quantd.reserve")
     archive = HERE / f"schema-{schema}.tar.xz"
     subprocess.run(["tar", "-C", daemon.data, *left_out, "-cJf", archive, "."], check=True)
