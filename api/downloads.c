@@ -10,6 +10,7 @@
 #include "api/routes.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/export/model_files.h"
 #include "core/store/names.h"
 #include "core/store/objects.h"
 
@@ -52,9 +53,41 @@ bool qd_reply_file(qd_request *request, const json_t *record, qd_error *err) {
     return true;
 }
 
+typedef struct {
+    qd_store *store;
+    json_t *by_path;
+} stored_folder;
+
+static char *read_stored(void *context, const char *path, qd_error *err) {
+    const stored_folder *folder = context;
+    return qd_object_read_text(folder->store, json_object_get(folder->by_path, path), err);
+}
+
+/* A checkpoint from before uploads were filtered still has all that was in its folder. */
+static bool check_not_private(const qd_request *request, const json_t *record, qd_error *err) {
+    if (!request->reads_only || !qd_json_is(record, "kind", "checkpoint"))
+        return true;
+    json_auto_t *by_path = json_object();
+    size_t i;
+    json_t *file;
+    json_array_foreach (json_object_get(record, "files"), i, file)
+        json_object_set(by_path, qd_json_string(file, "path"), file);
+    qd_model_files files;
+    if (!qd_model_files_choose(&files, by_path, read_stored,
+                               &(stored_folder){.store = request->store, .by_path = by_path}, err))
+        return false;
+    bool is_private =
+        json_object_get(by_path, request->path) && !qd_model_files_role(&files, request->path);
+    qd_model_files_free(&files);
+    return !is_private ||
+           qd_fail(err, QD_FORBIDDEN,
+                   "'%.300s' is no part of the model, so only the server's main token can read it.",
+                   request->path);
+}
+
 bool qd_get_file(qd_request *request, qd_error *err) {
     json_auto_t *record = qd_object_find(request->store, request->kind, request->name, err);
-    return record && qd_reply_file(request, record, err);
+    return record && check_not_private(request, record, err) && qd_reply_file(request, record, err);
 }
 
 /* A tar is, for each file, a header, the content and zeros up to a whole block; then TAR_END zeros.

@@ -5,6 +5,7 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/export/model_files.h"
 #include "core/store/names.h"
 #include "core/store/objects.h"
 #include "core/store/unpack.h"
@@ -13,8 +14,11 @@ struct qd_intake {
     const qd_api_config *config;
     json_t *target;
     qd_stage *stage;
+    qd_stage *arrived; /* all of a folder, once `stage` has only the model's files */
+    json_t *left_out;
     qd_unpacker *unpacker;
     qd_hasher *archive_hasher; /* where an archive's hash is to be checked */
+    qd_digest archive_hash;
     bool begun, writing;
 };
 
@@ -61,6 +65,8 @@ void qd_intake_free(qd_intake *intake) {
         qd_hasher_finish(intake->archive_hasher);
     qd_unpacker_free(intake->unpacker);
     qd_stage_free(intake->stage);
+    qd_stage_free(intake->arrived);
+    json_decref(intake->left_out);
     json_decref(intake->target);
     free(intake);
 }
@@ -135,6 +141,8 @@ static json_t *describe(const qd_intake *intake, const json_t *description) {
     const char *name = text_of(intake, "name");
     json_t *record =
         qd_object_describe(text_of(intake, "kind"), name ? name : "", files, description);
+    if (json_array_size(intake->left_out))
+        json_object_set(record, "left_out", intake->left_out);
     json_object_update_missing(record, json_object_get(intake->target, "details"));
     if (!name)
         json_object_set_new(
@@ -148,15 +156,16 @@ static bool check_hash(qd_intake *intake, qd_error *err) {
     if (!wanted)
         return true;
     json_auto_t *folder = only_file(intake) ? NULL : describe(intake, NULL);
-    qd_digest archive =
-        intake->archive_hasher ? qd_hasher_finish(intake->archive_hasher) : (qd_digest){0};
+    if (intake->archive_hasher)
+        intake->archive_hash = qd_hasher_finish(intake->archive_hasher);
     intake->archive_hasher = NULL;
+    const char *archive = intake->archive_hash.hex;
     const char *found =
         qd_json_string(folder ? folder : qd_stage_find(intake->stage, only_file(intake)), "sha256");
-    return strcasecmp(wanted, found) == 0 || strcasecmp(wanted, archive.hex) == 0 ||
+    return strcasecmp(wanted, found) == 0 || strcasecmp(wanted, archive) == 0 ||
            qd_fail(err, QD_INVALID,
                    "What arrived has the SHA-256 %s, not %s. Check the source, and send it again.",
-                   *archive.hex ? archive.hex : found, wanted);
+                   *archive ? archive : found, wanted);
 }
 
 static json_t *publish(const qd_intake *intake, json_t *description, bool *created, qd_error *err) {
@@ -168,14 +177,50 @@ static json_t *publish(const qd_intake *intake, json_t *description, bool *creat
                : NULL;
 }
 
-static json_t *publish_checkpoint(const qd_intake *intake, bool *created, qd_error *err) {
-    /* A repeat or a clash is known from the hashes, without the slow check. */
+static bool keep_model_files(qd_intake *intake, qd_error *err) {
+    qd_model_files files;
+    if (!qd_model_files_of_folder(&files, qd_stage_folder(intake->stage), err))
+        return false;
+    /* An import has passed over some at its source. */
+    intake->left_out = json_copy(files.left_out);
+    json_array_extend(intake->left_out,
+                      json_object_get(json_object_get(intake->target, "details"), "left_out"));
+    intake->arrived = intake->stage;
+    intake->stage = qd_stage_select(intake->config->store, intake->arrived, files.kept, err);
+    qd_model_files_free(&files);
+    return intake->stage != NULL;
+}
+
+/* What was left out may show the cause of a fault, as pickled weights do. */
+static json_t *inspect_checkpoint(const qd_intake *intake, qd_error *err) {
+    json_t *description = intake->config->inspect_checkpoint(qd_stage_folder(intake->stage), err);
+    if (!description && err->code == QD_INVALID && json_array_size(intake->left_out))
+        json_decref(intake->config->inspect_checkpoint(qd_stage_folder(intake->arrived), err));
+    return description;
+}
+
+/* A repeat or a clash is known from the hashes, without the slow check. */
+static bool match(const qd_intake *intake, bool *is_repeat, qd_error *err) {
     json_auto_t *record = describe(intake, NULL);
-    json_t *stored;
-    if (!qd_object_match(intake->config->store, record, &stored, err) || stored)
-        return stored;
-    return publish(intake, intake->config->inspect_checkpoint(qd_stage_folder(intake->stage), err),
-                   created, err);
+    json_auto_t *stored = NULL;
+    bool ok = qd_object_match(intake->config->store, record, &stored, err);
+    *is_repeat = stored != NULL;
+    return ok;
+}
+
+/* A repeat is published too, since that mends what is stored. `sha256` may be that of all that came
+ * or of what is kept, and so may a stored checkpoint's, if it is from before uploads were filtered.
+ */
+static json_t *publish_checkpoint(qd_intake *intake, bool *created, qd_error *err) {
+    qd_stage_descend(intake->stage);
+    bool is_repeat, as_hashed = check_hash(intake, err);
+    match(intake, &is_repeat, err);
+    if (!is_repeat && !keep_model_files(intake, err))
+        return NULL;
+    if (!(as_hashed || check_hash(intake, err)) || !match(intake, &is_repeat, err))
+        return NULL;
+    return publish(intake, is_repeat ? json_object() : inspect_checkpoint(intake, err), created,
+                   err);
 }
 
 json_t *qd_intake_finish(qd_intake *intake, bool *created, qd_error *err) {
@@ -188,11 +233,9 @@ json_t *qd_intake_finish(qd_intake *intake, bool *created, qd_error *err) {
     if (!end_file(intake, err) || (intake->unpacker && !qd_unpacker_finish(intake->unpacker, err)))
         return NULL;
     if (qd_intake_takes_folder(intake))
-        qd_stage_descend(intake->stage);
+        return publish_checkpoint(intake, created, err);
     if (!check_hash(intake, err))
         return NULL;
-    if (qd_intake_takes_folder(intake))
-        return publish_checkpoint(intake, created, err);
     if (!is_corpus(intake))
         return qd_stage_sync(intake->stage, err)
                    ? qd_draft_add(config->store, text_of(intake, "name"), intake->stage, created,

@@ -1,5 +1,6 @@
 /* Makes bytes, however they arrive, into a checkpoint, one file of a checkpoint, or a corpus. They
- * gather in a stage, are checked there, and only then are published.
+ * gather in a stage, are checked there, and only then are published. A checkpoint keeps only the
+ * files that model_files.h chooses, and its record names the others in "left_out".
  *
  * A `target` is an object of texts: "kind" and "name", and optionally
  *

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <fnmatch.h>
 #include <jansson.h>
+#include <limits.h>
 #include <string.h>
 
 #include "core/base/memory.h"
@@ -88,6 +89,15 @@ bool qd_relative_path_check(const char *path, qd_error *err) {
                              "The path '%.300s' %s. Use a plain path inside the model's folder, of "
                              "up to %d bytes, and %d between slashes.",
                              path, fault, QD_MAX_PATH_BYTES, QD_MAX_PATH_PART_BYTES);
+}
+
+char *qd_relative_path_printable(const char *path) {
+    unsigned char last = qd_is_utf8(path) ? UCHAR_MAX : '~';
+    char *printable = qd_format("%s", path);
+    for (unsigned char *at = (unsigned char *)printable; *at; at++)
+        if (*at < ' ' || *at > last)
+            *at = '?';
+    return printable;
 }
 
 bool qd_relative_path_is_litter(const char *path) {

@@ -18,5 +18,7 @@ char *qd_name_stem(const char *source);
 
 /* A file's path inside a folder: text that cannot lead out of it. */
 bool qd_relative_path_check(const char *path, qd_error *err);
+/* A copy with '?' for what is not text. The caller frees it. */
+char *qd_relative_path_printable(const char *path);
 /* Whether version control, a download tool or an operating system left this file in a folder. */
 bool qd_relative_path_is_litter(const char *path);

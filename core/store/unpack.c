@@ -97,36 +97,54 @@ static const char *without_dot_prefix(const char *path) {
     return path;
 }
 
-static bool add_hard_link(qd_unpacker *unpacker, const char *path, const char *original,
-                          qd_error *err) {
-    const json_t *file = qd_stage_find(unpacker->stage, original);
-    if (!file)
-        return qd_fail(err, QD_INVALID,
+static const char *original_of(struct archive_entry *entry) {
+    const char *original = archive_entry_hardlink(entry);
+    return original ? without_dot_prefix(original) : NULL;
+}
+
+static bool check_storable(const qd_unpacker *unpacker, struct archive_entry *entry,
+                           const char *path, qd_error *err) {
+    const char *original = original_of(entry);
+    if (original)
+        return qd_stage_find(unpacker->stage, original) ||
+               qd_fail(err, QD_INVALID,
                        "'%s' is a hard link to '%s', which is not one of the model's files. Add "
                        "--hard-dereference to the tar command.",
                        path, original);
+    if (archive_entry_filetype(entry) == AE_IFLNK)
+        return qd_fail(err, QD_INVALID,
+                       "'%s' is a symbolic link, as in the Hugging Face cache. Pack the files "
+                       "that links point to: tar -C FOLDER -ch . (with -h), or zip without -y.",
+                       path);
+    return archive_entry_filetype(entry) == AE_IFREG ||
+           qd_fail(err, QD_INVALID, "'%s' is a device or a pipe. Leave it out.", path);
+}
+
+static bool add_hard_link(qd_unpacker *unpacker, const char *path, const char *original,
+                          qd_error *err) {
+    const json_t *file = qd_stage_find(unpacker->stage, original);
     QD_AUTOFREE char *source = qd_format("%s/%s", qd_stage_folder(unpacker->stage), original);
     return count_expansion(unpacker, qd_json_integer(file, "bytes"), err) &&
            qd_stage_link(unpacker->stage, path, source, file, err);
 }
 
+/* Which files the model needs is known only at the end. Until then, a link or an odd name may be
+ * one of those that are left out anyway. */
 static bool add_entry(qd_unpacker *unpacker, struct archive_entry *entry, qd_error *err) {
     if (!archive_entry_pathname(entry))
         return fail_unreadable(unpacker, err);
     const char *path = without_dot_prefix(archive_entry_pathname(entry));
-    mode_t type = archive_entry_filetype(entry);
-    if (type == AE_IFDIR || qd_relative_path_is_litter(path))
+    if (archive_entry_filetype(entry) == AE_IFDIR || qd_relative_path_is_litter(path))
         return skip_content(unpacker, err);
-    if (archive_entry_hardlink(entry))
-        return add_hard_link(unpacker, path, without_dot_prefix(archive_entry_hardlink(entry)),
-                             err);
-    if (type == AE_IFLNK)
-        return qd_fail(err, QD_INVALID,
-                       "'%s' is a symbolic link, as in the Hugging Face cache. Pack the files "
-                       "that links point to: tar -C FOLDER -ch . (with -h), or zip without -y.",
-                       path);
-    if (type != AE_IFREG)
-        return qd_fail(err, QD_INVALID, "'%s' is a device or a pipe. Leave it out.", path);
+    qd_error refusal;
+    if (!qd_relative_path_check(path, &refusal) ||
+        !check_storable(unpacker, entry, path, &refusal)) {
+        QD_AUTOFREE char *printable = qd_relative_path_printable(path);
+        return qd_stage_stand_in(unpacker->stage, printable, refusal.message, err) &&
+               skip_content(unpacker, err);
+    }
+    if (original_of(entry))
+        return add_hard_link(unpacker, path, original_of(entry), err);
     return qd_stage_begin(unpacker->stage, path, err) && write_content(unpacker, err) &&
            qd_stage_end(unpacker->stage, err);
 }
