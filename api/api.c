@@ -71,7 +71,8 @@ static bool start_checksum(qd_request *request, qd_error *err) {
 
 static bool begin(qd_request *request, const char *method, const char *url, qd_error *err) {
     int64_t bytes = announced_bytes(request);
-    if (!qd_crowd_admit(request, url, err) || !qd_route_request(request, method, url, err) ||
+    if (!qd_route_request(request, method, url, err) ||
+        (!request->route->is_public && !qd_crowd_admit(request, err)) ||
         !check_size(request, bytes, err) || !start_checksum(request, err))
         return false;
     return !request->route->upload ||
@@ -84,6 +85,8 @@ static bool take_piece(exchange *self, const char *bytes, size_t size) {
     if (!check_size(&self->request, self->received, &self->error))
         return false;
     qd_checksum_add(self->request.checksum, bytes, size);
+    if (self->request.route->is_public) /* a stranger's body takes no memory */
+        return true;
     if (self->request.upload)
         return self->request.upload->add(self->request.upload, bytes, size, &self->error);
     self->text = qd_grow(self->text, &self->capacity, before + size, 1);
@@ -275,7 +278,7 @@ static size_t keep_encoded(void *context, struct MHD_Connection *connection, cha
 qd_api *qd_api_start(const qd_api_config *config, int listener, qd_error *err) {
     const struct MHD_OptionItem options[] = {
         {MHD_OPTION_LISTEN_SOCKET, listener},
-        {MHD_OPTION_CONNECTION_LIMIT, QD_MAX_CONNECTIONS + QD_SPARE_CONNECTIONS},
+        {MHD_OPTION_CONNECTION_LIMIT, QD_MAX_SOCKETS},
         {MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)qd_crowd_count},
         {MHD_OPTION_THREAD_STACK_SIZE, STACK_BYTES},
         {MHD_OPTION_CONNECTION_TIMEOUT, QD_IDLE_SECONDS},

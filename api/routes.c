@@ -181,7 +181,7 @@ static bool only_reads(const qd_route *route) {
 }
 
 bool qd_route_request(qd_request *request, const char *method, const char *url, qd_error *err) {
-    static const qd_route preflight = {"OPTIONS", "*", qd_answer_preflight};
+    static const qd_route preflight = {"OPTIONS", "*", qd_answer_preflight, .is_public = true};
     if (qd_is_preflight(request, method)) {
         request->route = &preflight;
         return true;
