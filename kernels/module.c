@@ -3,8 +3,11 @@
 #include <dlfcn.h>
 #include <libgen.h>
 #include <limits.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#include "kernels/cpu/blas.h"
 
 typedef struct {
     const char *name;
@@ -44,6 +47,15 @@ static bool choose_path(cpu_path *chosen, const char *kind, const char **why) {
     return false;
 }
 
+static bool blas_can_load(void) {
+    static bool loaded;
+    cpu_set_t cores = {0};
+    sched_getaffinity(0, sizeof cores, &cores);
+    const char *asked = getenv("OMP_NUM_THREADS");
+    long threads = asked ? strtol(asked, NULL, 10) : 0, most = QD_MAX(CPU_COUNT(&cores), 1);
+    return loaded = loaded || qd_blas_has_room(threads > 0 && threads < most ? threads : most);
+}
+
 const qd_ops *qd_backend_load(const char *kind, const char **why) {
     char program[PATH_MAX], path[PATH_MAX + 32];
     if (!realpath("/proc/self/exe", program)) {
@@ -54,6 +66,10 @@ const qd_ops *qd_backend_load(const char *kind, const char **why) {
     if (strcmp(kind, "cuda") != 0) {
         if (!choose_path(&cpu, kind, why))
             return NULL;
+        if (!blas_can_load()) {
+            *why = QD_BLAS_LACKS_ROOM;
+            return NULL;
+        }
         /* Both are read when the module brings their library in. OpenMP's default spins for
          * milliseconds after each loop, which starves a job that shares its cores. */
         setenv("GOMP_SPINCOUNT", "3000", 0);

@@ -43,6 +43,10 @@ const char *qd_cpu_why_unfit(int index) {
 void qd_cpu_open(int index, qd_fault_handler *fault) {
     (void)index;
     on_fault = fault;
+    /* A first call, while there is known to be room. OpenBLAS keeps its buffers. */
+    if (!qd_blas_has_room(1))
+        qd_cpu_fault(true, QD_BLAS_LACKS_ROOM);
+    spotrf_("L", &(int){1}, &(float){1}, &(int){1}, &(int){0}, 1);
     /* Threads are ours to hand out, a tile each. OpenBLAS's OpenMP build passes its setting on to
      * OpenMP, so that is put back. Called from a team that OpenMP has cut down to one thread, it
      * would wait for ever for the others. */

@@ -2,7 +2,22 @@
  * are Fortran's hidden string lengths. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
+#include <sys/mman.h>
+
+#define QD_BLAS_LACKS_ROOM                                                                         \
+    "OpenBLAS needs 128 MiB of address space for each thread and one more; raise `ulimit -d` and " \
+    "`ulimit -v`, or lower OMP_NUM_THREADS"
+
+/* OpenBLAS maps a buffer for each thread as it loads, and one more at its first call. If it cannot,
+ * it tries again for ever, so ask first. */
+static inline bool qd_blas_has_room(long buffers) {
+    size_t size = (size_t)buffers * (129 << 20);
+    void *room = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return room != MAP_FAILED && munmap(room, size) == 0;
+}
 
 void openblas_set_num_threads(int count);
 
