@@ -137,11 +137,23 @@ static double seconds_between_looks(const attempt *self, double elapsed) {
     return has(self, "result.json") ? 0.25 : fmin(0.25 + elapsed / 20, 30);
 }
 
+/* A cluster limits its workers' time itself. Here the limit is on silence, since a job that is
+ * slower than its estimate is no reason to lose a block. */
+static bool is_stuck(attempt *self, double silent_seconds) {
+    if (self->executor->remote || silent_seconds <= (double)self->work.seconds)
+        return false;
+    self->seen.state = QD_ENDED;
+    qd_error_set(&self->seen.why, QD_OK, "was stopped after %lld seconds with no progress",
+                 (long long)self->work.seconds);
+    qd_log("The worker %s", self->seen.why.message);
+    return true;
+}
+
 /* Follows the worker until it has ended or should. False if the attempt has failed. */
 static bool watch(attempt *self, qd_error *err) {
     const double read_every = 0.1, began = qd_seconds_now();
     self->seen = (qd_sighting){QD_PENDING};
-    for (double looked = -INFINITY, read = began;;
+    for (double looked = -INFINITY, read = began, heard = began;;
          usleep(self->executor->remote ? 100000 : 10000)) {
         double now = qd_seconds_now();
         if (now - looked >= seconds_between_looks(self, now - began)) {
@@ -153,9 +165,11 @@ static bool watch(attempt *self, qd_error *err) {
         if (now - read < read_every)
             continue;
         read = now;
+        off_t events_before = self->follower.events_read;
         if (!qd_follower_read(&self->follower, err))
             return false;
-        if (!qd_jobs_should_run(self->store, self->id))
+        heard = self->follower.events_read > events_before ? qd_seconds_now() : heard;
+        if (!qd_jobs_should_run(self->store, self->id) || is_stuck(self, now - heard))
             return true;
     }
 }
@@ -202,7 +216,9 @@ static qd_job_event conclude(attempt *self, json_t **detail) {
     if (outcome && !error && !qd_follower_publish(&self->follower, &err))
         return fail(detail, &err);
     if (outcome) {
-        *detail = json_incref(error ? error : json_object_get(outcome, "result"));
+        json_t *result = json_object_get(outcome, "result");
+        json_object_set(error, "result", result); /* what was found before the failure */
+        *detail = json_incref(error ? error : result);
         return error ? QD_JOB_FAIL : QD_JOB_SUCCEED;
     }
     if (self->inherited || !qd_jobs_should_run(self->store, self->id))

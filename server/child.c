@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "core/base/clock.h"
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
@@ -91,7 +92,7 @@ pid_t qd_child_start_with_secrets(const char *const arguments[], int output, int
 }
 
 bool qd_child_wait(pid_t child, int milliseconds, int *status) {
-    enum { STEP = 10 };
+    enum { STEP = 2 };
     for (int waited = 0; waitpid(child, status, WNOHANG) == 0; waited += STEP) {
         if (waited >= milliseconds)
             return false;
@@ -101,7 +102,7 @@ bool qd_child_wait(pid_t child, int milliseconds, int *status) {
 }
 
 void qd_child_kill(pid_t child) {
-    kill(child, SIGKILL);
+    kill(-child, SIGKILL); /* with what it has started */
     waitpid(child, NULL, 0);
 }
 
@@ -124,8 +125,33 @@ static void read_error(const json_t *error, qd_error *err) {
     qd_error_set(err, code, "%s", qd_json_string(error, "detail"));
 }
 
+/* The server blocks these signals, and leaves one pending until it exits. */
+static bool is_stopping(void) {
+    sigset_t pending;
+    sigpending(&pending);
+    return sigismember(&pending, SIGTERM) || sigismember(&pending, SIGINT);
+}
+
+static bool await_end(pid_t child, const char *const arguments[], double seconds, int *status,
+                      qd_error *err) {
+    double deadline = qd_seconds_now() + seconds;
+    while (!is_stopping() && qd_seconds_now() < deadline)
+        if (qd_child_wait(child, 100, status))
+            return true;
+    /* One that hangs in a driver or on a lost mount cannot even die, and is left behind. */
+    kill(-child, SIGKILL);
+    qd_child_wait(child, 2000, status);
+    if (is_stopping())
+        return qd_fail(err, QD_INTERNAL, "The server is stopping. Try again once it is back.");
+    return qd_fail(err, QD_INTERNAL,
+                   "`%s %s` was stopped at its limit of %.0f seconds. Check the server's load, "
+                   "disks and memory limits, and try again.",
+                   arguments[0], arguments[1], seconds);
+}
+
 /* Runs a command to its end, and returns its standard output, with or without its errors. */
-static char *capture(const char *const arguments[], bool with_errors, int *status, qd_error *err) {
+static char *capture(const char *const arguments[], double seconds, bool with_errors, int *status,
+                     qd_error *err) {
     int output = memfd_create("answer", MFD_CLOEXEC);
     if (output < 0) {
         qd_error_set_errno(err, "Cannot hold the answer of `%s %s`", arguments[0], arguments[1]);
@@ -133,16 +159,19 @@ static char *capture(const char *const arguments[], bool with_errors, int *statu
     }
     pid_t child = qd_child_start(arguments, output, with_errors ? output : STDERR_FILENO, err);
     QD_AUTOFREE char *path = qd_format("/proc/self/fd/%d", output);
-    if (child > 0)
-        waitpid(child, status, 0);
-    char *text = child > 0 ? qd_file_read_text(path, err) : NULL;
+    char *text = child > 0 && await_end(child, arguments, seconds, status, err)
+                     ? qd_file_read_text(path, err)
+                     : NULL;
     close(output);
     return text;
 }
 
 char *qd_child_read(const char *const arguments[], qd_error *err) {
+    enum { SECONDS = 60 };
     int status = 0;
-    char *text = capture(arguments, true, &status, err);
+    char *text = capture(arguments, SECONDS, true, &status, err);
+    if (!text)
+        err->code = QD_REMOTE;
     if (!text || status == 0)
         return text;
     QD_AUTOFREE char *end = qd_child_describe_end(status);
@@ -151,9 +180,9 @@ char *qd_child_read(const char *const arguments[], qd_error *err) {
     return NULL;
 }
 
-json_t *qd_child_ask(const char *const arguments[], qd_error *err) {
+json_t *qd_child_ask(const char *const arguments[], double seconds, qd_error *err) {
     int status = 0;
-    QD_AUTOFREE char *text = capture(arguments, false, &status, err);
+    QD_AUTOFREE char *text = capture(arguments, seconds, false, &status, err);
     json_auto_t *answer = text ? json_loads(text, 0, NULL) : NULL;
     const json_t *error = json_object_get(answer, "error");
     if (error) {

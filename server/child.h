@@ -24,10 +24,13 @@ void qd_child_kill(pid_t child);
 /* Such as "exited with status 1". The caller frees it. */
 char *qd_child_describe_end(int status);
 
-/* Runs a program from PATH to its end, and returns all that it printed, which the caller frees. A
- * status other than 0 is a failure. */
+/* The next two kill a child that passes its time limit, or that is running when the server is told
+ * to stop, and then fail. */
+
+/* Runs a program from PATH for a minute at most, and returns all that it printed, which the caller
+ * frees. A status other than 0 is a failure. */
 char *qd_child_read(const char *const arguments[], qd_error *err);
-/* Runs a command to its end and returns the JSON that it printed. {"error": ...} is a failure. */
-json_t *qd_child_ask(const char *const arguments[], qd_error *err);
+/* Runs a command and returns the JSON that it printed. {"error": ...} is a failure. */
+json_t *qd_child_ask(const char *const arguments[], double seconds, qd_error *err);
 /* {code, detail}: an error as it passes between processes. */
 json_t *qd_child_error_json(const qd_error *err);

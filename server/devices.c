@@ -13,6 +13,8 @@
 #include "server/child.h"
 #include "server/placement.h"
 
+enum { PROBE_SECONDS = 180 }; /* a driver can take a minute to wake a host's GPUs */
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static json_t *unavailable; /* by id; set once the daemon has chosen its devices */
 
@@ -92,7 +94,8 @@ static bool choose(json_t *chosen, const json_t *present, const char *wanted, qd
 
 /* Naming the CPU keeps that command from opening any GPU, which may be another user's. */
 static json_t *list_present(qd_error *err) {
-    return qd_child_ask((const char *[]){"quantd", "devices", "--device", "cpu", NULL}, err);
+    return qd_child_ask((const char *[]){"quantd", "devices", "--device", "cpu", NULL},
+                        PROBE_SECONDS, err);
 }
 
 /* Keeps the daemon's list up to date, and logs each change to it. */
@@ -137,7 +140,7 @@ json_t *qd_device_probe(const json_t *device) {
     qd_error err;
     if (!is_gpu(device))
         json_object_set(copy, "free_bytes", json_object_get(copy, "memory_bytes"));
-    else if (json_object_update_new(copy, qd_child_ask(arguments, &err)) != 0)
+    else if (json_object_update_new(copy, qd_child_ask(arguments, PROBE_SECONDS, &err)) != 0)
         json_object_set_new(copy, "reason", json_string(err.message));
     record(copy);
     return copy;

@@ -1,5 +1,5 @@
 server_sources = files('attempt.c', 'child.c', 'devices.c', 'dispatch.c', 'folder.c', 'follower.c',
-                       'main.c', 'options.c', 'placement.c', 'scheduler.c', 'secrets.c', 'serve.c',
+                       'inspection.c', 'main.c', 'options.c', 'placement.c', 'scheduler.c', 'secrets.c', 'serve.c',
                        'transfer.c')
 server_dependencies = [api, dependency('libcurl')]
 

@@ -16,86 +16,16 @@
 #include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/store/stage.h"
-#include "server/child.h"
 #include "server/devices.h"
-#include "server/folder.h"
+#include "server/inspection.h"
 #include "server/scheduler.h"
 #include "server/secrets.h"
 #include "server/transfer.h"
 
 enum { MAX_SLOTS = 256 };
 
-/* One at a time, since each can take hundreds of megabytes. */
-static json_t *inspect(const char *const arguments[], qd_error *err) {
-    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&turn);
-    json_t *description = qd_child_ask(arguments, err);
-    pthread_mutex_unlock(&turn);
-    return description;
-}
-
-static json_t *inspect_checkpoint(const char *folder, qd_error *err) {
-    return inspect((const char *[]){"quantd", "inspect", folder, NULL}, err);
-}
-
-static json_t *inspect_corpus(const char *path, const char *format, const char *field,
-                              qd_error *err) {
-    if ((format && !*format) || (field && !*field)) {
-        qd_error_set(err, QD_INVALID,
-                     "The format or the field is empty. Name it, or leave it out.");
-        return NULL;
-    }
-    const char *arguments[8] = {"quantd", "inspect-corpus", path}, **next = arguments + 3;
-    if (format) {
-        *next++ = "--corpus-format";
-        *next++ = format;
-    }
-    if (field) {
-        *next++ = "--field";
-        *next = field;
-    }
-    return inspect(arguments, err);
-}
-
 static bool check_url(const qd_api_config *config, const json_t *entry, qd_error *err) {
     return qd_remote_check(config->remote, qd_json_string(entry, "url"), qd_url_use_of(entry), err);
-}
-
-/* The first that opened when it was last probed, or else the first. */
-static const char *device_to_time(const json_t *devices) {
-    json_auto_t *unavailable = qd_devices_unavailable();
-    for (size_t i = 0; i < json_array_size(devices); i++) {
-        const char *id = qd_json_string(json_array_get(devices, i), "id");
-        if (!qd_json_find(unavailable, "id", id))
-            return id;
-    }
-    return qd_json_string(json_array_get(devices, 0), "id");
-}
-
-static json_t *estimate_on(const char *device, const qd_stage *stage, qd_error *err) {
-    return qd_child_ask(
-        (const char *[]){"quantd", "estimate", qd_stage_folder(stage), "--device", device, NULL},
-        err);
-}
-
-/* Also one at a time, so that the device is timed once, and before any job is queued for it. */
-static json_t *estimate_job(const qd_api_config *config, const json_t *plan, qd_error *err) {
-    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-    qd_stage *stage = qd_stage_new(config->store, err);
-    json_t *estimate = NULL;
-    if (stage && qd_job_folder_lay_out(config->store, qd_stage_folder(stage), plan, err)) {
-        const char *device = device_to_time(config->devices);
-        pthread_mutex_lock(&turn);
-        if (strcmp(device, "cuda") != 0) /* a cluster's: this machine's GPUs have numbers */
-            estimate = estimate_on(device, stage, err);
-        /* Where a GPU cannot be timed, the job still needs its sizes, to wait for one with room. */
-        if (!estimate && strncmp(device, "cuda", 4) == 0)
-            estimate = estimate_on("remote", stage, err);
-        pthread_mutex_unlock(&turn);
-    }
-    qd_stage_free(stage);
-    return estimate;
 }
 
 static int listen_on(const char *host, const char *port, qd_error *err) {
@@ -182,7 +112,9 @@ static bool run(const qd_api_config *config, const qd_executor *executor, const 
     bool ok = scheduler != NULL;
     if (ok) {
         announce(listener, config);
-        sigwait(stop, &(int){0});
+        int received;
+        sigwait(stop, &received);
+        kill(getpid(), received); /* pending again, which ends every wait for a child */
         qd_log("Stopping. Unfinished jobs resume at the next start.");
     }
     qd_store_interrupt(config->store);
@@ -228,8 +160,8 @@ bool qd_serve(const qd_options *options, qd_error *err) {
         read_text(value[QD_OPTION_TLS_CERTIFICATE], &certificate, err) &&
         read_text(value[QD_OPTION_TLS_KEY], &key, err) && qd_remote_start(&remote, err) &&
         run(&(qd_api_config){store, token, read_token, value[QD_OPTION_CORS_ORIGINS], certificate,
-                             key, devices, executors, executor.name, &remote, inspect_checkpoint,
-                             inspect_corpus, estimate_job, check_url, qd_devices_unavailable},
+                             key, devices, executors, executor.name, &remote, qd_inspect_checkpoint,
+                             qd_inspect_corpus, qd_inspect_job, check_url, qd_devices_unavailable},
             &executor, options, &stop, err);
     qd_store_close(store);
     return ok;
