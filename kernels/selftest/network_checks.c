@@ -176,6 +176,18 @@ static void check_route(qd_trial *t, const void *settings) {
     }
 }
 
+/* Sums of two ranks nearly tie too often with whole logits, so these are fractions. */
+static void check_grouped_route(qd_trial *t, const void *settings) {
+    const routing *s = settings;
+    qd_mat experts = qd_trial_output(t, QD_I32, 1, s->rows * s->router.top_k);
+    qd_mat shares = qd_trial_output(t, QD_F32, 1, experts.cols);
+    const float *bias = qd_trial_uniform(t, QD_F32, 1, s->experts, -1, 0).data;
+    t->ops->route(experts.data, shares.data, qd_trial_normal(t, QD_F32, s->rows, s->experts, 1),
+                  bias, s->router);
+    qd_trial_keep(t, "experts", experts, QD_EXACTLY);
+    qd_trial_keep(t, "shares", shares, QD_AS_F32);
+}
+
 const qd_check qd_network_checks[] = {
     {"matmul", QD_QUICK, check_matmul, &(product){13, 21, 37}},
     {"matmul: no rows", QD_QUICK, check_matmul, &(product){0, 8, 8}},
@@ -201,6 +213,8 @@ const qd_check qd_network_checks[] = {
     {"route: softmax", QD_QUICK, check_route, &(routing){9, 7, {2, false, false, 1, 1}}},
     {"route: sigmoids", QD_QUICK, check_route, &(routing){9, 7, {3, true, true, 2.5F, 2}}},
     {"route: 8 of 64", QD_FULL, check_route, &(routing){300, 64, {8, false, true, 1, 0.5F}}},
+    {"route: 2 of 4 groups", QD_QUICK, check_grouped_route,
+     &(routing){9, 12, {3, true, true, 2.5F, 1, .groups = 4, .top_groups = 2}}},
     {"route: no rows", QD_QUICK, check_route, &(routing){0, 4, {2, false, false, 1, 1}}},
     {"attend: heads of 32, shared keys", QD_QUICK, check_attention,
      &(attending){4, 2, 32, {70, 1, 17}}},
