@@ -118,6 +118,17 @@ static void read_windows(reader *r, qd_arch *arch) {
     }
 }
 
+/* Dual chunk attention is plain attention within the first chunk, so the context ends there. */
+static void read_dual_chunks(reader *r, qd_arch *arch) {
+    if (!qd_json_truthy(r->config, "dual_chunk_attention_config"))
+        return;
+    reader chunks = {json_object_get(r->config, "dual_chunk_attention_config"), r->err, r->ok};
+    int32_t size = read_size(&chunks, "chunk_size", MAX_CONTEXT, REQUIRED);
+    int32_t unscaled = read_size(&chunks, "original_max_position_embeddings", MAX_CONTEXT, size);
+    arch->context = QD_MIN(arch->context, QD_MIN(size, unscaled));
+    r->ok = chunks.ok;
+}
+
 /* Each family has one of these ways to say which layers are dense. */
 static bool layer_routes(reader *r, const qd_arch *arch, int32_t layer) {
     json_t *flag = json_array_get(json_object_get(r->config, "moe_layer_freq"), (size_t)layer);
@@ -129,6 +140,17 @@ static bool layer_routes(reader *r, const qd_arch *arch, int32_t layer) {
             return false;
     return layer >= arch->experts.first_layer && (!flag || json_number_value(flag) != 0) &&
            (layer + 1) % read_size(r, "decoder_sparse_step", QD_MAX_LAYERS, 1) == 0;
+}
+
+static void read_groups(reader *r, qd_experts *e) {
+    qd_router *router = &e->router;
+    router->groups = read_size(r, "n_group", e->count, 1);
+    router->top_groups = read_size(r, "topk_group", router->groups, router->groups);
+    int32_t size = e->count / router->groups;
+    if (router->top_groups < router->groups &&
+        (e->count % router->groups || size < 2 || router->top_groups * size < router->top_k))
+        REFUSE(r, "In config.json, n_group must split the experts into equal groups of two or "
+                  "more, and topk_group of those must hold num_experts_per_tok.");
 }
 
 static void read_experts(reader *r, qd_arch *arch) {
@@ -149,6 +171,8 @@ static void read_experts(reader *r, qd_arch *arch) {
                             qd_json_is(r->config, "scoring_func", "sigmoid"),
                             qd_json_flag(r->config, "norm_topk_prob"),
                             (float)read_real(r, "routed_scaling_factor", 1e-6, 1e6, 1), 1};
+    if (names->router_bias)
+        read_groups(r, e);
     for (int32_t i = 0; i < arch->layers; i++) {
         arch->routes[i] = layer_routes(r, arch, i);
         if (e->share > 1 && i >= e->first_layer && !arch->routes[i])
@@ -162,34 +186,40 @@ bool qd_arch_parse(qd_arch *arch, const json_t *config, qd_error *err) {
         return false;
     json_auto_t *complete = qd_family_complete(family, config);
     reader r = {complete, err, true};
-    *arch = (qd_arch){family, .causal = strcmp(family->policy, "greedy") == 0,
+    *arch = (qd_arch){family, .causal = qd_family_is_causal(family),
                       .tied = qd_json_flag(config, family->keys->tied)};
     read_sizes(&r, arch);
     read_rope(&r, arch);
     read_windows(&r, arch);
+    read_dual_chunks(&r, arch);
     if (family->experts)
         read_experts(&r, arch);
     if (memchr(arch->routes, false, (size_t)arch->layers))
         arch->ffn = read_size(&r, family->ffn_key ? family->ffn_key : "intermediate_size",
                               MAX_WIDTH, REQUIRED);
     arch->epsilon = (float)read_real(&r, "rms_norm_eps", 1e-30, 1, 1e-6);
-    arch->mask_token = (int32_t)read_real(&r, "mask_token_id", 0, arch->vocabulary - 1, -1);
+    arch->mask_token =
+        arch->causal ? -1 : (int32_t)read_real(&r, "mask_token_id", 0, arch->vocabulary - 1, -1);
     memset(arch->end_tokens, -1, sizeof arch->end_tokens);
-    qd_arch_add_end_tokens(arch, config);
-    return r.ok;
+    return r.ok && qd_arch_add_end_tokens(arch, config, err);
 }
 
-void qd_arch_add_end_tokens(qd_arch *arch, const json_t *config) {
+bool qd_arch_add_end_tokens(qd_arch *arch, const json_t *config, qd_error *err) {
     json_t *given = json_object_get(config, "eos_token_id");
     for (size_t i = 0; i < QD_MAX(json_array_size(given), 1); i++) {
         json_t *id = json_is_array(given) ? json_array_get(given, i) : given;
         double token = json_is_number(id) ? json_number_value(id) : -1;
-        int32_t *place = arch->end_tokens;
-        while (place < arch->end_tokens + QD_MAX_END_TOKENS - 1 && *place >= 0 && *place != token)
+        if (token < 0 || token >= arch->vocabulary || qd_arch_ends_with(arch, (int32_t)token))
+            continue;
+        int place = 0;
+        while (place < QD_MAX_END_TOKENS && arch->end_tokens[place] >= 0)
             place++;
-        if (token >= 0 && token < arch->vocabulary)
-            *place = (int32_t)token;
+        if (place == QD_MAX_END_TOKENS)
+            return qd_fail(err, QD_INVALID, "eos_token_id is over the limit of %d tokens.",
+                           QD_MAX_END_TOKENS);
+        arch->end_tokens[place] = (int32_t)token;
     }
+    return true;
 }
 
 bool qd_arch_ends_with(const qd_arch *arch, int32_t token) {

@@ -4,7 +4,7 @@
 #include "core/model/family.h"
 #include "kernels/backend.h"
 
-enum { QD_MAX_LAYERS = 512, QD_MAX_EXPERTS = 1024, QD_MAX_END_TOKENS = 8 };
+enum { QD_MAX_LAYERS = 512, QD_MAX_EXPERTS = 1024, QD_MAX_END_TOKENS = 64 };
 
 typedef struct {
     int32_t count, ffn;
@@ -41,5 +41,5 @@ typedef struct {
 
 bool qd_arch_parse(qd_arch *arch, const json_t *config, qd_error *err);
 /* Adds the ids of a config's "eos_token_id", which may be a list. */
-void qd_arch_add_end_tokens(qd_arch *arch, const json_t *config);
+bool qd_arch_add_end_tokens(qd_arch *arch, const json_t *config, qd_error *err);
 bool qd_arch_ends_with(const qd_arch *arch, int32_t token);

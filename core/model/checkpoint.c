@@ -2,6 +2,8 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/model/adapter.h"
+#include "core/model/merge.h"
 #include "core/text/json_limits.h"
 
 const char *qd_type_name(qd_type type) {
@@ -30,30 +32,43 @@ const qd_tensor *qd_tensors_need(const qd_tensors *tensors, const qd_device *dev
     abort();
 }
 
-void qd_tensors_read(const qd_tensors *tensors, qd_device *device, qd_mat into, const char *name,
-                     qd_rows rows) {
+void qd_tensor_read(const qd_tensor *tensor, qd_device *device, qd_mat into, qd_rows rows,
+                    bool mapped) {
     qd_type type;
-    qd_tensor_type(qd_tensors_need(tensors, device, name, 0), &type);
+    qd_tensor_type(tensor, &type);
     size_t row_size = (size_t)(into.cols * qd_type_size(type)), size = row_size * (size_t)into.rows;
-    int64_t end = rows.list ? 0 : rows.first + into.rows;
-    for (int64_t i = 0; rows.list && i < into.rows; i++)
-        end = QD_MAX(end, rows.list[i] + 1);
-    const qd_tensor *tensor = qd_tensors_need(tensors, device, name, (size_t)end * row_size);
     const char *bytes = (const char *)tensor->bytes + (size_t)rows.first * row_size;
     QD_AUTOFREE char *picked = rows.list ? QD_NEW(char, size) : NULL;
     for (int64_t i = 0; picked && i < into.rows; i++)
         memcpy(picked + (size_t)i * row_size, bytes + (size_t)rows.list[i] * row_size, row_size);
     device->ops->upload(into, picked ? picked : bytes, type);
-    if (!picked && !tensors->in_memory)
+    if (!picked && mapped)
         qd_mapping_evict(bytes, size);
+}
+
+void qd_tensors_read(const qd_tensors *tensors, qd_device *device, qd_mat into, const char *name,
+                     qd_rows rows) {
+    qd_type type;
+    qd_tensor_type(qd_tensors_need(tensors, device, name, 0), &type);
+    int64_t end = rows.list ? 0 : rows.first + into.rows;
+    for (int64_t i = 0; rows.list && i < into.rows; i++)
+        end = QD_MAX(end, rows.list[i] + 1);
+    const qd_tensor *tensor =
+        qd_tensors_need(tensors, device, name, (size_t)(end * into.cols * qd_type_size(type)));
+    if (tensor->merge)
+        qd_merge_read(tensor, device, into, rows);
+    else
+        qd_tensor_read(tensor, device, into, rows, !tensors->in_memory);
 }
 
 static void *prefetch(void *context) {
     const qd_prefetcher *p = context;
-    for (const qd_tensor *t = p->tensors->items; t < p->tensors->items + p->tensors->count; t++) {
+    for (const qd_tensor *t = p->tensors->items; t && t < p->tensors->items + p->tensors->count;
+         t++) {
         int32_t layer = t->size ? qd_tensor_layer(p->arch, t->name) : -1;
+        const qd_tensor *stored = t->merge ? &t->merge->start : t;
         if (layer >= p->first_layer && layer < p->first_layer + p->count)
-            qd_mapping_prefetch(t->bytes, t->size);
+            qd_mapping_prefetch(stored->bytes, stored->size);
     }
     return NULL;
 }
@@ -87,11 +102,17 @@ static void close_checkpoint(qd_weights *self) {
     qd_checkpoint *checkpoint = (qd_checkpoint *)self;
     qd_thread_wait(&checkpoint->prefetcher.thread);
     qd_tensors_close(&checkpoint->tensors);
+    qd_tensors_close(&checkpoint->stored);
+    qd_tensors_close(&checkpoint->unused);
+    qd_adapter_free(checkpoint->adapter);
     json_decref(checkpoint->config);
+    json_decref(checkpoint->warnings);
+    json_decref(checkpoint->carried);
+    json_decref(checkpoint->side_files);
     free(checkpoint);
 }
 
-static qd_type commonest_type(const qd_tensors *tensors) {
+qd_type qd_tensors_type(const qd_tensors *tensors) {
     size_t counts[QD_F16 + 1] = {0};
     qd_type commonest = QD_F32, type;
     for (size_t i = 0; i < tensors->count; i++)
@@ -102,51 +123,58 @@ static qd_type commonest_type(const qd_tensors *tensors) {
     return commonest;
 }
 
-/* The tensors decide, whatever the config says: a head of its own is used, as transformers does. */
-static bool head_is_tied(const qd_checkpoint *checkpoint) {
+bool qd_checkpoint_is_tied(const qd_checkpoint *checkpoint) {
     const qd_arch *arch = &checkpoint->weights.arch;
     const qd_module_names *names = arch->family->modules;
     const qd_tensor *head =
         qd_tensors_find(&checkpoint->tensors, qd_tensor_name(names->head, "weight").text);
     const qd_tensor *embedding =
         qd_tensors_find(&checkpoint->tensors, qd_tensor_name(names->embedding, "weight").text);
-    return arch->tied && (!head || (embedding && head->size == embedding->size &&
-                                    memcmp(head->bytes, embedding->bytes, head->size) == 0));
+    return arch->tied && (!head || (embedding && qd_tensors_equal(head, embedding)));
 }
 
-/* Chat models often name the token that ends a turn only here. */
-static bool read_generation_config(qd_arch *arch, const char *folder, qd_error *err) {
+bool qd_arch_read_end_tokens(qd_arch *arch, const char *folder, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/generation_config.json", folder);
     json_auto_t *config =
         qd_path_exists(path) ? qd_json_load_within(path, 0, QD_JSON_SETTINGS, err) : json_object();
-    qd_arch_add_end_tokens(arch, config);
-    return config;
+    return config && qd_arch_add_end_tokens(arch, config, err);
+}
+
+json_t *qd_config_load(const char *folder, qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("%s/config.json", folder);
+    if (qd_path_exists(path))
+        return qd_json_load_within(path, 0, QD_JSON_SETTINGS, err);
+    qd_error_set(err, QD_INVALID,
+                 "There is no config.json. Upload the whole folder of a Hugging Face model.");
+    return NULL;
 }
 
 json_t *qd_config_open(qd_arch *arch, const char *folder, qd_error *err) {
-    QD_AUTOFREE char *path = qd_format("%s/config.json", folder);
-    if (!qd_path_exists(path)) {
-        qd_error_set(err, QD_INVALID,
-                     "There is no config.json. Upload the whole folder of a Hugging Face model.");
-        return NULL;
-    }
-    json_auto_t *config = qd_json_load_within(path, 0, QD_JSON_SETTINGS, err);
-    return config && qd_arch_parse(arch, config, err) && read_generation_config(arch, folder, err)
+    json_auto_t *config = qd_config_load(folder, err);
+    return config && qd_arch_parse(arch, config, err) && qd_arch_read_end_tokens(arch, folder, err)
                ? json_incref(config)
                : NULL;
 }
 
-qd_checkpoint *qd_checkpoint_open(const char *folder, qd_error *err) {
+qd_checkpoint *qd_checkpoint_new(void) {
     qd_checkpoint *checkpoint = QD_NEW(qd_checkpoint, 1);
     checkpoint->weights = (qd_weights){
         .has = has, .read = read_rows, .close = close_checkpoint, .read_ahead = read_ahead};
+    checkpoint->warnings = json_array();
+    checkpoint->carried = json_array();
+    checkpoint->side_files = json_array();
+    return checkpoint;
+}
+
+qd_checkpoint *qd_checkpoint_open(const char *folder, qd_error *err) {
+    qd_checkpoint *checkpoint = qd_checkpoint_new();
     checkpoint->config = qd_config_open(&checkpoint->weights.arch, folder, err);
     if (!checkpoint->config || !qd_tensors_add_folder(&checkpoint->tensors, folder, err)) {
         close_checkpoint(&checkpoint->weights);
         return NULL;
     }
-    checkpoint->type = commonest_type(&checkpoint->tensors);
-    checkpoint->weights.arch.tied = head_is_tied(checkpoint);
+    checkpoint->type = qd_tensors_type(&checkpoint->tensors);
+    checkpoint->weights.arch.tied = qd_checkpoint_is_tied(checkpoint);
     return checkpoint;
 }
 
@@ -172,31 +200,17 @@ static bool is_finite(const qd_tensor *tensor, qd_type type) {
     return !(carries & (type == QD_F32 ? 0x80000000 : 0x80008000));
 }
 
-static bool check_tensor(const qd_tensor *tensor, const json_t *expected, qd_error *err) {
-    qd_type type;
-    if (!expected)
-        return qd_fail(err, QD_INVALID,
-                       "The tensor %s has no place in the model that config.json describes. Check "
-                       "that the config and the weights belong together.",
-                       tensor->name);
-    if (!qd_tensor_type(tensor, &type))
-        return qd_fail(err, QD_INVALID, "%s is %s. Upload weights in bf16, fp16 or fp32.",
-                       tensor->name, tensor->dtype);
-    json_auto_t *shape = json_array();
-    for (int i = 0; i < tensor->rank; i++)
-        json_array_append_new(shape, json_integer(tensor->shape[i]));
-    if (!json_equal(shape, json_object_get(expected, "shape"))) {
-        QD_AUTOFREE char *is = json_dumps(shape, 0);
-        QD_AUTOFREE char *wanted = json_dumps(json_object_get(expected, "shape"), 0);
-        return qd_fail(err, QD_INVALID,
-                       "%s has the shape %s, but config.json describes %s. Check that the config "
-                       "and the weights belong together.",
-                       tensor->name, is, wanted);
+bool qd_tensors_check_finite(const qd_tensors *tensors, qd_error *err) {
+    for (const qd_tensor *t = tensors->items; t && t < tensors->items + tensors->count; t++) {
+        const qd_tensor *stored = t->merge ? &t->merge->start : t;
+        qd_type type;
+        if (qd_tensor_type(stored, &type) && !is_finite(stored, type))
+            return qd_fail(
+                err, QD_INVALID,
+                "%s holds non-finite values (NaN or infinity). Download or export it again.",
+                t->name);
     }
-    return is_finite(tensor, type) ||
-           qd_fail(err, QD_INVALID,
-                   "%s holds non-finite values (NaN or infinity). Download or export it again.",
-                   tensor->name);
+    return true;
 }
 
 bool qd_tensor_is_derived(const qd_tensor *tensor) {
@@ -204,39 +218,17 @@ bool qd_tensor_is_derived(const qd_tensor *tensor) {
 }
 
 bool qd_checkpoint_check(const qd_checkpoint *checkpoint, qd_error *err) {
-    if (json_object_size(json_object_get(checkpoint->config, "quantization_config")))
-        return qd_fail(err, QD_INVALID,
-                       "config.json has a quantization_config, so this model is already quantized. "
-                       "Upload the original.");
-    const qd_tensors *tensors = &checkpoint->tensors;
-    for (const qd_tensor *t = tensors->items; t < tensors->items + tensors->count; t++)
-        if (t->rank == 3 && strstr(t->name, ".experts."))
-            return qd_fail(
-                err, QD_INVALID,
-                "%s holds all its experts fused in one tensor. Save the model with a tensor "
-                "for each, as transformers does with save_original_format=True.",
-                t->name);
-    json_auto_t *expected = qd_arch_tensors(&checkpoint->weights.arch);
-    const char *name;
-    json_t *entry;
-    json_object_foreach (expected, name, entry)
-        if (!qd_json_flag(entry, "optional") && !qd_tensors_find(tensors, name))
-            return qd_fail(err, QD_INVALID,
-                           "The tensor %s is missing. Check that the config and the weights belong "
-                           "together, and that every shard was saved.",
-                           name);
-    for (const qd_tensor *t = tensors->items; t < tensors->items + tensors->count; t++)
-        if (!qd_tensor_is_derived(t) && !check_tensor(t, json_object_get(expected, t->name), err))
-            return false;
-    return true;
+    return qd_tensors_check_finite(&checkpoint->tensors, err) &&
+           (!checkpoint->adapter || qd_tensors_check_finite(&checkpoint->adapter->tensors, err));
+}
+
+int64_t qd_tensors_values(const qd_tensors *tensors) {
+    int64_t count = 0;
+    for (const qd_tensor *t = tensors->items; t && t < tensors->items + tensors->count; t++)
+        count += (int64_t)(t->size / qd_dtype_size(t->dtype));
+    return count;
 }
 
 int64_t qd_checkpoint_parameters(const qd_checkpoint *checkpoint) {
-    const qd_tensors *tensors = &checkpoint->tensors;
-    int64_t count = 0;
-    qd_type type;
-    for (const qd_tensor *t = tensors->items; t < tensors->items + tensors->count; t++)
-        if (!qd_tensor_is_derived(t) && qd_tensor_type(t, &type))
-            count += (int64_t)t->size / qd_type_size(type);
-    return count;
+    return qd_tensors_values(&checkpoint->tensors);
 }

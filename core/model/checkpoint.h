@@ -24,17 +24,41 @@ typedef struct {
     qd_tensors tensors;
     qd_type type; /* of most of its weights */
     qd_prefetcher prefetcher;
+
+    /* The rest is qd_origin_open's, which also cleans `config` and keeps only the model's own
+     * `tensors`. */
+    json_t *warnings; /* sentences */
+    bool undecided;   /* its family is in doubt */
+    struct qd_adapter *adapter;
+    qd_tensors stored;  /* as the files have them */
+    qd_tensors unused;  /* those of them that the forward pass never touches */
+    json_t *side_files; /* the paths of more such tensors */
+    json_t *carried;    /* the names of both kinds */
+    int64_t carried_bytes;
 } qd_checkpoint;
 
-/* Reads a folder's architecture, and returns its config.json. */
+/* A folder's config.json. */
+json_t *qd_config_load(const char *folder, qd_error *err);
+/* Adds those of generation_config.json, where alone many chat models name the end of a turn. */
+bool qd_arch_read_end_tokens(qd_arch *arch, const char *folder, qd_error *err);
+/* Both, with the architecture. */
 json_t *qd_config_open(qd_arch *arch, const char *folder, qd_error *err);
 
-/* Reads the config and maps the shards. Close it through `weights`. */
+/* An empty one. Close it through `weights`. */
+qd_checkpoint *qd_checkpoint_new(void);
+/* A folder just as it is stored, which suits an artifact. origin.h opens a user's model. */
 qd_checkpoint *qd_checkpoint_open(const char *folder, qd_error *err);
 
-/* Checks that it holds just the tensors that its config describes, all of them finite. */
+/* A head of its own is used whatever the config says, as in transformers. */
+bool qd_checkpoint_is_tied(const qd_checkpoint *checkpoint);
+/* Reads every weight, to check that it is finite. */
 bool qd_checkpoint_check(const qd_checkpoint *checkpoint, qd_error *err);
 int64_t qd_checkpoint_parameters(const qd_checkpoint *checkpoint);
+
+bool qd_tensors_check_finite(const qd_tensors *tensors, qd_error *err);
+int64_t qd_tensors_values(const qd_tensors *tensors);
+/* The float type that most of the values have. */
+qd_type qd_tensors_type(const qd_tensors *tensors);
 
 /* Older versions of transformers saved RoPE's frequencies, which the config also gives. */
 bool qd_tensor_is_derived(const qd_tensor *tensor);
@@ -53,3 +77,6 @@ const qd_tensor *qd_tensors_need(const qd_tensors *tensors, const qd_device *dev
 /* qd_weights' `read`, on any set of tensors. It also takes i32 and u8. */
 void qd_tensors_read(const qd_tensors *tensors, qd_device *device, qd_mat into, const char *name,
                      qd_rows rows);
+/* The same for a tensor that has its bytes, and all these rows. */
+void qd_tensor_read(const qd_tensor *tensor, qd_device *device, qd_mat into, qd_rows rows,
+                    bool mapped);

@@ -72,39 +72,56 @@ static const char
         "moe_router_score_function": "softmax", "routed_scaling_factor": 1,
         "partial_rotary_factor": 1}),
     megrez_fixed[] = QD_JSON({
-        "hidden_act": "silu", "scoring_func": "sigmoid", "topk_method": "noaux_tc", "n_group": 1,
-        "topk_group": 1, "moe_layer_freq": 1, "rope_type": "default"}),
-    qwen_defaults[] = QD_JSON({"sliding_window": 4096, "max_window_layers": 28}),
-    qwen3_defaults[] = QD_JSON({"sliding_window": 4096, "max_window_layers": 28, "head_dim": 128}),
+        "hidden_act": "silu", "scoring_func": "sigmoid", "topk_method": "noaux_tc",
+        "moe_layer_freq": 1, "rope_type": "default"}),
+    qwen_defaults[] = QD_JSON({
+        "sliding_window": 4096, "max_window_layers": 28, "max_position_embeddings": 32768}),
+    qwen3_defaults[] = QD_JSON({
+        "sliding_window": 4096, "max_window_layers": 28, "max_position_embeddings": 32768,
+        "head_dim": 128}),
     no_window[] = QD_JSON({"use_sliding_window": false});
 
 const qd_family qd_families[] = {
     {"llada", {"LLaDAModelLM"}, &olmo_keys, &olmo_modules, "low_confidence", olmo_fixed,
-     QD_JSON({"rms_norm_eps": 1e-5}), .ffn_key = "mlp_hidden_size"},
-    {"dream", {"DreamModel"}, LLAMA, "entropy", diffusion_fixed, .shift = true},
+     QD_JSON({"rms_norm_eps": 1e-5}), .ffn_key = "mlp_hidden_size", .types = {"llada"},
+     .own_code = true},
+    {"dream", {"DreamModel"}, LLAMA, "entropy", diffusion_fixed, .shift = true, .types = {"Dream"},
+     .own_code = true},
     {"llada-moe", {"LLaDAMoEModelLM", "LLaDAMoEModel"}, LLAMA, "low_confidence", llada_moe_fixed,
      QD_JSON({"rms_norm_eps": 1e-5}), no_window, "dense_intermediate_size", &llada_experts,
-     .qk_norm = true},
-    {"a2d-qwen2", {"A2DQwen2LMHeadModel"}, LLAMA, "low_confidence", diffusion_fixed},
+     .qk_norm = true, .types = {"llada"}, .own_code = true},
+    {"a2d-qwen2", {"A2DQwen2LMHeadModel"}, LLAMA, "low_confidence", diffusion_fixed,
+     .types = {"a2d-qwen2"}, .own_code = true},
     {"a2d-qwen3", {"A2DQwen3LMHeadModel"}, LLAMA, "low_confidence", diffusion_fixed, qwen3_defaults,
-     .qk_norm = true},
+     .qk_norm = true, .types = {"a2d-qwen3"}, .own_code = true},
     {"megrez2", {"MegrezMoeForCausalLM"}, LLAMA, "greedy", megrez_fixed,
-     QD_JSON({"scoring_func": "sigmoid"}), no_window, .experts = &megrez_experts},
-    {"llama", {"LlamaForCausalLM"}, LLAMA, "greedy", causal_fixed, NULL, no_window},
-    {"mistral", {"MistralForCausalLM"}, LLAMA, "greedy", causal_fixed, QD_JSON({"sliding_window": 4096}),
-     QD_JSON({"use_sliding_window": true, "max_window_layers": 0})},
+     QD_JSON({"scoring_func": "sigmoid"}), no_window, .experts = &megrez_experts,
+     .types = {"megrez_moe"}, .own_code = true},
+    {"llama", {"LlamaForCausalLM"}, LLAMA, "greedy", causal_fixed,
+     QD_JSON({"max_position_embeddings": 2048}), no_window, .types = {"llama"}},
+    {"mistral", {"MistralForCausalLM", "MinistralForCausalLM"}, LLAMA, "greedy", causal_fixed,
+     QD_JSON({"sliding_window": 4096, "max_position_embeddings": 131072}),
+     QD_JSON({"use_sliding_window": true, "max_window_layers": 0}),
+     .types = {"mistral", "ministral"}},
     {"mixtral", {"MixtralForCausalLM"}, LLAMA, "greedy", causal_fixed,
-     QD_JSON({"rope_theta": 1e6, "rms_norm_eps": 1e-5}),
+     QD_JSON({"rope_theta": 1e6, "rms_norm_eps": 1e-5, "max_position_embeddings": 131072}),
      QD_JSON({"use_sliding_window": true, "max_window_layers": 0, "norm_topk_prob": true}),
-     .experts = &mixtral_experts},
-    {"qwen2", {"Qwen2ForCausalLM"}, LLAMA, "greedy", causal_fixed, qwen_defaults},
-    {"qwen3", {"Qwen3ForCausalLM"}, LLAMA, "greedy", causal_fixed, qwen3_defaults, .qk_norm = true},
+     .experts = &mixtral_experts, .types = {"mixtral"}},
+    {"qwen2", {"Qwen2ForCausalLM"}, LLAMA, "greedy", causal_fixed, qwen_defaults,
+     .types = {"qwen2"}},
+    {"qwen3", {"Qwen3ForCausalLM"}, LLAMA, "greedy", causal_fixed, qwen3_defaults, .qk_norm = true,
+     .types = {"qwen3"}},
     {"qwen3-moe", {"Qwen3MoeForCausalLM"}, LLAMA, "greedy", causal_fixed, qwen_defaults,
-     QD_JSON({"max_window_layers": 0}), .experts = &qwen_experts, .qk_norm = true},
+     QD_JSON({"max_window_layers": 0}), .experts = &qwen_experts, .qk_norm = true,
+     .types = {"qwen3_moe"}},
 };
 // clang-format on
 
 const size_t qd_family_count = QD_COUNT(qd_families);
+
+bool qd_family_is_causal(const qd_family *family) {
+    return strcmp(family->policy, "greedy") == 0;
+}
 
 static bool check_fixed(const qd_family *family, const json_t *config, qd_error *err) {
     json_auto_t *fixed = json_loads(family->fixed, 0, NULL);

@@ -40,10 +40,14 @@ typedef struct {
     const qd_expert_names *experts;
     bool shift; /* a diffusion model that predicts position i from the output at i - 1 */
     bool qk_norm;
+    const char *types[2]; /* its values of "model_type" */
+    bool own_code;        /* transformers lacks it, so its checkpoints bring their code */
 } qd_family;
 
 extern const qd_family qd_families[];
 extern const size_t qd_family_count;
+
+bool qd_family_is_causal(const qd_family *family);
 
 /* Refuses a config of no known family, or one with a setting that is not implemented. */
 const qd_family *qd_family_of(const json_t *config, qd_error *err);

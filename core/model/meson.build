@@ -1,4 +1,5 @@
-core_sources += files('arch.c', 'batch.c', 'block.c', 'checkpoint.c', 'complete.c', 'denoise.c',
-                      'layout.c', 'trace.c', 'routing.c', 'device.c',
-                      'family.c', 'layer.c', 'linear.c', 'model.c', 'predict.c', 'safetensors.c',
-                      'synthetic.c')
+core_sources += files('adapter.c', 'adapter_apply.c', 'adapter_config.c', 'arch.c', 'batch.c',
+                      'block.c', 'carried.c', 'checkpoint.c', 'complete.c', 'denoise.c', 'device.c',
+                      'family.c', 'identity.c', 'inventory.c', 'layer.c', 'layout.c', 'linear.c',
+                      'merge.c', 'model.c', 'origin.c', 'predict.c', 'routing.c', 'safetensors.c',
+                      'synthetic.c', 'trace.c')

@@ -6,7 +6,11 @@
 #include "core/base/memory.h"
 #include "core/text/json_limits.h"
 
+#define SINGLE "model.safetensors"
+#define INDEX SINGLE ".index.json"
+
 enum { MAX_HEADER_MIB = 128 }; /* the format's own limit is 100 MB a file */
+enum { PIECE = 8 << 20 };
 
 typedef struct {
     const char *name;
@@ -15,9 +19,10 @@ typedef struct {
 
 /* Zeroed if it is not known. */
 static known_dtype find_dtype(const char *name) {
-    static const known_dtype types[] = {{"F32", 4}, {"BF16", 2}, {"F16", 2},    {"F64", 8},
-                                        {"I64", 8}, {"I32", 4},  {"I16", 2},    {"I8", 1},
-                                        {"U8", 1},  {"BOOL", 1}, {"F8_E4M3", 1}};
+    static const known_dtype types[] = {{"F32", 4},  {"BF16", 2},    {"F16", 2},    {"F64", 8},
+                                        {"I64", 8},  {"I32", 4},     {"I16", 2},    {"I8", 1},
+                                        {"U64", 8},  {"U32", 4},     {"U16", 2},    {"U8", 1},
+                                        {"BOOL", 1}, {"F8_E4M3", 1}, {"F8_E5M2", 1}};
     for (size_t i = 0; name && i < QD_COUNT(types); i++)
         if (strcmp(name, types[i].name) == 0)
             return types[i];
@@ -95,6 +100,42 @@ static json_t *parse_header(qd_tensors *tensors, qd_mapping file, qd_mapping *da
     return NULL;
 }
 
+bool qd_tensors_equal(const qd_tensor *a, const qd_tensor *b) {
+    bool equal = strcmp(a->dtype, b->dtype) == 0 && a->rank == b->rank &&
+                 memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape) == 0;
+    for (size_t at = 0, size; equal && at < a->size; at += size) {
+        const char *left = (const char *)a->bytes + at, *right = (const char *)b->bytes + at;
+        size = a->size - at < PIECE ? a->size - at : PIECE;
+        equal = memcmp(left, right, size) == 0;
+        qd_mapping_evict(left, size);
+        qd_mapping_evict(right, size);
+    }
+    return equal;
+}
+
+qd_tensor *qd_tensors_put(qd_tensors *tensors, const char *name, qd_tensor tensor) {
+    if (!tensors->index)
+        tensors->index = json_object();
+    if (!json_object_get(tensors->index, name)) {
+        tensors->items =
+            qd_grow(tensors->items, &tensors->capacity, tensors->count + 1, sizeof tensor);
+        json_object_set_new_nocheck(tensors->index, name,
+                                    json_integer((json_int_t)tensors->count++));
+    }
+    void *entry = json_object_iter_at(tensors->index, name);
+    qd_tensor *place = &tensors->items[json_integer_value(json_object_iter_value(entry))];
+    *place = tensor;
+    place->name = json_object_iter_key(entry);
+    return place;
+}
+
+void qd_tensors_remove(qd_tensors *tensors, const char *name) {
+    json_int_t place = qd_json_integer(tensors->index, name);
+    tensors->items[place] = tensors->items[--tensors->count];
+    json_integer_set(json_object_get(tensors->index, tensors->items[place].name), place);
+    json_object_del(tensors->index, name);
+}
+
 /* A parsed entry takes a kilobyte, so only its name goes into `kept`. */
 static bool add_entries(qd_tensors *tensors, json_t *header, json_t *kept, qd_mapping data,
                         qd_error *err) {
@@ -106,19 +147,18 @@ static bool add_entries(qd_tensors *tensors, json_t *header, json_t *kept, qd_ma
         json_object_set(kept, name, is_metadata ? entry : json_null());
         if (is_metadata)
             continue;
-        qd_tensor tensor = {json_object_iter_key(json_object_iter_at(kept, name))};
+        qd_tensor tensor = {name};
         if (!parse_entry(&tensor, entry, data, err))
             return false;
-        if (qd_tensors_find(tensors, name))
-            return qd_fail(err, QD_INVALID, "%s is in another shard too. Save the model again.",
+        const qd_tensor *earlier = qd_tensors_find(tensors, name);
+        if (earlier && !qd_tensors_equal(earlier, &tensor))
+            return qd_fail(err, QD_INVALID,
+                           "%s is in another shard too, with other values. Save the model again.",
                            name);
         covered += tensor.size;
         if (covered > data.size)
             return qd_fail(err, QD_INVALID, "its tensors overlap. Save the model again.");
-        json_object_set_new(tensors->index, name, json_integer((json_int_t)tensors->count));
-        tensors->items =
-            qd_grow(tensors->items, &tensors->capacity, tensors->count + 1, sizeof tensor);
-        tensors->items[tensors->count++] = tensor;
+        qd_tensors_put(tensors, name, tensor);
     }
     return covered == data.size ||
            qd_fail(err, QD_INVALID, "%zu bytes belong to no tensor. Download or upload it again.",
@@ -134,10 +174,8 @@ bool qd_tensors_add_file(qd_tensors *tensors, const char *path, qd_error *err) {
         qd_mapping_close(&file);
         return qd_fail_within(err, "%s", qd_path_name(path));
     }
-    if (!tensors->index) {
-        tensors->index = json_object();
+    if (!tensors->headers)
         tensors->headers = json_array();
-    }
     size_t count = json_array_size(tensors->headers);
     tensors->files = qd_grow(tensors->files, &tensors->file_capacity, count + 1, sizeof file);
     tensors->files[count] = file;
@@ -147,48 +185,78 @@ bool qd_tensors_add_file(qd_tensors *tensors, const char *path, qd_error *err) {
            qd_fail_within(err, "%s", qd_path_name(path));
 }
 
-static bool add_shards(qd_tensors *tensors, const char *folder, json_t *map, qd_error *err) {
-    json_auto_t *added = json_object();
+bool qd_folder_has(const char *folder, const char *name) {
+    QD_AUTOFREE char *path = qd_format("%s/%s", folder, name);
+    return qd_path_exists(path);
+}
+
+static json_t *read_shard_names(const char *folder, qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("%s/" INDEX, folder);
+    json_auto_t *index = qd_json_load_within(path, 0, QD_JSON_LIST, err);
+    json_auto_t *shards = json_object();
     const char *name;
     json_t *file;
-    json_object_foreach (map, name, file) {
+    json_object_foreach (json_object_get(index, "weight_map"), name, file) {
         const char *shard = json_string_value(file);
-        if (!shard || strchr(shard, '/') || !shard[strspn(shard, ".")])
-            return qd_fail(err, QD_INVALID,
-                           "model.safetensors.index.json must give a plain file name for %s.",
-                           name);
-        if (!json_object_get(added, shard)) {
-            QD_AUTOFREE char *path = qd_format("%s/%s", folder, shard);
-            if (!qd_path_exists(path))
-                return qd_fail(err, QD_INVALID,
-                               "The shard %s is missing. Upload every file that "
-                               "model.safetensors.index.json names.",
-                               shard);
-            if (!qd_tensors_add_file(tensors, path, err))
-                return false;
-            json_object_set_new(added, shard, json_true());
+        if (!shard || strchr(shard, '/') || !shard[strspn(shard, ".")]) {
+            qd_error_set(err, QD_INVALID, INDEX " must give a plain file name for %s.", name);
+            return NULL;
         }
+        json_object_set_new(shards, shard, json_true());
+    }
+    if (index && !json_object_size(shards))
+        qd_error_set(err, QD_INVALID, INDEX " has no weight_map. Save the model again.");
+    return json_object_size(shards) ? json_incref(shards) : NULL;
+}
+
+/* Saving in one file over shards deletes them and leaves their index, which transformers then
+ * passes over. Saving in shards over one file leaves that file, which it then loads. */
+json_t *qd_weight_files(const char *folder, qd_error *err) {
+    bool single = qd_folder_has(folder, SINGLE);
+    if (!qd_folder_has(folder, INDEX)) {
+        if (!single)
+            qd_error_set(err, QD_INVALID,
+                         "There is no " SINGLE " and no " INDEX ". Pickles (.bin, .pt) are never "
+                         "opened: save the model as safetensors.");
+        return single ? json_pack("{s:b}", SINGLE, true) : NULL;
+    }
+    json_auto_t *shards = read_shard_names(folder, err);
+    if (!shards)
+        return NULL;
+    bool rival = single && !json_object_get(shards, SINGLE);
+    const char *shard;
+    json_t *value;
+    json_object_foreach (shards, shard, value) {
+        if (qd_folder_has(folder, shard))
+            continue;
+        if (rival)
+            return json_pack("{s:b}", SINGLE, true);
+        qd_error_set(err, QD_INVALID,
+                     "The shard %s is missing. Upload every file that " INDEX " names.", shard);
+        return NULL;
+    }
+    if (rival)
+        qd_error_set(err, QD_INVALID,
+                     "The folder has two sets of weights: " SINGLE ", and the shards that " INDEX
+                     " names, such as %.200s. One is left from an earlier save. Delete that one.",
+                     json_object_iter_key(json_object_iter(shards)));
+    return rival ? NULL : json_incref(shards);
+}
+
+bool qd_tensors_add_files(qd_tensors *tensors, const char *folder, json_t *files, qd_error *err) {
+    const char *name;
+    json_t *value;
+    json_object_foreach (files, name, value) {
+        QD_AUTOFREE char *path = qd_format("%s/%s", folder, name);
+        if (!qd_tensors_add_file(tensors, path, err))
+            return false;
     }
     return true;
 }
 
 bool qd_tensors_add_folder(qd_tensors *tensors, const char *folder, qd_error *err) {
-    QD_AUTOFREE char *single = qd_format("%s/model.safetensors", folder);
-    QD_AUTOFREE char *listing = qd_format("%s.index.json", single);
-    if (qd_path_exists(single))
-        return qd_tensors_add_file(tensors, single, err);
-    if (!qd_path_exists(listing))
-        return qd_fail(err, QD_INVALID,
-                       "There is no model.safetensors and no model.safetensors.index.json. "
-                       "Pickles (.bin, .pt) are never opened: save the model as safetensors.");
-    json_auto_t *index = qd_json_load_within(listing, 0, QD_JSON_LIST, err);
-    if (!index)
-        return false;
-    json_t *map = json_object_get(index, "weight_map");
-    if (!json_object_size(map))
-        return qd_fail(err, QD_INVALID,
-                       "model.safetensors.index.json has no weight_map. Save the model again.");
-    return add_shards(tensors, folder, map, err);
+    json_auto_t *files = qd_weight_files(folder, err);
+    return files && qd_tensors_add_files(tensors, folder, files, err);
 }
 
 const qd_tensor *qd_tensors_find(const qd_tensors *tensors, const char *name) {

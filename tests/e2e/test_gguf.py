@@ -31,6 +31,7 @@ MOE |= {"moe_intermediate_size": 96, "norm_topk_prob": True}
 
 def random_checkpoint(folder, *, biases=True, **changes):
     config = read_config(MODELS / "tiny-dream") | DENSE | changes
+    del config["model_type"], config["mask_token_id"]  # which would say that it is Dream
     shapes = json.loads(run_inspect(show="tensors", config=config).stdout)
     chance = np.random.default_rng(0)
     tensors = {

@@ -1,8 +1,9 @@
 /* A checkpoint, as an upload is checked. The parts are the files below, then the header and the
- * data of one more shard. Its length is written here, so that a mutated header can change size. */
+ * data of one more shard, or of an adapter if that has a config. Its length is written here, so
+ * that a mutated header can change size. */
 #include <math.h>
 
-#include "core/model/checkpoint.h"
+#include "core/model/origin.h"
 #include "tests/fuzz/support.h"
 
 static void write_files(qd_view input) {
@@ -10,12 +11,14 @@ static void write_files(qd_view input) {
                                  "model.safetensors.index.json", "model.safetensors"};
     for (size_t i = 0; i < QD_COUNT(names); i++)
         scratch_file(names[i], next_part(&input));
-    qd_view header = next_part(&input);
+    qd_view adapter = next_part(&input), header = next_part(&input);
+    scratch_file("adapter_config.json", adapter);
     qd_text shard = {0};
     qd_text_add(&shard, (qd_view){(const char *)&(uint64_t){header.size}, sizeof(uint64_t)});
     qd_text_add(&shard, header);
     qd_text_add(&shard, input);
     scratch_file("shard", qd_text_view(&shard));
+    scratch_file("adapter_model.safetensors", adapter.size ? qd_text_view(&shard) : adapter);
     free(shard.bytes);
 }
 
@@ -50,7 +53,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         check_tensors(&tensors);
     qd_tensors_close(&tensors);
 
-    qd_checkpoint *checkpoint = qd_checkpoint_open(scratch_folder(), &err);
+    qd_checkpoint *checkpoint = qd_origin_open((qd_origin){scratch_folder()}, &err);
     if (!accepted(checkpoint, &err))
         return 0;
     check_arch(&checkpoint->weights.arch);

@@ -42,17 +42,25 @@ def safetensors():
     index = {"weight_map": {"w": "shard"}}
     whole = struct.pack("<Q", len(encode(header))) + encode(header) + bytes(end)
     yield llama, {"eos_token_id": [0, 1]}, "", whole
+    module = "base_model.model.model.layers.0.mlp.up_proj"
+    parts = {"lora_A.weight": [1, 2], "lora_B.weight": [2, 1], "lora_magnitude_vector": [2]}
+    factors = {
+        f"{module}.{part}": {"dtype": "F16", "shape": shape, "data_offsets": [4 * i, 4 * i + 4]}
+        for i, (part, shape) in enumerate(parts.items())
+    }
+    lora = {"peft_type": "LORA", "use_dora": True, "rank_pattern": {"up_.*": 1}}
+    yield llama, "", "", whole, lora, factors, bytes(12)
     rope = {"factor": 4, "low_freq_factor": 1, "high_freq_factor": 4, "beta_fast": 8, "mscale": 1}
     rope["original_max_position_embeddings"] = 16
     for kind in "linear", "llama3", "yarn":
-        yield llama | {"rope_scaling": rope | {"type": kind}}, "", index, "", header, bytes(end)
+        yield llama | {"rope_scaling": rope | {"type": kind}}, "", index, "", "", header, bytes(end)
     window = {"use_sliding_window": True, "sliding_window": 4, "layer_types": ["sliding_attention"]}
     experts = {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 2}
     qwen = llama | window | experts | {"architectures": ["Qwen3MoeForCausalLM"]}
     one = {"w": {"dtype": "F32", "shape": [1, 2], "data_offsets": [0, 8]}}
     others = [json.loads(path.read_text()) for path in sorted(DATA.glob("models/*/config.json"))]
     for config in qwen | {"mlp_only_layers": [1]}, *others:
-        yield config, "", index, "", one, bytes(8)
+        yield config, "", index, "", "", one, bytes(8)
 
 
 def tokenizer():

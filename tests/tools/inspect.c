@@ -7,6 +7,7 @@
 #include "core/base/memory.h"
 #include "core/export/artifact.h"
 #include "core/model/model.h"
+#include "core/model/origin.h"
 #include "core/quant/calibrate.h"
 #include "core/quant/rotate.h"
 #include "core/quant/trainer.h"
@@ -148,6 +149,16 @@ static void show_step(const qd_weights *weights, const qd_sequences *sequences, 
     output("updated", qd_vector(trainer->values, trainer->count));
 }
 
+/* Every tensor of a checkpoint as it is read, with a vector as one row. */
+static void show_source(const qd_checkpoint *source) {
+    const qd_tensors *tensors = &source->tensors;
+    for (const qd_tensor *t = tensors->items; t < tensors->items + tensors->count; t++) {
+        qd_mat m = qd_scratch(device, QD_F32, t->rank > 1 ? t->shape[0] : 1, t->shape[t->rank - 1]);
+        source->weights.read(&source->weights, device, m, t->name, (qd_rows){0});
+        output(t->name, m);
+    }
+}
+
 static void answer(void) {
     qd_error err;
     json_t *request = json_loadf(stdin, 0, NULL);
@@ -159,12 +170,14 @@ static void answer(void) {
         return;
     }
     const char *folder = qd_json_string(request, "folder");
+    qd_origin origin = {folder, qd_json_string(request, "adapter"),
+                        qd_json_string(request, "family")};
     device = qd_device_open(qd_json_string(request, "device"),
                             !qd_json_flag(request, "approximate"), fail, &err);
     qd_weights *weights = !device ? NULL
                           : qd_json_flag(request, "artifact")
                               ? qd_artifact_open(folder, &err)
-                              : (qd_weights *)qd_checkpoint_open(folder, &err);
+                              : (qd_weights *)qd_origin_open(origin, &err);
     if (!weights)
         fail(false, err.message);
     if (qd_json_flag(request, "rotated"))
@@ -173,6 +186,8 @@ static void answer(void) {
     if (qd_json_is(request, "show", "weights"))
         for (int32_t index = 0; index < qd_block_count(&weights->arch); index++)
             show_weights(qd_block_load(device, weights, index));
+    else if (qd_json_is(request, "show", "source"))
+        show_source((const qd_checkpoint *)weights);
     else if (qd_json_is(request, "show", "gptq"))
         show_gptq(weights, &sequences, request);
     else
