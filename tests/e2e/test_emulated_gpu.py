@@ -73,10 +73,19 @@ def test_fair_calib_with_evaluation_and_generation(daemons):
     assert loss["end"] < loss["start"]
     assert loss["curve"] == pytest.approx(cpu["layers"][0]["loss"]["curve"], rel=0.15)
     assert_near(gpu["layers"], cpu["layers"], "error", 0.15)
-    assert gpu["flips"]["commit_kl"] == pytest.approx(cpu["flips"]["commit_kl"], rel=0.5)
 
     for job in run_on_both(daemons, type="generate", model="fair", prompts=["It was"], window=4):
         assert len(job["result"]["outputs"][0]["ids"]) == 4
+
+
+def test_equal_weights_get_equal_flips(daemons):
+    """Nearest rounding leaves only the evaluation's own arithmetic to differ."""
+    sizes = {"samples": 8, "steps": 2, "own_text": False}
+    gpu, cpu = diagnose_on_both(
+        daemons, checkpoint="llada", method="rtn", scheme="w3a16", evaluation=EVALUATION | sizes
+    )
+    for key, share in {"commit_kl": 0.01, "commit_kl_per_sequence": 0.04}.items():
+        assert gpu["flips"][key] == pytest.approx(cpu["flips"][key], rel=share)
 
 
 def test_frontier(daemons):
