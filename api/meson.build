@@ -6,6 +6,6 @@ api = declare_dependency(
                   'downloads.c', 'events.c', 'hub.c',
                   'intake.c', 'jobs.c', 'metrics.c', 'objects.c', 'page.c', 'planning.c',
                   'range.c', 'request.c', 'routes.c', 'system.c', 'tus.c', 'tus_metadata.c',
-                  'uploads.c'),
+                  'model_files.c', 'uploads.c'),
             embed.process('openapi.json'), web_table],
   dependencies: [core, dependency('libmicrohttpd', version: '>=0.9.75'), dependency('gnutls')])

@@ -32,6 +32,7 @@ static const qd_route routes[] = {
     {"DELETE", "/v1/checkpoints/{name}/files/{path}", qd_delete_file, "checkpoint"},
     {"POST", "/v1/checkpoints/{name}/seal", qd_seal_checkpoint, "checkpoint",
      .query = "sha256, labels"},
+    {"POST", "/v1/model-files", qd_choose_model_files, .upload = qd_open_model_files},
 
     {"GET", "/v1/corpora", qd_list_objects, "corpus", .query = "limit, after, labels"},
     {"PUT", "/v1/corpora/{name}", UPLOAD("corpus"), .query = "format, field, sha256, labels"},

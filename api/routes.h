@@ -53,6 +53,8 @@ void qd_metrics_count(const qd_route *route, unsigned status, double seconds);
 qd_handler qd_open_upload, qd_finish_upload, qd_seal_checkpoint;
 /* intake.h's target, from texts such as a query's. */
 json_t *qd_upload_target(const char *kind, const char *name, const json_t *options, qd_error *err);
+/* model_files.c */
+qd_handler qd_open_model_files, qd_choose_model_files;
 /* tus.c */
 qd_handler qd_tus_options, qd_tus_create, qd_tus_show, qd_tus_open_chunk, qd_tus_finish_chunk,
     qd_tus_delete;

@@ -2,6 +2,7 @@
 import { get, listAll, url } from "./api.js";
 import { box, card, faint, figures, h, link, snippet, table } from "./dom.js";
 import { bytes, date, number, shellWord } from "./format.js";
+import { gateBadge, gateTable, modelTitle } from "./status.js";
 
 /**
  * By runtime: its name, and the lines that load the downloaded folder. A name needs no quoting.
@@ -9,14 +10,15 @@ import { bytes, date, number, shellWord } from "./format.js";
  * @returns {Record<string, [string, string]>}
  */
 function loadingLines({ name, family = "" }) {
-  const diffusion = /^(llada|dream)/.test(family);
+  const diffusion = /^(llada|dream|a2d)/.test(family);
   const own = diffusion || family === "megrez2" ? ", trust_remote_code=True" : "";
   const model = diffusion ? "AutoModel" : "AutoModelForCausalLM";
+  const version = own ? "transformers 4.57" : "transformers";
   const generate = JSON.stringify({ type: "generate", model: name, prompts: ["Once upon a time"] });
   return {
     transformers: [
-      "transformers, with compressed-tensors",
-      `from transformers import ${model}\nmodel = ${model}.from_pretrained("${name}"${own})`,
+      `${version}, with compressed-tensors`,
+      `from transformers import ${model}\nmodel = ${model}.from_pretrained("${name}", dtype="auto"${own})`,
     ],
     vllm: ["vLLM", `vllm serve ./${name}`],
     sglang: ["SGLang", `python -m sglang.launch_server --model-path ./${name}`],
@@ -25,7 +27,7 @@ function loadingLines({ name, family = "" }) {
       `${diffusion ? "llama-diffusion-cli" : "llama-cli"} -m ${name}/model.gguf -p 'Once upon a time'`,
     ],
     pytorch: [
-      "PyTorch",
+      `PyTorch, with ${version}`,
       `import sys; sys.path.append("${name}")\nimport quantd_loader\nmodel = quantd_loader.load("${name}"${own})`,
     ],
     quantd: [
@@ -57,7 +59,9 @@ export async function artifactView([name], signal) {
   return [
     box(
       "row",
-      h("h1", { class: "grow" }, name),
+      h("h1", {}, name),
+      gateBadge(artifact),
+      box("grow"),
       link(url`#/jobs/${artifact.job}`, "Diagnostics", "button"),
       link(url`#/compare/${name}`, "Compare", "button"),
       h(
@@ -69,12 +73,13 @@ export async function artifactView([name], signal) {
     box(
       "card",
       figures([
-        ["Model", artifact.inputs.checkpoint.name, artifact.family],
+        ["Model", modelTitle(artifact.request), artifact.family],
         ["Scheme", artifact.request.scheme, artifact.request.method],
         ["Size", bytes(artifact.bytes), artifact.format],
         ["Bits per weight", number(artifact.bits_per_weight)],
       ]),
     ),
+    gateTable(artifact.gates),
     card(
       "Load it",
       box(
@@ -94,8 +99,8 @@ export async function artifactsView(_, signal) {
   const rows = artifacts
     .sort((a, b) => b.created_at - a.created_at)
     .map((each) => [
-      link(url`#/artifacts/${each.name}`, each.name),
-      each.inputs.checkpoint.name,
+      [link(url`#/artifacts/${each.name}`, each.name), " ", gateBadge(each)],
+      modelTitle(each.request),
       `${each.request.method} ${each.request.scheme}`,
       each.format,
       bytes(each.bytes),

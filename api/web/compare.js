@@ -5,7 +5,7 @@ import { bytes, number } from "./format.js";
 import { sharedPictures } from "./pictures.js";
 import { plot } from "./plot.js";
 import { csvButton } from "./save.js";
-import { jobProgress } from "./status.js";
+import { jobProgress, modelTitle } from "./status.js";
 
 const MEASURES = {
   flips: "Flips",
@@ -143,12 +143,19 @@ async function showComparison(into, names, signal) {
   }
 }
 
+/**
+ * Artifacts can be compared when they have one teacher: the same checkpoint, with the same adapter.
+ * @param {Artifact} artifact
+ */
+const teacherOf = ({ inputs }) => `${inputs.checkpoint.sha256} ${inputs.adapter?.sha256}`;
+
 /** @type {View} */
 export async function compareView(given, signal) {
   /** @type {Artifact[]} */
   const artifacts = await listAll("artifacts", signal);
+  const teachers = new Map(artifacts.map((each) => [each.name, teacherOf(each)]));
   /** @param {string} name */
-  const sourceOf = (name) => artifacts.find((each) => each.name === name)?.inputs.checkpoint.sha256;
+  const sourceOf = (name) => teachers.get(name);
   const results = box("stack");
   let names = given.filter(sourceOf);
   let pending = new AbortController();
@@ -176,9 +183,7 @@ export async function compareView(given, signal) {
   }
 
   refresh();
-  const sources = new Map(
-    artifacts.map(({ inputs }) => [inputs.checkpoint.sha256, inputs.checkpoint.name]),
-  );
+  const sources = new Map(artifacts.map((each) => [teacherOf(each), modelTitle(each.request)]));
   const groups = [...sources].map(([source, title]) =>
     card(
       title,

@@ -1,6 +1,6 @@
-/** Choosing a checkpoint or a corpus: one on the server, an upload, or an import. */
+/** Choosing a checkpoint and its adapter, or a corpus: one on the server, an upload, or an import. */
 import { listAll, run } from "./api.js";
-import { attempt, box, button, card, field, fill, form, h, progressBar } from "./dom.js";
+import { attempt, box, button, card, faint, field, fill, form, h, progressBar } from "./dom.js";
 import { bytes, number } from "./format.js";
 import { jobProgress } from "./status.js";
 import { pickedByDrop, pickedFrom, upload } from "./upload.js";
@@ -9,7 +9,7 @@ const KINDS = {
   checkpoint: {
     title: "Model",
     collection: "checkpoints",
-    drop: "Drop a Hugging Face folder, or an archive of one.",
+    drop: "Drop a Hugging Face folder, of a model or a LoRA adapter, or an archive of one.",
     source: "Or a Hub model, or a URL",
     example: "GSAI-ML/LLaDA-8B-Instruct",
   },
@@ -31,8 +31,10 @@ const nameFor = (path) =>
     .slice(0, 96) || "upload";
 
 /** @param {Stored} item */
-const describe = (item) =>
-  `${item.name} (${item.family ?? `${number(item.rows)} rows`}, ${bytes(item.bytes)})`;
+function optionFor({ name, adapter, family, rows, bytes: size }) {
+  const what = adapter ? `rank ${adapter.rank}` : rows ? `${number(rows)} rows` : family;
+  return h("option", { value: name }, `${name} (${what ? `${what}, ` : ""}${bytes(size)})`);
+}
 
 /**
  * @param {Child} content
@@ -51,35 +53,57 @@ function dropZone(content, take) {
 
 /**
  * @param {"checkpoint" | "corpus"} kind
- * @param {string | undefined} chosen
+ * @param {{input?: string, adapter?: string}} chosen with no input, the newest
  * @param {() => void} changed
  * @param {AbortSignal} signal
  */
 export async function inputPicker(kind, chosen, changed, signal) {
   const words = KINDS[kind];
   const select = h("select", { name: kind, change: changed });
+  const adapter = h("select", { name: "adapter", change: changed });
+  const adapterField = h("div", {}, field("The adapter to merge into it", adapter));
   const status = h("div", { role: "status" });
   const name = h("input", { placeholder: "from the file's name" });
   const column = h("input", { placeholder: "text, prompt, messages…" });
   const source = h("input", { placeholder: words.example, required: true });
 
-  /** @param {string} [wanted] */
-  async function refresh(wanted) {
+  /** @param {string} [stored] what was just added, which is then chosen */
+  async function refresh(stored) {
     /** @type {Stored[]} */
     const items = await listAll(words.collection, signal);
+    const [adapters, inputs] = [true, false].map((wanted) =>
+      items.filter((item) => Boolean(item.adapter) === wanted),
+    );
+    const isAdapter = adapters.some((item) => item.name === stored);
+    const wanted = !stored
+      ? chosen
+      : isAdapter
+        ? { input: select.value, adapter: stored }
+        : { input: stored, adapter: adapter.value };
     fill(
       select,
-      items.map((item) => h("option", { value: item.name }, describe(item))),
-      h("option", { value: "" }, items.length > 0 ? "none" : "none yet: add one below"),
+      inputs.map(optionFor),
+      h("option", { value: "" }, inputs.length > 0 ? "none" : "none yet: add one below"),
     );
-    select.value = wanted ?? items.sort((a, b) => b.created_at - a.created_at)[0]?.name ?? "";
+    fill(adapter, h("option", { value: "" }, "none"), adapters.map(optionFor));
+    select.value =
+      wanted.input ?? inputs.sort((a, b) => b.created_at - a.created_at)[0]?.name ?? "";
+    adapter.value = wanted.adapter ?? "";
+    adapterField.hidden = adapters.length === 0;
   }
 
-  /** @param {string | undefined} stored */
-  async function added(stored) {
+  /**
+   * @param {string | undefined} stored
+   * @param {string[]} [leftOut]
+   */
+  async function added(stored, leftOut = []) {
     await refresh(stored);
     name.value = "";
-    fill(status, h("p", { class: "good" }, `Stored as ${stored}.`));
+    fill(
+      status,
+      h("p", { class: "good" }, `Stored as ${stored}.`),
+      leftOut.length > 0 && faint(`Left out, since no loader needs them: ${leftOut.join(", ")}`),
+    );
     changed();
   }
 
@@ -89,7 +113,7 @@ export async function inputPicker(kind, chosen, changed, signal) {
     if (kind === "corpus" && picked.length > 1)
       throw new Error("A corpus is one file. Choose just one.");
     const stored = name.value.trim() || nameFor(picked[0].path);
-    await upload(
+    const leftOut = await upload(
       kind,
       stored,
       picked,
@@ -99,7 +123,7 @@ export async function inputPicker(kind, chosen, changed, signal) {
         fill(status, progressBar(text, done, total));
       },
     );
-    await added(stored);
+    await added(stored, leftOut);
   }
 
   async function importSource() {
@@ -113,7 +137,8 @@ export async function inputPicker(kind, chosen, changed, signal) {
       name: name.value.trim() || null,
       field: column.value || null,
     };
-    await added((await run(request, signal, (job) => fill(status, jobProgress(job)))).result?.name);
+    const { result } = await run(request, signal, (job) => fill(status, jobProgress(job)));
+    await added(result?.name, result?.left_out);
   }
 
   /**
@@ -129,7 +154,7 @@ export async function inputPicker(kind, chosen, changed, signal) {
     return [input, button(label, () => input.click())];
   }
 
-  await refresh(chosen);
+  await refresh();
   const choosers =
     kind === "corpus"
       ? chooser("Choose a file", false)
@@ -140,6 +165,7 @@ export async function inputPicker(kind, chosen, changed, signal) {
       status,
       importSource,
       field(`The ${kind} to use`, select),
+      kind === "checkpoint" && adapterField,
       dropZone([h("p", { class: "faint" }, words.drop), choosers], (dropped) =>
         attempt(status, async () => send(await pickedByDrop(dropped))),
       ),
@@ -156,5 +182,5 @@ export async function inputPicker(kind, chosen, changed, signal) {
       ),
     ),
   );
-  return { element, select };
+  return { element, select, adapter };
 }

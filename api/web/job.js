@@ -11,12 +11,11 @@ import {
   fill,
   h,
   link,
-  table,
   warning,
 } from "./dom.js";
 import { number, percent } from "./format.js";
 import { pictures } from "./pictures.js";
-import { jobProgress, jobState, jobTitle } from "./status.js";
+import { gateTable, jobProgress, jobState, jobTitle, modelTitle } from "./status.js";
 import { decodingTab } from "./viewer.js";
 
 /**
@@ -42,22 +41,6 @@ function headline(job, { flips, perplexity, accuracy, reference }) {
   return list.hasChildNodes() && box("card", list);
 }
 
-/** @param {Diagnostics} found */
-const gateTable = ({ gates }) =>
-  gates &&
-  card(
-    "Gates",
-    table(
-      ["Gate", "Limit", "Measured", "Verdict"],
-      gates.map(({ gate, limit, value, passed }) => [
-        gate,
-        number(limit),
-        number(value),
-        h("span", { class: passed ? "good" : "bad" }, passed ? "met" : "missed"),
-      ]),
-    ),
-  );
-
 /**
  * @param {Job} job
  * @param {Diagnostics} found
@@ -70,7 +53,7 @@ function diagnosticsTab(job, found) {
     : "Plots appear here as blocks are finished.";
   return [
     headline(job, found),
-    gateTable(found),
+    gateTable(job.result?.gates ?? found.gates),
     outputs ?? (plots.hasChildNodes() ? plots : box("card", faint(nothing))),
   ];
 }
@@ -157,7 +140,7 @@ export async function jobView([id, tab = "diagnostics"], signal) {
     fill(
       progress,
       job.method &&
-        `${job.method}, ${job.scheme}, of ${job.checkpoint}${job.finished_at ? "; " : ""}`,
+        `${job.method}, ${job.scheme}, of ${modelTitle(job)}${job.finished_at ? "; " : ""}`,
       jobProgress(job),
     );
     update(notes, [job.error, job.warnings], () =>

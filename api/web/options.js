@@ -2,7 +2,7 @@
 import { box, field, h } from "./dom.js";
 
 const FIRST = ["method", "scheme", "format", "name"];
-const ELSEWHERE = ["type", "checkpoint", "corpus"];
+const ELSEWHERE = ["type", "checkpoint", "adapter", "corpus"];
 
 /**
  * @typedef {{section: string, key: string, type: string, control: HTMLInputElement |

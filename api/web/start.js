@@ -8,13 +8,14 @@ import { optionsForm } from "./options.js";
 const TYPING_MILLISECONDS = 350;
 
 /**
- * Its name is taken, and its webhook is shown without any secret.
+ * Its name is taken, its adapter goes by the name that it was stored under, and its webhook is shown without any secret.
  * @param {Job} job
  */
 function requestOf(job) {
-  const { checkpoint, corpus, method, scheme } = job;
+  const { checkpoint, adapter, corpus, method, scheme } = job;
   return {
     ...(job.submitted ?? { checkpoint, corpus, method, scheme }),
+    adapter,
     name: null,
     webhook: null,
   };
@@ -37,12 +38,12 @@ const curlFor = (request) =>
 
 /** @type {View} */
 export async function startView([from], signal) {
-  /** @type {Options & {checkpoint?: string, corpus?: string}} */
+  /** @type {Options & {checkpoint?: string, adapter?: string, corpus?: string}} */
   const given = from ? requestOf(await get(url`/v1/jobs/${from}`, signal)) : {};
   const [api, checkpoint, corpus] = await Promise.all([
     get("/openapi.json", signal),
-    inputPicker("checkpoint", given.checkpoint, changed, signal),
-    inputPicker("corpus", from ? (given.corpus ?? "") : undefined, changed, signal),
+    inputPicker("checkpoint", { input: given.checkpoint, adapter: given.adapter }, changed, signal),
+    inputPicker("corpus", from ? { input: given.corpus ?? "" } : {}, changed, signal),
   ]);
   const options = optionsForm(api.components.schemas.JobRequest, given);
   const forecast = h("div", { class: "grow", role: "status" });
@@ -52,6 +53,7 @@ export async function startView([from], signal) {
 
   const request = () => ({
     checkpoint: checkpoint.select.value,
+    ...(checkpoint.adapter.value && { adapter: checkpoint.adapter.value }),
     ...(corpus.select.value && { corpus: corpus.select.value }),
     ...options.request(),
   });

@@ -1,12 +1,49 @@
-/** How a job is shown wherever it appears. */
-import { h, progressBar } from "./dom.js";
-import { duration } from "./format.js";
+/** How a job and its verdicts are shown wherever they appear. */
+import { card, h, progressBar, table } from "./dom.js";
+import { duration, number } from "./format.js";
 
 /** @param {Job} job */
 export const jobTitle = (job) =>
   job.type === "quantize"
     ? `${job.name}`
     : `${job.type} ${job.source ?? job.artifact ?? job.model ?? job.checkpoint}`;
+
+/** @param {{checkpoint?: string, adapter?: string}} request */
+export const modelTitle = ({ checkpoint, adapter }) =>
+  adapter ? `${checkpoint} + ${adapter}` : `${checkpoint}`;
+
+/**
+ * Nothing, for an artifact that met all its gates.
+ * @param {Artifact} artifact
+ */
+export const gateBadge = ({ gates = [] }) =>
+  gates.some(({ passed }) => !passed) &&
+  h(
+    "span",
+    { class: "state failed" },
+    gates.some(({ passed }) => passed === false) ? "missed a gate" : "gates not checked",
+  );
+
+/** @param {Verdict[]} [gates] */
+export const gateTable = (gates) =>
+  gates &&
+  card(
+    "Gates",
+    table(
+      ["Gate", "Limit", "Measured", "Count", "Verdict"],
+      gates.map(({ gate, limit, value, count, passed }) => [
+        gate,
+        number(limit),
+        number(value),
+        `${count ?? ""}`,
+        h(
+          "span",
+          { class: passed ? "good" : "bad" },
+          passed ? "met" : passed === null ? "not checked" : "missed",
+        ),
+      ]),
+    ),
+  );
 
 /** @param {Job} job */
 export const jobState = ({ state, error }) =>

@@ -63,7 +63,17 @@ interface Stored {
   created_at: number;
   files: { path: string; bytes: number; sha256: string }[];
   family?: string;
+  adapter?: { rank: number };
   rows?: number;
+}
+
+interface Verdict {
+  gate: string;
+  limit: number;
+  value: number | null;
+  count?: number | null;
+  /** null if the evaluation failed first. */
+  passed: boolean | null;
 }
 
 interface Artifact extends Stored {
@@ -71,8 +81,9 @@ interface Artifact extends Stored {
   format: string;
   runtimes: string[];
   bits_per_weight: number;
-  inputs: { checkpoint: { name: string; sha256: string } };
-  request: { method: string; scheme: string };
+  inputs: { checkpoint: { name: string; sha256: string }; adapter?: { sha256: string } };
+  request: { method: string; scheme: string; checkpoint: string; adapter?: string };
+  gates?: Verdict[];
 }
 
 interface Plan extends Options {
@@ -95,6 +106,8 @@ interface Job extends Plan {
   finished_at: number | null;
   name?: string;
   checkpoint?: string;
+  adapter?: string;
+  family?: string;
   corpus?: string;
   model?: string;
   source?: string;
@@ -112,7 +125,13 @@ interface Job extends Plan {
     diagnostics_revision?: number;
   } | null;
   error: { code: string; detail: string } | null;
-  result: { name?: string; bits_per_weight?: number; outputs?: { text: string }[] } | null;
+  result: {
+    name?: string;
+    left_out?: string[];
+    bits_per_weight?: number;
+    gates?: Verdict[];
+    outputs?: { text: string }[];
+  } | null;
 }
 
 interface Decoded {
@@ -150,7 +169,7 @@ interface Diagnostics {
   experts?: { layer: number; tokens: number[]; routing_divergence?: number }[];
   trajectories?: { prompt: string; teacher: Decoded; quantized: Decoded }[];
   flip_details?: Flip[];
-  gates?: { gate: string; limit: number; value: number | null; passed: boolean }[];
+  gates?: Verdict[];
 }
 
 interface Compared {

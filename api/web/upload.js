@@ -6,8 +6,6 @@ import { ApiError, post, send, url } from "./api.js";
 
 const CHUNK_BYTES = 8 << 20;
 const TUS = { "Tus-Resumable": "1.0.0" };
-const UNNEEDED =
-  /(^|\/)(\.git|\.cache|__MACOSX)\/|(^|\/)(\._|\.DS_Store$)|\.(bin|pt|pth|ckpt|h5|msgpack|gguf|onnx)$/;
 
 /** @typedef {{path: string, file: File}} Picked */
 /** @typedef {(done: number, total: number) => void} Report */
@@ -81,7 +79,50 @@ async function sendFile(file, metadata, report) {
 }
 
 /**
- * One file is a corpus, or an archive of a checkpoint.
+ * The files under the folder that holds the uppermost config, by their paths within it.
+ * @param {Picked[]} picked
+ */
+function modelFolder(picked) {
+  const folders = picked
+    .flatMap(({ path }) => path.match(/^(.*\/|)(?:adapter_)?config\.json$/)?.[1] ?? [])
+    .sort((a, b) => a.length - b.length);
+  const root = folders[0];
+  if (root === undefined)
+    throw new Error("There is no config.json in that. Choose a model's or an adapter's folder.");
+  const other = folders.find((folder) => !folder.startsWith(root));
+  if (other) throw new Error(`That has two models, ${root} and ${other}. Choose one's folder.`);
+  return new Map(
+    picked.flatMap(({ path, file }) =>
+      path.startsWith(root) ? [/** @type {const} */ ([path.slice(root.length), file])] : [],
+    ),
+  );
+}
+
+/**
+ * Asks the server which of a folder's files it needs. Of the rest it gets only the names.
+ * @param {Picked[]} picked
+ * @returns {Promise<{kept: Picked[], leftOut: string[]}>}
+ */
+async function chooseFiles(picked) {
+  const files = modelFolder(picked);
+  /** @param {string} path */
+  const fileAt = (path) => /** @type {File} */ (files.get(path));
+  /** @type {Record<string, string>} */
+  const texts = {};
+  for (;;) {
+    /** @type {{unread: string[], kept: string[], left_out: string[]}} */
+    const answer = await post("/v1/model-files", { paths: [...files.keys()], texts });
+    if (answer.unread.length === 0)
+      return {
+        kept: answer.kept.map((path) => ({ path, file: fileAt(path) })),
+        leftOut: answer.left_out,
+      };
+    for (const path of answer.unread) texts[path] = await fileAt(path).text();
+  }
+}
+
+/**
+ * One file is a corpus, or an archive of a checkpoint. Gives the names of what was left out.
  * @param {"checkpoint" | "corpus"} kind
  * @param {string} name
  * @param {Picked[]} picked
@@ -90,12 +131,11 @@ async function sendFile(file, metadata, report) {
  */
 export async function upload(kind, name, picked, options, report) {
   const several = picked.length > 1;
-  const parts = picked
-    .filter(({ path }) => !several || !UNNEEDED.test(path))
-    .map(({ path, file }) => ({
-      file,
-      metadata: { [kind]: name, ...options, ...(several && { path }) },
-    }));
+  const { kept, leftOut } = several ? await chooseFiles(picked) : { kept: picked, leftOut: [] };
+  const parts = kept.map(({ path, file }) => ({
+    file,
+    metadata: { [kind]: name, ...options, ...(several && { path }) },
+  }));
   const total = parts.reduce((sum, { file }) => sum + file.size, 0);
   let before = 0;
   for (const { file, metadata } of parts) {
@@ -105,6 +145,7 @@ export async function upload(kind, name, picked, options, report) {
   }
   for (const { file, metadata } of parts) localStorage.removeItem(keyOf(file, metadata));
   if (several) await post(url`/v1/checkpoints/${name}/seal`);
+  return leftOut;
 }
 
 /**

@@ -79,16 +79,17 @@ async function denoise(job, prompt, status) {
  */
 async function complete(job, prompt, status) {
   const panes = [];
-  for (const [title, model] of [
-    ["Teacher", job.checkpoint],
-    ["Artifact", job.artifact],
-  ]) {
+  const models = {
+    Teacher: { model: job.checkpoint, adapter: job.adapter, family: job.family },
+    Artifact: { model: job.artifact },
+  };
+  for (const [title, model] of Object.entries(models)) {
     const text = await borrow(
-      { type: "generate", model, prompts: [prompt] },
+      { type: "generate", ...model, prompts: [prompt] },
       async ({ result }) => result?.outputs?.[0].text,
       status,
     );
-    panes.push(card(`${title}`, box("tokens", h("span", { class: "faint" }, prompt), text)));
+    panes.push(card(title, box("tokens", h("span", { class: "faint" }, prompt), text)));
   }
   return box("grid", panes);
 }

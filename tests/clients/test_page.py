@@ -13,6 +13,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support import CORPORA, MODELS
+from support.folders import add_files, lora, plain_llama
 from support.sources import Hub, Site, files_of
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
@@ -205,6 +206,36 @@ def test_a_dropped_folder_a_hub_model_and_a_causal_comparison(page, own_daemon):
     press(page, "Evaluate them all on this")
     expect(page.locator("figure h3").first).to_have_text("Size against quality")
     assert "status of 409" in page.errors.pop()
+
+
+def test_a_trainers_folder_an_adapter_and_a_missed_gate(page, own_daemon, tmp_path):
+    model = plain_llama(tmp_path / "model", auto_map={"AutoConfig": "settings.Config"})
+    add_files(model, {"settings.py": "from .sizes import x", "sizes.py": "x = 1"})
+    needed = sorted(path.name for path in model.iterdir())
+    add_files(model, dict.fromkeys([".env", "train.py", "checkpoint-5/config.json"], "hunter2"))
+    own_daemon.upload_corpus("prose", CORPORA / "prose-test.txt")
+    sent = []
+    page.on("request", lambda request: sent.append(request.post_data_buffer or b""))
+    page.goto(f"{own_daemon.url}/#token={own_daemon.token}")
+    page.locator("[webkitdirectory]").set_input_files(model)
+    expect(page.get_by_text("needs them: .env, checkpoint-5/, train.py")).to_be_visible()
+    assert [f["path"] for f in own_daemon.get("/v1/checkpoints/model").json()["files"]] == needed
+    assert b"x = 1" in b"".join(sent)
+    assert b"hunter2" not in b"".join(sent)
+
+    page.locator("[webkitdirectory]").set_input_files(lora(tmp_path / "tuned"))
+    expect(page.get_by_label("The adapter to merge")).to_have_value("tuned")
+    expect(page.get_by_label("The checkpoint to use")).to_have_value("model")
+    quantize(page, {"method": "rtn", "name": "poor", "gates.kl": 1e-9, "evaluation.samples": 8})
+    look(page, "adapter")
+    press(page, "Quantize")
+    expect(page.locator(".state")).to_have_text("missed a gate")
+    assert own_daemon.artifact("poor")["inputs"]["adapter"]["name"] == "tuned"
+    press(page, "Artifacts", "link")
+    expect(page.locator("tbody tr")).to_contain_text("poor missed a gatemodel + tuned")
+    press(page, "poor", "link")
+    expect(page.get_by_role("cell", name="missed", exact=True)).to_be_visible()
+    look(page, "missed")
 
 
 def test_a_corpus_row_stays_text(page, own_daemon):
