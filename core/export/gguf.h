@@ -10,8 +10,9 @@
  */
 const char *qd_gguf_objection(const qd_arch *arch);
 
-/* The objections that need the checkpoint itself: to its biases, and to the folder's tokenizer. */
-bool qd_gguf_check(const char *folder, const qd_weights *model, qd_error *err);
+/* The objections that need the checkpoint itself: to its biases, and to the folder's tokenizer.
+ * Adds a sentence to `warnings` for each thing that the file will lack. */
+bool qd_gguf_check(const char *folder, const qd_weights *model, json_t *warnings, qd_error *err);
 
 /* What its block for a grid takes. */
 double qd_gguf_bits_per_weight(qd_grid grid);

@@ -217,7 +217,7 @@ static bool make_artifact(quantizing *q, const char *record_path) {
     qd_worker *w = q->w;
     QD_AUTOFREE char *source_folder = qd_worker_path(w, "inputs/checkpoint");
     return (!qd_json_is(w->options, "format", "gguf") ||
-            qd_gguf_check(source_folder, &q->source->weights, w->err)) &&
+            qd_gguf_check(source_folder, &q->source->weights, NULL, w->err)) &&
            qd_folder_make(q->folder, w->err) && gather_samples(q) && calibrate(q) &&
            (w->team.member ? await_export(record_path)
                            : qd_folder_walk(q->folder, remove_partial, q->folder, w->err) &&

@@ -14,8 +14,10 @@ from test_tokenizer import LLAMA2, PHRASES, then_bytes
 from test_tokenizer import LLAMA3 as LLAMA3_PATTERN
 from tokenizers import Regex, Tokenizer, models, processors, trainers
 from tokenizers import pre_tokenizers as pre
+from transformers import AutoTokenizer
 
 from support import CORPORA, MODELS, real_model
+from support.folders import plain_llama, update_json
 from support.llama_cpp import THREADS, run
 from support.tensors import inspect, largest_gap, logits, read_config, relative_gap
 
@@ -248,3 +250,54 @@ def test_merges_that_sentencepiece_cannot_follow_are_refused(quantize, tmp_path)
     tokenizer.normalizer = LLAMA2
     with pytest.raises(AssertionError, match="merges for"):
         quantize(model_with(tmp_path / "source", tokenizer))
+
+
+def with_stop_tokens(folder, count):
+    """<|endoftext|>, which llama.cpp knows by name, comes first, and is not the tokenizer's EOS."""
+    tokenizer = Tokenizer.from_file(str(plain_llama(folder) / "tokenizer.json"))
+    names = [f"<stop{i}>" for i in range(count)]
+    tokenizer.add_special_tokens(names)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    update_json(folder / "tokenizer_config.json", eos_token=names[0])
+    stops = {tokenizer.token_to_id(name) for name in names} | {1016}
+    update_json(folder / "generation_config.json", eos_token_id=sorted(stops))
+    return stops
+
+
+def stops_of_llama_cpp(folder):
+    printed = run("tokenize", "-m", folder / "model.gguf", "-p", "a", "--ids")
+    return {int(token) for token in re.findall(r"EOG token += (\d+)", printed)}
+
+
+@pytest.mark.parametrize("count", [3, 6])
+def test_llama_cpp_stops_where_the_model_does(quantize, tmp_path, count):
+    stops = with_stop_tokens(tmp_path / "source", count)
+    assert stops_of_llama_cpp(quantize(tmp_path / "source")) == stops
+
+
+def test_a_stop_token_with_no_room_is_named(daemon, tmp_path):
+    stops = with_stop_tokens(tmp_path / "source", 7)
+    daemon.upload_checkpoint("stops", tmp_path / "source")
+    job = daemon.run(checkpoint="stops", method="rtn", format="gguf")
+    assert stops - stops_of_llama_cpp(daemon.download(job["name"], tmp_path / "out")) == {1025}
+    assert len([line for line in job["warnings"] if "<stop6> (id 1025)" in line]) == 1
+
+
+@pytest.mark.parametrize("in_files", [True, False])
+def test_named_chat_templates(quantize, tmp_path, in_files):
+    source = plain_llama(tmp_path / "source")
+    templates = {name: f"{name} {{{{ messages }}}}" for name in ("default", "tool_use", "rag-2")}
+    tokenizer = AutoTokenizer.from_pretrained(source, chat_template=templates)
+    if in_files:
+        tokenizer.save_pretrained(source)
+    else:
+        listed = [{"name": name, "template": text} for name, text in templates.items()]
+        update_json(source / "tokenizer_config.json", chat_template=listed)
+    assert (source / "additional_chat_templates").exists() == in_files
+    keys = keys_of(quantize(source))
+    assert sorted(keys.pop("tokenizer.chat_templates")) == ["rag_2", "tool_use"]
+    assert {key: text for key, text in keys.items() if "chat_template" in key} == {
+        "tokenizer.chat_template": templates["default"],
+        "tokenizer.chat_template.tool_use": templates["tool_use"],
+        "tokenizer.chat_template.rag_2": templates["rag-2"],
+    }

@@ -6,6 +6,7 @@
 
 void qd_gguf_describe_model(qd_gguf_header *header, const qd_arch *arch);
 
-/* Reads the folder's tokenizer, and refuses one that llama.cpp cannot reproduce. */
+/* Reads the folder's tokenizer, and refuses one that llama.cpp cannot reproduce. `warnings` may be
+ * NULL. */
 bool qd_gguf_describe_vocabulary(qd_gguf_header *header, const qd_arch *arch, const char *folder,
-                                 qd_error *err);
+                                 json_t *warnings, qd_error *err);

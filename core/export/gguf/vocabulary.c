@@ -1,8 +1,10 @@
+#include <ctype.h>
 #include <stdio.h>
 
 #include "core/base/memory.h"
 #include "core/export/gguf/metadata.h"
 #include "core/export/gguf/splitter.h"
+#include "core/text/template/sources.h"
 #include "core/text/tokenizer.h"
 #include "core/text/tokenizer_files.h"
 
@@ -140,9 +142,44 @@ static void set_id(qd_gguf_header *header, const char *key, int32_t id) {
         qd_gguf_set_u32(header, key, id);
 }
 
-/* Where BOS or EOS is absent, llama.cpp takes an ordinary token for it. It stops at three ids. */
+/* llama.cpp stops at these whatever the file says. */
+static bool stops_by_name(const vocabulary *v, int32_t id) {
+    static const char *const names[] = {"<|endoftext|>", "<|end_of_text|>", "<|im_end|>",
+                                        "<|eot_id|>",    "<|eom_id|>",      "<end_of_turn>"};
+    for (size_t i = 0; i < QD_COUNT(names); i++)
+        if (id_of(v, qd_view_of(names[i])) == id)
+            return true;
+    return false;
+}
+
+/* Besides EOS, llama.cpp stops at the ids under these keys. The last three are meant for filling in
+ * code, so they are a last resort, and are left to a vocabulary that has tokens for that. */
+static void describe_stops(qd_gguf_header *header, const vocabulary *v, const qd_arch *arch,
+                           int32_t eos, json_t *warnings) {
+    static const char *const keys[] = {KEY("eot_token_id"), KEY("eom_token_id"),
+                                       KEY("fim_pad_token_id"), KEY("fim_rep_token_id"),
+                                       KEY("fim_sep_token_id")};
+    enum { PLAIN_KEYS = 2 };
+    bool fills_in = id_of(v, QD_VIEW("<|fim_prefix|>")) >= 0 || id_of(v, QD_VIEW("<fim_prefix>")) >= 0;
+    size_t used = 0, room = fills_in ? PLAIN_KEYS + 1 : QD_COUNT(keys); /* padding has no other use */
+    for (int named = 0; named < 2; named++)
+        for (int i = 0; i < QD_MAX_END_TOKENS && arch->end_tokens[i] >= 0; i++) {
+            int32_t id = arch->end_tokens[i];
+            if (id == eos || stops_by_name(v, id) != named)
+                continue;
+            if (used < (named ? PLAIN_KEYS : room))
+                set_id(header, keys[used++], id);
+            else if (!named)
+                json_array_append_new(warnings,
+                                      json_sprintf("GGUF has no room for the stop token %s (id %d). "
+                                                   "Give it to llama.cpp as a stop word.",
+                                                   v->tokens[id].bytes, id));
+        }
+}
+
+/* Where BOS or EOS is absent, llama.cpp takes an ordinary token for it. */
 static bool describe_roles(qd_gguf_header *header, const vocabulary *v, const qd_arch *arch,
-                           const json_t *config, int32_t first, qd_error *err) {
+                           const json_t *config, int32_t first, json_t *warnings, qd_error *err) {
     int32_t eos = id_in_role(v, config, "eos_token");
     int32_t bos = first >= 0 ? first : id_in_role(v, config, "bos_token");
     eos = eos >= 0 ? eos : arch->end_tokens[0];
@@ -155,36 +192,42 @@ static bool describe_roles(qd_gguf_header *header, const vocabulary *v, const qd
     set_id(header, KEY("unknown_token_id"), id_in_role(v, config, "unk_token"));
     set_id(header, KEY("padding_token_id"), id_in_role(v, config, "pad_token"));
     set_id(header, KEY("mask_token_id"), arch->mask_token);
-    for (int i = 0, others = 0; i < QD_MAX_END_TOKENS && others < 2; i++)
-        if (arch->end_tokens[i] != eos)
-            set_id(header, others++ ? KEY("eom_token_id") : KEY("eot_token_id"),
-                   arch->end_tokens[i]);
+    describe_stops(header, v, arch, eos, warnings);
     return true;
 }
 
-/* The file wins over the config, which has one template or a list of named ones. */
+/* Named templates have keys of their own, in which the gguf package allows only letters, digits
+ * and underscores. */
 static bool describe_chat(qd_gguf_header *header, const json_t *config, const char *folder,
                           qd_error *err) {
-    qd_view template = qd_view_member(config, "chat_template");
-    size_t i;
-    json_t *entry;
-    json_array_foreach (json_object_get(config, "chat_template"), i, entry) {
-        if (qd_json_is(entry, "name", "default"))
-            template = qd_view_member(entry, "template");
-        if (qd_json_is(entry, "name", "tool_use"))
-            qd_gguf_set_string(header, "tokenizer.chat_template.tool_use",
-                               qd_view_member(entry, "template"));
+    json_auto_t *sources = qd_chat_sources(folder, config, err);
+    json_auto_t *taken = json_object();
+    QD_AUTOFREE qd_view *names = QD_NEW(qd_view, json_object_size(sources));
+    const char *name;
+    json_t *source;
+    json_object_foreach (sources, name, source) {
+        qd_view text = qd_view_member(sources, name);
+        if (strcmp(name, "default") == 0) {
+            qd_gguf_set_string(header, "tokenizer.chat_template", text);
+            continue;
+        }
+        QD_AUTOFREE char *key = qd_format("tokenizer.chat_template.%s", name);
+        char *plain = key + strlen(key) - strlen(name);
+        for (char *at = plain; *at; at++)
+            *at = isalnum((unsigned char)*at) ? *at : '_';
+        if (json_object_get(taken, plain))
+            return qd_fail(err, QD_INVALID,
+                           "Two chat templates would both be called %.100s in GGUF. Rename one.",
+                           plain);
+        json_t *kept = json_string(plain);
+        names[json_object_size(taken)] = qd_view_of(json_string_value(kept));
+        json_object_set_new(taken, plain, kept);
+        qd_gguf_set_string(header, key, text);
     }
-    QD_AUTOFREE char *path = qd_format("%s/chat_template.jinja", folder);
-    qd_mapping file = {0};
-    if (qd_path_exists(path) && !qd_mapping_open(&file, path, err))
-        return false;
-    if (file.size)
-        template = (qd_view){(const char *)file.bytes, file.size};
-    if (template.size)
-        qd_gguf_set_string(header, "tokenizer.chat_template", template);
-    qd_mapping_close(&file);
-    return true;
+    if (json_object_size(taken))
+        qd_gguf_set_array(header, "tokenizer.chat_templates", QD_GGUF_STRING, names,
+                          json_object_size(taken));
+    return sources;
 }
 
 static bool describe_tokens(qd_gguf_header *header, vocabulary *v, const json_t *spec,
@@ -211,7 +254,7 @@ static bool describe_tokens(qd_gguf_header *header, vocabulary *v, const json_t 
 }
 
 bool qd_gguf_describe_vocabulary(qd_gguf_header *header, const qd_arch *arch, const char *folder,
-                                 qd_error *err) {
+                                 json_t *warnings, qd_error *err) {
     json_auto_t *spec = qd_tokenizer_files_load(folder, err);
     qd_tokenizer *tokenizer = spec ? qd_tokenizer_new(spec, err) : NULL;
     if (!tokenizer)
@@ -225,6 +268,6 @@ bool qd_gguf_describe_vocabulary(qd_gguf_header *header, const qd_arch *arch, co
     vocabulary v = {size, tokens, types, json_object_get(json_object_get(spec, "model"), "vocab"),
                     merges};
     return describe_tokens(header, &v, spec, err) &&
-           describe_roles(header, &v, arch, config, first, err) &&
+           describe_roles(header, &v, arch, config, first, warnings, err) &&
            describe_chat(header, config, folder, err);
 }

@@ -17,7 +17,7 @@ typedef struct {
     qd_linear stack; /* in the arena */
 } writing;
 
-bool qd_gguf_check(const char *folder, const qd_weights *model, qd_error *err) {
+bool qd_gguf_check(const char *folder, const qd_weights *model, json_t *warnings, qd_error *err) {
     const qd_arch *arch = &model->arch;
     qd_gguf_tensors tensors = qd_gguf_tensors_of(arch);
     bool ok = true;
@@ -29,7 +29,7 @@ bool qd_gguf_check(const char *folder, const qd_weights *model, qd_error *err) {
                          t->source.text, arch->family->name);
     free(tensors.items);
     qd_gguf_header header = {0};
-    ok = ok && qd_gguf_describe_vocabulary(&header, arch, folder, err);
+    ok = ok && qd_gguf_describe_vocabulary(&header, arch, folder, warnings, err);
     qd_gguf_header_free(&header);
     return ok;
 }
@@ -135,7 +135,7 @@ bool qd_gguf_write(const char *folder, qd_device *device, const qd_checkpoint *m
     qd_gguf_describe_model(&header, w.arch);
     qd_gguf_set_u32(&header, "general.file_type",
                     (int32_t)qd_gguf_type_of(scheme->weights)->file_type);
-    if (qd_gguf_describe_vocabulary(&header, w.arch, folder, err))
+    if (qd_gguf_describe_vocabulary(&header, w.arch, folder, NULL, err))
         w.file = qd_writer_open(path, err);
     if (w.file)
         write_file(&w, &header);
