@@ -9,11 +9,12 @@
 #include "core/export/gguf.h"
 #include "core/export/loader/loader.h"
 #include "core/export/shards.h"
+#include "core/export/side_files.h"
 
-static const char manifest_name[] = "quantd.json";
+static const char manifest_name[] = "quantd.json", card_name[] = "README.md";
 
 typedef struct {
-    const char *from, *to;
+    const char *folder;
     json_t *files;
     const json_t *listings;
 } walk;
@@ -34,20 +35,6 @@ bool qd_artifact_copies(const char *path) {
     return true;
 }
 
-static bool copy_side_file(void *context, const char *relative, qd_error *err) {
-    const walk *w = context;
-    if (!qd_artifact_copies(relative))
-        return true;
-    QD_AUTOFREE char *from = qd_format("%s/%s", w->from, relative);
-    QD_AUTOFREE char *to =
-        qd_format("%s/%s", w->to, strcmp(relative, "README.md") == 0 ? QD_SOURCE_CARD : relative);
-    qd_mapping file;
-    bool ok = qd_mapping_open(&file, from, err) && qd_folder_make_for(to, err) &&
-              qd_file_write(to, file.bytes, file.size, err);
-    qd_mapping_close(&file);
-    return ok;
-}
-
 json_t *qd_file_listing(const char *path, qd_error *err) {
     qd_digest digest;
     int64_t size;
@@ -56,12 +43,16 @@ json_t *qd_file_listing(const char *path, qd_error *err) {
                : NULL;
 }
 
+/* Adds the file's entry, or brings it up to date. */
 static bool list_file(void *context, const char *relative, qd_error *err) {
     const walk *w = context;
-    QD_AUTOFREE char *path = qd_format("%s/%s", w->to, relative);
+    QD_AUTOFREE char *path = qd_format("%s/%s", w->folder, relative);
     json_t *known = json_object_get(w->listings, path),
-           *file = json_pack("{s:s}", "path", relative);
-    json_array_append_new(w->files, file);
+           *file = qd_json_find(w->files, "path", relative);
+    if (!file) {
+        file = json_pack("{s:s}", "path", relative);
+        json_array_append_new(w->files, file);
+    }
     return json_object_update_new(file, known ? json_incref(known) : qd_file_listing(path, err)) ==
            0;
 }
@@ -119,22 +110,11 @@ static bool write_weights(const qd_export *export, json_t *manifest, qd_error *e
     return ok;
 }
 
-/* The source's numbers must not change, even those that take all 17 digits. */
-static bool write_config(const qd_export *export, qd_error *err) {
-    json_auto_t *config = qd_artifact_config(export);
-    QD_AUTOFREE char *brief = qd_json_text(config);
-    QD_AUTOFREE char *exact = json_dumps(config, JSON_INDENT(2));
-    json_auto_t *reread = json_loads(brief, 0, NULL);
-    const char *text = json_equal(reread, config) ? brief : exact;
-    QD_AUTOFREE char *path = qd_format("%s/config.json", export->folder);
-    return qd_file_write(path, text, strlen(text), err);
-}
-
-static bool write_card(const qd_export *export, const json_t *manifest, const json_t *layers,
+static bool write_card(const char *folder, const json_t *manifest, const json_t *layers,
                        qd_error *err) {
     enum { LONGEST_HEADER = 1 << 16 };
-    QD_AUTOFREE char *source_path = qd_format("%s/README.md", export->source_folder);
-    QD_AUTOFREE char *path = qd_format("%s/README.md", export->folder);
+    QD_AUTOFREE char *source_path = qd_format("%s/" QD_SOURCE_CARD, folder);
+    QD_AUTOFREE char *path = qd_format("%s/%s", folder, card_name);
     qd_mapping file = {0};
     if (qd_path_exists(source_path) && !qd_mapping_open(&file, source_path, err))
         return false;
@@ -153,26 +133,50 @@ static bool write_loader(const qd_export *export, qd_error *err) {
            qd_file_write(path, qd_loader_source, qd_loader_size, err);
 }
 
+/* Saves the manifest without its own entry, which it cannot hold, and then gives it that. */
+static bool write_manifest(const char *folder, json_t *manifest, qd_error *err) {
+    walk w = {.folder = folder, .files = json_object_get(manifest, "files")};
+    for (size_t i = json_array_size(w.files); i--;)
+        if (qd_json_is(json_array_get(w.files, i), "path", manifest_name))
+            json_array_remove(w.files, i);
+    json_auto_t *saved = json_copy(manifest);
+    if (qd_gates_all_met(json_object_get(manifest, "gates")))
+        json_object_del(saved, "gates");
+    return save(folder, manifest_name, saved, err) && list_file(&w, manifest_name, err);
+}
+
+static void describe(json_t *manifest, const qd_export *export) {
+    const qd_checkpoint *source = export->source;
+    json_object_update_new(
+        manifest,
+        json_pack("{s:s, s:i, s:o, s:o*, s:O*}", "format", qd_format_names[export->format],
+                  "format_version", QD_FORMAT_VERSION, "runtimes",
+                  qd_format_runtimes(export->format, export->scheme, export->arch, source->config),
+                  "tensor_parallel_sizes",
+                  export->format == QD_COMPRESSED_TENSORS
+                      ? qd_tensor_parallel_sizes(export->scheme, export->arch)
+                      : NULL,
+                  "carried", json_array_size(source->carried) ? source->carried : NULL));
+}
+
 bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t *layers,
                         qd_error *err) {
-    QD_AUTOFREE char *own_path = qd_format("%s/%s", export->folder, manifest_name);
-    qd_path_remove(own_path); /* an interrupted run's; it cannot list itself */
+    const char *folder = export->folder;
     json_auto_t *files = json_array();
-    walk w = {export->source_folder, export->folder, files, export->listings};
-    json_object_update_new(
-        manifest, json_pack("{s:s, s:i, s:o, s:o*}", "format", qd_format_names[export->format],
-                            "format_version", QD_FORMAT_VERSION, "runtimes",
-                            qd_format_runtimes(export->format, export->scheme, export->arch),
-                            "tensor_parallel_sizes",
-                            export->format == QD_COMPRESSED_TENSORS
-                                ? qd_tensor_parallel_sizes(export->scheme, export->arch)
-                                : NULL));
-    return write_config(export, err) &&
-           qd_folder_walk(export->source_folder, copy_side_file, &w, err) &&
-           write_weights(export, manifest, err) && write_card(export, manifest, layers, err) &&
-           write_loader(export, err) && qd_folder_walk(export->folder, list_file, &w, err) &&
-           json_object_set(manifest, "files", files) == 0 &&
-           qd_json_save(own_path, manifest, err) && list_file(&w, manifest_name, err);
+    walk w = {.folder = folder, .files = files, .listings = export->listings};
+    describe(manifest, export);
+    return qd_config_write(export, err) && qd_side_files_copy(export->origin, folder, err) &&
+           qd_checkpoint_carry(export->source, folder, err) &&
+           write_weights(export, manifest, err) && write_card(folder, manifest, layers, err) &&
+           write_loader(export, err) && qd_folder_walk(folder, list_file, &w, err) &&
+           json_object_set(manifest, "files", files) == 0 && write_manifest(folder, manifest, err);
+}
+
+bool qd_artifact_record_gates(const char *folder, json_t *manifest, const json_t *layers,
+                              qd_error *err) {
+    walk w = {.folder = folder, .files = json_object_get(manifest, "files")};
+    return write_card(folder, manifest, layers, err) && list_file(&w, card_name, err) &&
+           write_manifest(folder, manifest, err);
 }
 
 json_t *qd_artifact_manifest(const char *folder, qd_error *err) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/export/format.h"
-#include "core/model/checkpoint.h"
+#include "core/model/origin.h"
 
 enum { QD_FORMAT_VERSION = 1 };
 
@@ -10,7 +10,7 @@ typedef struct {
     qd_format_kind format;
     const char *folder;
     const char *shard_folder; /* the same, unless the shards only lead up to a GGUF file */
-    const char *source_folder;
+    qd_origin origin;         /* the folders that `source` was opened from */
     const qd_checkpoint *source;
     const qd_arch *arch; /* the written model's */
     const qd_scheme *scheme;
@@ -26,8 +26,12 @@ json_t *qd_file_listing(const char *path, qd_error *err);
 bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t *layers,
                         qd_error *err);
 
-/* Whether it gets a copy of this file of its source: every file but the weights, in any format, and
- * the two that are written anew. */
+/* Writes the card and quantd.json again, once the manifest has gained "gates". The files show the
+ * gates only if one was not met, so that a gate alone changes no byte. */
+bool qd_artifact_record_gates(const char *folder, json_t *manifest, const json_t *layers,
+                              qd_error *err);
+
+/* False of weights, in any format, and of the two files that are written anew. */
 bool qd_artifact_copies(const char *path);
 
 /* Its quantd.json. */

@@ -2,8 +2,12 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 
 #define QD_SOURCE_CARD "README.source.md"
+
+/* Whether each of these verdicts is a pass. True of none. */
+bool qd_gates_all_met(const json_t *gates);
 
 /* `layers` is the diagnostics' part of that name. `source_card` is the source's README.md, or NULL;
  * its licence goes into the new card's header. The caller frees the text. */

@@ -3,5 +3,6 @@
 
 #include "core/export/artifact.h"
 
-/* The source's, with the quantization block, and changed only where it misdescribes the tensors. */
-json_t *qd_artifact_config(const qd_export *export);
+/* The source's, with the quantization block, and changed only where it misdescribes the tensors or
+ * gives away something private. */
+bool qd_config_write(const qd_export *export, qd_error *err);

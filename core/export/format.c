@@ -79,31 +79,59 @@ const char *qd_format_objection(qd_format_kind format, const qd_recipe *recipe,
                              : compressed_tensors_objection(scheme, arch);
 }
 
+bool qd_family_has_own_code(const qd_family *family) {
+    return strcmp(family->policy, "greedy") != 0 || strcmp(family->name, "megrez2") == 0;
+}
+
 bool qd_transformers_misreads(const qd_scheme *scheme, const qd_arch *arch) {
-    bool fused = arch->experts.count && arch->causal && !arch->experts.pre_gate;
+    bool fused = arch->experts.count && !qd_family_has_own_code(arch->family);
     return fused && (scheme->weights.scaling == QD_E4M3_SCALE ||
                      (scheme->activations.bits && !scheme->weights.levels));
 }
 
-json_t *qd_format_runtimes(qd_format_kind format, const qd_scheme *scheme, const qd_arch *arch) {
-    json_t *runtimes = json_pack("[s]", "quantd");
-    if (format != QD_COMPRESSED_TENSORS)
-        json_array_append_new(runtimes, json_string(format == QD_GGUF ? "llama.cpp" : "pytorch"));
-    else if (!qd_transformers_misreads(scheme, arch))
-        json_array_append_new(runtimes, json_string("transformers"));
-    /* Neither server has the diffusion families or Megrez2, and SGLang has fewer grids. */
-    if (format == QD_COMPRESSED_TENSORS && arch->causal && !arch->experts.pre_gate) {
-        json_array_append_new(runtimes, json_string("vllm"));
-        if (scheme->weights.bits >= 4 && scheme->weights.symmetric &&
-            scheme->weights.levels != QD_E2M1)
-            json_array_append_new(runtimes, json_string("sglang"));
-    }
-    return runtimes;
+static bool names_model_code(const json_t *config) {
+    const char *key;
+    json_t *value;
+    json_object_foreach (json_object_get(config, "auto_map"), key, value)
+        if (strncmp(key, "AutoModel", strlen("AutoModel")) == 0)
+            return true;
+    return false;
 }
 
-/* A linear that adds to the state is split by columns, and the others by rows. */
+/* Its kernels take groups of 16 or more, and weight-only experts only in groups. */
+static bool vllm_loads(const qd_scheme *scheme, const qd_arch *arch) {
+    int32_t group = scheme->weights.group;
+    return group ? group >= 16 : !arch->experts.count || scheme->activations.bits;
+}
+
+/* It has Marlin's grids, and no int8 experts. */
+static bool sglang_loads(const qd_scheme *scheme, const qd_arch *arch) {
+    qd_grid grid = scheme->weights;
+    if (scheme->activations.bits)
+        return grid.levels || !arch->experts.count;
+    return grid.bits >= 4 && grid.symmetric && !grid.levels &&
+           (!grid.group || grid.group == 32 || grid.group == 64 || grid.group == 128);
+}
+
+json_t *qd_format_runtimes(qd_format_kind format, const qd_scheme *scheme, const qd_arch *arch,
+                           const json_t *config) {
+    bool own = qd_family_has_own_code(arch->family), has_class = !own || names_model_code(config);
+    bool compressed = format == QD_COMPRESSED_TENSORS;
+    /* The models' own code needs transformers 4, which fails on packed zero points. */
+    bool transformers = own ? scheme->weights.symmetric : !qd_transformers_misreads(scheme, arch);
+    return json_pack("[s s* s* s* s* s*]", "quantd",
+                     compressed && has_class && transformers ? "transformers" : NULL,
+                     compressed && !own && vllm_loads(scheme, arch) ? "vllm" : NULL,
+                     compressed && !own && sglang_loads(scheme, arch) ? "sglang" : NULL,
+                     format == QD_QUANTD_FORMAT && has_class ? "pytorch" : NULL,
+                     format == QD_GGUF ? "llama.cpp" : NULL);
+}
+
+/* A linear that adds to the state is split by columns, and the others by rows. So is the embedding,
+ * which vLLM pads to a multiple of 64. */
 static bool splits(const qd_scheme *scheme, const qd_arch *arch, int32_t size) {
-    if (arch->heads % size || (arch->kv_heads % size && size % arch->kv_heads))
+    int32_t padded = (arch->vocabulary + 63) / 64 * 64;
+    if (padded % size || arch->heads % size || (arch->kv_heads % size && size % arch->kv_heads))
         return false;
     for (qd_shape shape = {0}; qd_arch_next_shape(arch, &shape);) {
         qd_grid grid = qd_scheme_grid(scheme, arch, shape);

@@ -23,10 +23,13 @@ void qd_format_set_grids(qd_scheme *scheme, qd_format_kind format, qd_scheme_cho
 const char *qd_format_objection(qd_format_kind format, const qd_recipe *recipe,
                                 const qd_arch *arch);
 
+/* Whether transformers lacks the family, so that a model has to bring its own code. */
+bool qd_family_has_own_code(const qd_family *family);
 /* transformers fuses the experts of its own families as it loads them, and then leaves out w8a8's
  * scales and nvfp4's global scales. */
 bool qd_transformers_misreads(const qd_scheme *scheme, const qd_arch *arch);
-/* The runtimes that load such an artifact. */
-json_t *qd_format_runtimes(qd_format_kind format, const qd_scheme *scheme, const qd_arch *arch);
-/* The numbers of GPUs, up to 16, that its heads and groups can be divided among. */
+/* The runtimes that load such an artifact. `config` is its config.json. */
+json_t *qd_format_runtimes(qd_format_kind format, const qd_scheme *scheme, const qd_arch *arch,
+                           const json_t *config);
+/* The numbers of GPUs, up to 16, that its heads, groups and vocabulary can be divided among. */
 json_t *qd_tensor_parallel_sizes(const qd_scheme *scheme, const qd_arch *arch);

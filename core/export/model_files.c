@@ -111,7 +111,8 @@ static bool read_json(const choosing *c, const char *path, size_t limit, json_t 
                       qd_error *err) {
     QD_AUTOFREE char *text = c->read(c->context, path, err);
     if (text && qd_json_count(qd_view_of(text)) <= limit)
-        *value = qd_json_parse(text, strlen(text), JSON_DECODE_INT_AS_REAL, path, &(qd_error){0});
+        *value = qd_json_parse(text, strlen(text), QD_JSON_PYTHON | JSON_ALLOW_NUL, path,
+                               &(qd_error){0});
     return text;
 }
 
@@ -170,7 +171,8 @@ static void keep_auto_map(choosing *c, json_t *map) {
     if (entry && strstr(entry, "--"))
         entry = strstr(entry, "--") + 2;
     if (entry && strchr(entry, '.'))
-        keep_module(c, "", qd_view_cut(qd_view_of(entry), 0, (size_t)(strrchr(entry, '.') - entry)));
+        keep_module(c, "",
+                    qd_view_cut(qd_view_of(entry), 0, (size_t)(strrchr(entry, '.') - entry)));
 }
 
 static bool keep_named_code(choosing *c, qd_error *err) {
@@ -330,9 +332,9 @@ bool qd_model_files_of_folder(qd_model_files *files, const char *folder, qd_erro
             ok = !errno || qd_fail_errno(err, "Cannot list %s", qd_path_name(folder));
             continue;
         }
-        bool passed = entry->fts_info == FTS_DNR ||
-                      (entry->fts_info == FTS_D &&
-                       (*entry->fts_name == '.' || entry->fts_level == DEEPEST));
+        bool passed =
+            entry->fts_info == FTS_DNR ||
+            (entry->fts_info == FTS_D && (*entry->fts_name == '.' || entry->fts_level == DEEPEST));
         QD_AUTOFREE char *path =
             qd_format("%s%s", entry->fts_path + strlen(root) + 1, passed ? "/" : "");
         if (passed)

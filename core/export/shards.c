@@ -62,7 +62,7 @@ static void add_unquantized(qd_shard *s, qd_layer_range range) {
         if (layer < range.first || layer >= range.first + range.count ||
             json_object_get(s->replaced, t->name))
             continue;
-        if (s->weights == &s->source->weights || qd_tensor_is_derived(t))
+        if (t->bytes && s->weights == &s->source->weights) /* a merged one has no bytes */
             add_item(s, *t);
         else
             add_changed(s, t->name, t);

@@ -184,7 +184,7 @@ static bool export(quantizing *q, const char *record_path) {
     qd_export plan = {(qd_format_kind)qd_option_choice(w->options, "format"),
                       q->folder,
                       q->shard_folder,
-                      source_folder,
+                      {.folder = source_folder},
                       q->source,
                       &q->weights->arch,
                       &q->recipe.scheme,

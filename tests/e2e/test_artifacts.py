@@ -13,7 +13,8 @@ SIDE_FILE = "tokenizer.json"
 CONTENT = (MODEL / SIDE_FILE).read_bytes()
 SIZE = len(CONTENT)
 TAG = f'"{hashlib.sha256(CONTENT).hexdigest()}"'
-AWKWARD = {"notes/" + "é" * 90 + ".md": b"A name too long for a plain tar header.", "empty.md": b""}
+AWKWARD = {"LICENSES/" + "é" * 90 + ".md": b"A name too long for a plain tar header."}
+AWKWARD["NOTICE.md"] = b""
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -113,9 +113,8 @@ def test_an_artifact_is_faithful_to_its_source(daemon, tmp_path):
     source = edited_copy(DREAM, tmp_path / "source", **lies)
     card = "---\r\nlicense: other\r\nlicense_name: some-terms\r\n"
     card += "tags:\r\n- theirs\r\n---\r\n# Their card\r\n"
-    kept = {"LICENSE": b"Terms \xff", "chat_template.jinja": b"{{ x }}", "code/model.py": b"pass"}
+    kept = {"LICENSE": b"Terms \xff", "chat_template.jinja": b"{{ x }}"}
     for name, content in (kept | {"README.md": card.encode(), "pytorch_model.bin": b"old"}).items():
-        (source / name).parent.mkdir(exist_ok=True)
         (source / name).write_bytes(content)
     daemon.upload_checkpoint("liar", source)
     job = daemon.run(

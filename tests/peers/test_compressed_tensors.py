@@ -1,5 +1,7 @@
 """compressed-tensors artifacts, pulled from the daemon and run by transformers."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -11,11 +13,13 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from support import MODELS, real_model
+from support.folders import plain_llama
 from support.gptq import rows_of_ids
 from support.hub import hub_at
-from support.tensors import inspect, logits, packed_linears, read_config, relative_gap
+from support.tensors import edited_copy, inspect, logits, packed_linears, read_config, relative_gap
 
 SCHEMES = ["w2a16", "w3a16", "w4a16", "w8a16", "w8a8", "fp8", "nvfp4", "mxfp4"]
+ROUND_INPUTS = ["w8a8", "fp8"]
 IDS = np.random.default_rng(2).integers(0, 1000, (8, 48))
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 SMALL = {
@@ -126,11 +130,39 @@ def test_mixed_widths(daemon, tmp_path, targets):
     check_decompression(folder)
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("scheme", [s for s in SCHEMES if s not in ROUND_INPUTS])
 def test_a_real_model(daemon, tmp_path, scheme):
     if daemon.get("/v1/checkpoints/real").status_code == 404:
         daemon.upload_checkpoint("real", real_model())
     name, folder = quantize(daemon, tmp_path, checkpoint="real", method="rtn", scheme=scheme)
-    # Over 30 layers some activation always meets a tie, and then the roundings part ways.
-    check_in_transformers(daemon, name, folder, IDS[:3, :8], 0.3 if "8" in scheme[-1] else 1e-3)
+    check_in_transformers(daemon, name, folder, IDS[:3, :8], 1e-3)
     daemon.delete(f"/v1/artifacts/{name}")
+
+
+@pytest.mark.parametrize("scheme", ROUND_INPUTS)
+def test_rounded_inputs_in_a_real_models_first_layers(daemon, tmp_path, scheme):
+    """Over all 30 layers some activation always meets a tie, and then the roundings part ways."""
+
+    def keep_two_layers(tensors):
+        for name in [name for name in tensors if re.search(r"layers\.(?![01]\.)", name)]:
+            del tensors[name]
+
+    source = edited_copy(real_model(), tmp_path / "source", keep_two_layers, num_hidden_layers=2)
+    daemon.upload_checkpoint("two", source)
+    name, folder = quantize(daemon, tmp_path, checkpoint="two", method="rtn", scheme=scheme)
+    check_in_transformers(daemon, name, folder, IDS[:, :2], 1e-4)
+
+
+@pytest.mark.parametrize("scheme", ["nvfp4", "mxfp4"])
+@pytest.mark.parametrize("dtype", ["F16", "F32"])
+def test_the_cards_lines_run_4_bit_floats_from_any_type(daemon, tmp_path, dtype, scheme):
+    named = {"F16": "float16", "F32": "float32"}[dtype]
+    extra = {"v_head.summary.weight": np.ones((1, 64))}
+    daemon.upload_checkpoint(dtype, plain_llama(tmp_path / "in", dtype, extra, torch_dtype=named))
+    _, folder = quantize(daemon, tmp_path, checkpoint=dtype, method="rtn", scheme=scheme)
+    lines = re.search("```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)[1]
+    exec(lines.replace("FOLDER", str(folder)), names := {})
+    with torch.no_grad():
+        wanted = names["model"](torch.tensor(IDS)).logits.float()
+    # bf16 rounds each step to 8 bits. Quantizing moves these logits by 0.1 or more.
+    assert relative_gap(logits(folder, IDS).reshape(wanted.shape), wanted) < 0.02

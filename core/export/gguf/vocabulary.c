@@ -160,8 +160,10 @@ static void describe_stops(qd_gguf_header *header, const vocabulary *v, const qd
                                        KEY("fim_pad_token_id"), KEY("fim_rep_token_id"),
                                        KEY("fim_sep_token_id")};
     enum { PLAIN_KEYS = 2 };
-    bool fills_in = id_of(v, QD_VIEW("<|fim_prefix|>")) >= 0 || id_of(v, QD_VIEW("<fim_prefix>")) >= 0;
-    size_t used = 0, room = fills_in ? PLAIN_KEYS + 1 : QD_COUNT(keys); /* padding has no other use */
+    bool fills_in =
+        id_of(v, QD_VIEW("<|fim_prefix|>")) >= 0 || id_of(v, QD_VIEW("<fim_prefix>")) >= 0;
+    size_t used = 0,
+           room = fills_in ? PLAIN_KEYS + 1 : QD_COUNT(keys); /* padding has no other use */
     for (int named = 0; named < 2; named++)
         for (int i = 0; i < QD_MAX_END_TOKENS && arch->end_tokens[i] >= 0; i++) {
             int32_t id = arch->end_tokens[i];
@@ -170,10 +172,10 @@ static void describe_stops(qd_gguf_header *header, const vocabulary *v, const qd
             if (used < (named ? PLAIN_KEYS : room))
                 set_id(header, keys[used++], id);
             else if (!named)
-                json_array_append_new(warnings,
-                                      json_sprintf("GGUF has no room for the stop token %s (id %d). "
-                                                   "Give it to llama.cpp as a stop word.",
-                                                   v->tokens[id].bytes, id));
+                json_array_append_new(
+                    warnings, json_sprintf("GGUF has no room for the stop token %s (id %d). "
+                                           "Give it to llama.cpp as a stop word.",
+                                           v->tokens[id].bytes, id));
         }
 }
 
