@@ -70,6 +70,8 @@ static const struct {
                           "The server to use. Without one, quantize starts its own."},
     [QD_OPTION_METHOD] = {"method", NULL, "METHOD", NULL, "Such as rtn, gptq or frontier."},
     [QD_OPTION_SCHEME] = {"scheme", NULL, "SCHEME", NULL, "Such as w4a16, w4a4 or fp8."},
+    [QD_OPTION_ADAPTER] = {"adapter", NULL, "ADAPTER", NULL,
+                           "A LoRA adapter to merge first: a folder, a stored name or a source."},
     [QD_OPTION_SET] = {"set", NULL, "KEY=VALUE", NULL,
                        "Any option of the job, as in calibration.samples=32. May be repeated."},
     [QD_OPTION_JSON] = {"json", NULL, NULL, NULL,
