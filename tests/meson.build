@@ -26,9 +26,12 @@ foreach name : unit_tests
        env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'})
 endforeach
 test('remote', executable('test_remote', 'unit/test_remote.c', remote_sources,
-                          dependencies: [support, dependency('libcurl')]),
+                          dependencies: [support, server_dependencies]),
      protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'})
 test('placement', executable('test_placement', 'unit/test_placement.c', '../server/placement.c',
                              dependencies: support),
+     protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'})
+test('slurm_flags', executable('test_slurm_flags', 'unit/test_slurm_flags.c',
+                               '../server/executors/slurm_flags.c', dependencies: support),
      protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'})
 subdir('kernels')

@@ -42,6 +42,20 @@ static bool check(const qd_executor *self, qd_error *err) {
     return pod && qd_kubernetes_check(self->settings, err);
 }
 
+/* Keeps the template's kind of GPU, such as nvidia.com/mig-3g.40gb, and a larger count. */
+static void ask_for_gpus(json_t *resources, json_int_t count) {
+    static const char maker[] = "nvidia.com/";
+    json_t *limits = section(resources, "limits"), *value;
+    const char *kind = "nvidia.com/gpu", *name;
+    json_object_foreach (limits, name, value)
+        if (strncmp(name, maker, strlen(maker)) == 0)
+            kind = name;
+    const char *text = qd_json_string(limits, kind);
+    if ((text ? strtoll(text, NULL, 10) : qd_json_integer(limits, kind)) < count)
+        json_object_set_new(limits, kind, json_integer(count));
+    json_object_del(json_object_get(resources, "requests"), kind); /* it must equal the limit */
+}
+
 static void describe_worker(json_t *pod, const qd_work *work) {
     json_t *spec = json_object_get(pod, "spec");
     json_t *container = json_array_get(json_object_get(spec, "containers"), 0);
@@ -56,8 +70,7 @@ static void describe_worker(json_t *pod, const qd_work *work) {
     if (!member(resources, "limits", "memory")) /* which is then the request too */
         json_object_update_missing(section(resources, "requests"), memory);
     if (work->gpus)
-        json_object_set_new(section(resources, "limits"), "nvidia.com/gpu",
-                            json_integer(work->gpus));
+        ask_for_gpus(resources, work->gpus);
 }
 
 static bool submit(const qd_executor *self, qd_work *work, qd_error *err) {

@@ -1,1 +1,1 @@
-server_sources += files('executor.c', 'kubernetes.c', 'local.c', 'slurm.c')
+server_sources += files('executor.c', 'kubernetes.c', 'local.c', 'slurm.c', 'slurm_flags.c')

@@ -1,15 +1,11 @@
 /* A worker as a Slurm batch job, found by its name. sacct is not used: it needs accounting. */
 #include <stdio.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "core/base/file.h"
 #include "core/base/memory.h"
 #include "server/child.h"
-#include "server/executors/executor.h"
-
-/* The least time that is worth a start. Slurm may then fit the job under a partition's limit. */
-enum { LEAST_MINUTES = 60 };
+#include "server/executors/slurm_flags.h"
 
 /* sbatch refuses the byte-order mark and the line ends of a file that was saved on Windows. */
 static char *script_of(const qd_executor *self) {
@@ -28,6 +24,8 @@ static bool check(const qd_executor *self, qd_error *err) {
     if (strncmp(script, "#!", 2) != 0)
         return qd_fail(err, QD_INVALID,
                        "--worker-template must be a batch script, which starts with #!/bin/sh.");
+    if (!qd_slurm_check_directives(script, err))
+        return false;
     QD_AUTOFREE char *version = qd_child_read((const char *[]){"sbatch", "--version", NULL}, err);
     return version || qd_fail_within(err, "--executor slurm needs Slurm's commands on PATH");
 }
@@ -35,19 +33,21 @@ static bool check(const qd_executor *self, qd_error *err) {
 static bool submit(const qd_executor *self, qd_work *work, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/slurm.sh", work->folder);
     QD_AUTOFREE char *script = script_of(self);
-    long long minutes = (work->seconds + 59) / 60;
-    QD_AUTOFREE char *time = qd_format("%lld", minutes);
-    QD_AUTOFREE char *least_time = qd_format("%lld", MIN(minutes, LEAST_MINUTES));
-    QD_AUTOFREE char *memory = qd_format("%lldM", (long long)(work->host_bytes >> 20));
-    QD_AUTOFREE char *gpus =
-        work->gpus ? qd_format("gpu:%lld", (long long)work->gpus) : qd_format("none");
+    json_auto_t *flags = qd_slurm_flags(script, work);
     // clang-format off
-    const char *arguments[] = {
-        "sbatch", "--job-name", work->name, "--dependency", "singleton", "--requeue",
-        "--nodes", "1", "--gres", gpus, "--mem", memory, "--time", time, "--time-min", least_time,
-        "--chdir", work->folder, "--output", "worker.log", "--open-mode", "append",
-        path, qd_child_program(), "run", work->folder, "--device", work->device, NULL};
+    const char *first[] = {
+        "sbatch", "--job-name", work->name, "--dependency", "singleton", "--nodes", "1",
+        "--chdir", work->folder, "--output", "worker.log", "--error", "worker.log",
+        "--open-mode", "append"};
     // clang-format on
+    const char *last[] = {path,       qd_child_program(), "run", work->folder,
+                          "--device", work->device,       NULL};
+    QD_AUTOFREE const char **arguments =
+        QD_NEW(const char *, QD_COUNT(first) + json_array_size(flags) + QD_COUNT(last));
+    const char **next = mempcpy(arguments, first, sizeof first);
+    for (size_t i = 0; i < json_array_size(flags); i++)
+        *next++ = json_string_value(json_array_get(flags, i));
+    memcpy(next, last, sizeof last);
     QD_AUTOFREE char *answer =
         qd_file_write(path, script, strlen(script), err) ? qd_child_read(arguments, err) : NULL;
     return answer != NULL;

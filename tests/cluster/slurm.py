@@ -35,7 +35,7 @@ PreemptMode=REQUEUE
 GresTypes=gpu
 NodeName=DEFAULT CPUs=1 RealMemory=4000
 NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[1]}
-NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[2]} Gres=gpu:1
+NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[2]} Gres=gpu:a100:1
 PartitionName=usual Nodes=n1,n2 Default=YES MaxTime=90
 PartitionName=urgent Nodes=n1,n2 PriorityTier=2
 """
@@ -52,7 +52,7 @@ class Slurm(Services):
         host, user = socket.gethostname().partition(".")[0], getpass.getuser()
         settings = SETTINGS.format(host=host, user=user, folder=folder, ports=free_ports(3))
         (folder / "slurm.conf").write_text(settings)
-        (folder / "gres.conf").write_text("NodeName=n2 Name=gpu File=/dev/null\n")
+        (folder / "gres.conf").write_text("NodeName=n2 Name=gpu Type=a100 File=/dev/null\n")
         self.variables = {"QUANTD_EXECUTOR": "slurm", "SLURM_CONF": str(folder / "slurm.conf")}
         self.environment = os.environ | self.variables | {"PATH": f"{os.environ['PATH']}:/usr/sbin"}
         self.call("mungekey", "--create", "--keyfile", folder / "munge.key")

@@ -1,5 +1,6 @@
 """The same jobs on this machine, on Slurm and through Kubernetes."""
 
+import json
 import os
 import signal
 import tempfile
@@ -247,6 +248,43 @@ def test_a_batch_script_is_used_and_a_refusal_is_passed_on(slurm, serve, tmp_pat
     assert "token: ." in daemon.get(f"/v1/jobs/{job['id']}/log").text
 
 
+@pytest.mark.parametrize(
+    ("directives", "wanted"),
+    [
+        ("--mem-per-cpu 900M", {"MinMemoryCPU": "900M", "TresPerNode": "gres:gpu:1"}),
+        (
+            "--mem-per-gpu=2G -G a100:1",
+            {"MemPerTres": "gres:gpu:2048", "TresPerJob": "gres:gpu:a100:1"},
+        ),
+        (
+            "--gres gpu:a100:1 --mem 3G --time 5",
+            {"TresPerNode": "gres:gpu:a100:1", "MinMemoryNode": "3G", "TimeLimit": "00:05:00"},
+        ),
+        ("-t 80 --no-requeue -e /dev/null", {"TimeLimit": "01:20:00", "Requeue": "0"}),
+    ],
+)
+def test_a_batch_scripts_own_resources_stand(slurm, serve, tmp_path, directives, wanted):
+    template = tmp_path / "template.sh"
+    template.write_text(f"#!/bin/sh\n#SBATCH {directives}\necho 'a warning' >&2\n")
+    daemon = serve(slurm, QUANTD_WORKER_TEMPLATE=str(template), QUANTD_DEVICE="cuda")
+    job = daemon.wait(daemon.submit(**QUICK))
+    asked = slurm.describe(job)
+    assert {key: asked.get(key) for key in wanted} == wanted
+    assert asked["NodeList"] == "n2"
+    assert "a warning" in daemon.get(f"/v1/jobs/{job['id']}/log").text
+
+
+def test_a_pod_templates_own_kind_of_gpu_stands(kubernetes, serve, tmp_path):
+    pod = json.loads(Path(kubernetes.variables["QUANTD_WORKER_TEMPLATE"]).read_text())
+    limits = {"nvidia.com/mig-3g.40gb": "1"}
+    pod["spec"]["containers"][0]["resources"] = {"limits": limits}
+    template = tmp_path / "template.json"
+    template.write_text(json.dumps(pod))
+    daemon = serve(kubernetes, QUANTD_WORKER_TEMPLATE=str(template), QUANTD_DEVICE="cuda")
+    job = daemon.wait(daemon.submit(**QUICK))
+    assert kubernetes.pods_of(job)[0]["spec"]["containers"][0]["resources"]["limits"] == limits
+
+
 def test_a_pod_template_that_is_refused_is_passed_on(kubernetes, serve, tmp_path):
     template = tmp_path / "template.json"
     template.write_text('{"spec": {"containers": [{"name": "No!", "image": "quantd"}]}}')
@@ -259,6 +297,7 @@ def test_a_pod_template_that_is_refused_is_passed_on(kubernetes, serve, tmp_path
     [
         ("lsf", "", [], "local, slurm or kubernetes"),
         ("slurm", "#SBATCH -p gpu", [], "starts with #!"),
+        ("slurm", "#!/bin/sh\n#SBATCH --wait", [], "#SBATCH --wait"),
         ("slurm", "#!/bin/sh", ["--device", "cuda:0"], "must be cuda or cpu"),
         ("slurm", "#!/bin/sh", ["--slots", "0"], "--slots must be from 1"),
         ("kubernetes", "spec:\n  containers: []", [], "not YAML"),
