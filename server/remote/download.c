@@ -134,6 +134,14 @@ static bool start_over(qd_download *self, qd_error *err) {
     return ftruncate(self->descriptor, 0) == 0 || qd_fail_errno(err, "Cannot write it");
 }
 
+/* A damaged copy is fetched again, and the store then mends itself from that. */
+static bool link_stored(const qd_download *self) {
+    QD_AUTOFREE char *stored = stored_path(self->session->remote, self->entry);
+    qd_digest digest;
+    return stored && qd_file_hash(stored, &digest, &(int64_t){0}, &(qd_error){0}) &&
+           qd_json_is(self->entry, "sha256", digest.hex) && link(stored, self->target) == 0;
+}
+
 static bool take_up(qd_download *self, qd_error *err) {
     self->note = qd_json_load(self->note_path, 0, &(qd_error){0});
     bool same = json_equal(json_object_get(self->note, "entry"), self->entry);
@@ -148,8 +156,7 @@ static bool take_up(qd_download *self, qd_error *err) {
     json_object_del(self->note, "file");
     if (!qd_folder_make_for(self->target, err) || !qd_folder_make_for(self->partial, err))
         return false;
-    QD_AUTOFREE char *stored = stored_path(self->session->remote, self->entry);
-    if (stored && link(stored, self->target) == 0) {
+    if (link_stored(self)) {
         note_whole(self, self->expected, qd_json_string(self->entry, "sha256"));
         return qd_json_save(self->note_path, self->note, err);
     }

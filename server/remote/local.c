@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/base/file.h"
 #include "core/base/memory.h"
 #include "server/remote/source.h"
 
@@ -73,7 +74,8 @@ static json_t *entry_of(const char *path, const struct stat *status) {
                      (json_int_t)status->st_ctim.tv_nsec);
 }
 
-/* What cannot be opened is listed as an empty file, so that it is refused only if it is chosen. */
+/* What cannot be opened is listed as an empty file, so that it is refused only if it is chosen.
+ * A folder that is not entered is listed with a slash, so that it is named as left out. */
 static bool list(const place *self, qd_session *session, const char *relative, int depth,
                  json_t *listing, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/%s", self->path, relative);
@@ -81,15 +83,18 @@ static bool list(const place *self, qd_session *session, const char *relative, i
     int descriptor = open_inside(self->root, path, &status, err);
     if (descriptor < 0)
         return qd_listing_add(listing, entry_of(relative, &(struct stat){0}), err);
-    DIR *folder = depth <= MAX_DEPTH ? fdopendir(descriptor) : NULL;
+    bool hidden = *qd_path_name(relative) == '.';
+    DIR *folder = depth <= MAX_DEPTH && !hidden ? fdopendir(descriptor) : NULL;
     if (!folder) {
         close(descriptor);
-        return S_ISDIR(status.st_mode) || qd_listing_add(listing, entry_of(relative, &status), err);
+        QD_AUTOFREE char *name = qd_format("%s%s", relative, S_ISDIR(status.st_mode) ? "/" : "");
+        return qd_listing_add(listing, entry_of(name, &status), err);
     }
     bool ok = qd_session_tick(session, err);
     for (const struct dirent *item; ok && (item = readdir(folder));) {
         QD_AUTOFREE char *child = qd_format("%s%s%s", relative, depth ? "/" : "", item->d_name);
-        ok = *item->d_name == '.' || list(self, session, child, depth + 1, listing, err);
+        ok = strcmp(item->d_name, ".") == 0 || strcmp(item->d_name, "..") == 0 ||
+             list(self, session, child, depth + 1, listing, err);
     }
     closedir(folder);
     return ok;

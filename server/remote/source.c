@@ -3,17 +3,21 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/export/model_files.h"
+#include "core/model/adapter_config.h"
+#include "core/model/identity.h"
 #include "core/store/names.h"
 #include "core/store/stage.h"
+#include "core/text/json_limits.h"
 
-enum { MAX_SIDE_FILE_BYTES = 256 << 20 };
+enum { MAX_TEXT_BYTES = 128 << 20 };
 #define MAX_FILE_BYTES ((json_int_t)4 << 40)
 
-/* The first of these that is listed decides which weights are fetched. */
-static const char *const weight_files[] = {"model.safetensors", "model.safetensors.index.json",
-                                           "pytorch_model.bin.index.json", "pytorch_model.bin"};
+#define SINGLE "model.safetensors"
+#define INDEX SINGLE ".index.json"
 
 bool qd_listing_add(json_t *listing, json_t *entry, qd_error *err) {
     if (entry)
@@ -68,68 +72,107 @@ json_t *qd_source_fetch_file(const qd_source *source, const json_t *entry, qd_er
     return fetch_all(source, entries, err);
 }
 
-static bool is_side_file(const char *path, const json_t *entry) {
-    static const char *const heavy[] = {
-        "*.safetensors", "*.bin",       "*.pt",  "*.pth", "*.ckpt",    "*.gguf",
-        "*.onnx",        "*.onnx_data", "*.h5",  "*.ot",  "*.msgpack", "*.npz",
-        "*.tflite",      "*.nemo",      "*.zip", "*.tar", "*.tar.*",   "*.index*.json"};
-    for (size_t i = 0; i < QD_COUNT(heavy); i++)
-        if (fnmatch(heavy[i], path, 0) == 0)
-            return false;
-    return *path != '.' && qd_json_integer(entry, "bytes") <= MAX_SIDE_FILE_BYTES &&
-           (!strchr(path, '/') || fnmatch("additional_chat_templates/*", path, FNM_PATHNAME) == 0);
+typedef struct {
+    const qd_source *source;
+    const json_t *listing;
+} model;
+
+static bool lists(const model *self, const char *path) {
+    return json_object_get(self->listing, path) != NULL;
 }
 
-static bool choose_shards(const qd_source *source, const json_t *listing, const char *name,
-                          json_t *chosen, qd_error *err) {
-    const json_t *entry = json_object_get(listing, name);
-    if (qd_json_integer(entry, "bytes") > MAX_SIDE_FILE_BYTES)
-        return qd_fail(err, QD_TOO_LARGE, "%s is too large to be an index.", name);
-    json_auto_t *fetched = qd_source_fetch_file(source, entry, err);
-    QD_AUTOFREE char *path = qd_format("%s/files/%s", source->folder, name);
-    json_auto_t *index = fetched ? qd_json_load(path, JSON_DECODE_INT_AS_REAL, err) : NULL;
-    if (!index)
-        return false;
-    const char *tensor;
+/* The first key that matches, or NULL. */
+static const char *find_key(const json_t *object, const char *pattern) {
+    const char *path;
     const json_t *value;
-    json_object_foreach (json_object_get(index, "weight_map"), tensor, value) {
-        const char *shard = json_is_string(value) ? json_string_value(value) : "";
-        if (json_object_set(chosen, shard, json_object_get(listing, shard)) != 0)
-            return qd_fail(err, QD_INVALID,
-                           "%s names the shard '%.300s', which the source lacks. Add it there.",
-                           name, shard);
+    json_object_foreach ((json_t *)object, path, value)
+        if (fnmatch(pattern, path, FNM_PATHNAME | FNM_PERIOD) == 0)
+            return path;
+    return NULL;
+}
+
+/* Fetches a file ahead of the weights, and returns where it lies. */
+static char *fetch_early(const model *self, const char *path, qd_error *err) {
+    const json_t *entry = json_object_get(self->listing, path);
+    if (qd_json_integer(entry, "bytes") > MAX_TEXT_BYTES) {
+        qd_error_set(err, QD_TOO_LARGE, "%s is over the limit of %d MiB for a config or for code.",
+                     path, MAX_TEXT_BYTES >> 20);
+        return NULL;
     }
-    return true;
+    json_auto_t *fetched = qd_source_fetch_file(self->source, entry, err);
+    return fetched ? qd_format("%s/files/%s", self->source->folder, path) : NULL;
+}
+
+static char *read_text(void *context, const char *path, qd_error *err) {
+    QD_AUTOFREE char *file = fetch_early(context, path, err);
+    return file ? qd_file_read_text(file, err) : NULL;
+}
+
+static bool check_config(const model *self, const char *path,
+                         bool (*check)(const json_t *config, qd_error *err), qd_error *err) {
+    QD_AUTOFREE char *file = fetch_early(self, path, err);
+    json_auto_t *config = file ? qd_json_load_within(file, 0, QD_JSON_SETTINGS, err) : NULL;
+    return config && check(config, err);
+}
+
+/* `pickles` matches what stands in for `wanted` in an older save. */
+static bool refuse_lack(const model *self, const char *wanted, const char *pickles, qd_error *err) {
+    const char *pickle = pickles ? find_key(self->listing, pickles) : NULL;
+    if (pickle)
+        return qd_fail(
+            err, QD_INVALID,
+            "The source has its weights only as pickles, such as %.200s, which quantd "
+            "does not read. Save them as safetensors, or name a revision that has those.",
+            pickle);
+    return qd_fail(err, QD_INVALID,
+                   "The source has no %s. Name a model in the Hugging Face layout, by the folder "
+                   "that holds its config.json and its weights.",
+                   wanted);
+}
+
+/* All that the listing and the configs can tell. */
+static bool check_model(const model *self, qd_error *err) {
+    static const char pickles[] = "pytorch_model*.bin";
+    bool has_weights = lists(self, SINGLE) || lists(self, INDEX),
+         has_adapter = lists(self, "adapter_config.json");
+    if (!has_weights && (!has_adapter || find_key(self->listing, pickles)))
+        return refuse_lack(self, SINGLE ", nor an index of shards", pickles, err);
+    if (has_weights && !lists(self, "config.json"))
+        return refuse_lack(self, "config.json", NULL, err);
+    if (has_adapter && !lists(self, "adapter_model.safetensors"))
+        return refuse_lack(self, "adapter_model.safetensors for its adapter_config.json",
+                           "adapter_model.bin", err);
+    return (!has_weights || check_config(self, "config.json", qd_config_check, err)) &&
+           (!has_adapter ||
+            check_config(self, "adapter_config.json", qd_adapter_check_config, err));
+}
+
+static bool check_chosen(const json_t *kept, qd_error *err) {
+    const char *shard = find_key(kept, "*[0-9]-of-[0-9]*.safetensors");
+    if (shard && json_object_get(kept, SINGLE))
+        return qd_fail(err, QD_INVALID,
+                       "The source has two sets of weights: " SINGLE ", and the shards of " INDEX
+                       ", such as %.200s. Either may be meant, so remove the other.",
+                       shard);
+    return json_object_size(kept) <= QD_MAX_FILES ||
+           qd_fail(err, QD_TOO_LARGE,
+                   "The model has %zu files, and a checkpoint may have %d. Remove some.",
+                   json_object_size(kept), QD_MAX_FILES);
 }
 
 json_t *qd_source_fetch_model(const qd_source *source, const json_t *listing, qd_error *err) {
-    const char *weights = NULL, *path;
-    for (size_t i = 0; !weights && i < QD_COUNT(weight_files); i++)
-        if (json_object_get(listing, weight_files[i]))
-            weights = weight_files[i];
-    if (!weights || !json_object_get(listing, "config.json")) {
-        qd_error_set(err, QD_INVALID,
-                     "The source has no %s. Name a model in the Hugging Face layout, by the folder "
-                     "that holds its config.json and its weights.",
-                     weights ? "config.json" : "model.safetensors, nor an index of shards");
-        return NULL;
-    }
-    json_auto_t *chosen = json_object();
-    json_t *entry;
-    json_object_foreach ((json_t *)listing, path, entry)
-        if (is_side_file(path, entry) || strcmp(path, weights) == 0 ||
-            strcmp(path, "config.json") == 0)
-            json_object_set(chosen, path, entry);
-    if (strstr(weights, ".index.") && !choose_shards(source, listing, weights, chosen, err))
-        return NULL;
-    if (json_object_size(chosen) > QD_MAX_FILES) {
-        qd_error_set(err, QD_TOO_LARGE,
-                     "The model has %zu files, and a checkpoint may have %d. Remove some.",
-                     json_object_size(chosen), QD_MAX_FILES);
-        return NULL;
-    }
+    model self = {source, listing};
+    qd_model_files files = {0};
+    bool ok = check_model(&self, err) &&
+              qd_model_files_choose(&files, listing, read_text, &self, err) &&
+              check_chosen(files.kept, err);
     json_auto_t *entries = json_array();
-    json_object_foreach (chosen, path, entry)
-        json_array_append(entries, entry);
-    return fetch_all(source, entries, err);
+    const char *path;
+    const json_t *role;
+    json_object_foreach (files.kept, path, role)
+        json_array_append(entries, json_object_get(listing, path));
+    json_t *fetched = ok ? fetch_all(source, entries, err) : NULL;
+    json_object_set(fetched, "left_out", files.left_out);
+    qd_model_files_free(&files);
+    return fetched;
 }

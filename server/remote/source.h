@@ -19,7 +19,7 @@ bool qd_listing_add(json_t *listing, json_t *entry, qd_error *err);
 
 /* These return what qd_remote_fetch does. */
 json_t *qd_source_fetch_file(const qd_source *source, const json_t *entry, qd_error *err);
-/* One set of weights, and the small files beside it. */
+/* A model, an adapter, or both. Refuses what it can before it fetches any weights. */
 json_t *qd_source_fetch_model(const qd_source *source, const json_t *listing, qd_error *err);
 
 /* Each kind gets its URL without the scheme. */
