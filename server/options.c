@@ -9,6 +9,7 @@
 static const struct {
     const char *flag, *variable, *placeholder, *fallback, *help;
     bool secret;
+    const char *second_variable; /* counts where `variable` is not set */
 } table[QD_OPTION_COUNT] = {
     [QD_OPTION_DATA] = {"data", "QUANTD_DATA", "DIR", "quantd-data",
                         "Where uploads, jobs and artifacts are kept."},
@@ -51,9 +52,14 @@ static const struct {
     [QD_OPTION_HUB_ENDPOINT] = {"hub-endpoint", "HF_ENDPOINT", "URL", "https://huggingface.co",
                                 "The Hub that hf:// means."},
     [QD_OPTION_HUB_TOKEN] = {"hub-token", "HF_TOKEN", "TOKEN", NULL, "For that Hub.", true},
-    [QD_OPTION_S3_ENDPOINT] = {"s3-endpoint", "AWS_ENDPOINT_URL", "URL", NULL,
-                               "The server that s3:// means, if it is not AWS."},
-    [QD_OPTION_S3_REGION] = {"s3-region", "AWS_REGION", "REGION", "us-east-1", "Its region."},
+    [QD_OPTION_S3_ENDPOINT] = {"s3-endpoint", "AWS_ENDPOINT_URL_S3", "URL", NULL,
+                               "The server that s3:// means, if it is not AWS.",
+                               .second_variable = "AWS_ENDPOINT_URL"},
+    [QD_OPTION_S3_REGION] = {"s3-region", "AWS_REGION", "REGION", "us-east-1", "Its region.",
+                             .second_variable = "AWS_DEFAULT_REGION"},
+    [QD_OPTION_S3_ADDRESSING] =
+        {"s3-addressing", "QUANTD_S3_ADDRESSING", "STYLE", "auto",
+         "Where a URL has the bucket: auto, virtual (in the host) or path."},
     [QD_OPTION_S3_ACCESS_KEY] = {"s3-access-key", "AWS_ACCESS_KEY_ID", "KEY", NULL,
                                  "Without one, requests go unsigned.", true},
     [QD_OPTION_S3_SECRET_KEY] = {"s3-secret-key", "AWS_SECRET_ACCESS_KEY", "KEY", NULL,
@@ -94,6 +100,12 @@ static bool takes_operands(const qd_command *command, int count) {
     return count >= most - optional && count <= most;
 }
 
+/* NULL if it is absent or empty. */
+static const char *inherited(const char *variable) {
+    const char *value = variable ? getenv(variable) : NULL;
+    return value && *value ? value : NULL;
+}
+
 bool qd_options_parse(qd_options *options, const qd_command *command, int argc, char **argv,
                       qd_error *err) {
     *options = (qd_options){.settings = QD_NEW(const char *, argc)};
@@ -104,8 +116,8 @@ bool qd_options_parse(qd_options *options, const qd_command *command, int argc, 
             continue;
         flags[count++] = (struct option){
             table[i].flag, table[i].placeholder ? required_argument : no_argument, NULL, i};
-        const char *inherited = table[i].variable ? getenv(table[i].variable) : NULL;
-        options->value[i] = inherited && *inherited ? inherited : table[i].fallback;
+        options->value[i] =
+            inherited(table[i].variable) ?: inherited(table[i].second_variable) ?: table[i].fallback;
     }
 
     const char *letters = command->options & 1ULL << QD_OPTION_OUTPUT ? ":ho:" : ":h";
@@ -141,6 +153,8 @@ void qd_options_print_help(void) {
             printf(" %s", table[i].placeholder);
         if (table[i].variable)
             printf(", or %s", table[i].variable);
+        if (table[i].second_variable)
+            printf(", or %s", table[i].second_variable);
         if (table[i].fallback)
             printf(" (default: %s)", table[i].fallback);
         printf("\n      %s\n", table[i].help);

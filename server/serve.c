@@ -24,10 +24,6 @@
 
 enum { MAX_SLOTS = 256 };
 
-static bool check_url(const qd_api_config *config, const json_t *entry, qd_error *err) {
-    return qd_remote_check(config->remote, qd_json_string(entry, "url"), qd_url_use_of(entry), err);
-}
-
 static int listen_on(const char *host, const char *port, qd_error *err) {
     if (port[strspn(port, "0123456789")] || strtol(port, NULL, 10) > UINT16_MAX) {
         qd_error_set(err, QD_MALFORMED, "--port must be from 0 to 65535, not '%s'.", port);
@@ -129,12 +125,7 @@ bool qd_serve(const qd_options *options, qd_error *err) {
         return qd_fail(err, QD_MALFORMED, "Give both --tls-cert and --tls-key, or neither.");
     sigset_t stop;
     prepare_process(&stop);
-    qd_remote remote = {value[QD_OPTION_ALLOWED_HOSTS],    value[QD_OPTION_IMPORT_ROOT],
-                        value[QD_OPTION_HUB_ENDPOINT],     value[QD_OPTION_HUB_TOKEN],
-                        value[QD_OPTION_S3_ENDPOINT],      value[QD_OPTION_S3_REGION],
-                        value[QD_OPTION_S3_ACCESS_KEY],    value[QD_OPTION_S3_SECRET_KEY],
-                        value[QD_OPTION_S3_SESSION_TOKEN], NULL,
-                        value[QD_OPTION_KUBERNETES_URL],   value[QD_OPTION_KUBERNETES_ACCOUNT]};
+    qd_remote remote = qd_transfer_settings(options);
     QD_AUTOFREE char *template = NULL;
     qd_executor executor;
     if (!read_text(value[QD_OPTION_WORKER_TEMPLATE], &template, err) ||
@@ -151,18 +142,18 @@ bool qd_serve(const qd_options *options, qd_error *err) {
     QD_AUTOFREE char *read_token = NULL;
     QD_AUTOFREE char *certificate = NULL;
     QD_AUTOFREE char *key = NULL;
-    bool ok =
-        token &&
-        (!value[QD_OPTION_READ_TOKEN] ||
-         (read_token = qd_token_obtain(store, value[QD_OPTION_READ_TOKEN], err))) &&
-        (!read_token || strcmp(read_token, token) != 0 ||
-         qd_fail(err, QD_MALFORMED, "--read-token must differ from --token.")) &&
-        read_text(value[QD_OPTION_TLS_CERTIFICATE], &certificate, err) &&
-        read_text(value[QD_OPTION_TLS_KEY], &key, err) && qd_remote_start(&remote, err) &&
-        run(&(qd_api_config){store, token, read_token, value[QD_OPTION_CORS_ORIGINS], certificate,
-                             key, devices, executors, executor.name, &remote, qd_inspect_checkpoint,
-                             qd_inspect_corpus, qd_inspect_job, check_url, qd_devices_unavailable},
-            &executor, options, &stop, err);
+    bool ok = token &&
+              (!value[QD_OPTION_READ_TOKEN] ||
+               (read_token = qd_token_obtain(store, value[QD_OPTION_READ_TOKEN], err))) &&
+              (!read_token || strcmp(read_token, token) != 0 ||
+               qd_fail(err, QD_MALFORMED, "--read-token must differ from --token.")) &&
+              read_text(value[QD_OPTION_TLS_CERTIFICATE], &certificate, err) &&
+              read_text(value[QD_OPTION_TLS_KEY], &key, err) && qd_remote_start(&remote, err) &&
+              run(&(qd_api_config){store, token, read_token, value[QD_OPTION_CORS_ORIGINS],
+                                   certificate, key, devices, executors, executor.name, &remote,
+                                   qd_inspect_checkpoint, qd_inspect_corpus, qd_inspect_job,
+                                   qd_transfer_check, qd_devices_unavailable},
+                  &executor, options, &stop, err);
     qd_store_close(store);
     return ok;
 }

@@ -9,6 +9,7 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/export/model_files.h"
 #include "core/store/names.h"
 #include "core/store/objects.h"
 #include "server/child.h"
@@ -23,11 +24,36 @@ typedef struct {
     int64_t first_done, last_done;
 } transfer;
 
-qd_url_use qd_url_use_of(const json_t *entry) {
+qd_remote qd_transfer_settings(const qd_options *options) {
+    const char *const *value = options->value;
+    return (qd_remote){.allowed_hosts = value[QD_OPTION_ALLOWED_HOSTS],
+                       .import_root = value[QD_OPTION_IMPORT_ROOT],
+                       .hub_endpoint = value[QD_OPTION_HUB_ENDPOINT],
+                       .hub_token = value[QD_OPTION_HUB_TOKEN],
+                       .s3_endpoint = value[QD_OPTION_S3_ENDPOINT],
+                       .s3_region = value[QD_OPTION_S3_REGION],
+                       .s3_addressing = value[QD_OPTION_S3_ADDRESSING],
+                       .s3_access_key = value[QD_OPTION_S3_ACCESS_KEY],
+                       .s3_secret_key = value[QD_OPTION_S3_SECRET_KEY],
+                       .s3_session_token = value[QD_OPTION_S3_SESSION_TOKEN],
+                       .kubernetes_url = value[QD_OPTION_KUBERNETES_URL],
+                       .kubernetes_account = value[QD_OPTION_KUBERNETES_ACCOUNT]};
+}
+
+static qd_url_use use_of(const json_t *entry) {
     return qd_json_is(entry, "use", "checkpoint")    ? QD_CHECKPOINT_SOURCE
            : qd_json_is(entry, "use", "corpus")      ? QD_CORPUS_SOURCE
            : qd_json_is(entry, "use", "destination") ? QD_DESTINATION
                                                      : QD_WEBHOOK;
+}
+
+bool qd_transfer_check(const qd_api_config *config, const json_t *entry, qd_error *err) {
+    const char *url = qd_json_string(entry, "url"), *name = qd_json_string(entry, "artifact");
+    if (use_of(entry) != QD_DESTINATION)
+        return qd_remote_check(config->remote, url, use_of(entry), err);
+    json_auto_t *artifact = name ? qd_object_find(config->store, "artifact", name, err) : NULL;
+    return (artifact || !name) && qd_remote_check_destination(
+                                      config->remote, url, json_object_get(artifact, "files"), err);
 }
 
 static bool report(void *context, int64_t done, int64_t total) {
@@ -72,11 +98,12 @@ static json_t *target_of(const transfer *self, const char *kind, const char *sou
     bool own = qd_json_is(request, "type", "import");
     QD_AUTOFREE char *stem = qd_name_stem(source);
     return json_pack(
-        "{ss ss ss* ss* ss* ss* s{ss sO* sO*}}", "kind", kind, "stem", stem, "name",
+        "{ss ss ss* ss* ss* ss* s{ss sO* sO* sO*}}", "kind", kind, "stem", stem, "name",
         own ? qd_json_string(request, "name") : NULL, "sha256", qd_json_string(request, "sha256"),
         "format", qd_json_string(request, "corpus_format"), "field",
         qd_json_string(request, "field"), "details", "source", source, "revision",
-        json_object_get(fetched, "revision"), "labels", json_object_get(request, "labels"));
+        json_object_get(fetched, "revision"), "labels", json_object_get(request, "labels"),
+        "left_out", json_object_get(fetched, "left_out"));
 }
 
 static json_t *store_fetched(const transfer *self, json_t *target, const json_t *files,
@@ -95,17 +122,33 @@ static json_t *store_fetched(const transfer *self, json_t *target, const json_t 
     return record;
 }
 
+static void add_once(json_t *warnings, json_t *warning) {
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        if (json_equal(json_array_get(warnings, i), warning))
+            return;
+    json_array_append(warnings, warning);
+}
+
+static void warn_of_left_out(const transfer *self, const json_t *left_out) {
+    QD_AUTOFREE char *sentence = qd_left_out_sentence(left_out);
+    json_auto_t *warning = json_string(sentence);
+    json_t *warnings = json_object_get(self->job, "warnings");
+    if (!warning)
+        return;
+    add_once(warnings, warning);
+    qd_jobs_report(self->config->store, self->id, NULL, warnings, &(qd_error){0});
+}
+
 /* Returns the record of what the option `path` names. */
 static json_t *import(transfer *self, const char *path, const json_t *entry, qd_error *err) {
     const char *key;
     const json_t *holder = holder_of(self->request, path, &key);
     QD_AUTOFREE char *relative = qd_format("imports/%s", path);
     QD_AUTOFREE char *folder = qd_jobs_path(self->config->store, self->id, relative);
-    json_auto_t *fetched =
-        qd_folder_make(folder, err)
-            ? qd_remote_fetch(self->config->remote, qd_json_string(entry, "url"),
-                              qd_url_use_of(entry), folder, watch(self, "import"), err)
-            : NULL;
+    json_auto_t *fetched = qd_folder_make(folder, err)
+                               ? qd_remote_fetch(self->config->remote, qd_json_string(entry, "url"),
+                                                 use_of(entry), folder, watch(self, "import"), err)
+                               : NULL;
     if (!fetched)
         return NULL;
     json_auto_t *target =
@@ -114,6 +157,8 @@ static json_t *import(transfer *self, const char *path, const json_t *entry, qd_
     /* Content that is at fault may have been mended at the source by the time of a retry. */
     if (!record && err->code == QD_INVALID)
         qd_path_remove(folder);
+    warn_of_left_out(self,
+                     json_object_get(fetched, "left_out") ?: json_object_get(record, "left_out"));
     return record;
 }
 
@@ -124,23 +169,39 @@ static json_t *run_import(transfer *self, qd_error *err) {
     return record;
 }
 
+/* The small ones come first, so that a fault in one costs no download of a model. */
+static json_t *sources_in_order(const json_t *urls) {
+    json_t *paths = json_array();
+    const char *path;
+    const json_t *entry;
+    json_object_foreach ((json_t *)urls, path, entry)
+        if (use_of(entry) <= QD_CORPUS_SOURCE)
+            json_array_insert_new(paths,
+                                  strcmp(path, "checkpoint") == 0 ? json_array_size(paths) : 0,
+                                  json_string(path));
+    return paths;
+}
+
 /* Imports each source, and plans the request again with the names that they got. */
 static bool resolve_sources(transfer *self, qd_error *err) {
+    const json_t *urls = json_object_get(self->job, "urls");
     json_auto_t *request = json_deep_copy(self->request);
     json_auto_t *sources = json_object();
-    const char *path, *key;
-    const json_t *entry;
-    json_object_foreach (json_object_get(self->job, "urls"), path, entry) {
+    json_auto_t *paths = sources_in_order(urls);
+    size_t i;
+    json_t *value;
+    json_array_foreach (paths, i, value) {
+        const char *path = json_string_value(value), *key;
         json_t *holder = holder_of(request, path, &key);
-        if (qd_url_use_of(entry) > QD_CORPUS_SOURCE)
-            continue;
-        json_auto_t *record = import(self, path, entry, err);
+        json_auto_t *record = import(self, path, json_object_get(urls, path), err);
         if (!record)
             return qd_fail_within(err, "%s", path);
         json_object_set(sources, path, json_object_get(holder, key));
         json_object_set(holder, key, json_object_get(record, "name"));
     }
     json_auto_t *plan = qd_plan_request(self->config, request, err);
+    json_array_foreach (json_object_get(self->job, "warnings"), i, value)
+        add_once(json_object_get(plan, "warnings"), value);
     return plan && json_object_set(plan, "sources", sources) == 0 &&
            qd_jobs_replan(self->config->store, self->id, plan, err);
 }

@@ -4,10 +4,14 @@
 
 #include "api/api.h"
 #include "core/store/queue.h"
+#include "server/options.h"
 #include "server/remote/remote.h"
+
+/* The operator's settings for transfers, without `stored_files`. */
+qd_remote qd_transfer_settings(const qd_options *options);
+
+/* The check_url of api.h. */
+bool qd_transfer_check(const qd_api_config *config, const json_t *entry, qd_error *err);
 
 /* Does a claimed job's next such part, and returns what follows, with its detail in *detail. */
 qd_job_event qd_transfer_run(const qd_api_config *config, const json_t *job, json_t **detail);
-
-/* The qd_url_use of an entry of a plan's "urls". */
-qd_url_use qd_url_use_of(const json_t *entry);

@@ -61,14 +61,28 @@ static bool matches(const char *pattern, const char *name) {
     return length > suffix && strcasecmp(pattern + 1, name + length - suffix) == 0;
 }
 
-bool qd_host_is_plainly_private(const char *host) {
+/* `flags` are getaddrinfo's. */
+static bool is_private(const char *host, int flags) {
+    if (matches("localhost", host) || matches("*.localhost", host))
+        return true;
     QD_AUTOFREE char *bare = without_brackets(host);
     struct addrinfo *found;
-    if (getaddrinfo(bare, NULL, &(struct addrinfo){.ai_flags = AI_NUMERICHOST}, &found) != 0)
-        return matches("localhost", host) || matches("*.localhost", host);
-    bool is_public = qd_address_is_public(found->ai_addr);
+    if (getaddrinfo(bare, NULL, &(struct addrinfo){.ai_flags = flags}, &found) != 0)
+        return false;
+    const struct addrinfo *address = found;
+    while (address && qd_address_is_public(address->ai_addr))
+        address = address->ai_next;
+    bool any = address != NULL;
     freeaddrinfo(found);
-    return !is_public;
+    return any;
+}
+
+bool qd_host_is_plainly_private(const char *host) {
+    return is_private(host, AI_NUMERICHOST);
+}
+
+bool qd_host_resolves_privately(const char *host) {
+    return is_private(host, 0);
 }
 
 bool qd_host_is_listed(const char *list, const char *host, const char *port) {
@@ -80,4 +94,24 @@ bool qd_host_is_listed(const char *list, const char *host, const char *port) {
         if (matches(entry, host) || matches(entry, bare) || matches(entry, with_port))
             return true;
     return false;
+}
+
+static const char *first_set(const char *variable, const char *other) {
+    const char *value = getenv(variable);
+    value = (value && *value) || !other ? value : getenv(other);
+    return value && *value ? value : NULL;
+}
+
+/* As in libcurl, an entry of no_proxy covers the names below it, and HTTP_PROXY does not count. */
+const char *qd_proxy_for(const char *host, bool secure) {
+    QD_AUTOFREE char *exempt = qd_format("%s", first_set("no_proxy", "NO_PROXY") ?: "");
+    QD_AUTOFREE char *bare = without_brackets(host);
+    char *rest = exempt;
+    for (const char *entry; (entry = strsep(&rest, ", "));) {
+        QD_AUTOFREE char *below = qd_format("*.%s", entry + (*entry == '.'));
+        if (*entry && (strcmp(entry, "*") == 0 || matches(below + 2, bare) || matches(below, bare)))
+            return NULL;
+    }
+    return (secure ? first_set("https_proxy", "HTTPS_PROXY") : first_set("http_proxy", NULL))
+               ?: first_set("all_proxy", "ALL_PROXY");
 }

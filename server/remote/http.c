@@ -29,9 +29,10 @@ typedef struct {
     const qd_request *request;
     qd_response *response;
     qd_error *err;
-    qd_origin origin;
-    bool own;     /* the origin is the service's */
-    bool trusted; /* the operator named it */
+    qd_url_origin origin;
+    bool own;          /* the origin is the service's */
+    bool trusted;      /* the operator named it */
+    const char *proxy; /* for an origin that is not trusted; NULL to connect to it directly */
     bool refused, connected, begun;
     qd_attempt_result verdict; /* of a callback, which has filled `err` */
 } hop;
@@ -64,7 +65,7 @@ void qd_headers_add(struct curl_slist **headers, const char *name, const char *v
     *headers = curl_slist_append(*headers, line);
 }
 
-static bool refuse(const qd_origin *origin, qd_error *err) {
+static bool refuse(const qd_url_origin *origin, qd_error *err) {
     return qd_fail(
         err, QD_INVALID,
         "%s is at a private address, which jobs may not reach. If it is meant, start the "
@@ -73,8 +74,8 @@ static bool refuse(const qd_origin *origin, qd_error *err) {
 }
 
 bool qd_http_check(const qd_remote *remote, const char *url, qd_error *err) {
-    qd_origin origin;
-    return qd_origin_parse(&origin, url, err) &&
+    qd_url_origin origin;
+    return qd_url_origin_parse(&origin, url, err) &&
            (qd_host_is_listed(remote->allowed_hosts, origin.host, origin.port) ||
             !qd_host_is_plainly_private(origin.host) || refuse(&origin, err));
 }
@@ -83,7 +84,7 @@ bool qd_http_check(const qd_remote *remote, const char *url, qd_error *err) {
 static curl_socket_t on_socket(void *context, curlsocktype purpose, struct curl_sockaddr *to) {
     (void)purpose;
     hop *self = context;
-    if (!self->trusted && !qd_address_is_public(&to->addr)) {
+    if (!self->trusted && !self->proxy && !qd_address_is_public(&to->addr)) {
         self->refused = true;
         return CURL_SOCKET_BAD;
     }
@@ -165,9 +166,10 @@ static void configure(CURL *curl, hop *self, const char *url, struct curl_slist 
     }
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "quantd/" QD_VERSION);
-    /* A proxy resolves names itself, out of the rule's sight. */
-    if (!self->trusted)
-        curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    if (!self->trusted) {
+        curl_easy_setopt(curl, CURLOPT_PROXY, self->proxy ? self->proxy : "");
+        curl_easy_setopt(curl, CURLOPT_NOPROXY, "");
+    }
     const char *authorities = self->own && request->service->authorities
                                   ? request->service->authorities
                                   : getenv("SSL_CERT_FILE");
@@ -175,7 +177,7 @@ static void configure(CURL *curl, hop *self, const char *url, struct curl_slist 
         curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT, request->once_within);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT, self->session->once_within);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)STALL_SECONDS);
@@ -197,26 +199,42 @@ static qd_attempt_result judge_failure(const hop *self, CURLcode code) {
         return QD_ATTEMPT_FAILED;
     }
     bool distrusted = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+    bool bypassed =
+        !self->trusted && !self->proxy && qd_proxy_for(self->origin.host, self->origin.secure);
+    QD_AUTOFREE char *to_allow = qd_format(
+        "It did not go through the proxy. If it should, start the server with --allow-host %s.",
+        self->origin.host);
     qd_error_set(self->err, QD_REMOTE, "The request to %s failed: %s. %s", self->origin.text,
                  curl_easy_strerror(code),
                  distrusted ? "For a private authority, start the server with SSL_CERT_FILE."
+                 : bypassed ? to_allow
                             : "Check the address, and that this server can reach it.");
     return distrusted ? QD_ATTEMPT_FAILED : QD_ATTEMPT_AGAIN;
+}
+
+/* A proxy resolves names out of the rule's sight, so it is not for a host that a job names. It is
+ * for one that the operator's own service redirects to, unless that is known to be private. */
+static const char *proxy_after_redirect(const hop *self) {
+    const char *proxy = qd_proxy_for(self->origin.host, self->origin.secure);
+    return proxy && self->request->service && !qd_host_resolves_privately(self->origin.host) ? proxy
+                                                                                             : NULL;
 }
 
 /* OK means that a whole answer came, of any status. */
 static qd_attempt_result exchange(hop *self, const char *url) {
     qd_session *session = self->session;
     const qd_request *request = self->request;
-    qd_origin home;
-    self->own = request->service && qd_origin_parse(&home, request->service->endpoint, self->err) &&
+    qd_url_origin home;
+    self->own = request->service &&
+                qd_url_origin_parse(&home, request->service->endpoint, self->err) &&
                 strcmp(home.text, self->origin.text) == 0;
     self->trusted = self->own || qd_host_is_listed(session->remote->allowed_hosts,
                                                    self->origin.host, self->origin.port);
+    self->proxy = self->trusted ? NULL : proxy_after_redirect(self);
     struct curl_slist *headers = NULL;
     for (const char *const *line = request->headers; line && *line; line++)
         headers = curl_slist_append(headers, *line);
-    if (request->sink)
+    if (request->sink && request->sink->prepare)
         request->sink->prepare(request->sink->context, &headers);
     if (self->own)
         request->service->authorize(session->remote, request, url, &headers);
@@ -256,8 +274,8 @@ static qd_attempt_result judge_status(const hop *self) {
 static qd_attempt_result attempt(qd_session *session, const qd_request *request,
                                  qd_response *response, qd_error *err) {
     QD_AUTOFREE char *url = qd_format("%s", request->url);
-    qd_origin origin;
-    if (!qd_origin_parse(&origin, url, err))
+    qd_url_origin origin;
+    if (!qd_url_origin_parse(&origin, url, err))
         return QD_ATTEMPT_FAILED;
     bool follows = strcmp(request->method, "GET") == 0 || strcmp(request->method, "HEAD") == 0;
     for (int redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
@@ -271,7 +289,8 @@ static qd_attempt_result attempt(qd_session *session, const qd_request *request,
         char *next = qd_url_resolve(url, location);
         free(url);
         url = next;
-        if (!url || !qd_origin_parse(&origin, url, err) || (self.origin.secure && !origin.secure)) {
+        if (!url || !qd_url_origin_parse(&origin, url, err) ||
+            (self.origin.secure && !origin.secure)) {
             qd_error_set(err, QD_REMOTE, "%s redirects to something other than %s.",
                          self.origin.text, self.origin.secure ? "https" : "http or https");
             return QD_ATTEMPT_FAILED;
@@ -297,7 +316,8 @@ bool qd_http_send(qd_session *session, const qd_request *request, qd_response *r
     int64_t furthest = session->done;
     for (int failures = 1;; failures++) {
         qd_attempt_result result = attempt(session, request, response, err);
-        if (result != QD_ATTEMPT_AGAIN || request->once_within)
+        session->may_pass = result == QD_ATTEMPT_AGAIN;
+        if (!session->may_pass || session->once_within)
             return result == QD_ATTEMPT_OK;
         if (session->done > furthest) {
             furthest = session->done;

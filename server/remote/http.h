@@ -11,8 +11,10 @@ typedef struct {
     const qd_remote *remote;
     qd_transfer_watcher watcher;
     int64_t done, total;
+    long once_within; /* if set: a request has one attempt, of at most these seconds */
     bool stopped;
-    CURL *curl; /* keeps connections open */
+    bool may_pass; /* the last request failed in a way that is worth another try */
+    CURL *curl;    /* keeps connections open */
 } qd_session;
 
 void qd_session_close(qd_session *session);
@@ -49,7 +51,8 @@ typedef struct {
 
 typedef enum { QD_ATTEMPT_OK, QD_ATTEMPT_AGAIN, QD_ATTEMPT_FAILED } qd_attempt_result;
 
-/* Takes the body of a 2xx answer. Each attempt calls `prepare`, then `begin` and `write`. */
+/* Takes the body of a 2xx answer. Each attempt calls `prepare`, if there is one, then `begin` and
+ * `write`. */
 typedef struct {
     void (*prepare)(void *context, struct curl_slist **headers);
     qd_attempt_result (*begin)(void *context, const qd_response *response, qd_error *err);
@@ -64,7 +67,6 @@ struct qd_request {
     const void *body;           /* counts as progress while it is sent */
     size_t size;
     const qd_sink *sink;
-    long once_within; /* if set: one attempt of at most these seconds */
 };
 
 void qd_headers_add(struct curl_slist **headers, const char *name, const char *value);

@@ -26,7 +26,7 @@ bool qd_kubernetes_check(const qd_remote *remote, qd_error *err) {
             return qd_fail_within(err, "--kubernetes-account must be a folder with a service "
                                        "account's token, namespace and ca.crt");
     }
-    return qd_origin_parse(&(qd_origin){0}, remote->kubernetes_url, err) ||
+    return qd_url_origin_parse(&(qd_url_origin){0}, remote->kubernetes_url, err) ||
            qd_fail_within(err, "--kubernetes-url");
 }
 
@@ -66,9 +66,8 @@ json_t *qd_kubernetes_call(const qd_remote *remote, const char *method, const ch
         &(qd_service){remote->kubernetes_url, authorize, explain, authorities},
         (const char *[]){"Content-Type: application/json", NULL},
         text,
-        text ? strlen(text) : 0,
-        .once_within = CALL_SECONDS};
-    QD_SESSION session = {remote};
+        text ? strlen(text) : 0};
+    QD_SESSION session = {remote, .once_within = CALL_SECONDS};
     QD_RESPONSE response = {0};
     return qd_http_send(&session, &request, &response, err)
                ? qd_json_parse(response.body, response.size, 0, "Kubernetes' answer", err)

@@ -79,7 +79,8 @@ json_t *qd_remote_fetch(const qd_remote *remote, const char *source, qd_url_use 
 static bool check_endpoint(const char *flag, const char *url, qd_error *err) {
     if (url && strpbrk(url, "?#@"))
         return qd_fail(err, QD_INVALID, "%s takes a URL without a user or a query.", flag);
-    return !url || qd_origin_parse(&(qd_origin){0}, url, err) || qd_fail_within(err, "%s", flag);
+    return !url || qd_url_origin_parse(&(qd_url_origin){0}, url, err) ||
+           qd_fail_within(err, "%s", flag);
 }
 
 static bool check_s3(const qd_remote *remote, qd_error *err) {
@@ -92,6 +93,10 @@ static bool check_s3(const qd_remote *remote, qd_error *err) {
                        "Give both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither.");
     if (strpbrk(remote->s3_region, "/:@?# \r\n"))
         return qd_fail(err, QD_INVALID, "--s3-region takes a name such as us-east-1.");
+    const char *style = remote->s3_addressing;
+    if (style && strcmp(style, "auto") != 0 && strcmp(style, "virtual") != 0 &&
+        strcmp(style, "path") != 0)
+        return qd_fail(err, QD_INVALID, "--s3-addressing must be auto, virtual or path.");
     return check_endpoint("--s3-endpoint", remote->s3_endpoint, err);
 }
 

@@ -15,6 +15,7 @@ typedef struct {
     const char *import_root;
     const char *hub_endpoint, *hub_token;
     const char *s3_endpoint, *s3_region, *s3_access_key, *s3_secret_key, *s3_session_token;
+    const char *s3_addressing; /* auto, virtual or path */
     const char *stored_files; /* a folder of files named by SHA-256, to link in place of fetching */
     const char *kubernetes_url, *kubernetes_account;
 } qd_remote;
@@ -36,13 +37,20 @@ typedef struct {
 
 /* Fetches hf://, https://, http://, s3:// or file:// into `folder`, going on from whatever an
  * earlier call left there. Returns {"files": [{path, bytes, sha256}], "revision": the Hub's commit,
- * if any}, where each file lies at folder/files/PATH and is never written again. A corpus has one
- * file, and a checkpoint that has just one is an archive. */
+ * if any, "left_out": as in model_files.h, for a folder}, where each file lies at folder/files/PATH
+ * and is never written again. A corpus has one file, and a checkpoint that has just one is an
+ * archive. */
 json_t *qd_remote_fetch(const qd_remote *remote, const char *source, qd_url_use use,
                         const char *folder, qd_transfer_watcher watcher, qd_error *err);
 
-/* Copies files, [{path, bytes, sha256}], from `stored_files` to s3://BUCKET/PREFIX/PATH. The
- * manifest goes last, so that whoever sees it sees everything. */
+/* Takes a quick look at a destination, and refuses one that publishing `files` is sure to refuse.
+ * They are NULL for an artifact that is not made yet. A store that is away or slow passes. */
+bool qd_remote_check_destination(const qd_remote *remote, const char *destination,
+                                 const json_t *files, qd_error *err);
+
+/* Copies files, [{path, bytes, sha256}], from `stored_files` to s3://BUCKET/PREFIX/PATH, but for
+ * those that are there already. It never replaces or deletes an object. The manifest goes last, so
+ * that whoever sees it sees everything. */
 bool qd_remote_publish(const qd_remote *remote, const char *destination, const json_t *files,
                        qd_transfer_watcher watcher, qd_error *err);
 

@@ -6,32 +6,13 @@
 #include "core/base/file.h"
 #include "core/base/memory.h"
 #include "core/store/names.h"
+#include "server/remote/address.h"
 #include "server/remote/s3_sign.h"
 #include "server/remote/source.h"
+#include "server/remote/xml.h"
 
 #define HOST_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
 #define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-
-/* S3's answers are flat, without attributes below the root, so a search does for a parser. */
-char *qd_s3_element(const char *xml, const char *name) {
-    static const char *const entities[][2] = {{"&amp;", "&"},   {"&lt;", "<"},   {"&gt;", ">"},
-                                              {"&quot;", "\""}, {"&#34;", "\""}, {"&apos;", "'"},
-                                              {"&#39;", "'"}};
-    QD_AUTOFREE char *tag = qd_format("<%s>", name);
-    const char *at = strstr(xml, tag);
-    if (!at)
-        return NULL;
-    at += strlen(tag);
-    char *text = QD_NEW(char, strcspn(at, "<") + 1);
-    for (char *end = text; *at && *at != '<'; end++) {
-        size_t i = 0;
-        while (i < QD_COUNT(entities) && strncmp(at, entities[i][0], strlen(entities[i][0])) != 0)
-            i++;
-        *end = *(i < QD_COUNT(entities) ? entities[i][1] : at);
-        at += i < QD_COUNT(entities) ? strlen(entities[i][0]) : 1;
-    }
-    return text;
-}
 
 /* The body's hash is signed, so S3 refuses an upload that was damaged on the way. */
 static void authorize(const qd_remote *remote, const qd_request *request, const char *url,
@@ -44,12 +25,18 @@ static void authorize(const qd_remote *remote, const qd_request *request, const 
 
 /* Only the code is passed on, since the rest of an error quotes the access key. */
 static void explain(const qd_remote *remote, const qd_response *response, qd_error *err) {
-    QD_AUTOFREE char *code = qd_s3_element(response->body, "Code");
+    json_auto_t *error = qd_xml_parse(response->body, response->size, "Error");
+    const char *code = qd_xml_text(error, "Code");
     const char *region = qd_response_header(response, "x-amz-bucket-region");
     if (*region && strcmp(region, remote->s3_region) != 0 && response->status < 403)
         qd_error_set(err, QD_REMOTE,
                      "The bucket is in another region. Start the server with --s3-region %.40s.",
                      region);
+    else if (code && (strcmp(code, "PathStyleRequestNotAllowed") == 0 ||
+                      strcmp(code, "SecondLevelDomainForbidden") == 0))
+        qd_error_set(err, QD_REMOTE,
+                     "This store wants the bucket in the host's name. Start the server with "
+                     "--s3-addressing virtual.");
     else if (code)
         qd_error_set(err, QD_REMOTE, "S3 answered %ld %.60s. %s", response->status, code,
                      response->status == 404   ? "Check the bucket and the key."
@@ -59,6 +46,38 @@ static void explain(const qd_remote *remote, const qd_response *response, qd_err
                          : "Start the server with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.");
 }
 
+static char *aws_endpoint(const char *region) {
+    static const char *const partitions[][2] = {
+        {"cn-", "amazonaws.com.cn"},    {"eusc-", "amazonaws.eu"},
+        {"us-iso-", "c2s.ic.gov"},      {"us-isob-", "sc2s.sgov.gov"},
+        {"us-isof-", "csp.hci.ic.gov"}, {"eu-isoe-", "cloud.adc-e.uk"},
+        {"", "amazonaws.com"}};
+    size_t i = 0;
+    while (strncmp(region, partitions[i][0], strlen(partitions[i][0])) != 0)
+        i++;
+    return qd_format("https://s3.%s.%s", region, partitions[i][1]);
+}
+
+/* Most other stores take a path, and many have no names for buckets. CoreWeave's take no path. */
+static bool wants_virtual_host(const qd_remote *remote, const char *bucket) {
+    qd_url_origin origin;
+    if (remote->s3_addressing && strcmp(remote->s3_addressing, "auto") != 0)
+        return strcmp(remote->s3_addressing, "virtual") == 0;
+    if (!remote->s3_endpoint) /* AWS's certificate does not cover a name with dots */
+        return !bucket[strspn(bucket, HOST_LETTERS)];
+    return qd_url_origin_parse(&origin, remote->s3_endpoint, &(qd_error){0}) &&
+           qd_host_is_listed("cwobject.com,cwlota.com", origin.host, origin.port);
+}
+
+static char *bucket_url(const qd_remote *remote, const char *bucket) {
+    QD_AUTOFREE char *aws = aws_endpoint(remote->s3_region);
+    QD_AUTOFREE char *base = qd_url_join(remote->s3_endpoint ? remote->s3_endpoint : aws, "");
+    const char *host = strstr(base, "://") + 3;
+    return wants_virtual_host(remote, bucket)
+               ? qd_format("%.*s%s.%s", (int)(host - base), base, bucket, host)
+               : qd_format("%s%s/", base, bucket);
+}
+
 bool qd_s3_locate(qd_s3_place *place, const qd_remote *remote, const char *name, qd_error *err) {
     size_t length = strspn(name, HOST_LETTERS CAPITALS "._");
     if (!strspn(name, HOST_LETTERS CAPITALS) || length > 255 ||
@@ -66,19 +85,19 @@ bool qd_s3_locate(qd_s3_place *place, const qd_remote *remote, const char *name,
         return qd_fail(err, QD_INVALID,
                        "Write s3://BUCKET/KEY. Keys for access are the server's settings, and no "
                        "part of the URL.");
-    QD_AUTOFREE char *bucket = qd_format("%.*s/", (int)length, name);
+    QD_AUTOFREE char *bucket = qd_format("%.*s", (int)length, name);
     const char *key = name + length + (name[length] == '/');
     place->is_prefix = !*key || key[strlen(key) - 1] == '/';
     place->key = qd_format("%.*s", (int)strlen(key) - (*key && place->is_prefix), key);
-    if (remote->s3_endpoint)
-        place->url = qd_url_join(remote->s3_endpoint, bucket);
-    else if (strspn(name, HOST_LETTERS) == length)
-        place->url =
-            qd_format("https://%.*s.s3.%s.amazonaws.com/", (int)length, name, remote->s3_region);
-    else /* AWS's certificate does not cover a name with dots */
-        place->url = qd_format("https://s3.%s.amazonaws.com/%s", remote->s3_region, bucket);
+    place->url = bucket_url(remote, bucket);
     place->service = (qd_service){place->url, authorize, explain};
     return !*place->key || qd_relative_path_check(place->key, err);
+}
+
+bool qd_s3_locate_destination(qd_s3_place *place, const qd_remote *remote, const char *url,
+                              qd_error *err) {
+    return qd_remote_check(remote, url, QD_DESTINATION, err) &&
+           qd_s3_locate(place, remote, url + strlen("s3://"), err);
 }
 
 void qd_s3_place_clear(qd_s3_place *place) {
@@ -103,41 +122,60 @@ bool qd_s3_check(const qd_remote *remote, const char *name, qd_url_use use, qd_e
             qd_fail(err, QD_INVALID, "A corpus is one object. Name it as s3://BUCKET/KEY."));
 }
 
-static bool add_page(const char *xml, const char *prefix, json_t *listing, qd_error *err) {
-    for (const char *at = xml, *end;
-         (at = strstr(at, "<Contents>")) && (end = strstr(at, "</Contents>")); at = end) {
-        QD_AUTOFREE char *item = qd_format("%.*s", (int)(end - at), at);
-        QD_AUTOFREE char *key = qd_s3_element(item, "Key");
-        QD_AUTOFREE char *size = qd_s3_element(item, "Size");
-        QD_AUTOFREE char *tag = qd_s3_element(item, "ETag");
-        if (key && size && strncmp(key, prefix, strlen(prefix)) == 0 && key[strlen(prefix)] &&
+/* XML cannot hold every key, so they are asked for URL-encoded. Not every store does that. */
+static char *key_in(const json_t *page, const json_t *item) {
+    char *key = qd_format("%s", qd_xml_text(item, "Key") ?: "");
+    if (strcmp(qd_xml_text(page, "EncodingType") ?: "", "url") != 0)
+        return key;
+    QD_AUTOFREE char *encoded = key;
+    for (char *plus = encoded; (plus = strchr(plus, '+'));)
+        *plus = ' ';
+    return qd_url_decode(encoded, strlen(encoded));
+}
+
+static bool add_page(const json_t *page, const qd_s3_place *place, json_t *listing, qd_error *err) {
+    QD_AUTOFREE char *prefix = key_of(place, "");
+    size_t i;
+    const json_t *item;
+    json_array_foreach (json_object_get(page, "Contents"), i, item) {
+        QD_AUTOFREE char *key = key_in(page, item);
+        const char *size = qd_xml_text(item, "Size");
+        /* A key that ends in a slash only marks a folder. */
+        if (size && strncmp(key, prefix, strlen(prefix)) == 0 && *qd_path_name(key) &&
             !qd_listing_add(listing,
                             json_pack("{ss sI ss*}", "path", key + strlen(prefix), "bytes",
-                                      (json_int_t)strtoll(size, NULL, 10), "version", tag),
+                                      (json_int_t)strtoll(size, NULL, 10), "version",
+                                      qd_xml_text(item, "ETag")),
                             err))
             return false;
     }
     return true;
 }
 
-static bool list(qd_session *session, const qd_s3_place *place, json_t *listing, qd_error *err) {
-    QD_AUTOFREE char *prefix = key_of(place, "");
+bool qd_s3_list(qd_session *session, const qd_s3_place *place, const char *folder, json_t *listing,
+                qd_error *err) {
+    QD_AUTOFREE char *prefix = key_of(place, folder ? folder : "");
     QD_AUTOFREE char *encoded = qd_url_encode(prefix, "");
-    QD_AUTOFREE char *url = qd_format("%s?list-type=2&prefix=%s", place->url, encoded);
-    for (int page = 0; page < QD_MAX_PAGES; page++) {
+    QD_AUTOFREE char *query = qd_format("%sencoding-type=url&list-type=2&prefix=%s",
+                                        folder ? "delimiter=%2F&" : "", encoded);
+    QD_AUTOFREE char *url = qd_format("%s?%s", place->url, query);
+    for (int pages = 0; pages < QD_MAX_PAGES; pages++) {
         QD_RESPONSE response = {0};
-        if (!qd_http_send(session, &(qd_request){"GET", url, &place->service}, &response, err) ||
-            !add_page(response.body, prefix, listing, err))
+        if (!qd_http_send(session, &(qd_request){"GET", url, &place->service}, &response, err))
             return false;
-        QD_AUTOFREE char *token = qd_s3_element(response.body, "NextContinuationToken");
-        if (!token || !*token)
-            return json_object_size(listing) ||
-                   qd_fail(err, QD_REMOTE, "The bucket has nothing at '%s'. Check the key.",
-                           place->key);
+        json_auto_t *page = qd_xml_parse(response.body, response.size, "ListBucketResult");
+        const char *token = qd_xml_text(page, "NextContinuationToken") ?: "";
+        if (!page || (!*token && strcmp(qd_xml_text(page, "IsTruncated") ?: "", "true") == 0))
+            return qd_fail(err, QD_REMOTE,
+                           "S3's answer is not a whole ListObjectsV2 listing. Check --s3-endpoint "
+                           "and --s3-addressing.");
+        if (!add_page(page, place, listing, err))
+            return false;
+        if (!*token)
+            return true;
         QD_AUTOFREE char *next = qd_url_encode(token, "");
         free(url);
-        url =
-            qd_format("%s?continuation-token=%s&list-type=2&prefix=%s", place->url, next, encoded);
+        url = qd_format("%s?continuation-token=%s&%s", place->url, next, query);
     }
     return qd_fail(err, QD_REMOTE, "The listing has over %d pages. Name the model's own folder.",
                    QD_MAX_PAGES);
@@ -168,6 +206,9 @@ json_t *qd_s3_fetch(qd_source source, const char *name, qd_url_use use, qd_error
         place.is_prefix ? json_object() : json_pack("{ss}", "path", qd_path_name(place.key));
     if (!place.is_prefix)
         return qd_source_fetch_file(&source, listed, err);
-    return list(source.session, &place, listed, err) ? qd_source_fetch_model(&source, listed, err)
-                                                     : NULL;
+    bool found =
+        qd_s3_list(source.session, &place, NULL, listed, err) &&
+        (json_object_size(listed) ||
+         qd_fail(err, QD_REMOTE, "The bucket has nothing at '%s'. Check the key.", place.key));
+    return found ? qd_source_fetch_model(&source, listed, err) : NULL;
 }

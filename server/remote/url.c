@@ -16,7 +16,7 @@ static bool copy_part(CURLU *url, CURLUPart part, char *out, size_t size) {
     return ok;
 }
 
-bool qd_origin_parse(qd_origin *origin, const char *url, qd_error *err) {
+bool qd_url_origin_parse(qd_url_origin *origin, const char *url, qd_error *err) {
     origin->secure = strncasecmp(url, "https://", 8) == 0;
     if (!origin->secure && strncasecmp(url, "http://", 7) != 0)
         return qd_fail(err, QD_INVALID, "The URL must start with https:// or http://.");

@@ -10,10 +10,10 @@ typedef struct {
     char host[256], port[8];
     char text[280]; /* SCHEME://HOST:PORT */
     bool secure;
-} qd_origin;
+} qd_url_origin;
 
 /* Refuses any other scheme. */
-bool qd_origin_parse(qd_origin *origin, const char *url, qd_error *err);
+bool qd_url_origin_parse(qd_url_origin *origin, const char *url, qd_error *err);
 
 /* Where `reference` leads from `base`, or NULL. */
 char *qd_url_resolve(const char *base, const char *reference);

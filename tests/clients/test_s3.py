@@ -11,14 +11,14 @@ import pytest
 import requests
 from botocore.config import Config
 
-from support import CORPORA, MODELS, ROOT, Daemon, expect, tar_of, wait_until
+from support import CORPORA, MODELS, ROOT, Daemon, expect, problem, tar_of, wait_until
 from support.services import free_ports
 from support.sources import NO_ACCOUNTS, files_of, hashes_of, sha256
 
 MINIO = ROOT / ".tools/minio/bin/minio"
 KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
-# The last is large enough to be published in parts.
-FILES = files_of(MODELS / "tiny-dream") | {"é & a+b=c.txt": random.Random(0).randbytes(17 << 20)}
+BIG = "é & a+b=c LICENSE.txt"  # large enough to be published in parts
+FILES = files_of(MODELS / "tiny-dream") | {BIG: random.Random(0).randbytes(17 << 20)}
 # Short, since the recipe calibrates on all that it is given.
 TEXT = (CORPORA / "prose-calibration.txt").read_text()[:6000].encode()
 RTN = {"method": "rtn", "scheme": "w8a8", "evaluation": False}
@@ -30,7 +30,7 @@ def endpoint(tmp_path_factory):
     address = f"127.0.0.1:{free_ports(1)[0]}"
     user, password = KEYS.values()
     variables = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "HOME": str(folder)}
-    variables |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
+    variables |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "MINIO_DOMAIN": "localhost"}
     command = [MINIO, "server", "data", "--quiet", "--address", address, "--certs-dir", "certs"]
 
     def ready():
@@ -77,11 +77,9 @@ def daemon(tmp_path_factory, endpoint, s3):
         yield running
 
 
-def published(s3, prefix):
-    listed = s3.list_objects_v2(Bucket="store", Prefix=prefix).get("Contents", [])
-    bodies = {
-        item["Key"]: s3.get_object(Bucket="store", Key=item["Key"])["Body"] for item in listed
-    }
+def published(s3, prefix, bucket="store"):
+    listed = s3.list_objects_v2(Bucket=bucket, Prefix=prefix).get("Contents", [])
+    bodies = {item["Key"]: s3.get_object(Bucket=bucket, Key=item["Key"])["Body"] for item in listed}
     return {key.removeprefix(prefix): sha256(body.read()) for key, body in bodies.items()}
 
 
@@ -97,10 +95,50 @@ def test_a_prefix_is_imported_quantized_and_published(daemon, s3):
     job = daemon.run(checkpoint="s3://store/my models/dream", destination="s3://store/a b/", **RTN)
     assert hashes_of(daemon, job["checkpoint"]) == {k: sha256(v) for k, v in FILES.items()}
     assert published(s3, "a b/") == artifact_hashes(daemon, job["artifact"])
-    assert s3.head_object(Bucket="store", Key="a b/é & a+b=c.txt")["ETag"].endswith('-2"')
+    assert s3.head_object(Bucket="store", Key=f"a b/{BIG}")["ETag"].endswith('-2"')
 
     daemon.run(type="publish", artifact=job["artifact"], destination="s3://store/again")
     assert published(s3, "again/") == published(s3, "a b/")
+
+
+@pytest.fixture(scope="module")
+def artifact(daemon):
+    return daemon.run(checkpoint="s3://store/my models/dream", **RTN)["artifact"]
+
+
+def test_the_source_and_other_artifacts_are_never_replaced(daemon, s3, artifact):
+    source = "s3://store/my models/dream"
+    daemon.run(type="publish", artifact=artifact, destination="s3://store/taken")
+    for destination in (source, "s3://store/taken"):
+        request = {"checkpoint": source, "destination": destination, "method": "rtn"}
+        assert "replaces nothing" in problem(daemon.post("/v1/jobs", json=request), 409)
+    request = {"type": "publish", "artifact": artifact, "destination": source}
+    problem(daemon.post("/v1/jobs", json=request), 409)
+    assert published(s3, "my models/dream/") == {k: sha256(v) for k, v in FILES.items()}
+
+
+def test_a_locked_bucket_takes_each_file_once(daemon, s3, artifact):
+    s3.create_bucket(Bucket="locked", ObjectLockEnabledForBucket=True)
+    rule = {"DefaultRetention": {"Mode": "COMPLIANCE", "Days": 1}}
+    lock = {"ObjectLockEnabled": "Enabled", "Rule": rule}
+    s3.put_object_lock_configuration(Bucket="locked", ObjectLockConfiguration=lock)
+    for _ in range(2):
+        daemon.run(type="publish", artifact=artifact, destination="s3://locked")
+    hashes = artifact_hashes(daemon, artifact)
+    assert published(s3, "", "locked") == hashes
+    versions = s3.list_object_versions(Bucket="locked")
+    assert (len(versions["Versions"]), versions.get("DeleteMarkers")) == (len(hashes), None)
+    big = s3.head_object(Bucket="locked", Key=BIG)
+    assert (big["ObjectLockMode"], big["Metadata"]["sha256"]) == ("COMPLIANCE", hashes[BIG])
+
+
+def test_a_bucket_may_be_in_the_hosts_name(tmp_path, endpoint, s3):
+    """libcurl takes any name under localhost for loopback."""
+    settings = KEYS | {"QUANTD_S3_ADDRESSING": "virtual"}
+    with daemon_with(tmp_path, endpoint.replace("127.0.0.1", "localhost"), settings) as daemon:
+        places = {"checkpoint": "s3://store/my models/dream", "destination": "s3://store/virtual"}
+        job = daemon.run(**places, **RTN)
+        assert published(s3, "virtual/") == artifact_hashes(daemon, job["artifact"])
 
 
 def test_what_is_absent_is_named(daemon):

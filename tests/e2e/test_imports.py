@@ -1,10 +1,11 @@
-"""Imports and publishing against servers on loopback, which misbehave on demand."""
+"""Imports from servers on loopback, which misbehave on demand."""
 
 import json
 import os
 import shutil
 import signal
 import time
+from urllib.parse import quote_plus
 
 import pytest
 
@@ -92,8 +93,13 @@ def corpus_hash(daemon):
 
 
 def test_a_hub_model_comes_without_second_copies_and_the_token_stays_home(daemon, hub, site):
-    spare = ["original/params.json", "pytorch_model.bin", "old.safetensors", ".gitattributes"]
-    side = {"read me+.md": b"words", "empty.py": b""}
+    spare = [
+        "original/params.json",
+        "pytorch_model.bin",
+        "consolidated.safetensors",
+        ".gitattributes",
+    ]
+    side = {"My LICENSE+.md": b"words", "NOTICE": b""}
     hub.add("org/llada", dict.fromkeys(spare, b"spare") | LLADA | side, revision="refs/pr/1")
     daemon.run(**importing("hf://org/llada@refs/pr/1"))
     assert hashes_of(daemon, "it") == LLADA_HASHES | {k: sha256(v) for k, v in side.items()}
@@ -109,6 +115,17 @@ def test_one_request_quantizes_a_hub_model_and_the_next_fetches_no_weights(daemo
     assert len(site.seen) == 2
     daemon.run(checkpoint="hf://llada", **RTN)
     assert len(site.seen) == 2
+
+
+def test_a_damaged_copy_is_fetched_again(daemon, hub, site):
+    hub.add("llada", LLADA)
+    daemon.run(**importing("hf://llada"))
+    stored = daemon.data / "files" / LLADA_HASHES[SHARD]
+    stored.chmod(0o600)
+    stored.write_bytes(LLADA[SHARD][:-1] + b"?")
+    daemon.run(**importing("hf://llada"))
+    assert [request.path for request in site.seen[2:]] == [f"/{SHARD}"]
+    assert stored.read_bytes() == LLADA[SHARD]
 
 
 def test_a_corpus_is_one_file_of_a_dataset(daemon, hub):
@@ -144,11 +161,11 @@ def test_wrong_bytes_are_caught_and_a_retry_fetches_only_that_file(daemon, hub, 
 
 
 def test_a_listing_is_not_trusted(daemon, hub, site):
+    hub.add("org/lacking", {path: LLADA[path] for path in LLADA if path != SHARD})
+    assert f"{SHARD} is missing" in failure(daemon, importing("hf://org/lacking"), "invalid")
     index = {"model.safetensors.index.json": b'{"weight_map": {"w": "../../out.safetensors"}}'}
-    hub.add("org/lacking", LLADA | index)
-    assert "which the source lacks" in failure(daemon, importing("hf://org/lacking"), "invalid")
     hub.add("org/escaping", LLADA | index | {"../../out.safetensors": b"x"})
-    assert "'..'" in failure(daemon, importing("hf://org/escaping"), "invalid")
+    assert "plain file name" in failure(daemon, importing("hf://org/escaping"), "invalid")
 
     shards = {f"{i}.safetensors": b"x" for i in range(256)}
     index = json.dumps({"weight_map": {path: path for path in shards}}).encode()
@@ -256,6 +273,43 @@ def test_a_proxy_carries_requests_for_allowed_hosts_only(tmp_path, settings, sit
     assert not stranger.seen
 
 
+@pytest.fixture
+def proxy(tmp_path, settings, hub):
+    """Only it knows the host cdn.invalid. The daemon behind it asks no name server."""
+    with Site() as running:
+        settings |= {
+            "http_proxy": running.url,
+            "no_proxy": "127.0.0.1",
+            "RES_OPTIONS": "attempts:0",
+        }
+        hub.add("org/llada", LLADA)
+        for path in LLADA.keys() & {page[1:] for page in hub.cdn.pages}:
+            url = f"http://cdn.invalid/{path}"
+            hub.pages[f"/org/llada/resolve/{hub.COMMIT}/{path}"] = redirect(url)
+            running.pages[url] = LLADA[path]
+        with Daemon(tmp_path / "data", **settings) as running.daemon:
+            yield running
+
+
+def test_the_hubs_large_files_come_through_a_proxy_without_its_token(proxy):
+    proxy.daemon.run(**importing("hf://org/llada"))
+    assert hashes_of(proxy.daemon, "it") == LLADA_HASHES
+    assert [request.headers["Authorization"] for request in proxy.seen] == [None, None]
+
+
+def test_a_proxy_is_no_way_round_the_address_rule(proxy, hub, stranger):
+    daemon = proxy.daemon
+    for url in [stranger.url, f"http://localhost:{stranger.server_port}", proxy.url]:
+        hub.pages[f"/org/llada/resolve/{hub.COMMIT}/{SHARD}"] = redirect(f"{url}/{SHARD}")
+        assert "private address" in failure(daemon, importing("hf://org/llada"), "invalid")
+    job = daemon.wait(daemon.submit(**importing("hf://absent", webhook="http://cdn.invalid/hook")))
+    delivery = wait_until(lambda: daemon.job(job)["webhook_delivery"])
+    assert "did not go through the proxy" in delivery["detail"]
+    assert "--allow-host cdn.invalid" in delivery["detail"]
+    assert not proxy.seen
+    assert not stranger.seen
+
+
 def test_a_folder_of_links_is_copied(daemon, root):
     snapshot = root / "snapshots" / "a b"
     snapshot.mkdir(parents=True)
@@ -284,39 +338,36 @@ def test_nothing_outside_the_root_is_read(daemon, root):
     assert "--import-root" in message
 
     model = shutil.copytree(MODELS / "tiny-llada", root / "model")
-    (model / "notes").symlink_to(outside)
+    (model / "LICENSE").symlink_to(outside)
     assert "leads outside" in failure(daemon, importing("file://model"), "invalid")
-    (model / "notes").unlink()
-    os.mkfifo(model / "notes")
-    assert "notes: This is neither" in failure(daemon, importing("file://model"), "invalid")
+    (model / "LICENSE").unlink()
+    os.mkfifo(model / "LICENSE")
+    assert "LICENSE: This is neither" in failure(daemon, importing("file://model"), "invalid")
 
 
-def test_an_s3_listing_is_paged(daemon, hub):
-    files = LLADA | {"q&a.md": b"words"}
+@pytest.mark.parametrize(
+    ("spell", "note"),
+    [
+        (lambda key: "".join(f"&#{ord(letter)};" for letter in key), ""),
+        (quote_plus, "<EncodingType>url</EncodingType>"),
+    ],
+)
+def test_an_s3_listing_is_paged_and_its_keys_decoded(daemon, hub, spell, note):
+    files = LLADA | {"é & a+b LICENSE.md": b"words"}
     items = [
-        f"<Contents><Key>m/{path.replace('&', '&amp;')}</Key><Size>{len(content)}</Size></Contents>"
+        f"<Contents><Key>{spell(f'm/{path}')}</Key><Size>{len(content)}</Size></Contents>"
         for path, content in files.items()
     ]
     more = "<NextContinuationToken>a/b+=</NextContinuationToken>"
     pages = {None: "".join(items[:4]) + more, "a/b+=": "".join(items[4:])}
-    hub.pages["/b/"] = lambda r: r.answer(200, pages[r.query.get("continuation-token")].encode())
-    hub.pages |= {f"/b/m/{path}": content for path, content in files.items()}
+
+    def page(request):
+        inside = pages[request.query.get("continuation-token")] + note
+        request.answer(200, f"<ListBucketResult>{inside}</ListBucketResult>".encode())
+
+    hub.pages |= {"/b/": page} | {f"/b/m/{path}": content for path, content in files.items()}
     daemon.run(**importing("s3://b/m"))
     assert hashes_of(daemon, "it") == {path: sha256(content) for path, content in files.items()}
-
-
-def test_a_failed_upload_is_aborted_and_leaves_no_manifest(daemon, hub, root):
-    model = shutil.copytree(MODELS / "tiny-llada", root / "model")
-    (model / "big.txt").write_bytes(bytes(17 << 20))
-    name = daemon.run(checkpoint="file://model", **RTN)["artifact"]
-    hub.pages |= {f"/b/{file['path']}": b"" for file in daemon.artifact(name)["files"]}
-    late_error = b"<Error><Code>InternalError</Code><AWSAccessKeyId>hush1</AWSAccessKeyId></Error>"
-    hub.once["/b/big.txt"] = [b"<UploadId>7</UploadId>", b"", refuse(500), b"", late_error]
-    request = {"type": "publish", "artifact": name, "destination": "s3://b"}
-    assert "big.txt: S3 could not join the parts (InternalError)" in failure(daemon, request)
-    assert [r.query["partNumber"] for r in hub.seen if "partNumber" in r.query] == ["1", "2", "2"]
-    assert (hub.seen[-1].method, hub.seen[-1].query) == ("DELETE", {"uploadId": "7"})
-    assert [r.method for r in hub.seen if r.path == "/b/quantd.json"] == ["DELETE"]
 
 
 @pytest.mark.parametrize(
@@ -324,6 +375,7 @@ def test_a_failed_upload_is_aborted_and_leaves_no_manifest(daemon, hub, root):
     [
         ("QUANTD_IMPORT_ROOT", __file__, "--import-root"),
         ("QUANTD_ALLOW_HOST", "http://store", "--allow-host"),
+        ("QUANTD_S3_ADDRESSING", "host", "--s3-addressing"),
         ("HF_ENDPOINT", "store", "--hub-endpoint"),
         ("AWS_ACCESS_KEY_ID", "hush", "AWS_SECRET_ACCESS_KEY"),
     ],

@@ -1,7 +1,9 @@
 """Starts and stops the real daemon."""
 
+import atexit
 import os
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -12,12 +14,18 @@ from support.paths import QUANTD
 TOKEN = "a-token-for-tests"
 OWN = ("QUANTD_", "AWS_", "HF_TOKEN")
 
+# A port that is held and refuses every connection, so that no test's s3:// reaches AWS.
+NOWHERE = socket.socket()
+NOWHERE.bind(("127.0.0.1", 0))
+atexit.register(NOWHERE.close)
+NO_S3 = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{NOWHERE.getsockname()[1]}"}
+
 
 def environment_with(variables):
     """This environment without the developer's own quantd settings, but for the device and path."""
     kept = {key: value for key, value in os.environ.items() if not key.startswith(OWN)}
     chosen = {key: os.environ[key] for key in ("QUANTD_DEVICE", "QUANTD_CPU") if key in os.environ}
-    return {**kept, "QUANTD_DEVICE": "cpu", **chosen, **variables}
+    return {**kept, "QUANTD_DEVICE": "cpu", **NO_S3, **chosen, **variables}
 
 
 def run_quantd(*arguments, **variables):

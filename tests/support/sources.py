@@ -55,11 +55,11 @@ class Handler(BaseHTTPRequestHandler):
     def serve(self):
         path, _, query = self.path.partition("?")
         path, self.query = unquote(path), dict(parse_qsl(query, keep_blank_values=True))
-        self.rfile.read(int(self.headers["Content-Length"] or 0))
+        self.plain_path, self.body = path, self.rfile.read(int(self.headers["Content-Length"] or 0))
         site = self.server
         asked = {"method": self.command, "path": path, "query": self.query, "headers": self.headers}
         site.seen.append(SimpleNamespace(**asked, time=time.monotonic()))
-        page = site.once[path].pop(0) if site.once[path] else site.pages.get(path, refuse(404))
+        page = site.once[path].pop(0) if site.once[path] else site.pages.get(path, site.otherwise)
         return self.send_file(page) if isinstance(page, bytes) else page(self)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = serve
@@ -91,6 +91,9 @@ class Site(Mock):
     def __init__(self):
         super().__init__(Handler)
         self.pages, self.once, self.seen = {}, defaultdict(list), []
+
+    def otherwise(self, request):
+        request.answer(404)
 
     def ranges(self, path):
         return [request.headers["Range"] for request in self.seen if request.path == path]

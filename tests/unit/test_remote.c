@@ -6,6 +6,7 @@
 #include "server/remote/address.h"
 #include "server/remote/s3.h"
 #include "server/remote/s3_sign.h"
+#include "server/remote/xml.h"
 #include "tests/unit/support.h"
 
 static void expect_public(const char *list, bool expected) {
@@ -82,19 +83,64 @@ static void urls_are_refused_with_the_cure_and_without_their_secrets(void **stat
     }
 }
 
-static void a_bucket_on_aws_is_a_host_unless_it_has_dots(void **state) {
+static void a_proxy_is_chosen_as_libcurl_chooses_it(void **state) {
     (void)state;
-    const char *cases[][2] = {
-        {"models/a b+c/", "https://models.s3.eu-west-1.amazonaws.com/a%20b%2Bc/f"},
-        {"my.models", "https://s3.eu-west-1.amazonaws.com/my.models/f"}};
+    clearenv();
+    setenv("HTTP_PROXY", "ignored", 1);
+    assert_null(qd_proxy_for("cdn.example", false));
+    setenv("HTTPS_PROXY", "secure", 1);
+    setenv("all_proxy", "general", 1);
+    setenv("NO_PROXY", ".corp.example, lab.example,", 1);
+    assert_string_equal(qd_proxy_for("cdn.example", true), "secure");
+    assert_string_equal(qd_proxy_for("notlab.example", false), "general");
+    assert_null(qd_proxy_for("corp.example", true));
+    assert_null(qd_proxy_for("a.lab.example", true));
+    setenv("no_proxy", "*", 1);
+    assert_null(qd_proxy_for("cdn.example", true));
+}
+
+static void a_bucket_is_in_the_host_or_in_the_path(void **state) {
+    (void)state;
+    const struct {
+        const char *region, *endpoint, *addressing, *name, *url;
+    } cases[] = {
+        {"eu-west-1", NULL, "auto", "models/a b+c/",
+         "https://models.s3.eu-west-1.amazonaws.com/a%20b%2Bc/f"},
+        {"eu-west-1", NULL, "auto", "my.models", "https://s3.eu-west-1.amazonaws.com/my.models/f"},
+        {"eu-west-1", NULL, "path", "models", "https://s3.eu-west-1.amazonaws.com/models/f"},
+        {"cn-north-1", NULL, "auto", "models", "https://models.s3.cn-north-1.amazonaws.com.cn/f"},
+        {"us-isob-east-1", NULL, "auto", "m", "https://m.s3.us-isob-east-1.sc2s.sgov.gov/f"},
+        {"r", "http://store.example:9000/", "auto", "m", "http://store.example:9000/m/f"},
+        {"r", "http://store.example:9000", "virtual", "m/a", "http://m.store.example:9000/a/f"},
+        {"r", "https://cwobject.com", "auto", "m", "https://m.cwobject.com/f"}};
     for (size_t i = 0; i < QD_COUNT(cases); i++) {
+        const qd_remote remote = {.s3_region = cases[i].region,
+                                  .s3_endpoint = cases[i].endpoint,
+                                  .s3_addressing = cases[i].addressing};
         QD_S3_PLACE place = {0};
         qd_error err;
-        assert_ok(qd_s3_locate(&place, &(qd_remote){.s3_region = "eu-west-1"}, cases[i][0], &err),
-                  &err);
+        assert_ok(qd_s3_locate(&place, &remote, cases[i].name, &err), &err);
         QD_AUTOFREE char *url = qd_s3_url(&place, "f");
-        assert_string_equal(url, cases[i][1]);
+        assert_string_equal(url, cases[i].url);
     }
+}
+
+static json_t *parse(const char *text) {
+    return qd_xml_parse(text, strlen(text), "R");
+}
+
+static void xml_is_read_as_xml(void **state) {
+    (void)state;
+    json_auto_t *root = parse("<R xmlns='x'><!-- <K>no</K> --><In><K>no</K></In>"
+                              "<K id='1'>&#233;&#x22;&amp;lt;<![CDATA[<a>]]></K><E/></R>");
+    assert_string_equal(qd_xml_text(root, "K"), "é\"&lt;<a>");
+    assert_string_equal(qd_xml_text(root, "E"), "");
+    assert_null(qd_xml_text(root, "Absent"));
+    const char *faulty[] = {"", "<R><K>cut", "<Other/>", "<!DOCTYPE R [<!ENTITY a 'b'>]><R>&a;</R>",
+                            "<R><a><a><a><a><a><a><a><a><a><a><a><a><a><a><a><a/></a></a></a></a>"
+                            "</a></a></a></a></a></a></a></a></a></a></a></R>"};
+    for (size_t i = 0; i < QD_COUNT(faulty); i++)
+        assert_null(parse(faulty[i]));
 }
 
 /* The examples of Amazon S3's "Signature Calculations for the Authorization Header". */
@@ -143,7 +189,9 @@ int main(void) {
         cmocka_unit_test(private_ranges_are_refused_to_their_edges),
         cmocka_unit_test(a_listed_host_matches_whole_labels_and_its_port),
         cmocka_unit_test(urls_are_refused_with_the_cure_and_without_their_secrets),
-        cmocka_unit_test(a_bucket_on_aws_is_a_host_unless_it_has_dots),
+        cmocka_unit_test(a_proxy_is_chosen_as_libcurl_chooses_it),
+        cmocka_unit_test(a_bucket_is_in_the_host_or_in_the_path),
+        cmocka_unit_test(xml_is_read_as_xml),
         cmocka_unit_test(signatures_equal_those_that_aws_publishes),
         cmocka_unit_test(a_webhook_secret_has_24_to_64_bytes_of_base64),
     };
