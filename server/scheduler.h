@@ -1,5 +1,5 @@
-/* The daemon's own threads: one for each job that may run at once, a few that move jobs' files, one
- * that delivers webhooks and one that collects what is abandoned. */
+/* The daemon's own threads: one for each job that may run at once, one that collects what is
+ * abandoned, and a crew each for transfers and for webhooks. */
 #pragma once
 
 #include "api/api.h"

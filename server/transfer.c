@@ -16,10 +16,14 @@
 
 #define REPORT_SECONDS 0.25
 
+enum { LEAST_MOVE_BYTES = 16 << 10 }; /* a trickle is as bad as a stall */
+
 typedef struct {
     const qd_api_config *config;
     const json_t *job, *request;
     const char *id, *stage;
+    _Atomic double *moved_at;
+    int64_t done_then;
     double started, reported; /* the first and the last report's times */
     int64_t first_done, last_done;
 } transfer;
@@ -59,6 +63,10 @@ bool qd_transfer_check(const qd_api_config *config, const json_t *entry, qd_erro
 static bool report(void *context, int64_t done, int64_t total) {
     transfer *self = context;
     double now = qd_seconds_now();
+    if (done - self->done_then >= LEAST_MOVE_BYTES)
+        *self->moved_at = now;
+    if (done - self->done_then >= LEAST_MOVE_BYTES || done < self->done_then)
+        self->done_then = done;
     bool last = total && done == total;
     if (now - self->reported < REPORT_SECONDS && (!last || done == self->last_done))
         return true;
@@ -223,9 +231,10 @@ static json_t *run_publish(transfer *self, qd_error *err) {
     return result;
 }
 
-qd_job_event qd_transfer_run(const qd_api_config *config, const json_t *job, json_t **detail) {
+qd_job_event qd_transfer_run(const qd_api_config *config, const json_t *job,
+                             _Atomic double *moved_at, json_t **detail) {
     const json_t *request = json_object_get(json_object_get(job, "plan"), "request");
-    transfer self = {config, job, request, qd_json_string(job, "id")};
+    transfer self = {config, job, request, qd_json_string(job, "id"), .moved_at = moved_at};
     qd_error err;
     if (qd_json_is(request, "type", "import"))
         *detail = run_import(&self, &err);

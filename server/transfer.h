@@ -13,5 +13,7 @@ qd_remote qd_transfer_settings(const qd_options *options);
 /* The check_url of api.h. */
 bool qd_transfer_check(const qd_api_config *config, const json_t *entry, qd_error *err);
 
-/* Does a claimed job's next such part, and returns what follows, with its detail in *detail. */
-qd_job_event qd_transfer_run(const qd_api_config *config, const json_t *job, json_t **detail);
+/* Does a claimed job's next such part, and returns what follows, with its detail in *detail.
+ * Sets *moved_at to qd_seconds_now() whenever it has got somewhere. */
+qd_job_event qd_transfer_run(const qd_api_config *config, const json_t *job,
+                             _Atomic double *moved_at, json_t **detail);

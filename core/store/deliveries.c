@@ -32,24 +32,13 @@ bool qd_deliveries_add(qd_store *store, const json_t *job, const char *url, qd_e
                      "[ssO]", qd_json_string(job, "id"), url, body);
 }
 
-json_t *qd_deliveries_next(qd_store *store, qd_error *err) {
-    QD_LOCKED(store);
-    while (!store->interrupted) {
-        json_auto_t *rows =
-            qd_db_query(store, err,
-                        "SELECT id, job, url, body, attempts, due_at FROM deliveries "
-                        "ORDER BY due_at, rowid LIMIT 1",
-                        "[]");
-        if (!rows)
-            return NULL;
-        json_t *first = json_array_get(rows, 0);
-        json_int_t wait = first ? qd_json_integer(first, "due_at") - time(NULL) : 3600;
-        if (wait <= 0)
-            return json_incref(first);
-        struct timespec deadline = qd_db_deadline((double)wait);
-        qd_db_await_change(store, &deadline);
-    }
-    return NULL;
+json_t *qd_deliveries_next(qd_store *store, const json_t *busy, qd_error *err) {
+    return qd_db_query(
+        store, err,
+        "SELECT id, job, url, substr(url, 1, instr(url || '?', '?') - 1) AS receiver, body,"
+        "  attempts, due_at FROM deliveries WHERE receiver NOT IN (SELECT value FROM json_each(?1))"
+        "  ORDER BY due_at, rowid LIMIT 1",
+        "[O]", busy);
 }
 
 bool qd_deliveries_report(qd_store *store, const json_t *delivery, const char *fault, bool hopeless,

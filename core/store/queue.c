@@ -19,6 +19,11 @@ void qd_jobs_await_change(qd_store *store, uint64_t changes, double seconds) {
         continue;
 }
 
+void qd_jobs_wake(qd_store *store) {
+    QD_LOCKED(store);
+    qd_jobs_announce(store);
+}
+
 json_t *qd_jobs_waiting(qd_store *store, bool for_device, qd_error *err) {
     return qd_db_query(
         store, err,

@@ -7,6 +7,8 @@
 uint64_t qd_jobs_changes(qd_store *store);
 /* Waits up to `seconds` for it to pass `changes`, or for the store to be interrupted. */
 void qd_jobs_await_change(qd_store *store, uint64_t changes, double seconds);
+/* Raises the count, to end such waits. */
+void qd_jobs_wake(qd_store *store);
 /* The head of the queue for devices, or else for transfers: the most urgent, then the oldest.
  * [{id, devices: how many it wants, least_bytes: of tensors, on each, stage}] */
 json_t *qd_jobs_waiting(qd_store *store, bool for_device, qd_error *err);
