@@ -55,7 +55,7 @@ REFUSALS = {
     "the function `lipsum`": "{{ lipsum() }}",
     "the attribute `__class__`": "{{ ''.__class__ }}",
     "formatting with %": "{{ '%d' % 1 }}",
-    "marked `safe`": "{{ '<' + 'a' | safe }}",
+    "marked `safe`": "{{ 2 * 'a' | safe }}",
     "the case of U+00DF": "{{ 'ß' | upper }}",
     "beyond 64 bits": "{{ 9223372036854775807 + 1 }}",
     "a generator twice": "{% set g = [1] | select %}{{ g | list }}{{ g | list }}",

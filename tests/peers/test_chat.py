@@ -128,6 +128,7 @@ FORMS = r"""
     A != B; A < B; A <= B; A > B >= 1; A in B; A not in B; A[B]; A[B:]; A[:B]; A[::B]; A[-2:B:-1];
     A.a; A.0; A.items is defined; A['items'] is defined; A.append is defined; [A, B]; {A: B};
     A|length; A|trim; A|trim(B); A|string; A|safe; A|lower; A|upper; A|capitalize;
+    A|safe + B; B + A|safe + '<&"';
     A|replace(B, '-'); A|replace('', B, 2); A|indent; A|indent(B, true, true); A|int; A|float;
     A|abs; A|default(B); A|d(B, true); A|list; A|first; A|last; A|reverse|list; A|items|list;
     A|join; A|join(B); A|sum; A|sort; A|sort(reverse=B); A|dictsort; A|min; A|max; A|unique|list;
@@ -168,6 +169,7 @@ STATEMENTS = [
     "{% for i in range(9) %}{% if i is odd %}{% continue %}{% elif i > 4 %}{% break %}{% endif %}"
     "{{ i }}{% else %}none{% endfor %}{% for i in [] %}{% else %}empty{% endfor %}",
     "{% for i in [1] %}{% break %}{% else %}else{% endfor %}",
+    """{{ '[<a>]' + messages | tojson | safe + "'&\\"" }}{{ ('<' | safe ~ '<') + '<' }}""",
     "{% set x | upper %}a{% set y = 1 %}{{ y }}{% endset %}{{ x }}{{ y }}",
     "{% generation %}{% set y = 1 %}{{ y }}{% endgeneration %}{{ y }}",
     "{% macro f(n, s=n ~ '!', u=none) %}{{ s }}{{ x }}{{ i }}{{ f(n - 1) if n }}{% endmacro %}"

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "core/base/memory.h"
 #include "core/text/template/print.h"
 
 static qd_value join(qd_sandbox *box, qd_view a, qd_view b) {
@@ -31,6 +32,19 @@ static qd_value concatenate(qd_sandbox *box, qd_value a, qd_value b) {
     extend(box, sum.items, a.items);
     extend(box, sum.items, b.items);
     return sum;
+}
+
+/* What is added to a string marked `safe` has its HTML escaped, and the sum is marked too. */
+static qd_view escaped(qd_sandbox *box, qd_value value) {
+    static const char *const entities[][2] = {
+        {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}};
+    if (value.kind == QD_VALUE_MARKUP)
+        return value.text;
+    qd_view text = qd_value_need_string(box, value);
+    for (size_t i = 0; i < QD_COUNT(entities); i++)
+        text = qd_string_replace(box, text, qd_view_of(entities[i][0]), qd_view_of(entities[i][1]),
+                                 -1);
+    return text;
 }
 
 static qd_value repeat(qd_sandbox *box, qd_value sequence, int64_t times) {
@@ -81,8 +95,12 @@ qd_value qd_value_calculate(qd_sandbox *box, qd_view symbol, qd_value a, qd_valu
     char c = symbol.bytes[0];
     if (c == '~')
         return join(box, qd_value_print(box, a), qd_value_print(box, b));
-    if (a.kind == QD_VALUE_MARKUP || b.kind == QD_VALUE_MARKUP) /* it would escape the other side */
-        qd_sandbox_refuse(box, "the operator %c on a string marked `safe`", c);
+    if (a.kind == QD_VALUE_MARKUP || b.kind == QD_VALUE_MARKUP) {
+        if (c != '+')
+            qd_sandbox_refuse(box, "the operator %c on a string marked `safe`", c);
+        return (qd_value){QD_VALUE_MARKUP,
+                          .text = join(box, escaped(box, a), escaped(box, b)).text};
+    }
     if (c == '+' && is_sequence(a))
         return concatenate(box, a, b);
     if (c == '*' && is_sequence(a))

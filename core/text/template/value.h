@@ -12,7 +12,7 @@ typedef enum {
     QD_VALUE_INT,
     QD_VALUE_FLOAT,
     QD_VALUE_STRING,
-    QD_VALUE_MARKUP, /* from the filter `safe`; it can only be printed */
+    QD_VALUE_MARKUP, /* from the filter `safe`; it can only be printed and added to */
     QD_VALUE_LIST,
     QD_VALUE_TUPLE,
     QD_VALUE_RANGE,
