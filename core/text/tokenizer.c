@@ -8,6 +8,7 @@
 #include "core/text/normalizer.h"
 #include "core/text/pre_tokenizer.h"
 #include "core/text/tokenizer_files.h"
+#include "core/text/warning.h"
 
 enum {
     MAX_TEXT_BYTES = 128 << 20,
@@ -58,10 +59,13 @@ static bool read_added_tokens(qd_tokenizer *tokenizer, json_t *specs, qd_error *
     return true;
 }
 
-/* The templates that are understood are "text" and "TOKEN text". */
+/* The templates that are understood are "text" and "TOKEN text". Tokens after the text are for
+ * training: a prompt must not get them, and packing closes each document itself. */
 static bool read_template(qd_tokenizer *tokenizer, const json_t *spec, qd_error *err) {
     const json_t *parts = json_object_get(spec, "single");
     size_t count = json_array_size(parts);
+    while (count && json_object_get(json_array_get(parts, count - 1), "SpecialToken"))
+        count--;
     bool ok = count <= 2 && json_object_get(json_array_get(parts, count - 1), "Sequence");
     if (ok && count == 2) {
         qd_view name =
@@ -141,6 +145,54 @@ int32_t qd_tokenizer_first_token(const qd_tokenizer *tokenizer) {
     return tokenizer->first_token;
 }
 
+/* NULL unless `id` is an added token. */
+static const json_t *added_token(const qd_tokenizer *tokenizer, int32_t id) {
+    int32_t index = qd_id_map_get(&tokenizer->added_by_id, id, 0);
+    return index < 0 ? NULL : json_array_get(tokenizer->added_specs, (size_t)index);
+}
+
+bool qd_tokenizer_check_fit(const qd_tokenizer *tokenizer, int32_t vocabulary, json_t *warnings,
+                            qd_error *err) {
+    const json_t *first = NULL;
+    int32_t count = 0;
+    for (int32_t id = vocabulary; id < tokenizer->size; id++) {
+        const json_t *added = added_token(tokenizer, id);
+        if (id == tokenizer->first_token || (!added && qd_bpe_bytes(tokenizer->bpe, id).size))
+            return qd_fail(err, QD_INVALID,
+                           "The tokenizer has ids up to %d, but the embedding has %d rows. Upload "
+                           "the tokenizer that belongs to these weights.",
+                           tokenizer->size - 1, vocabulary);
+        first = first ? first : added;
+        count += added != NULL;
+    }
+    if (count)
+        qd_warning_add(warnings,
+                       "The embedding has no row for the added token \"%.80s\"%s. Text that holds "
+                       "such a token cannot be run.",
+                       qd_view_member(first, "content").bytes,
+                       count > 1 ? " and those after it" : "");
+    return true;
+}
+
+bool qd_tokenizer_check_ids(const qd_tokenizer *tokenizer, const int32_t *ids, size_t count,
+                            int32_t vocabulary, qd_error *err) {
+    for (size_t i = 0; i < count; i++) {
+        if (ids[i] < vocabulary)
+            continue;
+        const json_t *added = added_token(tokenizer, ids[i]);
+        if (added)
+            return qd_fail(err, QD_INVALID,
+                           "Token id %d, \"%.80s\", is outside the model's vocabulary of %d. Take "
+                           "it out, or if it is padding, send the attention_mask too.",
+                           ids[i], qd_view_member(added, "content").bytes, vocabulary);
+        return qd_fail(err, QD_INVALID,
+                       "Token id %d is outside the model's vocabulary of %d. Use this model's own "
+                       "tokenizer.",
+                       ids[i], vocabulary);
+    }
+    return true;
+}
+
 /* Encodes text that lies between raw added tokens. */
 static bool encode_piece(qd_tokenizer *tokenizer, qd_view text, bool first, qd_tokens *tokens,
                          qd_error *err) {
@@ -186,10 +238,9 @@ bool qd_tokenizer_encode(qd_tokenizer *tokenizer, const char *text, size_t size,
 }
 
 static qd_view bytes_of(const qd_tokenizer *tokenizer, int32_t id) {
-    int32_t index = qd_id_map_get(&tokenizer->added_by_id, id, 0);
-    if (index < 0)
+    const json_t *spec = added_token(tokenizer, id);
+    if (!spec)
         return qd_bpe_bytes(tokenizer->bpe, id);
-    const json_t *spec = json_array_get(tokenizer->added_specs, (size_t)index);
     return qd_json_flag(spec, "special") ? QD_VIEW("") : qd_view_member(spec, "content");
 }
 

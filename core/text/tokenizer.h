@@ -19,6 +19,14 @@ int32_t qd_tokenizer_size(const qd_tokenizer *tokenizer);
 /* The token that goes in front of a sequence, such as Llama's BOS; -1: none. */
 int32_t qd_tokenizer_first_token(const qd_tokenizer *tokenizer);
 
+/* Whether it belongs to an embedding of `vocabulary` rows. Added tokens may lie past that, as a pad
+ * token often does; a sentence in `warnings`, which may be NULL, then says so. */
+bool qd_tokenizer_check_fit(const qd_tokenizer *tokenizer, int32_t vocabulary, json_t *warnings,
+                            qd_error *err);
+/* Refuses an id that has no row in the embedding. */
+bool qd_tokenizer_check_ids(const qd_tokenizer *tokenizer, const int32_t *ids, size_t count,
+                            int32_t vocabulary, qd_error *err);
+
 /* Appends the ids of UTF-8 text. `starts_sequence` also adds that first token, unless the text
  * already begins with it. */
 bool qd_tokenizer_encode(qd_tokenizer *tokenizer, const char *text, size_t size,

@@ -110,15 +110,49 @@ static json_t *rules_of_class(const char *folder, const json_t *config, qd_error
     return NULL;
 }
 
+/* Whether transformers 5 takes only the vocabulary and the merges from tokenizer.json, and the
+ * rules from its class LlamaTokenizer. For Mistral's models it never does. Byte-level files name
+ * that class by mistake, and are read as they are. */
+static bool has_llama_rules(const char *folder, json_t *spec, const json_t *config) {
+    json_auto_t *model = load(folder, "config.json", &(qd_error){0});
+    const char *name = qd_json_string(config, "tokenizer_class");
+    name = name ? name : qd_json_string(model, "tokenizer_class");
+    json_auto_t *steps =
+        qd_tokenizer_steps(json_object_get(spec, "pre_tokenizer"), "pretokenizers");
+    return name && is_class(name, "LlamaTokenizer") && !json_object_get(config, "auto_map") &&
+           !qd_json_find(steps, "type", "ByteLevel") &&
+           !qd_json_is(model, "model_type", "mistral") &&
+           !qd_json_is(model, "model_type", "mixtral") &&
+           !qd_json_is(model, "model_type", "ministral");
+}
+
+static void set_llama_rules(json_t *spec, const json_t *config) {
+    const char *scheme = json_is_false(json_object_get(config, "add_prefix_space")) ? "never"
+                         : qd_json_flag(config, "legacy")                           ? "always"
+                                                                                    : "first";
+    json_object_del(spec, "normalizer");
+    json_object_set_new(spec, "pre_tokenizer",
+                        json_pack("{s:s,s:s,s:s,s:b}", "type", "Metaspace", "replacement",
+                                  QD_METASPACE, "prepend_scheme", scheme, "split", false));
+    json_object_update_new(json_object_get(spec, "model"),
+                           json_pack("{s:b,s:b,s:b}", "byte_fallback", true, "fuse_unk", true,
+                                     "ignore_merges", false));
+}
+
 static json_t *load_vocab_and_merges(const char *folder, const json_t *config, qd_error *err) {
     if (!has_file(folder, "vocab.json") || !has_file(folder, "merges.txt")) {
-        qd_error_set(
-            err, QD_INVALID,
-            "There is no tokenizer. Add the model's tokenizer.json, or its vocab.json "
-            "and merges.txt.%s",
-            has_file(folder, "tokenizer.model")
-                ? " tokenizer.model is not read: transformers' save_pretrained converts it."
-                : "");
+        const char *other = has_file(folder, "tokenizer.model") ? "tokenizer.model"
+                            : has_file(folder, "tekken.json")   ? "tekken.json"
+                                                                : NULL;
+        if (other)
+            qd_error_set(err, QD_INVALID,
+                         "There is no tokenizer.json, and %s is not read. To convert it, load the "
+                         "folder with transformers' AutoTokenizer and call save_pretrained.",
+                         other);
+        else
+            qd_error_set(err, QD_INVALID,
+                         "There is no tokenizer. Add the model's tokenizer.json, or its vocab.json "
+                         "and merges.txt.");
         return NULL;
     }
     json_auto_t *rules = rules_of_class(folder, config, err);
@@ -188,6 +222,8 @@ json_t *qd_tokenizer_files_load(const char *folder, qd_error *err) {
         whole ? load(folder, "tokenizer.json", err) : load_vocab_and_merges(folder, config, err);
     if (!spec)
         return NULL;
+    if (whole && has_llama_rules(folder, spec, config))
+        set_llama_rules(spec, config);
     if (!whole) { /* the default of every class above */
         json_auto_t *defaults =
             json_pack("{s:s,s:s}", "unk_token", "<|endoftext|>", "bos_token", "<|endoftext|>");

@@ -15,6 +15,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
+from transformers import AutoTokenizer
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests/data"
@@ -139,6 +140,28 @@ def test_metaspace_with_byte_fallback(normalizer, trained_on, pre_tokenizer, tex
     steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
     tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", left=1)])
     compare_saved(tokenizer, texts, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "config"),
+    [
+        ("llama", {}),
+        ("llama", {"legacy": True}),
+        ("llama", {"add_prefix_space": False}),
+        ("llama", {"tokenizer_class": "PreTrainedTokenizerFast"}),
+        ("mistral", {"legacy": False}),
+    ],
+    ids=str,
+)
+def test_an_older_file_follows_its_class_as_in_transformers(model_type, config, texts, tmp_path):
+    few = texts[:600]
+    tokenizer = train(few, LLAMA2, None, byte_fallback=True, fuse_unk=True)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    config = {"tokenizer_class": "LlamaTokenizer", "model_max_length": float("inf")} | config
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
+    reference = AutoTokenizer.from_pretrained(tmp_path).backend_tokenizer
+    compare(tmp_path, reference, [*few, " x", "<s>[INST] a</s>b"], decoding=False)
 
 
 def then_bytes(*steps):

@@ -106,6 +106,30 @@ static void metaspace_falls_back_to_bytes(void **state) {
     }
 }
 
+static void an_appended_end_token_is_left_off(void **state) {
+    qd_tokenizer *tokenizer =
+        open_metaspace(state, "{'post_processor':{'single':[{'SpecialToken':{'id':'<s>'}},"
+                              "{'Sequence':{}},{'SpecialToken':{'id':'</s>'}}]}}");
+    assert_ok(tokenizer, &err);
+    assert_encodes(tokenizer, QD_VIEW("b"), IDS(1, 6));
+    qd_tokenizer_free(tokenizer);
+}
+
+static void only_added_tokens_may_lie_past_the_embedding(void **state) {
+    qd_tokenizer *tokenizer =
+        open_metaspace(state, "{'added_tokens':[{'id':10,'content':'[PAD]'}]}");
+    json_auto_t *warnings = json_array();
+    assert_ok(tokenizer && qd_tokenizer_check_fit(tokenizer, 11, warnings, &err), &err);
+    assert_int_equal(json_array_size(warnings), 0);
+    assert_ok(qd_tokenizer_check_fit(tokenizer, 10, warnings, &err), &err);
+    assert_non_null(strstr(json_string_value(json_array_get(warnings, 0)), "[PAD]"));
+    assert_false(qd_tokenizer_check_ids(tokenizer, IDS(9, 10), 10, &err));
+    assert_mentions(&err, "[PAD]");
+    assert_false(qd_tokenizer_check_fit(tokenizer, 9, NULL, &err));
+    assert_mentions(&err, "belongs to these weights");
+    qd_tokenizer_free(tokenizer);
+}
+
 static void added_tokens_follow_their_flags(void **state) {
     qd_tokenizer *tokenizer = open_metaspace(
         state, "{'normalizer':null,'post_processor':null,'added_tokens':["
@@ -142,8 +166,7 @@ static void what_would_change_ids_is_refused_by_name(void **state) {
         {"{'pre_tokenizer':{'type':'Split','behavior':'Isolated','pattern':{'Regex':'a{1,3}+'}}}",
          "a{1,3}+"},
         {"{'post_processor':{'type':'RobertaProcessing'}}", "RobertaProcessing"},
-        {"{'post_processor':{'single':[{'Sequence':{}},{'SpecialToken':{'id':'<s>'}}]}}",
-         "TemplateProcessing"},
+        {"{'post_processor':{'single':[{'Sequence':{}},{'Sequence':{}}]}}", "TemplateProcessing"},
     };
     for (size_t i = 0; i < QD_COUNT(cases); i++) {
         assert_null(open_metaspace(state, cases[i][0]));
@@ -154,6 +177,9 @@ static void what_would_change_ids_is_refused_by_name(void **state) {
 static void side_files_complete_vocab_and_merges(void **state) {
     assert_null(qd_tokenizer_open(*state, &err));
     assert_mentions(&err, "There is no tokenizer");
+    scratch_write(state, "tekken.json", QD_VIEW("{}"));
+    assert_null(qd_tokenizer_open(*state, &err));
+    assert_mentions(&err, "tekken.json is not read");
     scratch_write(state, "vocab.json", QD_VIEW("{\"a\":0,\"#\":1,\"##\":2,\"<|endoftext|>\":3}"));
     scratch_write(state, "merges.txt", QD_VIEW("\uFEFF#version: 0.2\r\n# #\r\n\r\n"));
     scratch_write(state, "tokenizer_config.json", QD_VIEW("{\"tokenizer_class\":\"Other\"}"));
@@ -174,6 +200,8 @@ int main(void) {
         cmocka_unit_test(vocab_and_merges_give_the_recorded_ids),
         cmocka_unit_test(every_character_survives_a_round_trip),
         scratch_test(metaspace_falls_back_to_bytes),
+        scratch_test(an_appended_end_token_is_left_off),
+        scratch_test(only_added_tokens_may_lie_past_the_embedding),
         scratch_test(added_tokens_follow_their_flags),
         scratch_test(a_word_of_a_million_letters_is_merged),
         scratch_test(what_would_change_ids_is_refused_by_name),
