@@ -6,6 +6,8 @@
 #include "core/text/formats/format.h"
 
 enum { MAX_ROWS = 1 << 30, READS_PER_EVICTION = 64 };
+/* What a preview reads: lines are only counted, and any other rows are parsed or unpacked. */
+enum { PREVIEW_LINE_BYTES = 1 << 30, PREVIEW_BYTES = 32 << 20 };
 
 typedef struct {
     size_t start, size;
@@ -19,6 +21,7 @@ struct qd_corpus {
     qd_mapping converted; /* the rows, unless they are pieces of the source */
     qd_mapping places;
     size_t reads;
+    bool is_preview; /* there are rows after those that it has */
 };
 
 /* One pass over the rows, which either checks them or notes their places. */
@@ -29,9 +32,9 @@ typedef struct {
 
     qd_row row;
     json_int_t filled;
-    const char *fuller_field; /* the one that all rows so far agree on */
 
     FILE *converted, *places;
+    size_t enough; /* bytes of rows, after which the pass stops */
 } pass;
 
 static bool blame(const qd_corpus *corpus, int64_t number, qd_error *err) {
@@ -60,15 +63,16 @@ static bool check_row(void *context, qd_view bytes, int64_t number, qd_error *er
     pass *over = context;
     if (!count_row(over, bytes, err) || !read_row(over->corpus, bytes, number, &over->row, err))
         return false;
-    if (!qd_row_is_empty(&over->row)) {
-        bool agrees = !over->filled++ || over->fuller_field == over->row.fuller_field;
-        over->fuller_field = agrees ? over->row.fuller_field : NULL;
-    }
+    over->filled += !qd_row_is_empty(&over->row);
     return true;
 }
 
 static bool place_row(void *context, qd_view bytes, int64_t number, qd_error *err) {
     pass *over = context;
+    if (over->bytes > over->enough) {
+        over->corpus->is_preview = true;
+        return false;
+    }
     place at = {over->bytes, bytes.size, number};
     if (!over->converted)
         at.start = (size_t)(bytes.bytes - qd_source_view(&over->corpus->source).bytes);
@@ -76,35 +80,41 @@ static bool place_row(void *context, qd_view bytes, int64_t number, qd_error *er
            (!over->converted || qd_spool_add(over->converted, bytes.bytes, bytes.size, err));
 }
 
-static bool check_rows(qd_corpus *corpus, pass *over, qd_error *err) {
-    *over = (pass){corpus};
-    bool ok =
-        corpus->format->scan(&(qd_scan){&corpus->source, corpus->field, check_row, over}, err);
-    qd_row_free(&over->row);
-    return ok && (over->filled ||
-                  qd_fail(err, QD_INVALID,
-                          "The corpus is empty. Send text, or rows such as {\"text\": \"...\"}."));
+static bool scan(pass *over, bool (*take)(void *, qd_view, int64_t, qd_error *), qd_error *err) {
+    qd_corpus *corpus = over->corpus;
+    qd_scan rows = {
+        .source = &corpus->source, .field = corpus->field, .take = take, .context = over};
+    return corpus->format->scan(&rows, err);
 }
 
+/* The upload checked every row, so where the source is cut, a fault in its rows is that cut. */
 static bool place_rows(qd_corpus *corpus, const char *path, qd_error *err) {
-    bool in_place = corpus->format->in_place;
-    pass over = {corpus, .places = qd_spool_open(path, err),
-                 .converted = in_place ? NULL : qd_spool_open(path, err)};
+    bool in_place = corpus->format->in_place, cut = corpus->source.cut;
+    bool are_lines = qd_corpus_is_text(corpus) || strcmp(corpus->format->name, "jsonl") == 0;
+    size_t enough = corpus->source.enough;
+    pass over = {.corpus = corpus,
+                 .places = qd_spool_open(path, err),
+                 .converted = in_place ? NULL : qd_spool_open(path, err),
+                 .enough = enough != QD_WHOLE && are_lines ? PREVIEW_LINE_BYTES : enough};
     bool ok =
         over.places && (in_place || over.converted) &&
-        corpus->format->scan(&(qd_scan){&corpus->source, corpus->field, place_row, &over}, err) &&
+        (scan(&over, place_row, err) || corpus->is_preview || (cut && err->code == QD_INVALID)) &&
         qd_spool_map(over.places, &corpus->places, err) &&
         (in_place || qd_spool_map(over.converted, &corpus->converted, err));
+    corpus->is_preview |= cut;
     qd_spool_close(over.places);
     qd_spool_close(over.converted);
     return ok;
 }
 
-static qd_corpus *identify(const char *path, const char *format, const char *field, qd_error *err) {
+static qd_corpus *identify(const char *path, const char *format, const char *field, size_t enough,
+                           qd_error *err) {
     qd_corpus *corpus = QD_NEW(qd_corpus, 1);
     corpus->field = field ? qd_format("%s", field) : NULL;
-    if (qd_source_open(&corpus->source, path, err))
+    bool reads_from_end = format && strcmp(format, "parquet") == 0;
+    if (qd_source_open(&corpus->source, path, reads_from_end ? QD_WHOLE : enough, err))
         corpus->format = qd_format_choose(&corpus->source, format, field, err);
+    corpus->source.enough = enough;
     if (corpus->format)
         return corpus;
     qd_corpus_free(corpus);
@@ -112,27 +122,40 @@ static qd_corpus *identify(const char *path, const char *format, const char *fie
 }
 
 json_t *qd_corpus_describe(const char *path, const char *format, const char *field, qd_error *err) {
-    qd_corpus *corpus = identify(path, format, field, err);
-    pass over;
-    bool ok = corpus && check_rows(corpus, &over, err);
-    /* The choice goes into the record, so a corpus that was stored without it reads as it did. */
-    if (ok && over.fuller_field) {
-        corpus->field = qd_format("%s", over.fuller_field);
-        ok = check_rows(corpus, &over, err);
-    }
-    json_t *about = ok ? json_pack("{s:s,s:s*,s:I}", "format", corpus->format->name, "field",
-                                   corpus->field, "rows", over.filled)
+    qd_corpus *corpus = identify(path, format, field, QD_WHOLE, err);
+    pass over = {.corpus = corpus};
+    bool ok = corpus && scan(&over, check_row, err) &&
+              (over.filled || qd_fail(err, QD_INVALID,
+                                      "The corpus is empty. Send text, or rows such as {\"text\": "
+                                      "\"...\"}, or name the field that has text with ?field=."));
+    json_t *about = ok ? json_pack("{s:s,s:s*,s:I}", "format", corpus->format->name, "field", field,
+                                   "rows", over.filled)
                        : NULL;
+    qd_row_free(&over.row);
     qd_corpus_free(corpus);
     return about;
 }
 
-qd_corpus *qd_corpus_open(const char *path, const char *format, const char *field, qd_error *err) {
-    qd_corpus *corpus = identify(path, format, field, err);
+static qd_corpus *open_rows(const char *path, const char *format, const char *field, size_t enough,
+                            qd_error *err) {
+    qd_corpus *corpus = identify(path, format, field, enough, err);
     if (corpus && place_rows(corpus, path, err))
         return corpus;
     qd_corpus_free(corpus);
     return NULL;
+}
+
+qd_corpus *qd_corpus_open(const char *path, const char *format, const char *field, qd_error *err) {
+    return open_rows(path, format, field, QD_WHOLE, err);
+}
+
+qd_corpus *qd_corpus_preview(const char *path, const char *format, const char *field,
+                             qd_error *err) {
+    return open_rows(path, format, field, PREVIEW_BYTES, err);
+}
+
+bool qd_corpus_is_whole(const qd_corpus *corpus) {
+    return !corpus->is_preview;
 }
 
 void qd_corpus_free(qd_corpus *corpus) {
@@ -150,7 +173,8 @@ bool qd_corpus_is_text(const qd_corpus *corpus) {
 }
 
 int32_t qd_corpus_size(const qd_corpus *corpus) {
-    return (int32_t)(corpus->places.size / sizeof(place));
+    int32_t rows = (int32_t)(corpus->places.size / sizeof(place));
+    return rows - (rows && corpus->source.cut); /* the last may have lost its end */
 }
 
 static place place_of(const qd_corpus *corpus, int32_t index) {

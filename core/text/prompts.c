@@ -1,9 +1,10 @@
 #include "core/text/samples.h"
 
+#include "core/base/hash.h"
 #include "core/base/memory.h"
 #include "core/text/row_order.h"
 
-/* How many short rows are passed over for each prompt, before short ones will do. */
+/* How many short or repeated rows are passed over for each prompt, before short ones will do. */
 enum { PATIENCE = 1000 };
 
 static void free_prompt(qd_prompt *prompt) {
@@ -38,6 +39,14 @@ static bool read_prompt(qd_prompt *prompt, qd_row_order *rows, size_t text_lengt
     return ok;
 }
 
+/* Adds the prompt to the set `seen`. Gives false if it was there. */
+static bool is_new(json_t *seen, const qd_tokens *tokens) {
+    size_t size = json_object_size(seen);
+    json_object_set_new(seen, qd_hash(tokens->ids, tokens->count * sizeof *tokens->ids).hex,
+                        json_true());
+    return json_object_size(seen) > size;
+}
+
 bool qd_prompts_take(qd_prompts *prompts, qd_selection from, int32_t count, int32_t text_length,
                      int32_t limit, qd_error *err) {
     size_t wanted = (size_t)(text_length < limit ? text_length : limit);
@@ -45,6 +54,7 @@ bool qd_prompts_take(qd_prompts *prompts, qd_selection from, int32_t count, int3
         count = qd_corpus_size(from.corpus);
     *prompts = (qd_prompts){.items = QD_NEW(qd_prompt, count)};
     qd_prompts spare = {.items = QD_NEW(qd_prompt, count)}; /* from rows of too little text */
+    json_auto_t *seen = json_object();
     qd_row_order rows;
     bool ok = qd_row_order_open(&rows, from, err);
     for (int64_t passed = 0; ok && prompts->count < count && passed < (int64_t)PATIENCE * count;) {
@@ -54,6 +64,11 @@ bool qd_prompts_take(qd_prompts *prompts, qd_selection from, int32_t count, int3
         qd_prompt prompt;
         size_t own;
         ok = read_prompt(&prompt, &rows, wanted, (size_t)limit, &own, err);
+        if (own && !is_new(seen, &prompt.tokens)) {
+            free_prompt(&prompt);
+            passed++;
+            continue;
+        }
         if (own > (size_t)limit) {
             prompts->cut++;
             prompts->tokens_cut += (int64_t)own - limit;

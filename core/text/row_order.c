@@ -1,30 +1,9 @@
 #include "core/text/row_order.h"
 
 #include "core/base/memory.h"
-#include "core/text/conversation.h"
+#include "core/text/conversation_render.h"
+#include "core/text/warning.h"
 #include "kernels/math/random.h"
-
-/* The lowest tenth of all hashes is held out. Reading stops once both parts have a row; a corpus
- * too small for that holds out its lowest hash, unless that is its only one. */
-static bool part_rows(qd_row_order *rows, qd_error *err) {
-    const uint64_t tenth = UINT64_MAX / 10;
-    uint64_t lowest = UINT64_MAX;
-    uint64_t highest = 0;
-    rows->held_out_below = tenth;
-    for (int32_t i = 0; i < qd_corpus_size(rows->from.corpus); i++) {
-        if (!qd_corpus_read(rows->from.corpus, i, &rows->row, err))
-            return false;
-        if (qd_row_is_empty(&rows->row))
-            continue;
-        uint64_t hash = qd_row_hash(&rows->row);
-        lowest = hash < lowest ? hash : lowest;
-        highest = hash > highest ? hash : highest;
-        if (lowest < tenth && highest >= tenth)
-            return true;
-    }
-    rows->held_out_below = lowest < highest ? lowest + 1 : 0;
-    return true;
-}
 
 bool qd_row_order_open(qd_row_order *rows, qd_selection from, qd_error *err) {
     int32_t size = qd_corpus_size(from.corpus);
@@ -33,7 +12,8 @@ bool qd_row_order_open(qd_row_order *rows, qd_selection from, qd_error *err) {
         rows->order = QD_NEW(int32_t, size);
         qd_permute(rows->order, size, from.seed);
     }
-    return from.part == QD_ALL_ROWS || part_rows(rows, err);
+    return from.part == QD_ALL_ROWS ||
+           qd_split_find(&rows->split, from.corpus, from.by_whole_row, err);
 }
 
 void qd_row_order_close(qd_row_order *rows) {
@@ -43,18 +23,50 @@ void qd_row_order_close(qd_row_order *rows) {
     free(rows->taken);
 }
 
+static bool blame_chat(const qd_row_order *rows, qd_error *err) {
+    if (err->code == QD_NOT_FOUND)
+        err->code = QD_INVALID; /* the job's inputs exist, but do not go together */
+    return qd_corpus_blame(rows->from.corpus, rows->index, err);
+}
+
+/* A conversation needs the template, unless the row has plain text to fall back on. */
+static bool choose_form(qd_row_order *rows, qd_error *err) {
+    const qd_row *row = &rows->row;
+    rows->is_chat = qd_conversation_has_text(row->conversation.messages);
+    if (!rows->is_chat || rows->chat)
+        return true;
+    if (!rows->lacks_template || !row->text.size) {
+        rows->chat = qd_chat_open(rows->from.model_folder, err);
+        if (rows->chat)
+            return true;
+        rows->lacks_template = err->code == QD_NOT_FOUND;
+        if (!rows->lacks_template || !row->text.size)
+            return blame_chat(rows, err);
+    }
+    qd_warning_add(rows->from.warnings,
+                   "The checkpoint has no chat template, so rows are read as plain text, without "
+                   "their messages, system prompt or history.");
+    rows->is_chat = false;
+    return true;
+}
+
 /* Reads a row, and hands it out if it belongs to the selection. */
 static bool visit(qd_row_order *rows, int32_t index, qd_error *err) {
     if (!qd_corpus_read(rows->from.corpus, index, &rows->row, err))
         return false;
     qd_part part = rows->from.part;
-    rows->empty_rows += qd_row_is_empty(&rows->row);
-    if (qd_row_is_empty(&rows->row) ||
-        (part != QD_ALL_ROWS &&
-         (qd_row_hash(&rows->row) < rows->held_out_below) != (part == QD_HELD_OUT_ROWS)))
+    bool empty = qd_row_is_empty(&rows->row);
+    if (!empty && part != QD_ALL_ROWS &&
+        qd_split_holds_out(rows->split, &rows->row) != (part == QD_HELD_OUT_ROWS))
         return true;
-    rows->taken[index] = true;
-    rows->index = index;
+    rows->empty_rows += empty;
+    if (!empty) {
+        rows->taken[index] = true;
+        rows->index = index;
+    }
+    if (!choose_form(rows, err))
+        return false;
+    qd_row_warn_unread(&rows->row, rows->is_chat, rows->from.warnings);
     return true;
 }
 
@@ -86,42 +98,41 @@ bool qd_row_order_encode(const qd_row_order *rows, int32_t index, const qd_text 
     else if (!qd_tokenizer_encode(from->tokenizer, text->bytes, text->size, starts_sequence, tokens,
                                   err))
         return qd_corpus_blame(from->corpus, index, err);
-    for (size_t i = start; i < tokens->count; i++)
-        if (tokens->ids[i] >= from->vocabulary) {
-            qd_error_set(err, QD_INVALID,
-                         "Token id %d is outside the model's vocabulary of %d. Use this model's "
-                         "own tokenizer.",
-                         tokens->ids[i], from->vocabulary);
-            return qd_corpus_blame(from->corpus, index, err);
-        }
-    return true;
+    size_t count = tokens->count - start;
+    if (!count && qd_view_trim(qd_text_view(text)).size)
+        qd_error_set(err, QD_INVALID,
+                     "The tokenizer has no token for any of its text. Remove the row, or use text "
+                     "in a script that the model knows.");
+    else if (!count || qd_tokenizer_check_ids(from->tokenizer, tokens->ids + start, count,
+                                              from->vocabulary, err))
+        return true;
+    return qd_corpus_blame(from->corpus, index, err);
 }
 
 /* The template writes the special tokens that the model wants, so none is added. */
-static bool encode_chat(qd_row_order *rows, const json_t *messages, bool generation_prompt,
+static bool encode_chat(qd_row_order *rows, json_t *messages, bool generation_prompt,
                         qd_tokens *tokens, qd_error *err) {
-    if (!rows->chat)
-        rows->chat = qd_chat_open(rows->from.model_folder, err);
+    qd_conversation conversation = rows->row.conversation;
+    conversation.messages = messages;
     qd_text text = {0};
-    bool ok = rows->chat &&
-              qd_chat_render(rows->chat, messages, rows->row.tools, generation_prompt, &text, err);
-    if (!ok && err->code == QD_NOT_FOUND)
-        err->code = QD_INVALID; /* the job's inputs exist, but do not go together */
+    bool ok = qd_conversation_render(rows->chat, conversation, generation_prompt, &text,
+                                     rows->from.warnings, err);
     ok = ok ? qd_row_order_encode(rows, rows->index, &text, false, tokens, err)
-            : qd_corpus_blame(rows->from.corpus, rows->index, err);
+            : blame_chat(rows, err);
     free(text.bytes);
     return ok;
 }
 
 bool qd_row_order_encode_whole(qd_row_order *rows, qd_tokens *tokens, qd_error *err) {
-    if (rows->row.messages)
-        return encode_chat(rows, rows->row.messages, false, tokens, err);
+    if (rows->is_chat)
+        return encode_chat(rows, rows->row.conversation.messages, false, tokens, err);
     return qd_row_order_encode(rows, rows->index, &rows->row.text, true, tokens, err);
 }
 
 bool qd_row_order_encode_prompt(qd_row_order *rows, qd_tokens *tokens, qd_error *err) {
-    if (rows->row.prompt.size)
-        return qd_row_order_encode(rows, rows->index, &rows->row.prompt, true, tokens, err);
-    json_auto_t *messages = qd_conversation_prompt(rows->row.messages);
+    if (!rows->is_chat)
+        return !rows->row.prompt.size ||
+               qd_row_order_encode(rows, rows->index, &rows->row.prompt, true, tokens, err);
+    json_auto_t *messages = qd_conversation_prompt(rows->row.conversation.messages);
     return !json_array_size(messages) || encode_chat(rows, messages, true, tokens, err);
 }

@@ -1,6 +1,7 @@
 /* Hands out the rows of a selection, each at most once. Rows are read only as they are needed. */
 #pragma once
 
+#include "core/text/held_out.h"
 #include "core/text/samples.h"
 #include "core/text/template/chat.h"
 
@@ -8,13 +9,15 @@ typedef struct {
     qd_selection from;
     qd_row row;         /* the one that was handed out last */
     int32_t index;      /* its place in the corpus; -1 when there was none to hand out */
+    bool is_chat;       /* it goes through the chat template */
     int64_t empty_rows; /* passed over so far */
 
     int32_t *order; /* NULL: the file's */
     int32_t position;
     bool *taken;
-    uint64_t held_out_below; /* the hash that parts the rows */
+    qd_split split;
     qd_chat *chat;
+    bool lacks_template;
 } qd_row_order;
 
 /* Close it whether or not this succeeds. */

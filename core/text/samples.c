@@ -38,7 +38,7 @@ static bool read_document(packer *pack, qd_error *err) {
     if (!qd_row_order_encode_whole(rows, tokens, err))
         return false;
     int32_t end = rows->from.end_token;
-    pack->current.verbatim = rows->row.ids.count || rows->row.messages;
+    pack->current.verbatim = rows->row.ids.count || rows->is_chat;
     if (!pack->current.verbatim && end >= 0 && tokens->count &&
         tokens->ids[tokens->count - 1] != end)
         qd_tokens_add(tokens, &end, 1);

@@ -5,7 +5,7 @@
 #include "core/text/corpus.h"
 #include "core/text/tokenizer.h"
 
-/* About a tenth of the rows are held out, chosen by a hash of their content alone. */
+/* About a tenth of the rows are held out, as held_out.h describes. */
 typedef enum { QD_ALL_ROWS, QD_CALIBRATION_ROWS, QD_HELD_OUT_ROWS } qd_part;
 
 typedef struct {
@@ -17,6 +17,8 @@ typedef struct {
     int32_t vocabulary;       /* a row of token ids must stay below it */
     int32_t end_token;        /* closes each packed row that is a document of its own; -1: none */
     const char *model_folder; /* has the template, which is read only if a row is a conversation */
+    bool by_whole_row;        /* see qd_split_key */
+    json_t *warnings;         /* gets a sentence for each kind of text that is left out; or NULL */
 } qd_selection;
 
 typedef struct {
@@ -46,7 +48,7 @@ typedef struct {
 } qd_prompts;
 
 /* One prompt per row: the row's own, of at most `limit` tokens, or else the first `text_length`
- * tokens of its text. */
+ * tokens of its text. Rows that share a prompt of their own give it once. */
 bool qd_prompts_take(qd_prompts *prompts, qd_selection from, int32_t count, int32_t text_length,
                      int32_t limit, qd_error *err);
 void qd_prompts_free(qd_prompts *prompts);

@@ -20,10 +20,13 @@ qd_view qd_view_trim_end(qd_view view) {
     return view;
 }
 
-qd_view qd_view_member(const json_t *object, const char *key) {
-    const json_t *value = json_object_get(object, key);
+qd_view qd_view_string(const json_t *value) {
     return (qd_view){json_is_string(value) ? json_string_value(value) : "",
                      json_string_length(value)};
+}
+
+qd_view qd_view_member(const json_t *object, const char *key) {
+    return qd_view_string(json_object_get(object, key));
 }
 
 size_t qd_view_character(qd_view view, int32_t *point) {
@@ -56,7 +59,7 @@ void qd_text_add(qd_text *text, qd_view more) {
 
 void qd_text_add_replacing(qd_text *text, qd_view more, qd_view old, qd_view replacement) {
     const char *found;
-    while ((found = memmem(more.bytes, more.size, old.bytes, old.size))) {
+    while ((found = qd_view_find(more, old))) {
         size_t before = (size_t)(found - more.bytes);
         qd_text_add(text, qd_view_cut(more, 0, before));
         qd_text_add(text, replacement);

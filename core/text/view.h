@@ -37,6 +37,15 @@ static inline bool qd_view_starts(qd_view view, qd_view start) {
     return view.size >= start.size && memcmp(view.bytes, start.bytes, start.size) == 0;
 }
 
+static inline bool qd_view_ends(qd_view view, qd_view end) {
+    return view.size >= end.size && qd_view_starts(qd_view_from(view, view.size - end.size), end);
+}
+
+/* Where `part` first is, or NULL. */
+static inline const char *qd_view_find(qd_view view, qd_view part) {
+    return memmem(view.bytes, view.size, part.bytes, part.size);
+}
+
 /* Without `start`, if it begins with that. */
 static inline qd_view qd_view_after(qd_view view, qd_view start) {
     return qd_view_from(view, qd_view_starts(view, start) ? start.size : 0);
@@ -46,11 +55,16 @@ static inline qd_view qd_view_after(qd_view view, qd_view start) {
 qd_view qd_view_trim_start(qd_view view);
 qd_view qd_view_trim_end(qd_view view);
 
+static inline qd_view qd_view_trim(qd_view view) {
+    return qd_view_trim_start(qd_view_trim_end(view));
+}
+
 static inline qd_view qd_text_view(const qd_text *text) {
     return (qd_view){text->bytes ? text->bytes : "", text->size};
 }
 
-/* An object's string member; empty where there is none. */
+/* A JSON string, or an object's string member; empty where there is none. */
+qd_view qd_view_string(const json_t *value);
 qd_view qd_view_member(const json_t *object, const char *key);
 
 /* The first character's size in bytes, with its code point in *point; 0 if it is not UTF-8. */

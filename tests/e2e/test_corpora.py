@@ -7,6 +7,7 @@ import hashlib
 import io
 import json
 import lzma
+import uuid
 import zipfile
 
 import pytest
@@ -63,9 +64,10 @@ def test_a_variant_gives_the_same_tokens(daemon, expected, name):
 
 
 def test_a_field_names_the_text(daemon, expected):
-    body = table([{"Body": pair["prompt"] + pair["completion"]} for pair in PAIRS]).encode()
+    texts = [pair["prompt"] + pair["completion"] for pair in PAIRS]
+    body = table([{"Body": text} for text in texts]).encode()
     assert "?field=" in problem(upload(daemon, body), 422)
-    assert outcome(daemon, body, field="body") == expected
+    assert outcome(daemon, body, field="body") == outcome(daemon, jsonl({"text": t} for t in texts))
 
 
 def test_conversations_are_the_same_in_every_spelling(daemon, expected):
@@ -106,3 +108,26 @@ def test_a_bad_archive_is_refused(daemon):
 def test_parquet_without_the_library_is_refused_with_the_cure(tmp_path):
     with Daemon(tmp_path / "data", QUANTD_DUCKDB=str(tmp_path / "absent.so")) as daemon:
         assert "QUANTD_DUCKDB" in problem(upload(daemon, b"PAR1\x15\x04PAR1"), 422)
+
+
+def weights_of(daemon, checkpoint, rows):
+    """The hashes of the shards that GPTQ makes from these rows, and the job."""
+    job = daemon.run(
+        checkpoint=checkpoint,
+        corpus=expect(upload(daemon, jsonl(rows)), 201)["name"],
+        name=str(uuid.uuid4()),
+        method="gptq",
+        calibration={"samples": 2, "length": 32},
+        evaluation=False,
+    )
+    files = daemon.artifact(job["artifact"])["files"]
+    shards = [file["sha256"] for file in files if file["path"].endswith(".safetensors")]
+    assert shards
+    return shards, job
+
+
+def test_padding_changes_no_weight(daemon, expected):
+    rows = [[(i * 31 + j * 7) % 900 for j in range(12)] for i in range(16)]
+    padded = [{"input_ids": [3] * 20 + r, "attention_mask": [0] * 20 + [1] * 12} for r in rows]
+    plain = [{"input_ids": r} for r in rows]
+    assert weights_of(daemon, "model", padded)[0] == weights_of(daemon, "model", plain)[0]

@@ -3,6 +3,7 @@
 #include "core/base/json.h"
 #include "core/text/corpus.h"
 #include "core/text/formats/lines.h"
+#include "core/text/former_field.h"
 
 static qd_error err;
 
@@ -124,18 +125,25 @@ static void a_given_format_overrides_the_content(void **state) {
     assert_mentions(&err, "Use text, jsonl");
 }
 
-static void a_record_without_a_field_reads_the_prompt_alone(void **state) {
-    const char *path = scratch_write(
-        state, "corpus",
-        QD_VIEW("{\"prompt\":\"p\",\"messages\":[{\"role\":\"user\",\"content\":\"m\"}]}"));
-    json_auto_t *about = qd_corpus_describe(path, NULL, NULL, &err);
-    assert_true(qd_json_is(about, "field", "messages"));
-    qd_corpus *corpus = qd_corpus_open(path, "jsonl", NULL, &err);
-    qd_row row = {0};
-    assert_ok(corpus && qd_corpus_read(corpus, 0, &row, &err), &err);
-    assert_text(&row.text, "p");
-    qd_row_free(&row);
-    qd_corpus_free(corpus);
+static void a_stored_corpus_is_pinned_to_its_former_column(void **state) {
+#define CHAT "\"messages\":[{\"role\":\"user\",\"content\":\"m\"}]"
+    const char *cases[][3] = {
+        {"jsonl", "{\"prompt\":\"p\"," CHAT "}", "prompt"},
+        {"jsonl", "{}\n{\"text\":\"t\"}\n{\"text\":\"t\"," CHAT "}", "text"},
+        {"jsonl", "{\"prompt\":\"p\",\"Text\":\"t\"}", "prompt"},
+        {"jsonl", "{\"question\":\"q\",\"context\":\"c\",\"answer\":1}", "question,answer"},
+        {"csv", "Prompt,chosen\np,c", "prompt"},
+        {"jsonl", "{\"prompt\":\"p\",\"completion\":\"c\"}", "none"},
+        {"jsonl", "{\"question\":\"q\",\"answer\":\"a\"}", "none"},
+        {"jsonl", "{" CHAT "}", "none"},
+        {"jsonl", "{\"prompt\":\"p\"," CHAT "}\n{\"text\":\"t\"}", "none"},
+        {"text", "{\"prompt\":\"p\"," CHAT "}", "none"},
+    };
+    for (size_t i = 0; i < QD_COUNT(cases); i++) {
+        const char *path = scratch_write(state, "corpus", qd_view_of(cases[i][1]));
+        const char *field = qd_corpus_former_field(path, cases[i][0]);
+        assert_string_equal(field ? field : "none", cases[i][2]);
+    }
 }
 
 static void a_row_may_reach_the_limit_but_not_pass_it(void **state) {
@@ -155,7 +163,7 @@ int main(void) {
         scratch_test(each_kind_of_row_gives_text_prompt_and_answer),
         scratch_test(bad_files_are_refused_with_their_cause),
         scratch_test(a_given_format_overrides_the_content),
-        scratch_test(a_record_without_a_field_reads_the_prompt_alone),
+        scratch_test(a_stored_corpus_is_pinned_to_its_former_column),
         scratch_test(a_row_may_reach_the_limit_but_not_pass_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,6 @@
 /* JSON that is not one row to a line: arrays of rows, or indented objects one after another.
- * jansson parses one row at a time, so that the file's size does not matter. */
+ * This only finds where each row ends. It is parsed when it is read. */
+#include "core/text/fields.h"
 #include "core/text/formats/format.h"
 
 static void skip_blanks(qd_lines *in) {
@@ -21,22 +22,40 @@ static bool fail_syntax(int64_t line, const char *cause, qd_error *err) {
     return qd_line_blame(line, err);
 }
 
+/* The size of the value that starts `text`, if it is sound. It stops just past the limit. */
+static size_t value_size(qd_view text) {
+    size_t depth = 0, at = 0;
+    bool quoted = false;
+    for (; at < text.size && at <= QD_MAX_ROW_BYTES; at++) {
+        char byte = text.bytes[at];
+        if (quoted && byte != '"') {
+            at += byte == '\\' && at + 1 < text.size;
+            continue;
+        }
+        bool closes = byte == ']' || byte == '}';
+        if (!depth && (closes || byte == ',' || byte == '\n'))
+            break;
+        quoted ^= byte == '"';
+        depth = depth + (byte == '[' || byte == '{') - closes;
+        if (!depth && !quoted && (closes || byte == '"'))
+            return at + 1;
+    }
+    return at;
+}
+
 static bool take_value(const qd_scan *scan, qd_lines *in, qd_error *err) {
     skip_blanks(in);
-    size_t window = in->rest.size > QD_MAX_ROW_BYTES ? QD_MAX_ROW_BYTES + 1 : in->rest.size;
+    qd_view row = qd_view_cut(in->rest, 0, value_size(in->rest));
+    if (row.size && scan->take(scan->context, row, in->number + 1, err)) {
+        qd_lines_skip(in, row.size);
+        return true;
+    }
+    /* A row spans lines, so a fault in its syntax is worth a line of its own. */
     json_error_t problem;
-    json_auto_t *value = json_loadb(in->rest.bytes, window,
-                                    JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL | JSON_DECODE_ANY |
-                                        JSON_DISABLE_EOF_CHECK,
-                                    &problem);
-    size_t size = (size_t)problem.position;
-    if (!qd_row_check_size(size, err))
-        return qd_line_blame(in->number + 1, err);
-    if (!value)
-        return fail_syntax(in->number + problem.line, problem.text, err);
-    bool ok = scan->take(scan->context, qd_view_cut(in->rest, 0, size), in->number + 1, err);
-    qd_lines_skip(in, size);
-    return ok;
+    json_auto_t *value = qd_field_parse(row, &problem);
+    if (!value && (size_t)problem.position < QD_MAX_ROW_BYTES && qd_view_valid(row) == row.size)
+        fail_syntax(in->number + problem.line, problem.text, err);
+    return false;
 }
 
 static bool take_array(const qd_scan *scan, qd_lines *in, qd_error *err) {

@@ -63,19 +63,20 @@ static bool is_content(struct archive_entry *entry) {
            strcmp(name, ".DS_Store") != 0;
 }
 
-static bool copy_entry(const qd_source *source, struct archive *archive, FILE *copy,
-                       qd_error *err) {
+static bool copy_entry(qd_source *source, struct archive *archive, FILE *copy, qd_error *err) {
     char piece[PIECE];
     uint64_t total = 0;
-    la_ssize_t size;
-    while ((size = archive_read_data(archive, piece, sizeof piece)) > 0)
+    la_ssize_t size = 0;
+    while (!source->cut && (size = archive_read_data(archive, piece, sizeof piece)) > 0) {
         if (!qd_source_check_expansion(source, total += (uint64_t)size, err) ||
             !qd_spool_add(copy, piece, (size_t)size, err))
             return false;
-    return size == 0 || fail_unpacking(archive, err);
+        source->cut = total > source->enough;
+    }
+    return size >= 0 || fail_unpacking(archive, err);
 }
 
-static bool unpack(const qd_source *source, FILE *copy, qd_error *err) {
+static bool unpack(qd_source *source, FILE *copy, qd_error *err) {
     struct archive *archive = archive_read_new();
     if (qd_view_starts(qd_source_view(source), QD_VIEW("PK"))) {
         archive_read_support_format_zip(archive);
@@ -90,7 +91,7 @@ static bool unpack(const qd_source *source, FILE *copy, qd_error *err) {
     bool ok = archive_read_open_filename(archive, source->path, PIECE) == ARCHIVE_OK ||
               fail_unpacking(archive, err);
     struct archive_entry *entry;
-    for (int files = 0; ok;) {
+    for (int files = 0; ok && !source->cut;) {
         int status = archive_read_next_header(archive, &entry);
         if (status == ARCHIVE_EOF)
             break;
@@ -116,7 +117,7 @@ static const char *wide_encoding(qd_view file) {
     return marked ? "UTF-16" : NULL;
 }
 
-static bool transcode(const qd_source *source, FILE *copy, qd_error *err) {
+static bool transcode(qd_source *source, FILE *copy, qd_error *err) {
     const char *encoding = wide_encoding(qd_source_view(source));
     iconv_t converter = iconv_open("UTF-8", encoding);
     if ((intptr_t)converter == -1)
@@ -126,13 +127,18 @@ static bool transcode(const qd_source *source, FILE *copy, qd_error *err) {
     for (size_t left = source->content.size; ok && left;) {
         char *out = piece;
         size_t room = sizeof piece;
-        if (iconv(converter, &in, &left, &out, &room) == (size_t)-1 && errno != E2BIG)
+        bool stuck = iconv(converter, &in, &left, &out, &room) == (size_t)-1 && errno != E2BIG;
+        if (stuck && !source->cut)
             ok = qd_fail(err, QD_INVALID,
                          "The corpus starts as %s, but its byte %zu is not. Save it as UTF-8.",
                          encoding, source->content.size - left + 1);
         ok = ok && qd_spool_add(copy, piece, sizeof piece - room, err);
         size_t done = source->content.size - left, behind = done < EVICTED ? done : EVICTED;
         qd_mapping_evict(in - behind, behind);
+        if (stuck || (left && done > source->enough)) {
+            source->cut = true;
+            break;
+        }
     }
     iconv_close(converter);
     return ok;
@@ -159,8 +165,8 @@ static bool check_kind(qd_view file, qd_error *err) {
     return true;
 }
 
-bool qd_source_open(qd_source *source, const char *path, qd_error *err) {
-    *source = (qd_source){.path = qd_format("%s", path)};
+bool qd_source_open(qd_source *source, const char *path, size_t enough, qd_error *err) {
+    *source = (qd_source){.path = qd_format("%s", path), .enough = enough};
     if (!qd_mapping_open(&source->content, path, err))
         return false;
     source->limit = ALWAYS_ALLOWED + (uint64_t)MAX_RATIO * source->content.size;

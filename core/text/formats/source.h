@@ -9,10 +9,15 @@ typedef struct {
     FILE *copy;     /* holds the content where the file itself does not */
     char *path;     /* opens the content */
     uint64_t limit; /* how many bytes the file may expand to */
+    size_t enough;
+    bool cut; /* the content is only the file's start, and may end within a row */
 } qd_source;
 
-/* Close it whether or not this succeeds. */
-bool qd_source_open(qd_source *source, const char *path, qd_error *err);
+#define QD_WHOLE SIZE_MAX
+
+/* Unpacks or converts about `enough` bytes at most, or QD_WHOLE. Close it whether or not this
+ * succeeds. */
+bool qd_source_open(qd_source *source, const char *path, size_t enough, qd_error *err);
 void qd_source_close(qd_source *source);
 
 qd_view qd_source_view(const qd_source *source);

@@ -178,7 +178,8 @@ static qd_value with_reasoning(qd_sandbox *box, qd_value message) {
 typedef struct {
     const qd_node *body;
     json_t *tokens;
-    const json_t *messages, *tools;
+    const json_t *messages;
+    json_t *variables;
     bool generation_prompt;
     qd_text *text;
 } rendering;
@@ -199,9 +200,12 @@ static void render(qd_sandbox *box, void *context) {
         define(box, &variables, name,
                json_is_string(token) ? qd_value_from_json(box, token)
                                      : (qd_value){QD_VALUE_ABSENT});
-    define(box, &variables, "messages", messages);
-    define(box, &variables, "tools", qd_value_from_json(box, r->tools));
+    define(box, &variables, "tools", QD_NONE);
     define(box, &variables, "documents", QD_NONE);
+    json_t *value;
+    json_object_foreach (r->variables, name, value)
+        define(box, &variables, name, qd_value_from_json(box, value));
+    define(box, &variables, "messages", messages);
     define(box, &variables, "add_generation_prompt", qd_value_bool(r->generation_prompt));
     qd_text_add(r->text, qd_template_render(box, r->body, &variables));
 }
@@ -215,6 +219,13 @@ static bool is_list_of_objects(const json_t *list) {
 
 bool qd_chat_render(const qd_chat *chat, const json_t *messages, const json_t *tools,
                     bool generation_prompt, qd_text *text, qd_error *err) {
+    json_auto_t *variables = json_pack("{s:O*}", "tools", tools);
+    return qd_chat_render_with(chat, messages, variables, generation_prompt, text, err);
+}
+
+bool qd_chat_render_with(const qd_chat *chat, const json_t *messages, json_t *variables,
+                         bool generation_prompt, qd_text *text, qd_error *err) {
+    const json_t *tools = json_object_get(variables, "tools");
     if (!json_array_size(messages) || !is_list_of_objects(messages))
         return qd_fail(err, QD_INVALID,
                        "A conversation must be a list of one or more messages, such as "
@@ -225,7 +236,12 @@ bool qd_chat_render(const qd_chat *chat, const json_t *messages, const json_t *t
     const template *t = has_tools && chat->tool_use.source ? &chat->tool_use : &chat->plain;
     if (!is_usable(t, err))
         return false;
-    rendering r = {t->body, chat->tokens, messages, tools, generation_prompt, text};
+    rendering r = {.body = t->body,
+                   .tokens = chat->tokens,
+                   .messages = messages,
+                   .variables = variables,
+                   .generation_prompt = generation_prompt,
+                   .text = text};
     qd_sandbox box = {0};
     bool ok = qd_sandbox_run(&box, render, &r, err);
     qd_sandbox_close(&box);

@@ -17,3 +17,6 @@ void qd_chat_free(qd_chat *chat);
  * `starts_sequence`. After a failure, `text` is as it was. */
 bool qd_chat_render(const qd_chat *chat, const json_t *messages, const json_t *tools,
                     bool generation_prompt, qd_text *text, qd_error *err);
+/* The same, with an object of variables for the template, which may hold "tools". */
+bool qd_chat_render_with(const qd_chat *chat, const json_t *messages, json_t *variables,
+                         bool generation_prompt, qd_text *text, qd_error *err);
