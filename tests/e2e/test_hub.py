@@ -8,7 +8,11 @@ import pytest
 from support import MODELS, expect, problem
 
 API = "/api/models/quantd/small"
-EXTRA = {"notes/a b+é.md": b"one", "notes/deep/b.md": b"two", "notes.md": b""}
+EXTRA = {"LICENSES/a b+é.md": b"one", "LICENSES.md": b""}
+EXTRA |= {
+    "custom_generate/generate.py": b"from .deep.b import c",
+    "custom_generate/deep/b.py": b"two",
+}
 JOB = {"checkpoint": "org--model..1-", "method": "rtn", "format": "quantd"}
 
 
@@ -46,19 +50,21 @@ def test_every_listed_file_resolves_at_the_commit(daemon, artifact):
 
 
 def test_a_download_resumes(daemon):
-    url = "/quantd/small/resolve/main/notes/deep/b.md"
+    url = "/quantd/small/resolve/main/custom_generate/deep/b.py"
     response = daemon.get(url, headers={"Range": "bytes=1-"})
     assert (response.status_code, response.content) == (206, b"wo")
 
 
 def test_folders(daemon):
     root = kinds(daemon.get(f"{API}/tree/main?recursive=false"))
-    assert [path for path in root if "notes" in path] == ["notes.md", "notes"]
-    notes = {"notes/a b+é.md": "file", "notes/deep": "directory"}
-    assert kinds(daemon.get(f"{API}/tree/main/notes")) == notes
-    assert kinds(daemon.get(f"{API}/tree/main/notes%2Fdeep")) == {"notes/deep/b.md": "file"}
-    form = {"paths": [*notes, "absent"], "expand": False}
-    assert kinds(daemon.post(f"{API}/paths-info/main", data=form)) == notes
+    assert [path for path in root if "LICENSES" in path] == ["LICENSES.md", "LICENSES"]
+    code = {"custom_generate/generate.py": "file", "custom_generate/deep": "directory"}
+    assert kinds(daemon.get(f"{API}/tree/main/custom_generate")) == code
+    deep = kinds(daemon.get(f"{API}/tree/main/custom_generate%2Fdeep"))
+    assert deep == {"custom_generate/deep/b.py": "file"}
+    wanted = code | {"LICENSES/a b+é.md": "file"}
+    form = {"paths": [*wanted, "absent"], "expand": False}
+    assert kinds(daemon.post(f"{API}/paths-info/main", data=form)) == wanted
 
 
 @pytest.mark.parametrize(
@@ -71,7 +77,7 @@ def test_folders(daemon):
         (f"{API}/revision/refs%2Fpr%2F1", "RevisionNotFound", "'refs/pr/1'"),
         (f"/quantd/small/resolve/{'0' * 40}/config.json", "RevisionNotFound", "main"),
         (f"{API}/tree/main/additional_chat_templates", "EntryNotFound", "folder"),
-        (f"{API}/tree/main/note", "EntryNotFound", "'note'"),
+        (f"{API}/tree/main/LICENSES.", "EntryNotFound", "'LICENSES.'"),
         ("/quantd/small/resolve/main/a%0D%0Ab", "EntryNotFound", "'a??b'"),
     ],
 )

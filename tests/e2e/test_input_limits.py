@@ -19,7 +19,7 @@ from support.corpora import jsonl, upload
 from support.tensors import read_config
 
 MIB = 1 << 20
-MEMORY, SECONDS = 512 * MIB, 10  # for each process
+MEMORY, SECONDS = 640 * MIB, 10  # for each process, of which OpenBLAS maps 256 MiB
 MODEL = MODELS / "tiny-megrez"
 DEEP = b"[" * 100_000
 

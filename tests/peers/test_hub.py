@@ -24,9 +24,9 @@ def contents(folder):
 def wanted(daemon, tmp_path_factory):
     source = tmp_path_factory.mktemp("source")
     random_model(source, "llama")
-    (source / "notes").mkdir()
-    (source / "notes/a b+é.md").write_text("A side file.")
-    (source / "notes/empty.md").touch()
+    (source / "LICENSES").mkdir()
+    (source / "LICENSES/a b+é.md").write_text("A side file.")
+    (source / "LICENSES/empty.md").touch()
     daemon.upload_checkpoint("source", source)
     daemon.run(checkpoint="source", method="rtn", format="quantd", name="small")
     return contents(daemon.download("small", tmp_path_factory.mktemp("artifact")))
@@ -48,13 +48,13 @@ def test_the_command_line(wanted, tmp_path):
 
 def test_snapshots(wanted, tmp_path):
     assert contents(hub.snapshot_download(REPO)) == wanted
-    hub.snapshot_download(REPO, local_dir=tmp_path / "local", allow_patterns="notes/*")
-    assert contents(tmp_path / "local/notes") == {"a b+é.md": b"A side file.", "empty.md": b""}
+    hub.snapshot_download(REPO, local_dir=tmp_path / "local", allow_patterns="LICENSES/*")
+    assert contents(tmp_path / "local/LICENSES") == {"a b+é.md": b"A side file.", "empty.md": b""}
 
 
 def test_the_file_system(wanted):
     files = hub.HfFileSystem(skip_instance_cache=True)
-    assert files.read_bytes(f"{REPO}/notes/a b+é.md") == b"A side file."
+    assert files.read_bytes(f"{REPO}/LICENSES/a b+é.md") == b"A side file."
     assert not files.exists(f"{REPO}/absent")
     top = {f"{REPO}/{path.split('/')[0]}" for path in wanted}
     assert set(files.ls(REPO, detail=False)) == top
