@@ -128,7 +128,8 @@ static bool keep_shards(choosing *c, qd_error *err) {
     json_t *value;
     json_object_foreach (json_object_get(index, "weight_map"), name, value) {
         const char *shard = json_string_value(value);
-        if (!shard || strchr(shard, '/') || *shard == '.')
+        /* Opening the model refuses a name that is not a plain one. */
+        if (!shard || !*shard || *shard == '.' || strchr(shard, '/'))
             continue;
         if (!json_object_get(c->listing, shard))
             return json_object_get(c->listing, SINGLE) ||

@@ -15,8 +15,8 @@ adapter_model.safetensors tokenizer.json tokenizer_config.json tokenizer.model t
 special_tokens_map.json added_tokens.json vocab.json merges.txt qwen.tiktoken chat_template.jinja
 additional_chat_templates/tool_use.jinja preprocessor_config.json README.md README_zh.md LICENSE
 license.txt LICENSE-2.0.txt MODEL_LICENSE.pdf Notice USE_POLICY.md LICENSES/MIT.txt""".split()
-STRAY = """.env .gitattributes .DS_Store ._model.safetensors ._LICENSE Thumbs.db desktop.ini train.py
-run.sh train.jsonl notes.md license_key.txt LICENSE.py trainer_state.json training_args.bin
+STRAY = """.env .gitattributes .DS_Store ._model.safetensors ._LICENSE Thumbs.db desktop.ini
+train.py run.sh train.jsonl notes.md license_key.txt LICENSE.py trainer_state.json training_args.bin
 all_results.json wandb_config.json optimizer.safetensors consolidated.safetensors pytorch_model.bin
 model.gguf model-00001-of-00009.safetensors config.json.bak quantd.json
 additional_chat_templates/notes.txt""".split()
