@@ -1,17 +1,35 @@
 #include "core/text/formats/duckdb.h"
 
 #include <dlfcn.h>
+#include <limits.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #define FIND(name) (*(void **)&api->name = dlsym(library, "duckdb_" #name))
 
+/* A namespace of its own, since DuckDB may need a newer libstdc++ than libarchive brought in.
+ *
+ * The copy of libc in it hands out keys for thread-specific data from 0 again, although both copies
+ * keep that data in the same slots. DuckDB would overwrite OpenSSL's, so the low keys are used up.
+ */
+static Lmid_t new_namespace(void) {
+    Lmid_t space = LM_ID_NEWLM;
+    void *threads = dlmopen(LM_ID_NEWLM, "libpthread.so.0", RTLD_NOW);
+    int (*create_key)(pthread_key_t *, void (*)(void *)) = NULL;
+    if (threads && dlinfo(threads, RTLD_DI_LMID, &space) == 0)
+        *(void **)&create_key = dlsym(threads, "pthread_key_create");
+    for (int i = 0; create_key && i < PTHREAD_KEYS_MAX / 2; i++)
+        create_key(&(pthread_key_t){0}, NULL);
+    return space;
+}
+
 bool qd_duckdb_load(qd_duckdb *api, qd_error *err) {
     const char *path = getenv("QUANTD_DUCKDB");
-    /* In a namespace of its own, since it may need a newer libstdc++ than libarchive brought in.
-     * Namespaces are few, so it stays loaded. */
+    static Lmid_t space; /* namespaces are few, so it stays loaded */
     static void *library;
+    space = space ? space : new_namespace();
     if (!library)
-        library = dlmopen(LM_ID_NEWLM, path && *path ? path : "libduckdb.so", RTLD_NOW);
+        library = dlmopen(space, path && *path ? path : "libduckdb.so", RTLD_NOW);
     if (library && FIND(create_config) && FIND(set_config) && FIND(destroy_config) &&
         FIND(open_ext) && FIND(close) && FIND(connect) && FIND(disconnect) && FIND(prepare) &&
         FIND(prepare_error) && FIND(destroy_prepare) && FIND(execute_prepared_streaming) &&
