@@ -4,6 +4,7 @@
 #include "core/base/file.h"
 #include "core/base/memory.h"
 #include "core/text/json_limits.h"
+#include "core/text/template/sources.h"
 #include "core/text/template/syntax.h"
 #include "core/text/tokenizer_files.h"
 
@@ -31,53 +32,17 @@ static json_t *load_json(const char *folder, const char *name, qd_error *err) {
                : json_object();
 }
 
-static bool load_source(template *to, const char *folder, const char *name, qd_error *err) {
-    QD_AUTOFREE char *path = qd_format("%s/%s", folder, name);
-    qd_mapping file;
-    if (!qd_path_exists(path))
-        return true;
-    if (!qd_mapping_open(&file, path, err))
-        return false;
-    bool ok = qd_mapping_check_present(file, err) || qd_fail_within(err, "%s", name);
-    size_t enough = (MAX_TEMPLATE_KIB << 10) + 1; /* for parse() to refuse it */
-    if (ok)
-        to->source =
-            json_stringn_nocheck((const char *)file.bytes, file.size < enough ? file.size : enough);
-    qd_mapping_close(&file);
-    return ok;
-}
-
-/* "chat_template" is one template, a list of {"name", "template"}, or an object by name. */
-static json_t *source_named(const json_t *config, const char *name) {
-    json_t *entry = json_object_get(config, "chat_template");
-    json_t *source = json_object_get(entry, name);
-    if (json_is_string(entry) && strcmp(name, "default") == 0)
-        source = entry;
-    for (size_t i = 0; i < json_array_size(entry); i++)
-        if (qd_json_is(json_array_get(entry, i), "name", name))
-            source = json_object_get(json_array_get(entry, i), "template");
-    return json_is_string(source) ? json_incref(source) : NULL;
-}
-
-static bool take_sources(qd_chat *chat, const json_t *config) {
-    chat->plain.source = source_named(config, "default");
-    chat->tool_use.source = source_named(config, "tool_use");
-    return chat->plain.source || chat->tool_use.source;
-}
-
 #define NO_DEFAULT                                                                                 \
     "The checkpoint has no chat template, or none named \"default\". Add its "                     \
     "chat_template.jinja, "                                                                        \
     "or render the conversation yourself and send its text."
 
 static bool find_sources(qd_chat *chat, const char *folder, const json_t *config, qd_error *err) {
-    if (!load_source(&chat->plain, folder, "chat_template.jinja", err) ||
-        !load_source(&chat->tool_use, folder, "additional_chat_templates/tool_use.jinja", err))
-        return false;
-    if (chat->plain.source || chat->tool_use.source || take_sources(chat, config))
-        return true;
-    json_auto_t *legacy = load_json(folder, "chat_template.json", err);
-    return legacy && (take_sources(chat, legacy) || qd_fail(err, QD_NOT_FOUND, NO_DEFAULT));
+    json_auto_t *sources = qd_chat_sources(folder, config, err);
+    chat->plain.source = json_incref(json_object_get(sources, "default"));
+    chat->tool_use.source = json_incref(json_object_get(sources, "tool_use"));
+    return sources &&
+           (chat->plain.source || chat->tool_use.source || qd_fail(err, QD_NOT_FOUND, NO_DEFAULT));
 }
 
 static void take_tokens(json_t *tokens, json_t *config, const char *suffix) {
