@@ -13,6 +13,7 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/store/pin_fields.h"
 #include "core/store/reserve.h"
 
 static _Thread_local int lock_depth; /* a process has one store */
@@ -211,9 +212,11 @@ bool qd_db_open(qd_store *store, bool to_write, qd_error *err) {
 static bool migrate(qd_store *store, qd_error *err) {
     for (; store->version < QD_SCHEMA; store->version++) {
         QD_AUTOFREE char *script =
-            qd_format("BEGIN IMMEDIATE; %s PRAGMA user_version = %zu; COMMIT",
+            qd_format("BEGIN IMMEDIATE; %s PRAGMA user_version = %zu",
                       qd_migrations[store->version], store->version + 1);
-        if (!execute(store, script, err))
+        if (!execute(store, script, err) ||
+            (store->version + 1 == QD_SCHEMA_WITH_PINNED_FIELDS && !qd_db_pin_fields(store, err)) ||
+            !execute(store, "COMMIT", err))
             return false;
     }
     return true;
