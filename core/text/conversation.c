@@ -65,10 +65,12 @@ static bool add_part(turn_parts *to, json_t *part, qd_error *err) {
     const char *key = reasons && qd_json_string(part, type) ? type : NULL;
     for (const char *const *name = content_keys; !key && *name; name++)
         key = qd_json_string(part, *name) ? *name : NULL;
+    if (!key && qd_json_is(part, "type", "text") && json_is_null(json_object_get(part, "text")))
+        return true;
     const json_t *text = key ? json_object_get(part, key) : part;
     if (!json_is_string(text) || (type && !reasons && !qd_field_is_among(type, text_types)))
         return qd_fail(err, QD_INVALID,
-                       "A part of its content, of type \"%.40s\", is not text. quantd runs only "
+                       "A part of its content, of type \"%.40s\", holds no text. quantd runs only "
                        "text, so remove the part or the row.",
                        type ? type : "none");
     add_text(reasons ? &to->reasoning : &to->content, qd_view_string(text));

@@ -1,5 +1,7 @@
 #include "core/text/held_out.h"
 
+#include <utf8proc.h>
+
 #include "core/base/hash.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
@@ -12,15 +14,26 @@ static uint64_t hash_of(const void *bytes, size_t size) {
     return strtoull(digest.hex, NULL, 16);
 }
 
-/* Copies of a document often differ in their white space alone. */
+/* Copies of a text often differ in their white space or their Unicode form alone. Characters are
+ * decomposed one by one, since sorting their marks as well can take quadratic time. */
 static void add_words(qd_text *to, qd_view text) {
-    for (text = qd_view_trim(text); text.size; text = qd_view_trim_start(text)) {
-        size_t size = 1;
-        while (size < text.size && (unsigned char)text.bytes[size] > ' ')
-            size++;
-        qd_text_add(to, qd_view_of(to->size ? " " : ""));
-        qd_text_add(to, qd_view_cut(text, 0, size));
-        text = qd_view_from(text, size);
+    enum { LONGEST = 18 }; /* decomposition, that of U+FDFA */
+    bool parted = true;
+    while (text.size) {
+        int32_t point, points[LONGEST];
+        size_t size = qd_view_character(text, &point);
+        text = qd_view_from(text, size ? size : 1);
+        utf8proc_ssize_t count = utf8proc_decompose_char(
+            point, points, LONGEST, UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT, NULL);
+        for (utf8proc_ssize_t i = 0; i < count && i < LONGEST; i++) {
+            if (points[i] > ' ') {
+                uint8_t bytes[5] = " ";
+                size_t length = 1 + (size_t)utf8proc_encode_char(points[i], bytes + 1);
+                qd_text_add(
+                    to, qd_view_from((qd_view){(const char *)bytes, length}, !parted || !to->size));
+            }
+            parted = points[i] <= ' ';
+        }
     }
 }
 

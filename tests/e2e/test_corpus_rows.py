@@ -199,6 +199,10 @@ ASKING = {
     "chat": lambda q, a: {"messages": [said("system", a), said("user", q), said("assistant", a)]},
     "later turns": lambda q, a: {"messages": [said("user", q), said("assistant", a), ASKED, TOLD]},
     "passage": lambda q, a: {"context": q + PASSAGE * 6, "question": a, "answer": "Yes"},
+    "unicode forms": lambda q, a: {
+        "prompt": q + ("e\u0301\xa0x" if len(a) % 2 else "\xe9 x"),
+        "completion": a,
+    },
     "document": lambda q, a: {"text": q + " " * len(a) + "\nThe end." + "\n" * len(a)},
 }
 
