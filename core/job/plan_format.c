@@ -26,13 +26,20 @@ static int32_t default_group(qd_scheme scheme, qd_format_kind format, const qd_p
     return 0;
 }
 
+/* Loaders drop the zero points of routed experts. A family's own code needs transformers 4, which
+ * cannot load any. */
+static bool loads_zero_points(qd_format_kind format, const qd_arch *arch) {
+    return format != QD_COMPRESSED_TENSORS ||
+           (!qd_family_has_own_code(arch->family) && !arch->experts.count);
+}
+
 /* The options as they would be in that format. */
 static json_t *options_in(const qd_planner *p, qd_format_kind format) {
     json_t *options = json_copy(p->options);
     json_object_set_new(options, "format", json_string(qd_format_names[format]));
     qd_scheme scheme = qd_recipe_of(p->options, QD_F32).scheme;
-    bool symmetric = scheme.activations.bits || scheme.weights.bits > 3 ||
-                     (format == QD_COMPRESSED_TENSORS && p->arch.experts.count);
+    bool symmetric =
+        scheme.activations.bits || scheme.weights.bits > 3 || !loads_zero_points(format, &p->arch);
     json_object_update_missing_new(options, json_pack("{s:i, s:b}", "group_size",
                                                       default_group(scheme, format, p), "symmetric",
                                                       symmetric));
@@ -84,6 +91,10 @@ static bool settle_grid(qd_planner *p) {
 }
 
 bool qd_plan_format(qd_planner *p) {
+    bool zero_points = json_is_false(json_object_get(p->given, "symmetric"));
+    if (zero_points && !loads_zero_points(QD_COMPRESSED_TENSORS, &p->arch) &&
+        !objection_to(p, QD_QUANTD_FORMAT))
+        qd_plan_default(p, "format", json_string(qd_format_names[QD_QUANTD_FORMAT]));
     QD_AUTOFREE char *able = NULL;
     for (qd_format_kind format = 0; format < QD_FORMATS; format++)
         if (!objection_to(p, format)) {
