@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "core/base/json.h"
-#include "core/base/log.h"
 #include "core/job/job.h"
 #include "core/store/jobs.h"
 #include "core/store/objects.h"
@@ -40,6 +39,18 @@ static int64_t largest_memory(const json_t *devices) {
     return most ? most : INT64_MAX; /* a cluster's is not known */
 }
 
+/* The worker repeats them, and each is shown once. */
+static void add_warnings(json_t *warnings, const json_t *more) {
+    json_auto_t *seen = json_object();
+    size_t i;
+    json_t *warning;
+    json_array_foreach (more, i, warning)
+        if (!json_object_get(seen, json_string_value(warning))) {
+            json_object_set(seen, json_string_value(warning), warning);
+            json_array_append(warnings, warning);
+        }
+}
+
 json_t *qd_plan_request(const qd_api_config *config, const json_t *request, qd_error *err) {
     json_auto_t *plan =
         qd_job_plan(request, &(qd_catalog){find_record, read_file, config->store}, err);
@@ -48,11 +59,13 @@ json_t *qd_plan_request(const qd_api_config *config, const json_t *request, qd_e
     json_object_set_new(plan, "estimate", json_null());
     if (!qd_json_is(plan, "lane", "device"))
         return json_incref(plan);
-    /* A job whose inputs or device defeat the estimate goes without one, and meets the fault itself
-     * when it runs. */
     json_auto_t *public_plan = json_copy(plan);
     json_object_del(public_plan, "urls");
-    if (json_object_update_new(plan, config->estimate_job(config, public_plan, err)) != 0)
-        qd_log("A job has no estimate: %s", err->message);
+    json_auto_t *survey = config->estimate_job(config, public_plan, err);
+    if (!survey)
+        return NULL;
+    add_warnings(json_object_get(plan, "warnings"), json_object_get(survey, "warnings"));
+    json_object_del(survey, "warnings");
+    json_object_update(plan, survey);
     return qd_job_fits(plan, largest_memory(config->devices), err) ? json_incref(plan) : NULL;
 }

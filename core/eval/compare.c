@@ -24,7 +24,7 @@ static json_t *difference_of(const json_t *baseline, const json_t *other) {
     for (size_t i = 0; i < count; i++)
         changes[i] -= before[i];
     qd_bounds bounds = qd_interval(changes, count);
-    return json_pack("{s:o, s:o, s:o, s:[oo], s:b}", "baseline",
+    return json_pack("{s:I, s:o, s:o, s:o, s:[oo], s:b}", "count", (json_int_t)count, "baseline",
                      qd_json_number(qd_mean(before, count)), "value", qd_json_number(value),
                      "difference", qd_json_number(qd_mean(changes, count)), "interval",
                      qd_json_number(bounds.low), qd_json_number(bounds.high), "within_noise",

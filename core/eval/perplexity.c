@@ -69,10 +69,13 @@ static void score(scores s, const questions *q, qd_model *teacher, qd_model *qua
     }
 }
 
-static json_t *report(scores s, size_t count) {
+/* Nothing predicts a sample's first token. */
+static json_t *report(scores s, const qd_sequences *samples) {
+    size_t count = (size_t)samples->count;
     qd_bounds nats = qd_interval(s.quantized, count);
     return json_pack(
-        "{s:o, s:o, s:[oo], s:o, s:o, s:o, s:o}", "teacher",
+        "{s:i, s:i, s:o, s:o, s:[oo], s:o, s:o, s:o, s:o}", "samples", samples->count, "tokens",
+        qd_sequences_rows(samples) - samples->count, "teacher",
         qd_json_number(exp(qd_mean(s.teacher, count))), "quantized",
         qd_json_number(exp(qd_mean(s.quantized, count))), "interval", qd_json_number(exp(nats.low)),
         qd_json_number(exp(nats.high)), "kl", qd_json_number(qd_mean(s.kl, count)), "kl_interval",
@@ -126,5 +129,5 @@ json_t *qd_perplexity(qd_model *teacher, qd_model *quantized, const qd_sequences
                                &(scoring){teacher, quantized, samples, draws, s},
                                {{s.teacher, 8}, {s.quantized, 8}, {s.kl, 8}}},
                    progress);
-    return report(s, (size_t)count);
+    return report(s, samples);
 }

@@ -100,15 +100,16 @@ json_t *qd_compare_trajectories(const qd_trace traces[QD_SIDES], qd_model *const
                                 int32_t shown, const char *journal, qd_progress progress) {
     const qd_trace *teacher = &traces[QD_TEACHER], *quantized = &traces[QD_QUANTIZED];
     shown = QD_MIN(shown, teacher->prompts->count);
+    json_int_t commits = (json_int_t)teacher->prompts->count * teacher->settings.window;
     json_t *whole = json_array();
     for (int32_t prompt = 0; prompt < shown; prompt++)
         json_array_append_new(whole,
                               json_pack("{s:o, s:o}", "teacher", trajectory_of(teacher, prompt),
                                         "quantized", trajectory_of(quantized, prompt)));
-    return json_pack("{s:{s:o, s:o, s:o}, s:{s:o, s:o}, s:o, s:o}", "stability_lag", "lag",
-                     counting_to(teacher->settings.steps + 1), "teacher",
+    return json_pack("{s:{s:I, s:o, s:o, s:o}, s:{s:I, s:o, s:o}, s:o, s:o}", "stability_lag",
+                     "commits", commits, "lag", counting_to(teacher->settings.steps + 1), "teacher",
                      qd_stability_ccdf(teacher), "quantized", qd_stability_ccdf(quantized),
-                     "post_commit", "teacher", qd_stability_summary(teacher), "quantized",
-                     qd_stability_summary(quantized), "mse_prob",
+                     "post_commit", "commits", commits, "teacher", qd_stability_summary(teacher),
+                     "quantized", qd_stability_summary(quantized), "mse_prob",
                      mse_prob(traces, models, shown, journal, progress), "trajectories", whole);
 }

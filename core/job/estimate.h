@@ -41,6 +41,7 @@ typedef struct {
     bool has_answers;
     double value_size;                    /* in bytes, of the checkpoint's weights */
     double tensor_bytes, tensor_count;    /* of the checkpoint */
+    double merging_bytes;                 /* of scratch, while a weight is read with an adapter */
     double copied_bytes, tokenizer_bytes; /* of its other files */
 } qd_survey;
 

@@ -28,7 +28,7 @@ static json_t *marked_outputs(const qd_evaluation *e, int side) {
     qd_sequences outputs = {0};
     qd_decoding settings = qd_decoding_of(e->w->options, "evaluation.");
     QD_AUTOFREE char *journal =
-        qd_worker_journal(e->w, side == QD_TEACHER ? "answers" : "own-answers");
+        qd_evaluation_journal(e, side == QD_TEACHER ? "answers" : "own-answers");
     if (e->arch->causal)
         qd_generate(&outputs, e->models[side], &e->prompts, settings, journal,
                     qd_worker_begin(e->w, QD_PART_ANSWERS));
@@ -49,8 +49,9 @@ static void add_accuracy(const qd_evaluation *e) {
     QD_AUTOFREE double *teacher = qd_json_doubles(exact);
     QD_AUTOFREE double *quantized = qd_json_doubles(own);
     json_object_set_new(e->parts, "accuracy",
-                        json_pack("{s:f, s:f, s:o, s:o, s:o}", "teacher", qd_mean(teacher, count),
-                                  "quantized", qd_mean(quantized, count), "teacher_interval",
+                        json_pack("{s:I, s:f, s:f, s:o, s:o, s:o}", "answers", (json_int_t)count,
+                                  "teacher", qd_mean(teacher, count), "quantized",
+                                  qd_mean(quantized, count), "teacher_interval",
                                   qd_interval_json(teacher, count), "interval",
                                   qd_interval_json(quantized, count), "per_sequence", own));
 }
@@ -61,19 +62,16 @@ void qd_evaluate_own_text(qd_evaluation *e) {
         int32_t shown = qd_setting(w->options, "evaluation.", "trajectories");
         e->traces[QD_QUANTIZED] =
             qd_trace_new(e->arch, &e->prompts, e->traces[QD_TEACHER].settings, false);
-        QD_AUTOFREE char *journal = qd_worker_journal(w, "own-text");
+        QD_AUTOFREE char *journal = qd_evaluation_journal(e, "own-text");
         qd_trace_run(&e->traces[QD_QUANTIZED], e->models[QD_QUANTIZED], journal,
                      qd_worker_begin(w, QD_PART_OWN_TEXT));
-        QD_AUTOFREE char *steps = qd_worker_journal(w, "trajectories");
+        QD_AUTOFREE char *steps = qd_evaluation_journal(e, "trajectories");
         json_object_update_new(e->parts,
                                qd_compare_trajectories(e->traces, e->models, shown, steps,
                                                        qd_worker_begin(w, QD_PART_TRAJECTORIES)));
     }
-    for (int32_t i = 0; i < e->rows.count; i++)
-        if (e->rows.items[i].answer) {
-            add_accuracy(e);
-            break;
-        }
+    if (qd_evaluation_answers(e))
+        add_accuracy(e);
 }
 
 static json_t *text_of(const qd_evaluation *e, const int32_t *ids, int32_t count) {

@@ -30,6 +30,7 @@ typedef struct {
 
 static void hold(tally *t, double lasting, double scratch, const char *advice) {
     qd_footprint *found = &t->found;
+    scratch += t->job->merging_bytes; /* weights may be read at any time */
     double least = ceil((lasting + scratch) * (1 + SMALL_SHARE)) + SMALL_BYTES;
     if (least > found->least) {
         found->least = least;

@@ -14,7 +14,7 @@ bool qd_find_mask_token(qd_arch *arch, qd_tokenizer *tokenizer, qd_error *err) {
     qd_tokens tokens = {0};
     if (!arch->causal && arch->mask_token < 0 &&
         qd_tokenizer_encode(tokenizer, mask, strlen(mask), false, &tokens, err) &&
-        tokens.count == 1)
+        tokens.count == 1 && tokens.ids[0] < arch->vocabulary)
         arch->mask_token = tokens.ids[0];
     free(tokens.ids);
     return arch->causal || arch->mask_token >= 0 ||
@@ -22,15 +22,18 @@ bool qd_find_mask_token(qd_arch *arch, qd_tokenizer *tokenizer, qd_error *err) {
                    "config.json has no mask_token_id, and the tokenizer has no %s. Add one.", mask);
 }
 
-qd_weights *qd_worker_open_folder(qd_worker *w, const char *folder, bool artifact) {
+static bool open_tokenizer(qd_worker *w, const char *folder) {
     if (!w->tokenizer_folder) {
         w->tokenizer_folder = qd_format("%s", folder);
         w->tokenizer = qd_tokenizer_open(folder, w->err);
     }
-    qd_weights *weights = !w->tokenizer ? NULL
-                          : artifact    ? qd_artifact_open(folder, w->err)
-                                        : (qd_weights *)qd_checkpoint_open(folder, w->err);
-    if (!weights || !qd_find_mask_token(&weights->arch, w->tokenizer, w->err)) {
+    return w->tokenizer;
+}
+
+/* Adds to a model what its config leaves to the tokenizer and the job. Closes it on failure. */
+static qd_weights *complete(qd_worker *w, qd_weights *weights, const char *tokenizer_folder) {
+    if (!weights || !open_tokenizer(w, tokenizer_folder) ||
+        !qd_find_mask_token(&weights->arch, w->tokenizer, w->err)) {
         qd_weights_close(weights);
         return NULL;
     }
@@ -40,10 +43,38 @@ qd_weights *qd_worker_open_folder(qd_worker *w, const char *folder, bool artifac
     return weights;
 }
 
+qd_weights *qd_worker_open_artifact(qd_worker *w, const char *folder) {
+    return complete(w, qd_artifact_open(folder, w->err), folder);
+}
+
+qd_origin qd_worker_origin(const qd_worker *w) {
+    return (qd_origin){.folder = w->source_folder,
+                       .adapter = w->adapter_folder,
+                       .family = qd_json_string(w->options, "family")};
+}
+
 qd_weights *qd_worker_open_model(qd_worker *w, const char *role) {
-    QD_AUTOFREE char *folder = input_path(w, role);
-    return qd_worker_open_folder(w, folder,
-                                 qd_json_is(qd_worker_input(w, role), "kind", "artifact"));
+    if (qd_json_is(qd_worker_input(w, role), "kind", "artifact")) {
+        QD_AUTOFREE char *folder = input_path(w, role);
+        return qd_worker_open_artifact(w, folder);
+    }
+    w->source_folder = input_path(w, role);
+    w->adapter_folder = json_object_get(w->options, "adapter") ? input_path(w, "adapter") : NULL;
+    qd_checkpoint *checkpoint = qd_origin_open(qd_worker_origin(w), w->err);
+    if (!checkpoint)
+        return NULL;
+    qd_weights *weights =
+        complete(w, &checkpoint->weights, qd_origin_tokenizer_folder(qd_worker_origin(w)));
+    if (!weights)
+        return NULL;
+    /* An adapter may bring a tokenizer, which no upload has seen beside this embedding. */
+    if (!qd_tokenizer_check_fit(w->tokenizer, weights->arch.vocabulary, checkpoint->warnings,
+                                w->err)) {
+        qd_weights_close(weights);
+        return NULL;
+    }
+    qd_worker_warn_all(w, checkpoint->warnings);
+    return weights;
 }
 
 /* Evaluation takes rows in the file's order, so that they are the same for every seed. The
@@ -58,24 +89,38 @@ static qd_selection select_rows(qd_worker *w, const qd_arch *arch, const char *r
     qd_corpus **corpus =
         calibrating || part == QD_HELD_OUT_ROWS ? &w->corpus : &w->evaluation_corpus;
     if (!*corpus)
-        *corpus = qd_corpus_open(path, qd_json_string(input, "format"),
-                                 qd_json_string(input, "field"), w->err);
-    return (qd_selection){*corpus,
-                          w->tokenizer,
-                          part,
-                          calibrating,
-                          (uint64_t)qd_json_integer(w->options, "seed"),
-                          arch->vocabulary,
-                          arch->end_tokens[0],
-                          w->tokenizer_folder};
+        *corpus = (w->previews ? qd_corpus_preview : qd_corpus_open)(
+            path, qd_json_string(input, "format"), qd_json_string(input, "field"), w->err);
+    return (qd_selection){.corpus = *corpus,
+                          .tokenizer = w->tokenizer,
+                          .part = part,
+                          .by_whole_row = !qd_json_is(input, "held_out_by", "prompt"),
+                          .shuffle = calibrating,
+                          .seed = (uint64_t)qd_json_integer(w->options, "seed"),
+                          .vocabulary = arch->vocabulary,
+                          .end_token = arch->end_tokens[0],
+                          .model_folder = w->tokenizer_folder};
 }
 
-bool qd_worker_lacks_rows(qd_worker *w, const qd_arch *arch, const char *role) {
+/* A preview that gives too few has not shown that the corpus does. */
+static void note_count(qd_worker *w, qd_selection from, int32_t count, int32_t wanted) {
+    w->preview_ran_short |= from.corpus && count < wanted && !qd_corpus_is_whole(from.corpus);
+}
+
+bool qd_worker_lacks_text(qd_worker *w, const qd_arch *arch, const char *role) {
     qd_selection from = select_rows(w, arch, role);
     qd_samples one = {0};
-    bool lacking = from.corpus && qd_samples_pack(&one, from, 1, 2, w->err) && !one.count;
+    bool lacking =
+        from.corpus && qd_samples_pack(&one, from, 1, 2, w->err) && one.count * one.length < 2;
+    note_count(w, from, !lacking, 1);
     free(one.ids);
     return lacking;
+}
+
+/* A job may have two. Gives false. */
+static bool blame_corpus(const qd_worker *w, const char *role) {
+    return qd_fail_within(w->err, "The corpus %s",
+                          qd_json_string(qd_worker_input(w, role), "name"));
 }
 
 /* An evaluation takes both prompts and samples of text, so `what` tells its two warnings apart. */
@@ -103,11 +148,14 @@ bool qd_worker_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch,
                        const char *section) {
     qd_selection from = select_rows(w, arch, role);
     int32_t length = qd_setting(w->options, section, "length");
+    int32_t wanted = qd_setting(w->options, section, "samples");
+    json_auto_t *warnings = from.warnings = json_array();
     qd_samples packed = {0};
-    bool ok = from.corpus &&
-              qd_samples_pack(&packed, from, qd_setting(w->options, section, "samples"), length,
-                              w->err) &&
-              check_count(w, role, section, packed.count, "runs of text");
+    bool ok = from.corpus && qd_samples_pack(&packed, from, wanted, length, w->err);
+    if (ok)
+        note_count(w, from, packed.count, wanted);
+    qd_worker_warn_all(w, warnings);
+    ok = ok ? check_count(w, role, section, packed.count, "runs of text") : blame_corpus(w, role);
     if (ok && packed.length < length)
         qd_worker_warn(w, "%slength was lowered from %d to %d to fit the corpus.", section, length,
                        packed.length);
@@ -130,11 +178,17 @@ bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, co
     qd_selection from = select_rows(w, arch, role);
     int32_t limit =
         QD_MIN(arch->context - qd_setting(w->options, section, "window"), LONGEST_PROMPT);
+    int32_t wanted = qd_setting(w->options, section, "samples");
+    json_auto_t *warnings = from.warnings = json_array();
     qd_prompts taken = {0};
     bool ok = from.corpus &&
-              qd_prompts_take(&taken, from, qd_setting(w->options, section, "samples"),
-                              qd_setting(w->options, section, "prompt_length"), limit, w->err) &&
-              (arch->causal || check_count(w, role, section, taken.count, "prompts"));
+              qd_prompts_take(&taken, from, wanted,
+                              qd_setting(w->options, section, "prompt_length"), limit, w->err);
+    if (ok)
+        note_count(w, from, taken.count, wanted);
+    qd_worker_warn_all(w, warnings);
+    ok = ok ? arch->causal || check_count(w, role, section, taken.count, "prompts")
+            : blame_corpus(w, role);
     if (ok && taken.cut && !arch->causal)
         qd_worker_warn(w, "%d prompts were cut to their last %d tokens to leave room for %swindow.",
                        taken.cut, limit, section);
@@ -161,7 +215,9 @@ bool qd_worker_given_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch 
         json_t *text = json_array_get(texts, i);
         tokens.count = 0;
         ok = qd_tokenizer_encode(w->tokenizer, json_string_value(text), json_string_length(text),
-                                 true, &tokens, w->err);
+                                 true, &tokens, w->err) &&
+             qd_tokenizer_check_ids(w->tokenizer, tokens.ids, tokens.count, arch->vocabulary,
+                                    w->err);
         if (ok && tokens.count > (size_t)room)
             ok = qd_fail(w->err, QD_INVALID,
                          "prompts[%zu] has %zu tokens, but the model's context has room for %d "

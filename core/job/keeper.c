@@ -44,10 +44,6 @@ void qd_keeper_free(qd_keeper *keeper) {
     free(keeper);
 }
 
-static char *report_path_of(const qd_keeper *k, int32_t index) {
-    return qd_format("%s/work/block-%d.json", k->w->folder, index);
-}
-
 static bool is_made(const qd_keeper *k, int32_t index) {
     QD_AUTOFREE char *shard = qd_shard_path(k->shard_folder, k->arch, index);
     return qd_path_exists(shard);
@@ -84,7 +80,7 @@ static bool publish(qd_keeper *k) {
     json_t *layers = qd_worker_layers(k->w, k->arch);
     int32_t next = k->published;
     for (; (size_t)next < json_array_size(k->passing) && is_made(k, next); next++) {
-        QD_AUTOFREE char *path = report_path_of(k, next);
+        QD_AUTOFREE char *path = qd_block_report_path(k->w->folder, next);
         json_t *report = json_array_get(layers, (size_t)next);
         if (json_object_update_new(report, qd_json_load(path, 0, k->w->err)) != 0)
             return false;
@@ -102,7 +98,7 @@ static void *write_block(void *context) {
     qd_keeper *k = context;
     qd_error *err = k->w->err;
     qd_passed_block block = k->block;
-    QD_AUTOFREE char *report_path = report_path_of(k, block.index);
+    QD_AUTOFREE char *report_path = qd_block_report_path(k->w->folder, block.index);
     QD_AUTOFREE char *path = qd_shard_path(k->shard_folder, k->arch, block.index);
     bool ok =
         qd_json_save(report_path, block.report, err) && qd_shard_write(block.shard, path, err);

@@ -23,6 +23,12 @@ const qd_option qd_options[] = {
      .choices = "quantize probe evaluate generate import publish"},
     {"checkpoint", Q | P | E, QD_NAME, NULL,
      "The model to quantize or probe, by its name or as a source to import. For `evaluate`, the teacher: by default the artifact's source."},
+    {"adapter", Q | P | E | G, QD_NAME, NULL,
+     "A LoRA adapter to merge into the checkpoint first, by its name among the checkpoints or as a source to import. "
+     "For `evaluate`, by default the artifact's."},
+    {"family", Q | P | E | G, QD_CHOICE, NULL,
+     "What the checkpoint is, where its config leaves that in doubt. For `evaluate`, by default the artifact's.",
+     .choices = "llada dream llada-moe a2d-qwen2 a2d-qwen3 megrez2 llama mistral mixtral qwen2 qwen3 qwen3-moe"},
     {"corpus", Q | P, QD_NAME, NULL, "The text to calibrate on, by its name or as a source to import. Plain rounding needs none."},
     {"artifact", E | U, QD_NAME, NULL, "The artifact to evaluate or publish."},
     {"model", G, QD_NAME, NULL, "The checkpoint or artifact to generate with."},
@@ -43,6 +49,8 @@ const qd_option qd_options[] = {
     {"webhook", ALL, QD_NAME, NULL, "A URL that is told when the job ends.", .outward = true},
     {"destination", Q | U, QD_NAME, NULL,
      "s3://BUCKET/PREFIX, where the artifact's files are copied once its gates are met.", .outward = true},
+    {"publish_missed_gates", Q | U, QD_FLAG, NULL,
+     "Whether an artifact goes to `destination` although it has missed a gate.", .outward = true},
 
     {"source", M, QD_NAME, NULL, "What to import: an hf://, https://, s3:// or file:// URL."},
     {"kind", M, QD_CHOICE, "\"checkpoint\"", "What the source is.", .choices = "checkpoint corpus"},
@@ -60,7 +68,7 @@ const qd_option qd_options[] = {
      "else the largest of 128, 64 and 32 that divides every width.", 0, 131072},
     {"symmetric", Q, QD_FLAG, NULL,
      "Whether weights have no zero points. By default true, except for weight-only 2 and 3 bits "
-     "where the format keeps zero points."},
+     "where the format's loaders take zero points."},
     {"targets", Q, QD_CHOICE, "\"all\"",
      "Every linear of every layer, or only routed and always-on experts. Never routers.",
      .choices = "all experts"},

@@ -1,10 +1,13 @@
 /* Planning: finds a request's inputs, and fits its defaults to them. */
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/export/model_files.h"
 #include "core/job/gates.h"
+#include "core/job/identity.h"
 #include "core/job/options.h"
 #include "core/job/planner.h"
 #include "core/job/settings.h"
+#include "core/model/identity.h"
 
 enum {
     MOST_TOKENS = 1 << 26, /* of all samples together */
@@ -36,7 +39,7 @@ void qd_plan_drop(qd_planner *p, const char *section, const char *key, const cha
         json_array_append_new(p->warnings, json_sprintf("%s has no effect %s.", path, where));
 }
 
-json_t *qd_plan_input(qd_planner *p, const char *role, const char *path, const char *kind) {
+json_t *qd_plan_find(qd_planner *p, const char *path, const char *kind) {
     const char *name = qd_json_string(p->options, path);
     if (!name) {
         qd_error_set(p->err, QD_INVALID, "This %s job needs \"%s\": the name of a %s.",
@@ -44,16 +47,20 @@ json_t *qd_plan_input(qd_planner *p, const char *role, const char *path, const c
         return NULL;
     }
     json_t *record = p->catalog->find(p->catalog->context, kind, name, p->err);
-    if (!record) {
-        p->err->code = p->err->code == QD_NOT_FOUND ? QD_INVALID : p->err->code;
+    if (!record && p->err->code == QD_NOT_FOUND)
+        p->err->code = QD_INVALID;
+    return record;
+}
+
+json_t *qd_plan_input(qd_planner *p, const char *role, const char *path, const char *kind) {
+    json_t *record = qd_plan_find(p, path, kind);
+    if (!record)
         return NULL;
-    }
     const char *found = qd_json_string(record, "kind");
-    json_object_set_new(p->inputs, role,
-                        json_pack("{s:s, s:s, s:s*, s:s*, s:s*}", "kind", found ? found : kind,
-                                  "name", name, "sha256", qd_json_string(record, "sha256"),
-                                  "format", qd_json_string(record, "format"), "field",
-                                  qd_json_string(record, "field")));
+    json_t *input = json_pack("{s:s, s:s}", "kind", found ? found : kind, "name",
+                              qd_json_string(p->options, path));
+    json_object_update_new(input, qd_identity_of(record));
+    json_object_set_new(p->inputs, role, input);
     return record;
 }
 
@@ -61,12 +68,39 @@ static const char *input_text(const qd_planner *p, const char *role, const char 
     return qd_json_string(json_object_get(p->inputs, role), key);
 }
 
+/* A checkpoint or an adapter. An artifact will lack the files that its upload left out. */
+static json_t *find_folder(qd_planner *p, const char *role, const char *kind) {
+    json_t *record = qd_plan_input(p, role, role, kind);
+    QD_AUTOFREE char *left_out = qd_left_out_sentence(json_object_get(record, "left_out"));
+    if (left_out && qd_json_is(p->options, "type", "quantize"))
+        json_array_append_new(p->warnings, json_string(left_out));
+    return record;
+}
+
 static bool find_model(qd_planner *p, const char *role) {
-    json_auto_t *record = qd_plan_input(p, role, role, role);
+    json_auto_t *record = find_folder(p, role, role);
     if (!record)
         return false;
-    json_auto_t *config = p->catalog->read(p->catalog->context, input_text(p, role, "kind"),
-                                           input_text(p, role, "name"), "config.json", p->err);
+    const char *name = input_text(p, role, "name"), *family = qd_json_string(p->options, "family");
+    bool adapted = json_object_get(p->options, "adapter");
+    bool artifact = qd_json_is(record, "kind", "artifact");
+    if (json_object_get(record, "adapter") && !json_object_get(record, "layers"))
+        return qd_fail(p->err, QD_INVALID,
+                       "%s is a LoRA adapter. Give it as \"adapter\", and name its base model as "
+                       "\"%s\".",
+                       name, role);
+    if (artifact && (adapted || family))
+        return qd_fail(p->err, QD_INVALID,
+                       "%s is an artifact, so it takes no adapter or family. Give them to the job "
+                       "that makes it.",
+                       name);
+    json_auto_t *adapter = adapted ? find_folder(p, "adapter", "checkpoint") : NULL;
+    if (adapted && !adapter)
+        return false;
+    json_auto_t *stored = p->catalog->read(p->catalog->context, input_text(p, role, "kind"), name,
+                                           "config.json", p->err);
+    json_auto_t *config =
+        stored && !artifact ? qd_config_resolve(stored, family, NULL, p->err) : json_incref(stored);
     return config && qd_arch_parse(&p->arch, config, p->err);
 }
 
@@ -179,13 +213,11 @@ static bool plan_calibration(qd_planner *p) {
                    "sample. Change one.");
 }
 
-static bool same_content(const json_t *first, const json_t *second) {
-    return json_equal(json_object_get(first, "sha256"), json_object_get(second, "sha256"));
-}
-
-/* Marks a corpus as one whose held-out rows are kept apart from the rest. */
-static void hold_out(qd_planner *p, const char *role) {
-    json_object_set_new(json_object_get(p->inputs, role), "held_out", json_true());
+/* Marks a corpus as one whose held-out rows are kept apart from the rest. `rule` is what chooses
+ * them; NULL means a row's whole content. */
+static void hold_out(qd_planner *p, const char *role, const char *rule) {
+    json_object_update_new(json_object_get(p->inputs, role),
+                           json_pack("{s:b, s:s*}", "held_out", true, "held_out_by", rule));
 }
 
 static bool plan_own_evaluation(qd_planner *p) {
@@ -195,10 +227,10 @@ static bool plan_own_evaluation(qd_planner *p) {
         return true;
     if (!plan_evaluation(p, own ? "evaluation.corpus" : "corpus"))
         return false;
-    if (same_content(json_object_get(p->inputs, "corpus"),
-                     json_object_get(p->inputs, "evaluation_corpus"))) {
-        hold_out(p, "corpus");
-        hold_out(p, "evaluation_corpus");
+    if (qd_same_input(json_object_get(p->inputs, "corpus"),
+                      json_object_get(p->inputs, "evaluation_corpus"))) {
+        hold_out(p, "corpus", "prompt");
+        hold_out(p, "evaluation_corpus", "prompt");
     }
     return true;
 }
@@ -221,36 +253,67 @@ static bool plan_quantize(qd_planner *p) {
     return (corpus || !named) && plan_own_evaluation(p);
 }
 
+static bool check_made_from(qd_planner *p, const json_t *made_from, const char *role) {
+    const json_t *before = json_object_get(made_from, role);
+    if (qd_same_input(before, json_object_get(p->inputs, role)))
+        return true;
+    if (!before)
+        return qd_fail(p->err, QD_INVALID, "The artifact was made with no %s. Leave it out.", role);
+    return qd_fail(p->err, QD_INVALID,
+                   "The %s %s is not the one that the artifact was made from. Upload that one, and "
+                   "name it as \"%s\".",
+                   role, qd_json_string(p->options, role), role);
+}
+
+/* The very model that an artifact was made from. */
+static bool find_teacher(qd_planner *p, const json_t *artifact) {
+    static const char *const inherited[] = {"checkpoint", "adapter", "family", "router_sharpness"};
+    const json_t *made_from = json_object_get(artifact, "inputs");
+    const json_t *request = json_object_get(artifact, "request");
+    for (size_t i = 0; i < QD_COUNT(inherited); i++)
+        qd_plan_default(p, inherited[i], json_incref(json_object_get(request, inherited[i])));
+    if (!find_model(p, "checkpoint") || !check_made_from(p, made_from, "checkpoint") ||
+        !check_made_from(p, made_from, "adapter"))
+        return false;
+    return qd_json_is(artifact, "family", p->arch.family->name) ||
+           qd_fail(p->err, QD_INVALID,
+                   "The artifact was made as a %s model, and its teacher would run as %s. Set "
+                   "family to the first, or make the artifact again.",
+                   qd_json_string(artifact, "family"), p->arch.family->name);
+}
+
+/* No row of this corpus was held out. */
+static bool check_flattered(qd_planner *p) {
+    if (qd_has_gates(p->options))
+        return qd_fail(
+            p->err, QD_INVALID,
+            "The artifact was calibrated on all of this corpus, so no gate can be judged "
+            "on it. Name other text as evaluation.corpus.");
+    json_array_append_new(p->warnings, json_string("The artifact was calibrated on this corpus, so "
+                                                   "the figures will flatter it."));
+    return true;
+}
+
 static bool plan_evaluate(qd_planner *p) {
     json_auto_t *artifact = qd_plan_input(p, "artifact", "artifact", "artifact");
-    if (!artifact)
+    if (!artifact || !find_teacher(p, artifact))
         return false;
-    json_t *made_from = json_object_get(artifact, "inputs");
-    json_t *source = json_object_get(made_from, "checkpoint");
-    json_t *corpus = json_object_get(made_from, "corpus");
-    qd_plan_default(p, "checkpoint", json_incref(json_object_get(source, "name")));
-    if (!find_model(p, "checkpoint"))
-        return false;
-    if (!same_content(source, json_object_get(p->inputs, "checkpoint")))
-        return qd_fail(p->err, QD_INVALID,
-                       "The checkpoint %s is not the one that the artifact was made from. Upload "
-                       "that one, and name it as \"checkpoint\".",
-                       qd_json_string(p->options, "checkpoint"));
+    json_t *corpus = json_object_get(json_object_get(artifact, "inputs"), "corpus");
     json_object_set_new(p->options, "evaluation", json_true());
-    json_t *sharpness = json_object_get(json_object_get(artifact, "request"), "router_sharpness");
-    qd_plan_default(p, "router_sharpness", json_incref(sharpness));
     if (qd_json_flag(corpus, "held_out"))
         qd_plan_default(p, "evaluation.corpus", json_incref(json_object_get(corpus, "name")));
     if (!plan_evaluation(p, "evaluation.corpus"))
         return false;
-    if (!same_content(corpus, json_object_get(p->inputs, "evaluation_corpus")))
-        return true;
+    if (!qd_same_input(corpus, json_object_get(p->inputs, "evaluation_corpus")))
+        return json_object_get(p->given, "evaluation.corpus") ||
+               qd_fail(p->err, QD_INVALID,
+                       "The corpus %s is no longer the one whose rows the artifact held out. Name "
+                       "the text to measure on as evaluation.corpus.",
+                       qd_json_string(corpus, "name"));
     if (qd_json_flag(corpus, "held_out"))
-        hold_out(p, "evaluation_corpus");
+        hold_out(p, "evaluation_corpus", qd_json_string(corpus, "held_out_by"));
     else if (json_object_get(json_object_get(artifact, "request"), "calibration"))
-        json_array_append_new(p->warnings,
-                              json_string("The artifact was calibrated on this corpus, "
-                                          "so the figures will flatter it."));
+        return check_flattered(p);
     return true;
 }
 
@@ -266,27 +329,45 @@ static bool plan_probe(qd_planner *p) {
     return find_model(p, "checkpoint") && plan_probing(p);
 }
 
+/* What can be told before a request's sources are fetched. */
+static bool check_deferred(qd_planner *p) {
+    bool evaluated =
+        !json_is_false(json_object_get(p->options, "evaluation")) &&
+        (qd_json_is(p->options, "type", "evaluate") || json_object_get(p->options, "corpus") ||
+         json_object_get(p->options, "evaluation.corpus"));
+    json_object_set_new(p->options, "evaluation", json_boolean(evaluated));
+    return qd_plan_check_names(p) && (evaluated || qd_plan_gates(p));
+}
+
 json_t *qd_job_plan(const json_t *request, const qd_catalog *catalog, qd_error *err) {
     static bool (*const planners[])(qd_planner *) = {
         plan_quantize, plan_probe, plan_evaluate, plan_generate, qd_plan_import, qd_plan_publish};
     json_auto_t *given = qd_options_read(request, err);
     if (!given)
         return NULL;
+    if (qd_json_flag(given, "publish_missed_gates") && !json_object_get(given, "destination")) {
+        qd_error_set(err, QD_INVALID, "publish_missed_gates needs a \"destination\".");
+        return NULL;
+    }
     json_auto_t *options = json_copy(given);
     json_auto_t *inputs = json_object();
     json_auto_t *warnings = json_array();
     qd_options_add_defaults(options);
     qd_planner p = {catalog, given, options, inputs, warnings, .err = err};
-    json_auto_t *urls = qd_plan_urls(&p);
+    json_auto_t *urls = p.urls = qd_plan_urls(&p);
     json_auto_t *submitted = qd_options_nest(given);
     bool imports = qd_plan_names_sources(urls),
          deferred = imports && !qd_json_is(options, "type", "import");
-    if (!deferred && !(planners[qd_option_choice(options, "type")](&p) && qd_plan_gates(&p)))
+    if (deferred ? !check_deferred(&p)
+                 : !(planners[qd_option_choice(options, "type")](&p) && qd_plan_gates(&p)))
         return NULL;
     const char *lane = imports                                  ? "import"
                        : qd_json_is(options, "type", "publish") ? "publish"
                                                                 : "device";
-    return json_pack("{s:O, s:o, s:O, s:O, s:O, s:s}", "submitted", submitted, "request",
-                     qd_options_nest(deferred ? given : options), "inputs", inputs, "warnings",
-                     warnings, "urls", urls, "lane", lane);
+    json_t *plan = json_pack("{s:O, s:o, s:O, s:O, s:O, s:s}", "submitted", submitted, "request",
+                             qd_options_nest(deferred ? given : options), "inputs", inputs,
+                             "warnings", warnings, "urls", urls, "lane", lane);
+    if (!deferred && qd_json_is(options, "type", "quantize"))
+        json_object_set_new(plan, "fingerprint", json_string(qd_fingerprint(options, inputs).hex));
+    return plan;
 }

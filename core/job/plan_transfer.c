@@ -8,10 +8,12 @@
 /* The options that may hold a URL, and what it stands for. */
 static const struct {
     const char *path, *use;
+    bool may_be_name;
 } places[] = {
-    {"checkpoint", "checkpoint"},    {"model", "checkpoint"}, {"corpus", "corpus"},
-    {"evaluation.corpus", "corpus"}, {"source", NULL},        {"destination", "destination"},
-    {"webhook", "webhook"},
+    {"checkpoint", "checkpoint", true},    {"adapter", "checkpoint", true},
+    {"model", "checkpoint", true},         {"corpus", "corpus", true},
+    {"evaluation.corpus", "corpus", true}, {"source", NULL},
+    {"destination", "destination"},        {"webhook", "webhook"},
 };
 
 /* Without its user part and its query, which may hold a password or a signature. */
@@ -28,8 +30,7 @@ json_t *qd_plan_urls(qd_planner *p) {
     for (size_t i = 0; i < QD_COUNT(places); i++) {
         const char *path = places[i].path, *url = qd_json_string(p->options, path);
         const char *use = places[i].use ? places[i].use : qd_json_string(p->options, "kind");
-        bool may_be_name = places[i].use && i < 4;
-        if (!url || (may_be_name && !strstr(url, "://")))
+        if (!url || (places[i].may_be_name && !strstr(url, "://")))
             continue;
         json_object_set_new(urls, path, json_pack("{ss ss}", "url", url, "use", use));
         json_t *shown = public_form(url);
@@ -48,6 +49,20 @@ bool qd_plan_names_sources(const json_t *urls) {
     return false;
 }
 
+bool qd_plan_check_names(qd_planner *p) {
+    for (size_t i = 0; i < QD_COUNT(places); i++) {
+        const char *path = places[i].path;
+        if (!places[i].may_be_name || !json_object_get(p->options, path) ||
+            json_object_get(p->urls, path))
+            continue;
+        json_auto_t *record =
+            qd_plan_find(p, path, strcmp(path, "model") == 0 ? path : places[i].use);
+        if (!record)
+            return false;
+    }
+    return true;
+}
+
 bool qd_plan_import(qd_planner *p) {
     if (!json_object_get(p->options, "source"))
         return qd_fail(p->err, QD_INVALID,
@@ -61,7 +76,13 @@ bool qd_plan_import(qd_planner *p) {
 
 bool qd_plan_publish(qd_planner *p) {
     json_auto_t *artifact = qd_plan_input(p, "artifact", "artifact", "artifact");
-    return artifact && (json_object_get(p->options, "destination") ||
-                        qd_fail(p->err, QD_INVALID,
-                                "A publish job needs \"destination\": s3://BUCKET/PREFIX."));
+    if (!artifact)
+        return false;
+    if (!json_object_get(p->options, "destination"))
+        return qd_fail(p->err, QD_INVALID,
+                       "A publish job needs \"destination\": s3://BUCKET/PREFIX.");
+    /* So that a prefix which holds a part of this very artifact is not refused. */
+    json_object_set(json_object_get(p->urls, "destination"), "artifact",
+                    json_object_get(p->options, "artifact"));
+    return qd_gates_allow_publishing(artifact, p->options, p->err);
 }

@@ -8,12 +8,14 @@ typedef struct {
     const qd_catalog *catalog;
     json_t *given;   /* flat: what the user wrote */
     json_t *options; /* flat: that, with the defaults so far */
-    json_t *inputs, *warnings;
+    json_t *inputs, *warnings, *urls;
     qd_arch arch;
     qd_error *err;
 } qd_planner;
 
-/* Looks up what the option `path` names, and makes it the input `role`. Returns its record. */
+/* The record of what the option `path` names. */
+json_t *qd_plan_find(qd_planner *p, const char *path, const char *kind);
+/* The same, and makes it the input `role`. */
 json_t *qd_plan_input(qd_planner *p, const char *role, const char *path, const char *kind);
 
 /* Sets an option that is still absent. Steals `value`. */
@@ -35,5 +37,7 @@ bool qd_plan_decoding(qd_planner *p, const char *section);
 /* The plan's "urls". In the options, each loses whatever part of it may be secret. */
 json_t *qd_plan_urls(qd_planner *p);
 bool qd_plan_names_sources(const json_t *urls);
+/* Looks up the inputs that are not sources. */
+bool qd_plan_check_names(qd_planner *p);
 bool qd_plan_import(qd_planner *p);
 bool qd_plan_publish(qd_planner *p);

@@ -1,8 +1,10 @@
 #include "core/job/rates.h"
 
+#include <fcntl.h>
 #include <malloc.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -473,18 +475,27 @@ static char *saved_path(const char *folder, const char *device, bool exact, qd_e
     return qd_format("%s/rates-%s", folder, qd_hash(key, strlen(key)).hex);
 }
 
-bool qd_rates_obtain(qd_rates *rates, const char *folder, const char *device, bool exact,
-                     qd_error *err) {
-    QD_AUTOFREE char *path = saved_path(folder, device, exact, err);
-    if (!path)
-        return false;
+static bool load_saved(qd_rates *rates, const char *path) {
     qd_mapping saved;
-    bool found = qd_mapping_open(&saved, path, err) && saved.size == sizeof *rates;
+    bool found = qd_mapping_open(&saved, path, &(qd_error){0}) && saved.size == sizeof *rates;
     if (found)
         memcpy(rates, saved.bytes, sizeof *rates);
     qd_mapping_close(&saved);
-    return found ||
-           ((strcmp(device, "remote") == 0 ? assume_gpu(rates)
-                                           : measure_device(rates, device, exact, err)) &&
-            measure_host(rates, path, err) && qd_file_write(path, rates, sizeof *rates, err));
+    return found;
+}
+
+bool qd_rates_obtain(qd_rates *rates, const char *folder, const char *device, bool exact,
+                     qd_error *err) {
+    QD_AUTOFREE char *path = saved_path(folder, device, exact, err);
+    if (!path || load_saved(rates, path))
+        return path;
+    /* One process at a time, or they would time each other. */
+    int lock = open(folder, O_RDONLY | O_CLOEXEC);
+    flock(lock, LOCK_EX);
+    bool ok = load_saved(rates, path) ||
+              ((strcmp(device, "remote") == 0 ? assume_gpu(rates)
+                                              : measure_device(rates, device, exact, err)) &&
+               measure_host(rates, path, err) && qd_file_write(path, rates, sizeof *rates, err));
+    close(lock);
+    return ok;
 }

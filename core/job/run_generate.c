@@ -4,14 +4,19 @@
 #include "core/job/settings.h"
 #include "core/job/worker.h"
 #include "core/model/complete.h"
-#include "core/text/template/chat.h"
+#include "core/text/conversation.h"
+#include "core/text/conversation_render.h"
 
 static bool encode_conversation(qd_worker *w, const json_t *messages, qd_tokens *tokens) {
-    QD_AUTOFREE char *folder = qd_worker_path(w, "inputs/model");
-    qd_chat *chat = qd_chat_open(folder, w->err);
+    qd_chat *chat = qd_chat_open(w->tokenizer_folder, w->err);
     qd_text text = {0};
-    bool ok = chat && qd_chat_render(chat, messages, NULL, true, &text, w->err) &&
+    json_auto_t *turns = json_array();
+    json_auto_t *warnings = json_array();
+    bool ok = chat && qd_conversation_add(turns, messages, w->err) &&
+              qd_conversation_render(chat, (qd_conversation){.messages = turns}, true, &text,
+                                     warnings, w->err) &&
               qd_tokenizer_encode(w->tokenizer, text.bytes, text.size, false, tokens, w->err);
+    qd_worker_warn_all(w, warnings);
     free(text.bytes);
     qd_chat_free(chat);
     return ok;
@@ -23,7 +28,9 @@ bool qd_generate_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch *arc
         return qd_worker_given_prompts(w, prompts, arch);
     int32_t room = arch->context - qd_setting(w->options, "", "window");
     qd_tokens tokens = {0};
-    bool ok = encode_conversation(w, messages, &tokens);
+    bool ok =
+        encode_conversation(w, messages, &tokens) &&
+        qd_tokenizer_check_ids(w->tokenizer, tokens.ids, tokens.count, arch->vocabulary, w->err);
     if (ok && !tokens.count)
         ok = qd_fail(w->err, QD_INVALID,
                      "The chat template made no text of the messages. Check their roles.");

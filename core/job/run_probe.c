@@ -12,9 +12,8 @@ static char *cache_path(qd_worker *w, const char *kind, const qd_sequences *prom
     json_auto_t *request = qd_options_nest(w->options);
     return qd_worker_cache_path(
         w, kind,
-        json_pack("[O, O, O, O?, s]", json_object_get(qd_worker_input(w, "checkpoint"), "sha256"),
-                  json_object_get(request, "probe"), json_object_get(request, "seed"),
-                  json_object_get(request, "router_sharpness"), qd_sequences_digest(prompts).hex));
+        json_pack("[o, O, O, s]", qd_worker_teacher_key(w), json_object_get(request, "probe"),
+                  json_object_get(request, "seed"), qd_sequences_digest(prompts).hex));
 }
 
 static json_t *probe(qd_worker *w, const qd_weights *teacher, const qd_sequences *prompts) {
@@ -36,7 +35,7 @@ static json_t *probe(qd_worker *w, const qd_weights *teacher, const qd_sequences
                      "The model's logits are not finite. Check that the checkpoint itself runs.");
         return NULL;
     }
-    return w->team.member || qd_json_save(path, prior, w->err) ? json_incref(prior) : NULL;
+    return !qd_worker_may_share(w) || qd_json_save(path, prior, w->err) ? json_incref(prior) : NULL;
 }
 
 static json_t *named_prior(qd_worker *w) {

@@ -5,13 +5,18 @@
 #include "core/base/memory.h"
 #include "core/eval/experts.h"
 #include "core/export/artifact.h"
-#include "core/export/gguf.h"
+#include "core/job/evaluation.h"
+#include "core/job/gates.h"
+#include "core/job/identity.h"
 #include "core/job/keeper.h"
 #include "core/job/options.h"
 #include "core/job/settings.h"
-#include "core/job/worker.h"
+#include "core/job/takeover.h"
 #include "core/quant/calibrate.h"
 #include "core/quant/rotate.h"
+
+/* The artifact's manifest: once it is made, and once it is announced. */
+static const char draft_name[] = "work/artifact.json", record_name[] = "artifact.json";
 
 typedef struct {
     qd_worker *w;
@@ -106,20 +111,6 @@ static bool pass_block(quantizing *q, qd_error *err) {
     return true;
 }
 
-static void warn_of_few_tokens(const quantizing *q) {
-    const qd_arch *arch = &q->weights->arch;
-    qd_shape widest = {0};
-    for (qd_shape shape = {0}; qd_arch_next_shape(arch, &shape);)
-        if (shape.cols > widest.cols && qd_scheme_grid(&q->recipe.scheme, arch, shape).bits)
-            widest = shape;
-    if (q->recipe.rounding.gptq && qd_sequences_rows(&q->samples) < widest.cols)
-        qd_worker_warn(q->w,
-                       "There are fewer calibration tokens (%d) than columns in %s (%ld), so GPTQ "
-                       "has little to go on. Give it more text.",
-                       qd_sequences_rows(&q->samples), qd_first_module(arch, widest).text,
-                       widest.cols);
-}
-
 static void warn_of_fallbacks(qd_worker *w, const json_t *layers) {
     size_t count = qd_count_fallbacks(layers);
     if (count)
@@ -154,7 +145,7 @@ static bool calibrate(quantizing *q) {
     if (w->team.member && !qd_recipe_has_independent_blocks(&q->recipe))
         return true;
     int32_t parts = q->recipe.transform == QD_LEARNED ? QD_MAX(q->recipe.training.epochs, 1) : 1;
-    warn_of_few_tokens(q);
+    qd_review_tokens(w, &q->recipe, arch, qd_sequences_rows(&q->samples));
     q->keeper = qd_keeper_new(w, arch, q->shard_folder, parts, q->listings);
     bool ok = sweep(q);
     while (ok && !w->team.member && !qd_keeper_is_complete(q->keeper)) /* a helper died */
@@ -169,22 +160,23 @@ static json_t *manifest_of(const quantizing *q) {
     const qd_worker *w = q->w;
     json_t *request = qd_options_nest(w->options);
     qd_options_drop_outward(request);
-    return json_pack("{s:s, s:o, s:O, s:O*, s:s, s:s}", "family",
-                     q->source->weights.arch.family->name, "request", request, "inputs",
-                     json_object_get(w->plan, "inputs"), "calibration",
+    json_t *inputs = json_object_get(w->plan, "inputs");
+    return json_pack("{s:s, s:o, s:O, s:s, s:O*, s:s, s:s}", "family",
+                     q->source->weights.arch.family->name, "request", request, "inputs", inputs,
+                     "fingerprint", qd_fingerprint(w->options, inputs).hex, "calibration",
                      json_object_get(w->result, "calibration"), "quantd_version", QD_VERSION,
                      "device", w->device->name);
 }
 
-static bool export(quantizing *q, const char *record_path) {
+static bool export(quantizing *q) {
     qd_worker *w = q->w;
     qd_progress_report(qd_worker_begin(w, QD_PART_EXPORT), 0, 1);
-    QD_AUTOFREE char *source_folder = qd_worker_path(w, "inputs/checkpoint");
+    QD_AUTOFREE char *draft = qd_worker_path(w, draft_name);
     json_auto_t *manifest = manifest_of(q);
     qd_export plan = {(qd_format_kind)qd_option_choice(w->options, "format"),
                       q->folder,
                       q->shard_folder,
-                      {.folder = source_folder},
+                      qd_worker_origin(w),
                       q->source,
                       &q->weights->arch,
                       &q->recipe.scheme,
@@ -195,42 +187,78 @@ static bool export(quantizing *q, const char *record_path) {
     bool written = qd_shard_write(outer, outer_path, w->err);
     qd_shard_free(outer);
     return written && qd_artifact_finish(&plan, manifest, qd_worker_layers(w, plan.arch), w->err) &&
-           qd_json_save(record_path, manifest, w->err);
+           qd_json_save(draft, manifest, w->err);
 }
 
 static bool remove_partial(void *folder, const char *relative, qd_error *err) {
     (void)err;
     QD_AUTOFREE char *path = qd_format("%s/%s", (char *)folder, relative);
-    if (strstr(relative, ".partial-"))
+    if (qd_path_is_partial(relative))
         qd_path_remove(path);
     return true;
 }
 
+/* The path of the manifest, or NULL until the artifact is made. The caller frees it. */
+static char *manifest_path(const qd_worker *w) {
+    QD_AUTOFREE char *record = qd_worker_path(w, record_name);
+    QD_AUTOFREE char *draft = qd_worker_path(w, draft_name);
+    const char *path = qd_path_exists(record) ? record : qd_path_exists(draft) ? draft : NULL;
+    return path ? qd_format("%s", path) : NULL;
+}
+
+static bool is_made(const qd_worker *w) {
+    QD_AUTOFREE char *path = manifest_path(w);
+    return path != NULL;
+}
+
 /* A helper ends with its worker, so this cannot wait for ever. */
-static bool await_export(const char *record_path) {
-    while (!qd_path_exists(record_path))
+static bool await_export(const qd_worker *w) {
+    while (!is_made(w))
         usleep(20000);
     return true;
 }
 
-static bool make_artifact(quantizing *q, const char *record_path) {
+static bool make_artifact(quantizing *q) {
     qd_worker *w = q->w;
-    QD_AUTOFREE char *source_folder = qd_worker_path(w, "inputs/checkpoint");
-    return (!qd_json_is(w->options, "format", "gguf") ||
-            qd_gguf_check(source_folder, &q->source->weights, NULL, w->err)) &&
-           qd_folder_make(q->folder, w->err) && gather_samples(q) && calibrate(q) &&
-           (w->team.member ? await_export(record_path)
-                           : qd_folder_walk(q->folder, remove_partial, q->folder, w->err) &&
-                                 export(q, record_path));
+    if (!qd_review_source(w, q->source) || !qd_folder_make(q->folder, w->err))
+        return false;
+    if (!w->team.member)
+        qd_take_over(w, &q->weights->arch, qd_path_name(q->shard_folder));
+    return gather_samples(q) && calibrate(q) &&
+           (w->team.member
+                ? await_export(w)
+                : qd_folder_walk(q->folder, remove_partial, q->folder, w->err) && export(q));
 }
 
-static bool announce(qd_worker *w, const char *record_path) {
-    json_auto_t *manifest = qd_json_load(record_path, 0, w->err);
-    if (!manifest)
+/* Only a miss goes into the files, so that gates which are met change no byte. */
+static bool save_record(qd_worker *w, json_t *manifest, json_t *verdicts, qd_error *err) {
+    QD_AUTOFREE char *folder = qd_worker_path(w, "artifact");
+    QD_AUTOFREE char *record = qd_worker_path(w, record_name);
+    QD_AUTOFREE char *draft = qd_worker_path(w, draft_name);
+    if (qd_path_exists(record))
+        return true;
+    json_object_set(manifest, "gates", qd_gates_missed(verdicts) ? verdicts : NULL);
+    /* Even with no miss, since an interrupted run under other gates may have left one. */
+    if (!qd_artifact_record_gates(folder, manifest, json_object_get(w->diagnostics, "layers"), err))
+        return false;
+    json_object_set(manifest, "gates", verdicts);
+    if (!qd_json_save(record, manifest, err))
+        return false;
+    qd_path_remove(draft);
+    return true;
+}
+
+bool qd_announce_artifact(qd_worker *w, qd_error *err) {
+    QD_AUTOFREE char *path = manifest_path(w);
+    if (!path || w->announced || !qd_worker_may_share(w))
+        return true;
+    json_auto_t *manifest = qd_json_load(path, 0, err);
+    if (!manifest || !save_record(w, manifest, qd_gates_verdicts(w), err))
         return false;
     json_object_set(w->result, "calibration", json_object_get(manifest, "calibration"));
     json_object_set(w->result, "bits_per_weight", json_object_get(manifest, "bits_per_weight"));
     qd_worker_emit(w, json_pack("{s:s}", "type", "artifact"));
+    w->announced = true;
     return true;
 }
 
@@ -245,18 +273,15 @@ bool qd_run_quantize(qd_worker *w) {
     q.recipe = qd_recipe_of(w->options, q.source->type);
     if (q.recipe.transform == QD_HADAMARD)
         q.weights = qd_rotated_weights(teacher, w->device, q.recipe.seed);
-    bool evaluated = qd_json_flag(w->options, "evaluation");
-    if (evaluated && qd_worker_lacks_rows(w, &teacher->arch, "evaluation_corpus")) {
-        qd_worker_warn(w, "The corpus has no row to spare, so the artifact is not evaluated. Run "
-                          "an evaluate job on other text.");
-        evaluated = false;
-    }
-    QD_AUTOFREE char *record_path = qd_worker_path(w, "artifact.json");
-    bool made = qd_path_exists(record_path);
+    bool made = is_made(w);
     for (qd_part_kind part = QD_PART_PROBE; made && part <= QD_PART_EXPORT; part++)
         qd_worker_begin(w, part); /* so that they no longer count as ahead */
-    bool ok = (made || make_artifact(&q, record_path)) && announce(w, record_path);
-    ok = ok && (!evaluated || qd_stage_evaluate(w, teacher, q.folder));
+    qd_evaluation e = {.w = w, .arch = &teacher->arch};
+    /* An artifact with gates is announced when the job ends, so that nobody gets it unjudged. */
+    bool ok = qd_evaluation_read(&e) && (made || make_artifact(&q)) &&
+              (qd_has_gates(w->options) || qd_announce_artifact(w, w->err)) &&
+              (qd_evaluation_is_empty(&e) || qd_evaluation_run(&e, teacher, q.folder));
+    qd_evaluation_free(&e);
     if (q.weights != teacher)
         qd_weights_close(q.weights);
     qd_sequences_free(&q.samples);

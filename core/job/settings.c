@@ -19,7 +19,17 @@ static uint64_t seed_of(const json_t *options) {
     return (uint64_t)qd_json_integer(options, "seed");
 }
 
-static qd_scheme scheme_of(const json_t *options, qd_type type) {
+json_t *qd_grid_options(const json_t *options) {
+    static const char *const paths[] = {"scheme",  "group_size",     "symmetric",
+                                        "targets", "always_on_bits", "format"};
+    json_t *grid = json_object();
+    for (size_t i = 0; i < QD_COUNT(paths); i++)
+        json_object_set(grid, paths[i], json_object_get(options, paths[i]));
+    return grid;
+}
+
+static qd_scheme scheme_of(const json_t *all, qd_type type) {
+    json_auto_t *options = qd_grid_options(all);
     qd_scheme scheme = {.experts_only = qd_json_is(options, "targets", "experts"),
                         .always_on_bits = qd_setting(options, "", "always_on_bits")};
     qd_format_set_grids(&scheme, (qd_format_kind)qd_option_choice(options, "format"),

@@ -11,3 +11,6 @@ int32_t qd_setting(const json_t *options, const char *section, const char *key);
 qd_recipe qd_recipe_of(const json_t *options, qd_type type);
 qd_decoding qd_decoding_of(const json_t *options, const char *section);
 qd_probing qd_probing_of(const json_t *options);
+/* The options that a recipe's scheme is made from. It can see no other, so they can stand for it in
+ * a cache's key. */
+json_t *qd_grid_options(const json_t *options);

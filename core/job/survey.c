@@ -1,17 +1,26 @@
-/* Reads a job's inputs as its worker will, but only to size them for the estimate. */
+/* Reads a job's inputs as its worker will, to size them for the estimate, and to find at submission
+ * whatever is wrong with them. */
 #include <sys/stat.h>
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/export/artifact.h"
+#include "core/export/gguf.h"
+#include "core/export/model_files.h"
+#include "core/export/side_files.h"
+#include "core/job/evaluation.h"
 #include "core/job/options.h"
 #include "core/job/settings.h"
-#include "core/job/worker.h"
+#include "core/model/adapter.h"
+
+static double path_bytes(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 ? (double)status.st_size : 0;
+}
 
 static double file_bytes(const char *folder, const char *relative) {
     QD_AUTOFREE char *path = qd_format("%s/%s", folder, relative);
-    struct stat status;
-    return stat(path, &status) == 0 ? (double)status.st_size : 0;
+    return path_bytes(path);
 }
 
 static double tokenizer_bytes(const char *folder) {
@@ -19,29 +28,69 @@ static double tokenizer_bytes(const char *folder) {
     return whole ? whole : file_bytes(folder, "vocab.json") + file_bytes(folder, "merges.txt");
 }
 
-typedef struct {
-    const char *folder;
-    double bytes;
-} copies;
-
-static bool count_copy(void *context, const char *relative, qd_error *err) {
-    (void)err;
-    copies *found = context;
-    found->bytes += qd_artifact_copies(relative) ? file_bytes(found->folder, relative) : 0;
+static bool warn_of_left_out(qd_worker *w, const char *folder) {
+    qd_model_files files;
+    if (!qd_model_files_of_folder(&files, folder, w->err))
+        return false;
+    QD_AUTOFREE char *left_out = qd_left_out_sentence(files.left_out);
+    if (left_out)
+        qd_worker_warn(w, "%s", left_out);
+    qd_model_files_free(&files);
     return true;
 }
 
-static bool survey_source(qd_survey *survey, qd_worker *w, const qd_checkpoint *source,
-                          const char *folder) {
+bool qd_review_source(qd_worker *w, const qd_checkpoint *source) {
+    if (json_array_size(source->carried) && qd_json_is(w->options, "transform", "hadamard"))
+        qd_worker_warn(w, "quarot rotates the hidden state, which the carried tensors were trained "
+                          "on, so they no longer fit this model. Choose gptq to use them.");
+    json_auto_t *warnings = json_array();
+    bool ok = warn_of_left_out(w, w->source_folder) &&
+              (!w->adapter_folder || warn_of_left_out(w, w->adapter_folder)) &&
+              (!qd_json_is(w->options, "format", "gguf") ||
+               qd_gguf_check(w->tokenizer_folder, &source->weights, warnings, w->err));
+    qd_worker_warn_all(w, warnings);
+    return ok;
+}
+
+void qd_review_tokens(qd_worker *w, const qd_recipe *recipe, const qd_arch *arch, int64_t tokens) {
+    qd_shape widest = {0};
+    for (qd_shape shape = {0}; qd_arch_next_shape(arch, &shape);)
+        if (shape.cols > widest.cols && qd_scheme_grid(&recipe->scheme, arch, shape).bits)
+            widest = shape;
+    if (recipe->rounding.gptq && tokens < widest.cols)
+        qd_worker_warn(w,
+                       "There are fewer calibration tokens (%ld) than columns in %s (%ld), so GPTQ "
+                       "has little to go on. Give it more text.",
+                       tokens, qd_first_module(arch, widest).text, widest.cols);
+}
+
+/* core/model/merge.c works on fp32 copies of a piece of a tensor, and of its factors. */
+static double merging_bytes(const qd_checkpoint *source) {
+    enum { PIECE = 1 << 20, PIECE_COPIES = 12, FACTOR_COPIES = 6 };
+    if (!source || !source->adapter)
+        return 0;
+    double piece = 0, factor = 0;
+    const qd_tensors *tensors = &source->tensors, *factors = &source->adapter->tensors;
+    for (const qd_tensor *t = tensors->items; t < tensors->items + tensors->count; t++)
+        piece = fmax(piece, t->bytes ? 0 : fmin((double)t->size / 2, PIECE));
+    for (const qd_tensor *t = factors->items; t < factors->items + factors->count; t++)
+        factor = fmax(factor, strstr(t->name, "lora_") ? (double)t->size / 2 : 0);
+    return 4 * (PIECE_COPIES * piece + FACTOR_COPIES * factor);
+}
+
+static bool survey_source(qd_survey *survey, qd_worker *w, const qd_checkpoint *source) {
     survey->recipe = qd_recipe_of(w->options, source->type);
     survey->gguf = qd_json_is(w->options, "format", "gguf");
     survey->tensor_count = (double)source->tensors.count;
     for (size_t i = 0; i < source->tensors.count; i++)
         survey->tensor_bytes += (double)source->tensors.items[i].size;
-    copies found = {folder};
-    bool ok = qd_folder_walk(folder, count_copy, &found, w->err);
-    survey->copied_bytes = found.bytes;
-    return ok;
+    json_auto_t *copies = qd_side_files(qd_worker_origin(w), w->err);
+    const char *name;
+    const json_t *path;
+    survey->copied_bytes = (double)source->carried_bytes;
+    json_object_foreach (copies, name, path)
+        survey->copied_bytes += path_bytes(json_string_value(path));
+    return copies && qd_review_source(w, source);
 }
 
 static bool survey_artifact(qd_survey *survey, qd_worker *w, const char *role) {
@@ -54,41 +103,43 @@ static bool survey_artifact(qd_survey *survey, qd_worker *w, const char *role) {
     return options != NULL;
 }
 
-static qd_extent extent_of(qd_sequences *sequences) {
+static qd_extent extent_of(const qd_sequences *sequences) {
     qd_extent extent = {sequences->count,
                         (double)qd_sequences_rows(sequences) / QD_MAX(sequences->count, 1)};
     for (int32_t i = 0; i < sequences->count; i++)
         extent.longest = fmax(extent.longest, qd_sequence_length(sequences, i));
-    qd_sequences_free(sequences);
     return extent;
 }
 
-static bool survey_samples(qd_extent *extent, qd_worker *w, const qd_arch *arch, const char *role,
-                           const char *section) {
+/* The decoding states are of each prompt in turn. */
+static int64_t survey_states(qd_survey *survey, qd_worker *w, const qd_sequences *prompts) {
+    int32_t count = qd_setting(w->options, "calibration.", "samples");
+    int32_t window = qd_setting(w->options, "probe.", "window");
+    survey->samples =
+        (qd_extent){count, survey->prompts.length + window, survey->prompts.longest + window};
+    json_int_t tokens = 0;
+    for (int32_t i = 0; i < count; i++)
+        tokens += qd_sequence_length(prompts, i % prompts->count) + window;
+    json_object_set_new(w->result, "calibration",
+                        json_pack("{s:i, s:I, s:i}", "samples", count, "tokens", tokens,
+                                  "rows_used", prompts->count));
+    return tokens;
+}
+
+static bool survey_calibration(qd_survey *survey, qd_worker *w, const qd_sequences *prompts) {
+    if (!qd_json_flag(w->options, "calibration"))
+        return true;
     qd_sequences samples = {0};
-    bool ok = qd_worker_samples(w, &samples, arch, role, section);
-    *extent = extent_of(&samples);
+    bool decoded = qd_json_is(w->options, "states", "decoding");
+    bool ok = decoded || qd_worker_samples(w, &samples, &survey->arch, "corpus", "calibration.");
+    survey->samples = extent_of(&samples);
+    qd_review_tokens(w, &survey->recipe, &survey->arch,
+                     decoded ? survey_states(survey, w, prompts) : qd_sequences_rows(&samples));
+    qd_sequences_free(&samples);
     return ok;
 }
 
-static bool survey_calibration(qd_survey *survey, qd_worker *w) {
-    enum { AMPLE_BYTES = 16 }; /* of text per token, with which there is no need to count */
-    if (!qd_json_flag(w->options, "calibration"))
-        return true;
-    double count = qd_setting(w->options, "calibration.", "samples");
-    if (qd_json_is(w->options, "states", "decoding")) {
-        double window = qd_setting(w->options, "probe.", "window");
-        survey->samples =
-            (qd_extent){count, survey->prompts.length + window, survey->prompts.longest + window};
-        return true;
-    }
-    double length = qd_setting(w->options, "calibration.", "length");
-    survey->samples = (qd_extent){count, length, length};
-    return file_bytes(w->folder, "inputs/corpus") > AMPLE_BYTES * count * length ||
-           survey_samples(&survey->samples, w, &survey->arch, "corpus", "calibration.");
-}
-
-static bool survey_prompts(qd_survey *survey, qd_worker *w) {
+static bool survey_text(qd_survey *survey, qd_worker *w) {
     bool probes = qd_json_is(w->options, "type", "probe") ||
                   qd_json_is(w->options, "states", "decoding") ||
                   (qd_json_is(w->options, "weighting", "prior") && !qd_worker_input(w, "prior"));
@@ -99,39 +150,61 @@ static bool survey_prompts(qd_survey *survey, qd_worker *w) {
     else if (probes)
         ok = qd_worker_prompts(w, &prompts, NULL, &survey->arch, "corpus", "probe.");
     survey->prompts = extent_of(&prompts);
+    ok = ok && survey_calibration(survey, w, &prompts);
+    qd_sequences_free(&prompts);
     return ok;
 }
 
 static bool survey_evaluation(qd_survey *survey, qd_worker *w) {
-    static const char role[] = "evaluation_corpus", section[] = "evaluation.";
-    if (!qd_worker_input(w, role) || qd_worker_lacks_rows(w, &survey->arch, role))
-        return true;
-    qd_sequences prompts = {0};
-    qd_prompts rows = {0};
-    bool ok = qd_worker_prompts(w, &prompts, &rows, &survey->arch, role, section);
-    survey->evaluation_prompts = extent_of(&prompts);
-    for (int32_t i = 0; i < rows.count; i++)
-        survey->has_answers |= rows.items[i].answer != NULL;
-    qd_prompts_free(&rows);
-    return ok && survey_samples(&survey->evaluation_samples, w, &survey->arch, role, section);
+    qd_evaluation e = {.w = w, .arch = &survey->arch};
+    bool ok = qd_evaluation_read(&e);
+    survey->evaluation_prompts = extent_of(&e.prompts);
+    survey->evaluation_samples = extent_of(&e.samples);
+    survey->has_answers = qd_evaluation_answers(&e) > 0;
+    qd_evaluation_free(&e);
+    return ok;
+}
+
+static bool survey_corpora(qd_survey *survey, qd_worker *w) {
+    size_t warned = json_array_size(w->warnings);
+    w->previews = true;
+    bool ok = survey_text(survey, w) && survey_evaluation(survey, w);
+    if (!w->preview_ran_short)
+        return ok;
+    while (json_array_remove(w->warnings, warned) == 0)
+        continue;
+    json_object_clear(w->result);
+    qd_corpus_free(w->corpus);
+    qd_corpus_free(w->evaluation_corpus);
+    w->corpus = w->evaluation_corpus = NULL;
+    w->previews = false;
+    return survey_text(survey, w) && survey_evaluation(survey, w);
+}
+
+/* Inputs passed a check when they were stored, so one that cannot be read may be damaged. */
+static bool blame_damage(const qd_worker *w, json_int_t largest) {
+    qd_error damage;
+    if (!qd_inputs_verify(w->folder, json_object_get(w->plan, "inputs"), largest, &damage))
+        *w->err = damage;
+    return false;
 }
 
 bool qd_worker_survey(qd_worker *w, qd_survey *survey) {
+    enum { QUICKLY_HASHED = 128 << 20 };
     const char *role = qd_worker_input(w, "model") ? "model" : "checkpoint";
-    bool is_artifact = qd_json_is(qd_worker_input(w, role), "kind", "artifact");
-    QD_AUTOFREE char *folder = qd_format("%s/inputs/%s", w->folder, role);
     qd_weights *weights = qd_worker_open_model(w, role);
     if (!weights)
-        return false;
-    const qd_checkpoint *source = is_artifact ? NULL : (const qd_checkpoint *)weights;
-    *survey = (qd_survey){w->options, weights->arch, .tokenizer_bytes = tokenizer_bytes(folder),
+        return blame_damage(w, INT64_MAX);
+    const qd_checkpoint *source = w->source_folder ? (const qd_checkpoint *)weights : NULL;
+    *survey = (qd_survey){w->options, weights->arch,
+                          .tokenizer_bytes = tokenizer_bytes(w->tokenizer_folder),
+                          .merging_bytes = merging_bytes(source),
                           .value_size = qd_type_size(source ? source->type : QD_BF16)};
     bool ok = true;
     if (!source || qd_worker_input(w, "artifact"))
         ok = survey_artifact(survey, w, source ? "artifact" : role);
     else if (qd_json_is(w->options, "type", "quantize"))
-        ok = survey_source(survey, w, source, folder);
+        ok = survey_source(survey, w, source);
     qd_weights_close(weights);
-    return ok && survey_prompts(survey, w) && survey_calibration(survey, w) &&
-           survey_evaluation(survey, w);
+    return (ok && survey_corpora(survey, w)) || blame_damage(w, QUICKLY_HASHED);
 }

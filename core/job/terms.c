@@ -1,55 +1,121 @@
 #include "core/job/terms.h"
 
+#include <stdint.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/base/thread.h"
+#include "core/export/model_files.h"
 #include "core/job/options.h"
 
-enum { PIECES = 256, PIECE_BYTES = 16 << 10 };
+struct qd_job_terms {
+    const char *folder;
+    const json_t *inputs;
+    json_t *settings; /* texts, by an option's path or an input's role */
+    json_t *files;    /* hashes, by their paths in the folder; NULL until they are verified */
+    void (*fault)(const qd_error *err);
+    qd_thread thread;
+    pthread_mutex_t lock; /* for waiting on the thread */
+};
 
 typedef struct {
     const char *folder;
-    json_t *terms;
-} listing;
+    json_t *hashes; /* by path */
+    json_t *read;   /* by inode, since one corpus may be two inputs */
+} hashing;
 
-/* A small file is hashed whole. A large one is known by its size and by pieces from all over it,
- * since reading a whole checkpoint would hold up every start. */
-static bool add_file(void *context, const char *relative, qd_error *err) {
-    const listing *list = context;
-    QD_AUTOFREE char *path = qd_format("%s/%s", list->folder, relative);
-    qd_mapping file;
-    if (!qd_mapping_open(&file, path, err))
-        return false;
-    qd_hasher *hasher = qd_hasher_new();
-    for (size_t at = 0; at < file.size; at += QD_MAX(file.size / PIECES, PIECE_BYTES)) {
-        size_t size = QD_MIN(file.size - at, PIECE_BYTES);
-        qd_hasher_add(hasher, file.bytes + at, size);
-        qd_mapping_evict(file.bytes, at + size);
-    }
-    QD_AUTOFREE char *key = qd_format("inputs/%s", relative);
-    json_object_set_new(list->terms, key,
-                        json_sprintf("%zu %s", file.size, qd_hasher_finish(hasher).hex));
-    qd_mapping_close(&file);
-    return true;
+/* The hash of a file in the job's folder, which is read only once. Borrowed. */
+static json_t *hash_of(const hashing *all, const char *relative, qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("%s/%s", all->folder, relative);
+    struct stat status = {0};
+    stat(path, &status); /* a failure shows in the reading */
+    QD_AUTOFREE char *inode =
+        qd_format("%ju %ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
+    qd_digest digest;
+    if (!json_object_get(all->read, inode) && qd_file_hash(path, &digest, &(int64_t){0}, err))
+        json_object_set_new(all->read, inode, json_string(digest.hex));
+    json_t *hash = json_object_get(all->read, inode);
+    json_object_set(all->hashes, relative, hash);
+    return hash;
 }
 
-/* Texts, by an option's path or an input's. Options that change no result are left out. */
-static json_t *terms_of(const qd_worker *w) {
-    json_auto_t *request = qd_options_nest(w->options);
+static bool verify_file(const hashing *all, const char *role, const json_t *input,
+                        const json_t *file, qd_error *err) {
+    const char *kind = qd_json_string(input, "kind"), *name = qd_json_string(input, "name");
+    const char *path = qd_json_string(file, "path");
+    bool corpus = qd_json_is(input, "kind", "corpus");
+    QD_AUTOFREE char *relative =
+        corpus ? qd_format("inputs/%s", role) : qd_format("inputs/%s/%s", role, path);
+    const json_t *hash = hash_of(all, relative, err);
+    if (!hash || json_equal(hash, json_object_get(file, "sha256")))
+        return hash;
+    QD_AUTOFREE char *what = corpus ? qd_format("file") : qd_format("file %.300s", path);
+    return qd_fail(err, QD_DAMAGED,
+                   "The stored %s of the %s '%s' is damaged: it no longer has the hash that it was "
+                   "stored with. %s",
+                   what, kind, name,
+                   qd_json_is(input, "kind", "artifact")
+                       ? "Delete the artifact, and make it again."
+                       : "Upload it again under the same name, and retry the job.");
+}
+
+static bool verify_stored(const hashing *all, const json_t *inputs, json_int_t largest,
+                          qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("%s/inputs.json", all->folder);
+    json_auto_t *listing = qd_path_exists(path) ? qd_json_load(path, 0, err) : json_object();
+    const char *role;
+    const json_t *files, *file;
+    size_t i;
+    json_object_foreach (listing, role, files)
+        json_array_foreach (files, i, file)
+            if (qd_json_integer(file, "bytes") <= largest &&
+                !verify_file(all, role, json_object_get(inputs, role), file, err))
+                return false;
+    return listing != NULL;
+}
+
+bool qd_inputs_verify(const char *folder, const json_t *inputs, json_int_t largest, qd_error *err) {
+    json_auto_t *read = json_object();
+    return verify_stored(&(hashing){.folder = folder, .read = read}, inputs, largest, err);
+}
+
+/* The prior is another job's diagnostics, which may grow while the prior stays the same. */
+static bool hash_input(void *all, const char *relative, qd_error *err) {
+    const char *slash = strchr(relative, '/');
+    QD_AUTOFREE char *path = qd_format("inputs/%s", relative);
+    bool matters = slash ? qd_model_file_may_matter(slash + 1) : strcmp(relative, "prior") != 0;
+    return !matters || hash_of(all, path, err);
+}
+
+static bool hash_files(qd_job_terms *terms, qd_error *err) {
+    QD_AUTOFREE char *inputs = qd_format("%s/inputs", terms->folder);
+    json_auto_t *read = json_object();
+    terms->files = json_object();
+    hashing all = {.folder = terms->folder, .hashes = terms->files, .read = read};
+    bool ok = verify_stored(&all, terms->inputs, INT64_MAX, err) &&
+              qd_folder_walk(inputs, hash_input, &all, err);
+    json_object_del(terms->files, "inputs/evaluation_corpus");
+    return ok;
+}
+
+/* Options that change no result are left out. So is the evaluation, whose saved work is named for
+ * all that it depends on. */
+static json_t *settings_of(const json_t *options, const json_t *inputs, qd_error *err) {
+    json_auto_t *request = qd_options_nest(options);
     qd_options_drop_outward(request);
-    json_auto_t *terms = qd_options_read(request, w->err);
-    json_object_update(terms, json_object_get(w->plan, "inputs"));
+    json_object_del(request, "evaluation");
+    json_t *settings = qd_options_read(request, err), *value;
+    json_object_update(settings, (json_t *)inputs);
+    json_object_del(settings, "evaluation_corpus");
     const char *key;
-    json_t *value;
-    json_object_foreach (terms, key, value) {
+    json_object_foreach (settings, key, value) {
         QD_AUTOFREE char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_SORT_KEYS);
-        json_object_set_new(terms, key, json_string(text));
+        json_object_set_new(settings, key, json_string(text));
     }
-    QD_AUTOFREE char *inputs = qd_worker_path(w, "inputs");
-    if (!terms || !qd_folder_walk(inputs, add_file, &(listing){inputs, terms}, w->err))
-        return NULL;
-    /* That is another job's diagnostics, which may grow while its prior stays the same. */
-    json_object_del(terms, "inputs/prior");
-    return json_incref(terms);
+    return settings;
 }
 
 /* A key of `these` that has another value in `those`, or NULL. */
@@ -62,31 +128,113 @@ static const char *first_change(json_t *these, const json_t *those) {
     return NULL;
 }
 
-static bool stop(void *context, const char *relative, qd_error *err) {
-    (void)context, (void)relative, (void)err;
-    return false;
-}
-
-static bool has_files(const qd_worker *w, const char *name) {
-    QD_AUTOFREE char *folder = qd_worker_path(w, name);
-    return qd_path_exists(folder) && !qd_folder_walk(folder, stop, NULL, w->err);
-}
-
-bool qd_terms_keep(const qd_worker *w) {
-    QD_AUTOFREE char *path = qd_worker_path(w, "terms.json");
-    json_auto_t *now = terms_of(w);
-    if (!now)
-        return false;
-    bool begun = w->diagnostics_revision || has_files(w, "work") || has_files(w, "artifact");
-    if (!begun || !qd_path_exists(path))
-        return qd_json_save(path, now, w->err);
-    json_auto_t *before = qd_json_load(path, 0, w->err);
-    if (!before)
-        return false;
+static bool check_unchanged(json_t *now, json_t *before, qd_error *err) {
     const char *changed = first_change(now, before);
     changed = changed ? changed : first_change(before, now);
-    return !changed || qd_fail(w->err, QD_CONFLICT,
+    return !changed || qd_fail(err, QD_CONFLICT,
                                "%.300s has changed since the work in this job's folder was done. "
                                "Put it back, or start a new job.",
                                changed);
+}
+
+/* An estimate leaves a device's rates in work/. */
+static bool is_no_work(void *context, const char *relative, qd_error *err) {
+    (void)context, (void)err;
+    return strncmp(relative, "rates-", 6) == 0;
+}
+
+static bool has(const qd_job_terms *terms, const char *name) {
+    QD_AUTOFREE char *path = qd_format("%s/%s", terms->folder, name);
+    return qd_path_exists(path);
+}
+
+static bool has_files(const qd_job_terms *terms, const char *name) {
+    QD_AUTOFREE char *folder = qd_format("%s/%s", terms->folder, name);
+    return has(terms, name) && !qd_folder_walk(folder, is_no_work, NULL, &(qd_error){0});
+}
+
+static void discard(const qd_job_terms *terms, const char *name) {
+    QD_AUTOFREE char *path = qd_format("%s/%s", terms->folder, name);
+    qd_path_remove(path);
+}
+
+/* Nobody knows what such work was made from. An artifact that was announced is final. */
+static bool discard_unverified(const qd_job_terms *terms, qd_error *err) {
+    if (!has(terms, "events.jsonl"))
+        return qd_fail(
+            err, QD_CONFLICT,
+            "This job's folder has a work/, artifact/ or diagnostics.json that no worker "
+            "wrote. Move it away.");
+    discard(terms, "work");
+    if (!has(terms, "artifact.json")) {
+        discard(terms, "artifact");
+        discard(terms, "diagnostics.json");
+    }
+    return true;
+}
+
+static bool check_work(qd_job_terms *terms, qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("%s/terms.json", terms->folder);
+    bool begun =
+        has(terms, "diagnostics.json") || has_files(terms, "work") || has_files(terms, "artifact");
+    json_auto_t *before =
+        begun && qd_path_exists(path) ? qd_json_load(path, 0, err) : json_object();
+    if (!before)
+        return false;
+    if (json_object_get(before, "files"))
+        return check_unchanged(terms->settings, json_object_get(before, "settings"), err) &&
+               hash_files(terms, err) &&
+               check_unchanged(terms->files, json_object_get(before, "files"), err);
+    qd_path_remove(path);
+    return !begun || discard_unverified(terms, err);
+}
+
+qd_job_terms *qd_terms_open(const char *folder, const json_t *options, const json_t *inputs,
+                            qd_error *err) {
+    qd_job_terms *terms = QD_NEW(qd_job_terms, 1);
+    *terms = (qd_job_terms){.folder = folder,
+                            .inputs = inputs,
+                            .settings = settings_of(options, inputs, err),
+                            .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (terms->settings && check_work(terms, err))
+        return terms;
+    qd_terms_free(terms);
+    return NULL;
+}
+
+static bool save(const qd_job_terms *terms, qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("%s/terms.json", terms->folder);
+    json_auto_t *both = json_pack("{s:O, s:O}", "settings", terms->settings, "files", terms->files);
+    return qd_json_save(path, both, err);
+}
+
+static void *verify(void *context) {
+    qd_job_terms *terms = context;
+    qd_error err;
+    if (!hash_files(terms, &err) || !save(terms, &err))
+        terms->fault(&err);
+    return NULL;
+}
+
+void qd_terms_verify(qd_job_terms *terms, void (*fault)(const qd_error *err)) {
+    terms->fault = fault;
+    if (!terms->files)
+        qd_thread_start(&terms->thread, verify, terms);
+}
+
+void qd_terms_await(qd_job_terms *terms) {
+    if (!terms)
+        return;
+    pthread_mutex_lock(&terms->lock);
+    qd_thread_wait(&terms->thread);
+    pthread_mutex_unlock(&terms->lock);
+}
+
+void qd_terms_free(qd_job_terms *terms) {
+    if (!terms)
+        return;
+    qd_terms_await(terms);
+    json_decref(terms->settings);
+    json_decref(terms->files);
+    free(terms);
 }

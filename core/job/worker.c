@@ -1,11 +1,13 @@
 /* A worker's events and diagnostics. */
 #include "core/job/worker.h"
 
+#include <fnmatch.h>
 #include <stdarg.h>
 
 #include "core/base/clock.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/job/identity.h"
 
 char *qd_worker_path(const qd_worker *w, const char *name) {
     return qd_format("%s/%s", w->folder, name);
@@ -27,9 +29,15 @@ void qd_worker_emit(qd_worker *w, json_t *event) {
 void qd_worker_warn(qd_worker *w, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    qd_worker_emit(
-        w, json_pack("{s:s, s:o}", "type", "warning", "message", json_vsprintf(format, arguments)));
+    json_t *message = json_vsprintf(format, arguments);
     va_end(arguments);
+    json_array_append(w->warnings, message);
+    qd_worker_emit(w, json_pack("{s:s, s:o}", "type", "warning", "message", message));
+}
+
+void qd_worker_warn_all(qd_worker *w, const json_t *warnings) {
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        qd_worker_warn(w, "%s", json_string_value(json_array_get(warnings, i)));
 }
 
 /* Seconds taken per second estimated. It starts at 1, and the first few seconds move it gently. */
@@ -89,9 +97,29 @@ char *qd_worker_cache_path(qd_worker *w, const char *kind, json_t *key) {
     bool known = qd_file_hash("/proc/self/exe", &program, &size, w->err);
     json_auto_t *whole =
         json_pack("[o, s, s, b]", key, program.hex, w->device->name, w->device->exact);
-    QD_AUTOFREE char *text = json_dumps(whole, 0);
     QD_AUTOFREE char *cache = qd_worker_cache_folder(w);
-    return known ? qd_format("%s/%s-%s", cache, kind, qd_hash(text, strlen(text)).hex) : NULL;
+    return known ? qd_format("%s/%s-%s", cache, kind, qd_digest_of(whole).hex) : NULL;
+}
+
+json_t *qd_worker_teacher_key(const qd_worker *w) {
+    return json_pack("{s:O*, s:O*, s:O*, s:O*}", "checkpoint",
+                     json_object_get(qd_worker_input(w, "checkpoint"), "sha256"), "adapter",
+                     json_object_get(qd_worker_input(w, "adapter"), "sha256"), "family",
+                     json_object_get(w->options, "family"), "router_sharpness",
+                     json_object_get(w->options, "router_sharpness"));
+}
+
+bool qd_worker_may_share(qd_worker *w) {
+    qd_terms_await(w->terms);
+    return !w->team.member;
+}
+
+char *qd_block_report_path(const char *folder, int32_t block) {
+    return qd_format("%s/work/block-%d.json", folder, block);
+}
+
+bool qd_path_is_partial(const char *path) {
+    return fnmatch("*.partial-??????", path, 0) == 0;
 }
 
 char *qd_worker_journal(const qd_worker *w, const char *name) {
@@ -105,7 +133,7 @@ bool qd_worker_trace(qd_worker *w, qd_trace *trace, const char *path, qd_model *
         return qd_trace_load(trace, path, w->err);
     QD_AUTOFREE char *journal = qd_worker_journal(w, qd_path_name(path));
     qd_trace_run(trace, model, journal, progress);
-    return w->team.member || qd_trace_save(trace, path, w->err);
+    return !qd_worker_may_share(w) || qd_trace_save(trace, path, w->err);
 }
 
 bool qd_worker_publish(qd_worker *w, json_t *parts) {

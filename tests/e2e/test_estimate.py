@@ -90,12 +90,9 @@ def test_a_refused_request_is_refused_as_a_dry_run(server: Daemon) -> None:
         assert cause in problem(server.post("/v1/jobs?dry_run=true", json=GPTQ | change), 422)
 
 
-def test_a_job_that_will_fail_on_its_inputs_has_no_estimate(server: Daemon) -> None:
+def test_a_job_that_would_fail_on_its_inputs_is_refused(server: Daemon) -> None:
     request = {"type": "generate", "model": "llada", "prompts": ["one two " * 5000]}
-    assert estimate(server, **request) is None
-    job = server.wait(server.submit(**request))
-    assert job["estimate"] is None
-    assert "prompts[0]" in job["error"]["detail"]
+    assert "prompts[0]" in problem(server.post("/v1/jobs", json=request), 422)
 
 
 def test_more_samples_cost_more_until_the_corpus_runs_out(server: Daemon) -> None:

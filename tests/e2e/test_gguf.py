@@ -151,11 +151,7 @@ def test_what_llama_cpp_would_run_differently_is_refused(daemon, tmp_path, chang
 
 
 def early_failure(daemon, folder):
-    scant = {"method": "gptq", "corpus": "prose", "calibration": {"samples": 1, "length": 16}}
-    job = daemon.wait(daemon.submit(**request_for(daemon, folder) | scant))
-    assert job["state"] == "failed"
-    assert not job["warnings"]  # calibration starts by warning of so few tokens
-    return job["error"]["detail"]
+    return problem(daemon.post("/v1/jobs", json=request_for(daemon, folder)), 422)
 
 
 def test_a_bias_that_llama_cpp_drops_is_refused_before_calibration(daemon, tmp_path):

@@ -208,7 +208,7 @@ def test_too_many_merges(daemon, tmp_path):
 def failure(daemon, tmp_path, files, **given):
     """The error of a job that puts text through the model's tokenizer or template."""
     model = expect(send(daemon, tmp_path, files), 201)["name"]
-    return daemon.wait(daemon.submit(type="generate", model=model, **given))["error"]["detail"]
+    return problem(daemon.post("/v1/jobs", json={"type": "generate", "model": model, **given}), 422)
 
 
 def test_a_normalizer_cannot_blow_a_text_up(daemon, tmp_path):

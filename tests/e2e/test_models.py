@@ -123,8 +123,8 @@ def test_sampling_follows_the_distribution(daemon):
 
 def test_a_prompt_beyond_the_context_is_named(daemon):
     daemon.upload_checkpoint("tiny-llada", LLADA)
-    job = daemon.wait(daemon.submit(type="generate", model="tiny-llada", prompts=["a", "1" * 300]))
-    assert "prompts[1] has 300 tokens" in job["error"]["detail"]
+    request = {"type": "generate", "model": "tiny-llada", "prompts": ["a", "1" * 300]}
+    assert "prompts[1] has 300 tokens" in problem(daemon.post("/v1/jobs", json=request), 422)
 
 
 FULL_SIZE = [

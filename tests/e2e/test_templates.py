@@ -112,8 +112,8 @@ def test_generate_puts_messages_through_the_template(daemon, tmp_path):
     assert answered != outputs(prompts=[question])
 
     long = [{"role": "user", "content": "1" * 300}]
-    job = daemon.wait(daemon.submit(type="generate", model="chatty", messages=long))
-    assert "Shorten the messages" in job["error"]["detail"]
+    request = {"type": "generate", "model": "chatty", "messages": long}
+    assert "Shorten the messages" in problem(daemon.post("/v1/jobs", json=request), 422)
 
 
 @pytest.mark.parametrize(

@@ -69,13 +69,16 @@ def test_a_folder_that_its_database_does_not_know_is_not_migrated(tmp_path, arch
     assert (unknown.exists(), (data / "quantd.db").read_bytes()) == (True, before)
 
 
-def test_an_artifact_of_a_later_format_is_refused_untouched(own_daemon):
+def test_an_artifact_of_a_later_format_is_refused_untouched(own_daemon, tmp_path):
     own_daemon.upload_checkpoint("model", MODELS / "tiny-llada")
     own_daemon.run(checkpoint="model", method="rtn", name="later")
-    hashes = {file["path"]: file["sha256"] for file in own_daemon.artifact("later")["files"]}
-    manifest = own_daemon.data / "files" / hashes["quantd.json"]
+    job = own_daemon.run(type="generate", model="later", prompts=["A"], window=1)
+    folder = tmp_path / "job"
+    manifest = own_daemon.download("later", folder / "inputs/model") / "quantd.json"
+    (folder / "job.json").write_text(
+        (own_daemon.data / "jobs" / job["id"] / "job.json").read_text()
+    )
     later = json.dumps(json.loads(manifest.read_text()) | {"format_version": 99})
     manifest.write_text(later)
-    job = own_daemon.wait(own_daemon.submit(type="generate", model="later", prompts=["A"]))
-    assert "Upgrade quantd" in job["error"]["detail"]
+    assert "Upgrade quantd" in run_quantd("run", folder).stderr
     assert manifest.read_text() == later

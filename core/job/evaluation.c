@@ -1,0 +1,71 @@
+/* The text that an artifact is evaluated on. */
+#include "core/job/evaluation.h"
+
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/job/gates.h"
+#include "core/job/options.h"
+#include "core/job/settings.h"
+
+enum { LEAST_TOKENS = 16 };
+
+static const char role[] = "evaluation_corpus", section[] = "evaluation.";
+
+bool qd_evaluation_is_empty(const qd_evaluation *e) {
+    return !e->prompts.count && !e->samples.count;
+}
+
+int32_t qd_evaluation_answers(const qd_evaluation *e) {
+    int32_t count = 0;
+    for (int32_t i = 0; i < e->rows.count; i++)
+        count += e->rows.items[i].answer != NULL;
+    return count;
+}
+
+void qd_evaluation_free(qd_evaluation *e) {
+    qd_prompts_free(&e->rows);
+    qd_sequences_free(&e->prompts);
+    qd_sequences_free(&e->samples);
+}
+
+/* Whether the job is evaluated only because that is the default. */
+static bool is_optional(const qd_worker *w) {
+    return qd_json_is(w->options, "type", "quantize") &&
+           !json_object_get(w->options, "evaluation.corpus") && !qd_has_gates(w->options);
+}
+
+/* evaluation.samples, before planning fitted it to the corpus. */
+static int64_t asked_samples(const qd_worker *w) {
+    json_auto_t *options = qd_options_read(json_object_get(w->plan, "submitted"), &(qd_error){0});
+    qd_options_add_defaults(options);
+    return qd_setting(options, section, "samples");
+}
+
+bool qd_evaluation_read(qd_evaluation *e) {
+    qd_worker *w = e->w;
+    if (!qd_worker_input(w, role))
+        return true;
+    if (is_optional(w) && qd_worker_lacks_text(w, e->arch, role)) {
+        qd_worker_warn(w, "The corpus has no row to spare, so the artifact is not evaluated. Run "
+                          "an evaluate job on other text.");
+        return true;
+    }
+    bool scored = e->arch->causal || qd_setting(w->options, section, "draws");
+    if (!qd_worker_prompts(w, &e->prompts, &e->rows, e->arch, role, section) ||
+        (scored && !qd_worker_samples(w, &e->samples, e->arch, role, section)))
+        return false;
+    /* Nothing predicts a sample's first token. */
+    int64_t tokens = qd_sequences_rows(&e->samples) - e->samples.count;
+    int64_t samples = asked_samples(w);
+    int64_t asked = samples * (qd_setting(w->options, section, "length") - 1);
+    if (scored && !is_optional(w) && tokens < QD_MIN(asked, LEAST_TOKENS))
+        return qd_fail(w->err, QD_INVALID,
+                       "The corpus %s gives %ld tokens to score, which is too little to measure. "
+                       "Give evaluation.corpus more text.",
+                       qd_json_string(qd_worker_input(w, role), "name"), tokens);
+    return qd_gates_check_evidence(w, (qd_evidence){.tokens = tokens,
+                                                    .asked_tokens = asked,
+                                                    .prompts = e->prompts.count,
+                                                    .asked_prompts = samples,
+                                                    .answers = qd_evaluation_answers(e)});
+}
