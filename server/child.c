@@ -5,8 +5,10 @@
 #include <limits.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -149,27 +151,37 @@ static bool await_end(pid_t child, const char *const arguments[], double seconds
                    arguments[0], arguments[1], seconds);
 }
 
-/* Runs a command to its end, and returns its standard output, with or without its errors. */
-static char *capture(const char *const arguments[], double seconds, bool with_errors, int *status,
+static char *read_back(int file, qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("/proc/self/fd/%d", file);
+    return qd_file_read_text(path, err);
+}
+
+/* Runs a command to its end, and returns its standard output. Its errors are in that too, unless
+ * `errors` is given, which the caller then frees. */
+static char *capture(const char *const arguments[], double seconds, char **errors, int *status,
                      qd_error *err) {
     int output = memfd_create("answer", MFD_CLOEXEC);
-    if (output < 0) {
+    int log = errors ? memfd_create("errors", MFD_CLOEXEC) : output;
+    pid_t child = -1;
+    if (output < 0 || log < 0)
         qd_error_set_errno(err, "Cannot hold the answer of `%s %s`", arguments[0], arguments[1]);
-        return NULL;
+    else
+        child = qd_child_start(arguments, output, log, err);
+    bool ended = child > 0 && await_end(child, arguments, seconds, status, err);
+    char *text = ended ? read_back(output, err) : NULL;
+    if (errors && log >= 0) {
+        *errors = read_back(log, &(qd_error){0});
+        close(log);
     }
-    pid_t child = qd_child_start(arguments, output, with_errors ? output : STDERR_FILENO, err);
-    QD_AUTOFREE char *path = qd_format("/proc/self/fd/%d", output);
-    char *text = child > 0 && await_end(child, arguments, seconds, status, err)
-                     ? qd_file_read_text(path, err)
-                     : NULL;
-    close(output);
+    if (output >= 0)
+        close(output);
     return text;
 }
 
 char *qd_child_read(const char *const arguments[], qd_error *err) {
     enum { SECONDS = 60 };
     int status = 0;
-    char *text = capture(arguments, SECONDS, true, &status, err);
+    char *text = capture(arguments, SECONDS, NULL, &status, err);
     if (!text)
         err->code = QD_REMOTE;
     if (!text || status == 0)
@@ -181,16 +193,22 @@ char *qd_child_read(const char *const arguments[], qd_error *err) {
 }
 
 json_t *qd_child_ask(const char *const arguments[], double seconds, qd_error *err) {
+    enum { LOG_TAIL_BYTES = 480 };
     int status = 0;
-    QD_AUTOFREE char *text = capture(arguments, seconds, false, &status, err);
+    QD_AUTOFREE char *errors = NULL;
+    QD_AUTOFREE char *text = capture(arguments, seconds, &errors, &status, err);
+    if (errors)
+        fputs(errors, stderr);
     json_auto_t *answer = text ? json_loads(text, 0, NULL) : NULL;
     const json_t *error = json_object_get(answer, "error");
     if (error) {
         read_error(error, err);
     } else if (text && !answer) {
         QD_AUTOFREE char *end = qd_child_describe_end(status);
-        qd_error_set(err, QD_INTERNAL, "`quantd %s` %s and gave no answer. See the server's log.",
-                     arguments[1], end);
+        size_t size = errors ? strlen(errors) : 0;
+        qd_error_set(err, QD_INTERNAL, "`quantd %s` %s and gave no answer. %s%s", arguments[1], end,
+                     size ? "Its log ends:\n" : "See the server's log.",
+                     size ? errors + size - MIN(size, LOG_TAIL_BYTES) : "");
     }
     return error ? NULL : json_incref(answer);
 }

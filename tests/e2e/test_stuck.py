@@ -159,8 +159,7 @@ def test_too_little_memory_for_openblas_is_an_error(model, tmp_path, threads):
     with Daemon(tmp_path / "data", OMP_NUM_THREADS=threads) as daemon:
         daemon.upload_checkpoint("model", model)
         resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA, (150_000 << 10,) * 2)
-        answer = daemon.post("/v1/jobs", json=QUICK)
-        assert "ulimit -d" in (str(daemon.wait(answer.json())) if answer.ok else answer.text)
+        assert "ulimit -d" in expect(daemon.post("/v1/jobs", json=QUICK), 500, 503)["detail"]
 
 
 def test_stalled_clients_without_a_token_keep_nobody_out(own_daemon):
