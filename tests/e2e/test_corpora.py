@@ -7,6 +7,7 @@ import hashlib
 import io
 import json
 import lzma
+import shutil
 import uuid
 import zipfile
 
@@ -131,3 +132,36 @@ def test_padding_changes_no_weight(daemon, expected):
     padded = [{"input_ids": [3] * 20 + r, "attention_mask": [0] * 20 + [1] * 12} for r in rows]
     plain = [{"input_ids": r} for r in rows]
     assert weights_of(daemon, "model", padded)[0] == weights_of(daemon, "model", plain)[0]
+
+
+def test_a_tokenizer_saved_after_training_changes_no_weight(daemon, expected, tmp_path):
+    folder = shutil.copytree(MODELS / "tiny-megrez", tmp_path / "model")
+    spec = json.loads((folder / "tokenizer.json").read_text())
+    end = spec["added_tokens"][0]
+    last = json.loads((folder / "config.json").read_text())["vocab_size"]
+    extra = range(spec["added_tokens"][-1]["id"] + 1, last + 1)
+    spec["added_tokens"] += [end | {"id": i, "content": f"[PAD{last - i}]"} for i in extra]
+    spec["post_processor"] = {
+        "type": "TemplateProcessing",
+        "single": [{"Sequence": {"id": "A"}}, {"SpecialToken": {"id": "end"}}],
+        "special_tokens": {"end": {"ids": [end["id"]]}},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(spec))
+    daemon.upload_checkpoint("trained", folder)
+    assert weights_of(daemon, "trained", PAIRS)[0] == weights_of(daemon, "model", PAIRS)[0]
+
+    daemon.upload_corpus("padded", jsonl([{"text": "A [PAD0]"}]))
+    request = {"checkpoint": "trained", "corpus": "padded", "method": "gptq"}
+    detail = problem(daemon.post("/v1/jobs", json=request), 422)
+    assert "Line 1" in detail
+    assert '"[PAD0]"' in detail
+
+
+def test_a_job_names_the_text_that_it_left_out(daemon, expected):
+    rows = [
+        {"prompt": p["prompt"], "chosen": p["completion"], "rejected": " I do not know."}
+        for p in PAIRS
+    ]
+    shards, job = weights_of(daemon, "model", rows)
+    assert shards == weights_of(daemon, "model", PAIRS)[0]
+    assert any('"rejected"' in warning for warning in job["warnings"])
