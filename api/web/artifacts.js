@@ -4,6 +4,9 @@ import { box, card, faint, figures, h, link, snippet, table } from "./dom.js";
 import { bytes, date, number, shellWord } from "./format.js";
 import { gateBadge, gateTable, modelTitle } from "./status.js";
 
+const ADD_CODE =
+  "The source came without the model's code, so first add its makers' Python files, and their auto_map to config.json.";
+
 /**
  * By runtime: its name, and the lines that load the downloaded folder. A name needs no quoting.
  * @param {Artifact} artifact
@@ -55,6 +58,7 @@ export async function artifactView([name], signal) {
     h("code", {}, sha256),
   ]);
   const lines = loadingLines(artifact);
+  const lacksCode = artifact.format === "quantd" && !artifact.runtimes.includes("pytorch");
   const download = `HF_ENDPOINT=${shellWord(location.origin)} HF_TOKEN=$QUANTD_TOKEN \\\n  hf download quantd/${name} --local-dir ${name}`;
   return [
     box(
@@ -86,6 +90,7 @@ export async function artifactView([name], signal) {
         "stack",
         snippet("First, download it", download),
         artifact.runtimes.map((runtime) => lines[runtime] && snippet(...lines[runtime])),
+        lacksCode && [snippet(...lines.pytorch), faint(ADD_CODE)],
       ),
     ),
     card("Files", table(["File", "Size", "SHA-256"], files)),

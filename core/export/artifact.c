@@ -157,6 +157,8 @@ static void describe(json_t *manifest, const qd_export *export) {
                       ? qd_tensor_parallel_sizes(export->scheme, export->arch)
                       : NULL,
                   "carried", json_array_size(source->carried) ? source->carried : NULL));
+    if (source->adapter)
+        json_object_set_new(manifest, "adapter_merged", json_true());
 }
 
 bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t *layers,

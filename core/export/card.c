@@ -186,6 +186,8 @@ char *qd_card_text(const json_t *manifest, const json_t *layers, const char *sou
     if (qd_json_string(request, "adapter"))
         fprintf(card, "The adapter `%s` was merged into it first.\n",
                 qd_json_string(request, "adapter"));
+    else if (qd_json_flag(manifest, "adapter_merged"))
+        fputs("The adapter in the source's folder was merged into it first.\n", card);
     if (source_card)
         fputs("The source's licence applies, and its card is [" QD_SOURCE_CARD "](" QD_SOURCE_CARD
               ").\n",

@@ -111,6 +111,16 @@ def test_an_adapter_brings_its_tokenizer_and_licence_and_leaves_no_other_file(
     assert not [path for path, content in found.items() if b"/home/someone" in content]
 
 
+def test_an_adapter_beside_the_weights_is_merged_and_recorded(quantize, upload, tmp_path):
+    source = plain_llama(tmp_path / "source")
+    base = quantize(source)
+    named = quantize(source, adapter=upload(lora(tmp_path / "adapter")))
+    beside = quantize(lora(source))
+    assert model_of(beside) == model_of(named) != model_of(base)
+    assert [manifest_of(f).get("adapter_merged") for f in (base, named, beside)] == [None, 1, 1]
+    assert "was merged" in (beside / "README.md").read_text()
+
+
 @pytest.mark.parametrize("kind", ["compressed-tensors", "gguf"])
 def test_unused_tensors_are_carried_and_listed(quantize, tmp_path, kind):
     value, draft = np.full((1, 64), 0.5), np.eye(2)

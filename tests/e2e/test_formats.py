@@ -33,7 +33,7 @@ def dry_run(daemon, **request):
     ("options", "wanted"),
     [
         ({}, ("compressed-tensors", 128, True)),
-        ({"scheme": "w3a16"}, ("compressed-tensors", 128, False)),
+        ({"scheme": "w3a16"}, ("compressed-tensors", 128, True)),
         ({"scheme": "w8a8"}, ("compressed-tensors", 0, True)),
         ({"scheme": "nvfp4"}, ("compressed-tensors", 16, True)),
         ({"tensor_parallel": 2}, ("compressed-tensors", 64, True)),

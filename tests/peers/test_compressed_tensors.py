@@ -151,6 +151,9 @@ def test_rounded_inputs_in_a_real_models_first_layers(daemon, tmp_path, scheme):
     daemon.upload_checkpoint("two", source)
     name, folder = quantize(daemon, tmp_path, checkpoint="two", method="rtn", scheme=scheme)
     check_in_transformers(daemon, name, folder, IDS[:, :2], 1e-4)
+    unrounded = daemon.run(checkpoint="two", method="rtn", scheme="w8a16", group_size=0)["name"]
+    other = logits(daemon.download(unrounded, tmp_path / "unrounded"), IDS[:, :2])
+    assert relative_gap(logits(folder, IDS[:, :2]), other) > 1e-3  # so the bound can tell
 
 
 @pytest.mark.parametrize("scheme", ["nvfp4", "mxfp4"])
@@ -164,5 +167,5 @@ def test_the_cards_lines_run_4_bit_floats_from_any_type(daemon, tmp_path, dtype,
     exec(lines.replace("FOLDER", str(folder)), names := {})
     with torch.no_grad():
         wanted = names["model"](torch.tensor(IDS)).logits.float()
-    # bf16 rounds each step to 8 bits. Quantizing moves these logits by 0.1 or more.
-    assert relative_gap(logits(folder, IDS).reshape(wanted.shape), wanted) < 0.02
+    ours, source = (logits(f, IDS).reshape(wanted.shape) for f in (folder, tmp_path / "in"))
+    assert relative_gap(ours, wanted) < 0.02 < relative_gap(source, wanted)  # bf16 has 8 bits
