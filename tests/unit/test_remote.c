@@ -136,9 +136,10 @@ static void xml_is_read_as_xml(void **state) {
     assert_string_equal(qd_xml_text(root, "K"), "é\"&lt;<a>");
     assert_string_equal(qd_xml_text(root, "E"), "");
     assert_null(qd_xml_text(root, "Absent"));
+    const char *deep = "<R><a><a><a><a><a><a><a><a><a><a><a><a><a><a><a><a/></a></a></a></a></a>"
+                       "</a></a></a></a></a></a></a></a></a></a></R>";
     const char *faulty[] = {"", "<R><K>cut", "<Other/>", "<!DOCTYPE R [<!ENTITY a 'b'>]><R>&a;</R>",
-                            "<R><a><a><a><a><a><a><a><a><a><a><a><a><a><a><a><a/></a></a></a></a>"
-                            "</a></a></a></a></a></a></a></a></a></a></a></R>"};
+                            deep};
     for (size_t i = 0; i < QD_COUNT(faulty); i++)
         assert_null(parse(faulty[i]));
 }
