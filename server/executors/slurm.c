@@ -7,7 +7,7 @@
 #include "server/child.h"
 #include "server/executors/slurm_flags.h"
 
-/* sbatch refuses the byte-order mark and the line ends of a file that was saved on Windows. */
+/* sbatch refuses the byte-order mark and the line ends of a file from another system. */
 static char *script_of(const qd_executor *self) {
     const char *start = self->template ? self->template : "#!/bin/sh";
     start += qd_byte_order_mark(start, strlen(start));
@@ -15,6 +15,8 @@ static char *script_of(const qd_executor *self) {
     for (const char *at = script; *at; at++)
         if (*at != '\r')
             *end++ = *at;
+        else if (at[1] != '\n')
+            *end++ = '\n';
     *end = '\0';
     return script;
 }

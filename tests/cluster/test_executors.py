@@ -241,7 +241,7 @@ def test_a_batch_script_is_used_and_a_refusal_is_passed_on(slurm, serve, tmp_pat
     job = daemon.wait(daemon.submit(**QUICK))
     assert "invalid partition" in job["error"]["detail"].lower()
     daemon.stop()
-    template.write_bytes(b'\xef\xbb\xbf#!/bin/sh\r\necho "token: $QUANTD_TOKEN."')
+    template.write_bytes(b'\xef\xbb\xbf#!/bin/sh\r\n# A note\recho "token: $QUANTD_TOKEN."')
     daemon.start()
     expect(daemon.post(f"/v1/jobs/{job['id']}/retry"), 202)
     assert daemon.wait(job)["state"] == "succeeded"
