@@ -10,6 +10,7 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/export/model_files.h"
+#include "core/job/job.h"
 #include "core/store/names.h"
 #include "core/store/objects.h"
 #include "server/child.h"
@@ -220,7 +221,8 @@ static json_t *run_publish(transfer *self, qd_error *err) {
     json_auto_t *artifact =
         qd_object_find(self->config->store, "artifact",
                        name ? name : qd_json_string(self->request, "artifact"), err);
-    if (!artifact ||
+    /* A verdict may have come since the job was submitted. */
+    if (!artifact || !qd_gates_allow_publishing(artifact, self->request, err) ||
         !qd_remote_publish(self->config->remote, destination, json_object_get(artifact, "files"),
                            watch(self, "publish"), err))
         return NULL;

@@ -19,8 +19,8 @@ MINIO = ROOT / ".tools/minio/bin/minio"
 KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
 BIG = "é & a+b=c LICENSE.txt"  # large enough to be published in parts
 FILES = files_of(MODELS / "tiny-dream") | {BIG: random.Random(0).randbytes(17 << 20)}
-# Short, since the recipe calibrates on all that it is given.
-TEXT = (CORPORA / "prose-calibration.txt").read_text()[:6000].encode()
+# Short, since the recipe calibrates on all of it, but enough for a gate to measure.
+TEXT = (CORPORA / "prose-calibration.txt").read_text()[:15000].encode()
 RTN = {"method": "rtn", "scheme": "w8a8", "evaluation": False}
 
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from support import MODELS, Daemon, expect, problem, wait_until
+from support import CORPORA, MODELS, Daemon, expect, problem, wait_until
 from support.bucket import Bucket, error
 from support.small import first_layers
 from support.sources import NO_ACCOUNTS, files_of, refuse
@@ -205,6 +205,22 @@ def test_a_damaged_file_is_not_published(daemon, bucket, path):
     finally:
         stored.write_bytes(whole)
     assert not bucket.objects.keys() & {f"p/{path}", "p/quantd.json"}
+
+
+def test_a_gate_that_is_missed_after_submission_stops_the_publish(daemon, bucket):
+    daemon.run(checkpoint="source-one", name="judged", **RTN)
+    bucket.once["/b/p/README.md"] = [error(403, "AccessDenied")]
+    job = daemon.wait(daemon.submit(**publishing("judged")))
+    assert "AccessDenied" in job["error"]["detail"]
+    daemon.upload_corpus("math", CORPORA / "math-test.jsonl")
+    evaluation = {"corpus": "math", "samples": 16, "window": 16, "steps": 2, "reference": False}
+    judging = {"type": "evaluate", "artifact": "judged", "gates": {"kl": 1e-15}}
+    failure(daemon, judging | {"evaluation": evaluation}, "gate-missed")
+    expect(daemon.post(f"/v1/jobs/{job['id']}/retry"), 202)
+    assert "publish_missed_gates" in daemon.wait(job)["error"]["detail"]
+    assert "p/quantd.json" not in bucket.objects
+    daemon.run(**publishing("judged"), publish_missed_gates=True)
+    assert bucket.under("p/") == content_of(daemon, "judged")
 
 
 @pytest.mark.parametrize(
