@@ -235,7 +235,7 @@ static bool add_to_weight(const fitting *f, const char *module, const qd_tensor 
     bool shared = f->arch->tied && is(target->name, &f->embedding);
     bool tied_too = shared && qd_json_flag(config, "ensure_weight_tying");
     if (tied_too && !embedding && target->merge && target->merge->count)
-        return true; /* the head's update is the embedding's */
+        return true; /* it is the embedding's update again, which PEFT's merge adds twice */
     QD_AUTOFREE char *parameter = qd_format("%s.weight", module);
     bool as_parameter = qd_lora_lists(config, "target_parameters", parameter);
     if (!as_parameter && !tied_too && !qd_lora_targets(f->adapter->rules, module))

@@ -136,12 +136,28 @@ class Network:
     def routed(self, layer, x, router_input):
         """No gradient flows through the routing."""
         router = f"model.layers.{layer}.mlp.gate"
+        if self.config.get("n_group", 1) > 1:
+            return self.mixed(layer, x, *self.choose_in_groups(router, router_input.detach()))
         logits = router_input.detach() @ self.w[f"{router}.weight"].T
         scores = logits.sigmoid() if "scoring_func" in self.config else logits.softmax(-1)
         ranks = scores + self.w.get(f"{router}.e_score_correction_bias", 0)
         chosen = ranks.topk(self.config["num_experts_per_tok"]).indices
         shares = scores.gather(1, chosen)
         shares = shares / shares.sum(1, True) if self.config["norm_topk_prob"] else shares
+        return self.mixed(layer, x, shares, chosen)
+
+    def choose_in_groups(self, router, x):
+        """By transformers' own router for DeepSeek-V3, whose routing Megrez2 has."""
+        from transformers.models import deepseek_v3  # which takes seconds
+
+        keys = ["hidden_size", "n_routed_experts", "num_experts_per_tok", "n_group", "topk_group"]
+        keys += ["norm_topk_prob", "routed_scaling_factor"]
+        config = deepseek_v3.DeepseekV3Config(**{key: self.config[key] for key in keys})
+        module = deepseek_v3.modeling_deepseek_v3.DeepseekV3TopkRouter(config).requires_grad_(False)
+        module.load_state_dict({key: self.w[f"{router}.{key}"] for key in module.state_dict()})
+        return module(x)[1:]
+
+    def mixed(self, layer, x, shares, chosen):
         total = torch.zeros_like(x)
         for expert in chosen.unique().tolist():
             rows, places = (chosen == expert).nonzero().T

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import torch
 from checkpoints import random_model
+from network import Network
 from tokenizers import Tokenizer
 
 from support import MODELS, problem, tar_of
 from support.gptq import rows_of_ids
 from support.tensors import (
     dequantize,
+    edited_copy,
     largest_gap,
     logits,
     packed_linears,
@@ -24,6 +26,7 @@ LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_fr
 YARN = {"rope_type": "yarn", "factor": 4.0, "rope_theta": 1e3}
 SHORT = {"original_max_position_embeddings": 64}
 SLIDING = {"use_sliding_window": True, "sliding_window": 9}
+ALTERNATING = ["sliding_attention", "full_attention", "sliding_attention"]
 EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 CASES = {
     "llama": ("llama", {}),
@@ -33,6 +36,7 @@ CASES = {
     "llama-linear": ("llama", {"rope_parameters": YARN | {"rope_type": "linear"}}),
     "mistral": ("mistral", {"sliding_window": 9}),
     "mistral-no-window": ("mistral", {"sliding_window": None}),
+    "ministral": ("ministral", {"sliding_window": 9, "head_dim": 16, "layer_types": ALTERNATING}),
     "qwen2": ("qwen2", SLIDING | {"max_window_layers": 2}),
     "qwen2-yarn": ("qwen2", {"rope_parameters": YARN | SHORT}),
     "qwen3": ("qwen3", {"head_dim": 32, "tie_word_embeddings": True}),
@@ -53,7 +57,9 @@ def respell_as_of_old(folder):
     older = {"rope_theta": rope.pop("rope_theta"), "torch_dtype": config["dtype"]}
     rope["type"] = rope.pop("rope_type")
     older["rope_scaling"] = None if rope["type"] == "default" else rope
-    drop = ["rope_parameters", "dtype", "layer_types"]
+    drop = ["rope_parameters", "dtype"]
+    if config["model_type"] != "ministral":
+        drop.append("layer_types")
     if config["model_type"] == "qwen3_moe" and "num_local_experts" in config:
         older["num_experts"] = config["num_local_experts"]
         drop.append("num_local_experts")
@@ -71,7 +77,7 @@ def test_logits_and_greedy_text(daemon, tmp_path, case):
 
     daemon.upload_checkpoint(case, tmp_path)
     prompts = ["It was", "A longer prompt, which runs on past the sliding window of nine."]
-    job = daemon.run(type="generate", model=case, prompts=prompts, window=20)
+    job = daemon.run(type="generate", model=case, prompts=prompts, window=20, exact=True)
     tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     for prompt, output in zip(prompts, job["result"]["outputs"], strict=True):
         ids = torch.tensor([tokenizer.encode(prompt).ids])
@@ -100,6 +106,31 @@ def test_diffusion_families_are_those_blocks_without_a_mask(daemon, tmp_path, ar
     job = daemon.run(type="generate", model=architecture, prompts=["!"], window=4, steps=1)
     first = model(torch.tensor([[0] + [1018] * 4]), attention_mask=torch.zeros(1, 1, 5, 5)).logits
     assert job["result"]["outputs"][0]["ids"] == first[0, 1:].argmax(-1).tolist()
+
+
+@pytest.mark.parametrize("case", ["qwen3-moe-mixed", "mixtral"])
+def test_experts_saved_fused(tmp_path, case):
+    model = random_model(tmp_path, CASES[case][0], **CASES[case][1])
+    model.save_pretrained(tmp_path, save_original_format=False)
+    assert "model.layers.0.mlp.experts.gate_up_proj" in read_folder(tmp_path)
+    wanted = model(torch.tensor(IDS)).logits.flatten(0, 1)
+    assert largest_gap(logits(tmp_path, IDS), wanted) < 1e-4
+
+
+@pytest.mark.parametrize(("groups", "kept"), [(4, 2), (8, 1), (2, 1)])
+def test_grouped_routing_is_deepseeks(tmp_path, groups, kept):
+    def lower_the_biases(tensors):  # below zero, a dropped expert must still lose
+        for name in tensors:
+            if name.endswith("correction_bias"):
+                tensors[name] = np.random.default_rng(0).uniform(-1.1, -0.9, 16)
+
+    source = MODELS / "tiny-megrez"
+    grouping = {"n_group": groups, "topk_group": kept}
+    folder = edited_copy(source, tmp_path / "grouped", lower_the_biases, **grouping)
+    plain = edited_copy(source, tmp_path / "plain", lower_the_biases)
+    wanted = Network(folder).logits(torch.tensor(IDS[0]))
+    assert largest_gap(logits(folder, IDS[:1]), wanted) < 1e-3
+    assert largest_gap(logits(plain, IDS[:1]), wanted) > 0.1
 
 
 def test_perplexity_and_kl(daemon, tmp_path):

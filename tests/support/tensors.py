@@ -116,7 +116,7 @@ def unpack(words, bits, count):
 def packed_linears(folder):
     """Every stack's entry in the shards' metadata."""
     for shard in sorted(Path(folder).glob("*.safetensors")):
-        metadata = read_header(shard)["__metadata__"]
+        metadata = read_header(shard).get("__metadata__", {})
         yield from (json.loads(text) for key, text in metadata.items() if key != "format")
 
 
