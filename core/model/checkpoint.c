@@ -213,10 +213,6 @@ bool qd_tensors_check_finite(const qd_tensors *tensors, qd_error *err) {
     return true;
 }
 
-bool qd_tensor_is_derived(const qd_tensor *tensor) {
-    return strstr(tensor->name, "rotary_emb.inv_freq");
-}
-
 bool qd_checkpoint_check(const qd_checkpoint *checkpoint, qd_error *err) {
     return qd_tensors_check_finite(&checkpoint->tensors, err) &&
            (!checkpoint->adapter || qd_tensors_check_finite(&checkpoint->adapter->tensors, err));

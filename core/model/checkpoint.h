@@ -60,9 +60,6 @@ int64_t qd_tensors_values(const qd_tensors *tensors);
 /* The float type that most of the values have. */
 qd_type qd_tensors_type(const qd_tensors *tensors);
 
-/* Older versions of transformers saved RoPE's frequencies, which the config also gives. */
-bool qd_tensor_is_derived(const qd_tensor *tensor);
-
 /* Safetensors' name of a type, and the type of a tensor; false unless it is a float type. */
 const char *qd_type_name(qd_type type);
 bool qd_tensor_type(const qd_tensor *tensor, qd_type *type);

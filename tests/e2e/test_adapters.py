@@ -11,7 +11,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from support import CORPORA, QUANTD, problem, tar_of
+from support import CORPORA, MODELS, QUANTD, problem, tar_of
 from support.emulation import installed
 from support.llama import (
     EMBEDDING,
@@ -24,7 +24,7 @@ from support.llama import (
     save,
     upload,
 )
-from support.tensors import inspect, read_file, write_file
+from support.tensors import inspect, read_file, read_folder, write_file
 
 BASE = random_tensors()
 CHANCE = np.random.default_rng(1)
@@ -120,6 +120,24 @@ def test_a_tensor_larger_than_a_piece_is_merged_whole(tmp_path):
     total = table + 2 * (b @ a).T
     wanted = as_bf16(total * lengths / np.linalg.norm(total, axis=0))
     assert (inspect(folder, [], "source")[EMBEDDING] == wanted).mean() > 0.999
+
+
+@pytest.mark.parametrize(
+    ("model", "module"),
+    [
+        ("tiny-megrez", "model.layers.4.mlp.experts.9.down_proj"),
+        ("tiny-llada", "model.transformer.blocks.2.ff_out"),
+    ],
+)
+def test_other_families_go_by_their_own_names(tmp_path, model, module):
+    wanted = read_folder(MODELS / model)
+    weight = wanted[f"{module}.weight"]
+    a, b = factor(4, weight.shape[1]), factor(weight.shape[0], 4)
+    wanted[f"{module}.weight"] = as_bf16(weight + 2 * b @ a)
+    lora = {f"{module}.lora_A.weight": a, f"{module}.lora_B.weight": b}
+    adapter = save_adapter(tmp_path, lora, target_modules=["down_proj", "ff_out"])
+    found = inspect(MODELS / model, [], "source", adapter=adapter)
+    assert all(np.array_equal(found[name].ravel(), t.ravel()) for name, t in wanted.items())
 
 
 def test_a_gpu_merges_in_fp32_too(base, tmp_path):

@@ -11,8 +11,8 @@ objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1:=.c)))
 COMMON = tests/fuzz/mutate tests/fuzz/support core/base/error core/base/file core/base/json \
          core/base/memory core/base/thread core/text/json_limits core/text/view
 TEXT = core/text/* core/text/formats/*
-MODEL = $(addprefix core/model/,adapter* arch carried checkpoint family identity inventory layout \
-                                merge origin safetensors)
+MODEL = $(addprefix core/model/,adapter* arch carried checkpoint device family identity inventory \
+                                layout merge origin safetensors)
 
 $(OUT)/corpus: $(call objects,$(TEXT))
 $(OUT)/range: $(call objects,api/range)
