@@ -63,7 +63,8 @@ static char *respelled(const char *text, size_t size, bool as_null, size_t *new_
     FILE *out = open_memstream(&strict, new_size);
     for (size_t at = 0, length, tagged = 0; out && at < size; at += length) {
         length = token_size(text + at, size - at);
-        QD_AUTOFREE char *word = length > 2 && text[at] != '"' ? qd_format("%.*s", (int)length, text + at) : NULL;
+        QD_AUTOFREE char *word =
+            length > 2 && text[at] != '"' ? qd_format("%.*s", (int)length, text + at) : NULL;
         const char *special = word ? special_float(word) : NULL;
         if (text[at] == '"')
             write_string(out, text + at, length);

@@ -12,7 +12,8 @@
 /* The family's own spelling of a class, or NULL. FSDP puts its name in front, and a model that is
  * saved without its head is a LlamaModel. */
 static const char *spelling_in(const qd_family *family, const char *name) {
-    name += name && strncmp(name, "FSDP", 4) == 0 ? 4 : 0;
+    if (name && strncmp(name, "FSDP", 4) == 0)
+        name += 4;
     for (size_t i = 0; name && i < QD_COUNT(family->architectures); i++) {
         const char *own = family->architectures[i], *tail = own ? strstr(own, "ForCausalLM") : NULL;
         if ((own && strcasecmp(name, own) == 0) ||

@@ -95,7 +95,9 @@ def test_an_adapter_beside_the_weights_is_merged_and_left_out(daemon, tmp_path):
 
 def test_a_resized_embedding_comes_with_the_adapters_tokenizer(daemon, base, tmp_path):
     tables = {name: as_bf16(CHANCE.normal(0, 0.1, (1032, 64))) for name in (EMBEDDING, HEAD)}
-    adapter = save_adapter(tmp_path / "adapter", tables, modules_to_save=["embed_tokens", "lm_head"])
+    adapter = save_adapter(
+        tmp_path / "adapter", tables, modules_to_save=["embed_tokens", "lm_head"]
+    )
     twin = save(tmp_path / "twin", BASE | tables, vocab_size=1032)
     spec = json.loads((base / "tokenizer.json").read_text())
     while (last := spec["added_tokens"][-1])["id"] < 1030:

@@ -1,4 +1,4 @@
-"""Model folders as trainers leave them: each gives its clean twin's artifact, or names its fault."""
+"""Folders as trainers leave them: each gives its clean twin's artifact, or names its fault."""
 
 import json
 import shutil

@@ -93,7 +93,9 @@ def test_the_merged_weights_are_pefts(tmp_path, case, dtype):
     assert_same_weights(found, read_folder(tmp_path / "merged"), dtype)
 
 
-@pytest.mark.parametrize("case", [CASES["dora tables"], CASES["tokens"], CASES["experts"], KEPT_TIED])
+@pytest.mark.parametrize(
+    "case", [CASES["dora tables"], CASES["tokens"], CASES["experts"], KEPT_TIED]
+)
 def test_the_logits_are_those_of_the_unmerged_fine_tune(tmp_path, case):
     ids = [[5, 900, 17, 5, 1000, 3]]
     wanted = fine_tune(tmp_path, case, torch.float32)(torch.tensor(ids)).logits[0].detach()
