@@ -96,7 +96,7 @@ def test_pythons_numbers_pass_where_they_are_not_used(daemon, clean, tmp_path):
     (folder / "generation_config.json").write_text('{"max_time": Infinity}')
     config, weights = model_of(quantize(daemon, folder)[1])
     assert weights == clean[1]
-    assert config["limits"] == [0, {"__float__": "-Infinity"}, {"__float__": "NaN"}, 1e30]
+    assert json.dumps(config["limits"]) == "[0.0, -Infinity, NaN, 1e+30]"
     assert config["note"] == odd["note"]
 
 

@@ -160,7 +160,11 @@ def tus():
 
 
 TARGETS = {
-    "corpus": (corpus, "core/text/row*.c core/text/fields.c core/text/conversation.c core/text/formats/*.c"),
+    "corpus": (
+        corpus,
+        "core/text/row*.c core/text/fields.c core/text/conversation.c core/text/tool_calls.c "
+        "core/text/formats/*.c",
+    ),
     "range": (ranges, "api/range.c"),
     "safetensors": (safetensors, "core/model/arch.c core/model/family.c core/model/safe*.c"),
     "template": (template, "core/text/template/*.c"),
