@@ -135,21 +135,13 @@ bool qd_inventory_set_aside(qd_checkpoint *checkpoint, const char *name, const q
                    name);
 }
 
-static bool keep(qd_checkpoint *checkpoint, const char *name, qd_tensor tensor,
-                 const json_t *expected, qd_error *err) {
+static bool keep(qd_checkpoint *checkpoint, const char *name, qd_tensor tensor, qd_error *err) {
     qd_type type;
     if (!qd_tensor_type(&tensor, &type))
         return qd_dtype_size(tensor.dtype) == 1
                    ? refuse_quantized(name, err)
                    : qd_fail(err, QD_INVALID, "%s is %s. Upload weights in bf16, fp16 or fp32.",
                              name, tensor.dtype);
-    QD_AUTOFREE char *is = qd_shape_text(&tensor);
-    QD_AUTOFREE char *wanted = json_dumps(json_object_get(expected, "shape"), 0);
-    if (strcmp(is, wanted) != 0)
-        return qd_fail(err, QD_INVALID,
-                       "%s has the shape %s, but config.json describes %s. Check that the config "
-                       "and the weights belong together.",
-                       name, is, wanted);
     const qd_tensor *earlier = qd_tensors_find(&checkpoint->tensors, name);
     if (earlier && !qd_tensors_equal(earlier, &tensor))
         return qd_fail(err, QD_INVALID,
@@ -179,7 +171,7 @@ static bool sort_tensor(qd_checkpoint *checkpoint, const char *name, const qd_te
                         const json_t *expected, qd_error *err) {
     const qd_arch *arch = &checkpoint->weights.arch;
     if (json_object_get(expected, name))
-        return keep(checkpoint, name, *tensor, json_object_get(expected, name), err);
+        return keep(checkpoint, name, *tensor, err);
     qd_shape shape = fused_shape(arch, name, tensor);
     if (!shape.rows)
         return qd_inventory_set_aside(checkpoint, name, tensor, err);
@@ -192,7 +184,7 @@ static bool sort_tensor(qd_checkpoint *checkpoint, const char *name, const qd_te
                           .shape = {slice.rows, shape.cols},
                           .bytes = (const char *)tensor->bytes + (size_t)slice.first * row_size,
                           .size = (size_t)slice.rows * row_size};
-        if (!keep(checkpoint, own.text, part, json_object_get(expected, own.text), err))
+        if (!keep(checkpoint, own.text, part, err))
             return false;
     }
     return true;
@@ -240,6 +232,28 @@ static void settle_head(qd_checkpoint *checkpoint) {
                          arch->family->keys->tied, head.text));
 }
 
+static bool check_against(const qd_tensors *tensors, json_t *expected, qd_error *err) {
+    const char *name;
+    json_t *entry;
+    json_object_foreach (expected, name, entry)
+        if (!qd_json_flag(entry, "optional") && !qd_tensors_find(tensors, name))
+            return qd_fail(err, QD_INVALID,
+                           "The tensor %s is missing. Check that the config and the weights belong "
+                           "together, and that every shard was saved.",
+                           name);
+    for (const qd_tensor *t = tensors->items; t && t < tensors->items + tensors->count; t++) {
+        QD_AUTOFREE char *is = qd_shape_text(t);
+        QD_AUTOFREE char *wanted =
+            json_dumps(json_object_get(json_object_get(expected, t->name), "shape"), 0);
+        if (strcmp(is, wanted) != 0)
+            return qd_fail(err, QD_INVALID,
+                           "%s has the shape %s, but config.json describes %s. Check that the "
+                           "config and the weights belong together.",
+                           t->name, is, wanted);
+    }
+    return true;
+}
+
 bool qd_inventory_take(qd_checkpoint *checkpoint, qd_error *err) {
     const qd_arch *arch = &checkpoint->weights.arch;
     const qd_tensors *stored = &checkpoint->stored;
@@ -253,13 +267,5 @@ bool qd_inventory_take(qd_checkpoint *checkpoint, qd_error *err) {
             return false;
     }
     settle_head(checkpoint);
-    const char *name;
-    json_t *entry;
-    json_object_foreach (expected, name, entry)
-        if (!qd_json_flag(entry, "optional") && !qd_tensors_find(&checkpoint->tensors, name))
-            return qd_fail(err, QD_INVALID,
-                           "The tensor %s is missing. Check that the config and the weights belong "
-                           "together, and that every shard was saved.",
-                           name);
-    return true;
+    return check_against(&checkpoint->tensors, expected, err);
 }

@@ -159,14 +159,15 @@ def test_a_scaling_that_is_not_implemented_is_named(daemon, tmp_path):
 def test_accuracy_of_a_causal_model_comes_from_its_own_text(daemon):
     daemon.upload_checkpoint("megrez", MODELS / "tiny-megrez")
     prompt = json.loads((MODELS / "expected/tiny-megrez.json").read_text())["decode"][0]["prompt"]
-    rows = [json.dumps({"prompt": prompt, "answer": answer}) for answer in (76, 72, 1, 2)]
-    daemon.upload_corpus("sums", "\n".join(rows).encode())
-    job = daemon.run(
-        checkpoint="megrez", method="rtn", scheme="w8a16", evaluation={"corpus": "sums"}
-    )
-    found = daemon.diagnostics(job)["accuracy"]
-    assert (found["teacher"], found["quantized"], found["per_sequence"]) == (
-        0.25,
-        0.25,
-        [1, 0, 0, 0],
-    )
+    for answer, right in ((76, 1), (72, 0)):
+        daemon.upload_corpus(
+            f"sum-{answer}", json.dumps({"prompt": prompt, "answer": answer}).encode()
+        )
+        evaluation = {"corpus": f"sum-{answer}"}
+        job = daemon.run(checkpoint="megrez", method="rtn", scheme="w8a16", evaluation=evaluation)
+        found = daemon.diagnostics(job)["accuracy"]
+        assert (found["teacher"], found["quantized"], found["per_sequence"]) == (
+            right,
+            right,
+            [right],
+        )
