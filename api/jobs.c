@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "api/followers.h"
 #include "api/planning.h"
 #include "api/routes.h"
 #include "core/base/clock.h"
@@ -105,6 +106,11 @@ bool qd_get_job(qd_request *request, qd_error *err) {
     double wait = 0;
     if (!qd_request_number(request, "wait", 0, QD_MAX_WAIT_SECONDS, &wait, err))
         return false;
+    const char *follower = qd_json_string(request->query, "follower");
+    if (follower && !qd_name_check(follower, err))
+        return qd_fail_within(err, "follower");
+    if (follower && !request->reads_only)
+        qd_followers_add(request->name, follower, wait);
     double end = qd_seconds_now() + wait;
     while (wait > 0 && !qd_jobs_await(request->store, request->name, fmin(wait, 1)) &&
            !qd_request_abandoned(request))
@@ -118,7 +124,9 @@ bool qd_delete_job(qd_request *request, qd_error *err) {
 
 /* Answers once the worker is gone. Cancelling twice is no error. */
 bool qd_cancel_job(qd_request *request, qd_error *err) {
-    if (!qd_jobs_move(request->store, request->name, QD_JOB_CANCEL, NULL, err)) {
+    const char *follower = qd_json_string(request->query, "follower");
+    if (!(follower ? qd_followers_cancel(request->store, request->name, follower, err)
+                   : qd_jobs_move(request->store, request->name, QD_JOB_CANCEL, NULL, err))) {
         json_auto_t *job = qd_jobs_find(request->store, request->name, 0, &(qd_error){0});
         if (!qd_json_is(job, "state", "cancelled"))
             return false;

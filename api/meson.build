@@ -3,7 +3,7 @@ subdir('web')
 
 api = declare_dependency(
   sources: [files('access.c', 'api.c', 'checksum.c', 'compare.c', 'crowd.c',
-                  'downloads.c', 'events.c', 'hub.c',
+                  'downloads.c', 'events.c', 'followers.c', 'hub.c',
                   'intake.c', 'jobs.c', 'metrics.c', 'objects.c', 'page.c', 'planning.c',
                   'range.c', 'request.c', 'routes.c', 'system.c', 'tus.c', 'tus_metadata.c',
                   'model_files.c', 'uploads.c'),

@@ -48,9 +48,9 @@ static const qd_route routes[] = {
 
     {"GET", "/v1/jobs", qd_list_jobs, .query = "limit, after, labels, state, type"},
     {"POST", "/v1/jobs", qd_post_job, .query = "dry_run", .takes_json = true},
-    {"GET", "/v1/jobs/{id}", qd_get_job, .query = "wait"},
+    {"GET", "/v1/jobs/{id}", qd_get_job, .query = "wait, follower"},
     {"DELETE", "/v1/jobs/{id}", qd_delete_job},
-    {"POST", "/v1/jobs/{id}/cancel", qd_cancel_job},
+    {"POST", "/v1/jobs/{id}/cancel", qd_cancel_job, .query = "follower"},
     {"POST", "/v1/jobs/{id}/retry", qd_retry_job},
     {"GET", "/v1/jobs/{id}/events", qd_get_events, .by_cookie = true},
     {"GET", "/v1/jobs/{id}/log", qd_get_job_log},
