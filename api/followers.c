@@ -18,7 +18,7 @@ static void drop_expired(void) {
     const char *key;
     const json_t *deadline;
     void *next;
-    json_object_foreach_safe(deadlines, next, key, deadline) {
+    json_object_foreach_safe (deadlines, next, key, deadline) {
         if (json_real_value(deadline) < now)
             json_object_del(deadlines, key);
     }

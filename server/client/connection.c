@@ -59,6 +59,10 @@ void qd_connection_free(qd_connection *connection) {
     free(connection);
 }
 
+const char *qd_connection_url(const qd_connection *connection) {
+    return connection->url;
+}
+
 static size_t receive(char *bytes, size_t one, size_t size, void *context) {
     (void)one;
     attempt *self = context;
@@ -140,8 +144,13 @@ static bool is_link_fault(CURLcode code) {
     return false;
 }
 
-static void explain(const qd_connection *connection, CURLcode code, long status, const char *detail,
-                    qd_error *err) {
+qd_code qd_problem_code(const json_t *problem) {
+    return qd_json_is(problem, "code", qd_code_name(QD_DAMAGED)) ? QD_DAMAGED : QD_REMOTE;
+}
+
+static void explain(const qd_connection *connection, CURLcode code, long status,
+                    const json_t *problem, qd_error *err) {
+    const char *detail = qd_json_string(problem, "detail");
     if (code != CURLE_OK)
         qd_error_set(err, QD_REMOTE, "The request to %s failed: %s. %s", connection->url,
                      curl_easy_strerror(code),
@@ -152,7 +161,7 @@ static void explain(const qd_connection *connection, CURLcode code, long status,
                      "%s refuses the token. Give its own in QUANTD_TOKEN or --token.",
                      connection->url);
     else if (detail)
-        qd_error_set(err, QD_REMOTE, "%s", detail);
+        qd_error_set(err, qd_problem_code(problem), "%s", detail);
     else
         qd_error_set(
             err, QD_REMOTE, "%s answered %ld%s. Check that --server is quantd's own address.",
@@ -184,7 +193,7 @@ json_t *qd_connection_try(qd_connection *connection, qd_exchange *exchange, qd_e
         return json_incref(answer);
     }
     if (qd_interrupt_check(err))
-        explain(connection, code, status, detail, err);
+        explain(connection, code, status, answer, err);
     return NULL;
 }
 
@@ -215,6 +224,19 @@ json_t *qd_connection_ask(qd_connection *connection, qd_exchange *exchange, qd_e
 bool qd_connection_tell(qd_connection *connection, qd_exchange *exchange, qd_error *err) {
     json_auto_t *answer = qd_connection_ask(connection, exchange, err);
     return answer != NULL;
+}
+
+json_t *qd_connection_get(qd_connection *connection, const char *kind, const char *name,
+                          const char *rest, qd_error *err) {
+    QD_AUTOFREE char *escaped = qd_url_escape(name);
+    QD_AUTOFREE char *path = strcmp(kind, "corpus") == 0
+                                 ? qd_format("/v1/corpora/%s%s", escaped, rest)
+                                 : qd_format("/v1/%ss/%s%s", kind, escaped, rest);
+    qd_exchange get = {.method = "GET", .path = path};
+    json_t *answer = qd_connection_ask(connection, &get, err);
+    if (!answer && get.status == 404)
+        err->code = QD_NOT_FOUND;
+    return answer;
 }
 
 const char *qd_connection_header(qd_connection *connection, const char *name) {

@@ -6,6 +6,8 @@
 
 #define QD_DIAGNOSTICS_FILE "quantd-diagnostics.json"
 
-/* Goes on from whatever an earlier run had fetched. Returns the artifact's record. */
-json_t *qd_download_artifact(qd_connection *connection, const qd_workspace *workspace,
-                             const char *name, const json_t *diagnostics, qd_error *err);
+/* Goes on from whatever an earlier run had fetched. In an OUT that an earlier run made, it replaces
+ * only files that are still as that run wrote them. `record` is the artifact's, and `diagnostics`
+ * become QD_DIAGNOSTICS_FILE. */
+bool qd_download_artifact(qd_connection *connection, qd_workspace *workspace, const json_t *record,
+                          const json_t *diagnostics, qd_error *err);

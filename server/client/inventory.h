@@ -5,8 +5,9 @@
 
 #include "core/base/error.h"
 
-/* What the server reads or copies of a model's folder. Follows links. */
+/* The files of a model's folder that are on the allow-list. It tells the user of the rest. */
 json_t *qd_inventory_of_model(const char *folder, qd_error *err);
+json_t *qd_inventory_of_adapter(const char *folder, qd_error *err);
 /* Whether `path` can be read twice, as hashing and then sending it takes. */
 bool qd_inventory_check_corpus(const char *path, qd_error *err);
 /* Adds each file's `sha256`. */

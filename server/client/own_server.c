@@ -9,6 +9,7 @@
 #include "core/base/memory.h"
 #include "server/child.h"
 #include "server/client/interrupt.h"
+#include "server/client/workspace.h"
 #include "server/options.h"
 
 /* The environment may be set up for a public server. Only its keys to sources should count. */
@@ -17,10 +18,8 @@ static bool prepare_environment(qd_digest *token, qd_error *err) {
                                         QD_OPTION_TLS_KEY, QD_OPTION_CORS_ORIGINS};
     for (size_t i = 0; i < QD_COUNT(dropped); i++)
         unsetenv(qd_options_variable(dropped[i]));
-    uint8_t random[32];
-    if (getentropy(random, sizeof random) != 0)
-        return qd_fail_errno(err, "Cannot make a token");
-    *token = qd_hash(random, sizeof random);
+    if (!qd_random_digest(token, err))
+        return false;
     setenv(qd_options_variable(QD_OPTION_TOKEN), token->hex, 1);
     return true;
 }
@@ -39,8 +38,8 @@ static void read_reason(const char *log_path, qd_error *err) {
 
 qd_connection *qd_own_server_start(const char *folder, const char *device, pid_t *server,
                                    qd_error *err) {
-    QD_AUTOFREE char *data = qd_format("%s/data", folder);
-    QD_AUTOFREE char *log_path = qd_format("%s/server.log", folder);
+    QD_AUTOFREE char *data = qd_format("%s/" QD_WORK_DATA, folder);
+    QD_AUTOFREE char *log_path = qd_format("%s/" QD_WORK_LOG, folder);
     qd_digest token;
     if (!prepare_environment(&token, err))
         return NULL;

@@ -6,65 +6,40 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/job/device_list.h"
-#include "core/store/names.h"
+#include "core/job/gates.h"
+#include "server/client/diagnostics.h"
 #include "server/client/download.h"
 #include "server/client/interrupt.h"
-#include "server/client/inventory.h"
 #include "server/client/job.h"
+#include "server/client/making.h"
 #include "server/client/own_server.h"
+#include "server/client/preflight.h"
 #include "server/client/request.h"
 #include "server/client/summary.h"
-#include "server/client/upload.h"
 
 typedef struct {
     const char *const *value; /* the options */
-    const char *model, *corpus;
-    json_t *request;
-    json_t *files; /* the model's, unless it is a source */
+    qd_inputs inputs;
     qd_workspace *workspace;
-    pid_t server;
+    pid_t server; /* its own, if it has one */
     qd_connection *connection;
-    bool begun; /* there may be work that is worth keeping */
-    json_t *outcome;
+    bool same_version; /* so the server's checks can be made here */
+    bool begun;        /* there may be work that is worth keeping */
+    qd_making making;
+    json_t *outcome; /* once OUT is made */
 } run;
 
-static bool is_source(const char *operand) {
-    return strstr(operand, "://") != NULL;
-}
-
-static bool check_text(const char *text, qd_error *err) {
-    return !text || qd_is_utf8(text) ||
-           qd_fail(err, QD_MALFORMED,
-                   "'%.200s' is not UTF-8, as a source, a format or a field must be.", text);
-}
-
-/* Anything else there is a source, or a name on the server. */
-static const char *local_held_out(const run *self) {
-    const char *path = qd_json_string(json_object_get(self->request, "evaluation"), "corpus");
-    return path && !is_source(path) &&
-                   (qd_path_exists(path) || strchr(path, '/') || !self->value[QD_OPTION_SERVER])
-               ? path
-               : NULL;
-}
-
-static bool check_inputs(run *self, qd_error *err) {
-    if (!check_text(self->value[QD_OPTION_FORMAT], err) ||
-        !check_text(self->value[QD_OPTION_FIELD], err))
-        return false;
-    if (self->corpus &&
-        !(is_source(self->corpus) ? check_text : qd_inventory_check_corpus)(self->corpus, err))
-        return false;
-    const char *held_out = local_held_out(self);
-    if (held_out && !qd_inventory_check_corpus(held_out, err))
-        return false;
-    if (is_source(self->model))
-        return check_text(self->model, err);
-    self->files = qd_inventory_of_model(self->model, err);
-    return self->files != NULL;
+static bool open_workspace(run *self, qd_error *err) {
+    const char *paths[QD_INPUT_COUNT + 1] = {0}, **path = paths;
+    for (qd_input_role role = 0; role < QD_INPUT_COUNT; role++)
+        if (self->inputs.items[role].origin == QD_INPUT_LOCAL)
+            *path++ = self->inputs.items[role].given;
+    self->workspace = qd_workspace_open(self->value[QD_OPTION_OUTPUT], paths, err);
+    return self->workspace != NULL;
 }
 
 /* A job cannot choose among a server's devices, so --device must fit all of them. */
-static bool check_server(const run *self, qd_error *err) {
+static bool check_server(run *self, qd_error *err) {
     json_auto_t *system =
         qd_connection_ask(self->connection, &(qd_exchange){"GET", "/v1/system"}, err);
     const char *wanted = self->value[QD_OPTION_DEVICE];
@@ -79,6 +54,7 @@ static bool check_server(const run *self, qd_error *err) {
                 "That server runs jobs on %s, not %s. Leave out --device and QUANTD_DEVICE.", id,
                 wanted);
     }
+    self->same_version = qd_json_is(system, "version", QD_VERSION);
     return system != NULL;
 }
 
@@ -91,91 +67,141 @@ static bool reach_server(run *self, qd_error *err) {
     }
     self->connection =
         qd_own_server_start(self->workspace->folder, value[QD_OPTION_DEVICE], &self->server, err);
+    self->same_version = true;
     /* A crashed run's job would start again and hold the device, even if this run wants another. */
     return self->connection && qd_client_jobs_cancel(self->connection, err);
 }
 
-/* A quantize job cannot say how to read a source, so that takes a job of its own. */
-static json_t *import_corpus(const run *self, const char *source, qd_error *err) {
-    json_auto_t *request = json_pack(
-        "{ss ss ss ss* ss*}", "type", "import", "kind", "corpus", "source", source, "corpus_format",
-        self->value[QD_OPTION_FORMAT], "field", self->value[QD_OPTION_FIELD]);
-    json_auto_t *job = qd_client_job_run(self->connection, self->workspace, request, err);
-    json_t *name = json_object_get(json_object_get(job, "result"), "name");
-    if (job && !name)
-        qd_error_set(err, QD_REMOTE,
-                     "The server did not name the corpus that it imported. Upgrade it.");
-    return json_incref(name);
+static bool is_local_folder(const run *self, qd_input_role role) {
+    return self->inputs.items[role].files != NULL;
 }
 
-static bool add_corpus(const run *self, json_t *section, const char *corpus, qd_error *err) {
-    const char *format = self->value[QD_OPTION_FORMAT], *field = self->value[QD_OPTION_FIELD];
-    json_t *name = !is_source(corpus) ? qd_upload_corpus(self->connection, self->workspace, corpus,
-                                                         format, field, err)
-                   : format || field  ? import_corpus(self, corpus, err)
-                                      : json_string(corpus);
-    return json_object_set_new(section, "corpus", name) == 0;
-}
-
-/* Corpora go first, so that a fault in one shows before the long upload. */
-static bool add_inputs(run *self, qd_error *err) {
-    json_t *evaluation = json_object_get(self->request, "evaluation");
-    const char *held_out = qd_json_string(evaluation, "corpus");
-    if ((self->corpus && !add_corpus(self, self->request, self->corpus, err)) ||
-        (held_out && (is_source(held_out) || local_held_out(self)) &&
-         !add_corpus(self, evaluation, held_out, err)))
+/* The client's own server is as near as the files, so it may as well read the weights itself. */
+static bool supply(run *self, qd_input_role role, qd_error *err) {
+    const qd_input *input = &self->inputs.items[role];
+    if (!qd_input_find(&self->inputs, role, err))
         return false;
-    self->begun = true;
-    json_t *name = self->files ? qd_upload_model(self->connection, self->workspace, self->model,
-                                                 self->files, err)
-                               : json_string(self->model);
-    return json_object_set_new(self->request, "checkpoint", name) == 0;
+    if (input->origin != QD_INPUT_LOCAL || input->record)
+        return true;
+    bool checks = is_local_folder(self, role) && self->same_version && !self->server;
+    return (role != QD_INPUT_CHECKPOINT || qd_preflight_name(&self->inputs, err)) &&
+           (!checks || qd_preflight_folder(&self->inputs, role, err)) &&
+           qd_input_send(&self->inputs, role, err);
 }
 
-static bool make_artifact(run *self, qd_error *err) {
-    json_auto_t *job = qd_client_job_run(self->connection, self->workspace, self->request, err);
-    if (!job)
-        return false;
-    QD_AUTOFREE char *path = qd_client_job_path(job, "/diagnostics");
-    qd_exchange get = {"GET", path};
-    json_auto_t *diagnostics = qd_connection_ask(self->connection, &get, err);
-    if (get.status == 404)
-        diagnostics = json_object();
+/* Only a first run may refuse a name or a destination that is taken: a later one has taken it. */
+static bool check_request(run *self, qd_error *err) {
+    if (!is_local_folder(self, QD_INPUT_CHECKPOINT))
+        return !self->workspace->fresh || qd_preflight_source(&self->inputs, err);
+    return !self->same_version || qd_preflight_request(&self->inputs, err);
+}
+
+/* The model and a local adapter are the bulk, so they go once nothing else can refuse the job. */
+static bool supply_inputs(run *self, qd_error *err) {
+    self->inputs.connection = self->connection;
+    self->inputs.workspace = self->workspace;
+    bool local_adapter = is_local_folder(self, QD_INPUT_ADAPTER);
+    self->begun =
+        supply(self, QD_INPUT_CORPUS, err) && supply(self, QD_INPUT_EVALUATION_CORPUS, err) &&
+        (local_adapter || supply(self, QD_INPUT_ADAPTER, err)) && check_request(self, err);
+    return self->begun && (!local_adapter || supply(self, QD_INPUT_ADAPTER, err)) &&
+           supply(self, QD_INPUT_CHECKPOINT, err);
+}
+
+/* A named server keeps them. The client's own is removed, so they go into a file beside OUT, which
+ * only the user can read. Its name has the job's id, so it is no file of the user's. */
+static char *keep_diagnostics(const run *self, const json_t *diagnostics, qd_error *err) {
+    const qd_making *making = &self->making;
+    QD_AUTOFREE char *id =
+        qd_url_escape(qd_json_string(making->evaluation ? making->evaluation : making->job, "id"));
+    if (!self->server)
+        return qd_format("%s/v1/jobs/%s/diagnostics", qd_connection_url(self->connection), id);
+    QD_AUTOFREE char *path = qd_format("%s.diagnostics-%s.json", self->workspace->out, id);
+    return qd_json_save(path, diagnostics, err) ? qd_format("%s", path) : NULL;
+}
+
+static bool deliver(run *self, qd_error *err) {
+    const qd_making *making = &self->making;
+    const char *artifact = qd_json_string(making->job, "artifact");
+    json_auto_t *diagnostics =
+        qd_diagnostics_fetch(self->connection, making->job, making->evaluation, err);
+    json_auto_t *figures = qd_diagnostics_figures(diagnostics);
     json_auto_t *record =
-        diagnostics ? qd_download_artifact(self->connection, self->workspace,
-                                           qd_json_string(job, "artifact"), diagnostics, err)
-                    : NULL;
-    if (record)
-        self->outcome =
-            json_pack("{so* sI sO sO}", "out", json_string(self->workspace->out), "bytes",
-                      qd_json_integer(record, "bytes"), "job", job, "diagnostics", diagnostics);
-    return record != NULL;
+        diagnostics ? qd_connection_get(self->connection, "artifact", artifact, "", err) : NULL;
+    bool has_text = !json_equal(figures, diagnostics);
+    QD_AUTOFREE char *place = record && has_text ? keep_diagnostics(self, diagnostics, err) : NULL;
+    if (!record || (has_text && !place))
+        return false;
+    if (!qd_download_artifact(self->connection, self->workspace, record, figures, err))
+        return false;
+    self->outcome =
+        json_pack("{so* sI sf sO sO* sO* sO so*}", "out", json_string(self->workspace->out),
+                  "bytes", qd_json_integer(record, "bytes"), "bits_per_weight",
+                  qd_json_real(record, "bits_per_weight"), "job", making->job, "evaluate_job",
+                  making->evaluation, "publish_job", making->publication, "diagnostics",
+                  diagnostics, "full_diagnostics", json_string(place));
+    return true;
 }
 
-static bool report(const run *self, qd_error *err) {
-    (self->value[QD_OPTION_JSON] ? qd_summary_print_json : qd_summary_print)(self->outcome);
-    const json_t *job = json_object_get(self->outcome, "job");
-    const char *detail = qd_json_string(json_object_get(job, "error"), "detail");
-    return !qd_client_job_missed_gate(job) ||
+/* An artifact that was made is delivered, whatever failed after it. */
+static bool make_and_deliver(run *self, bool afresh, qd_error *err) {
+    qd_error failure;
+    if (qd_making_run(&self->making, &self->inputs, afresh, &failure))
+        return deliver(self, err);
+    if (qd_json_string(self->making.job, "artifact") && !qd_interrupted() && !deliver(self, err)) {
+        qd_screen_line(stderr, "%s", failure.message);
+        return false;
+    }
+    *err = failure;
+    if (self->outcome)
+        qd_error_prefix(err, "The artifact is in %s, but the rest was not done",
+                        self->workspace->out);
+    return false;
+}
+
+/* An artifact that arrives spoilt in two runs is made again, which mends the stored files. One
+ * run is too little to go by, since the link may be at fault. */
+static bool make_out(run *self, qd_error *err) {
+    if (make_and_deliver(self, false, err))
+        return true;
+    const char *artifact = qd_json_string(self->making.job, "artifact");
+    if (err->code != QD_DAMAGED || !artifact || self->outcome)
+        return false;
+    if (!qd_json_is(self->workspace->notes, "spoilt", artifact)) {
+        qd_workspace_note(self->workspace, "spoilt", json_string(artifact), err);
+        return false;
+    }
+    qd_screen_line(stderr, "The server's copy of the artifact is damaged, so it is made again.");
+    return make_and_deliver(self, true, err);
+}
+
+/* By the verdicts, since a job that is told to publish a miss succeeds. */
+static bool check_gates(const run *self, qd_error *err) {
+    const json_t *judge = self->making.evaluation ? self->making.evaluation : self->making.job;
+    const char *detail = qd_json_string(json_object_get(judge, "error"), "detail");
+    const json_t *diagnostics = json_object_get(self->outcome, "diagnostics");
+    return !qd_gates_missed(json_object_get(diagnostics, "gates")) ||
            qd_fail(err, QD_GATE_MISSED, "%s", detail ? detail : "A gate was missed.");
 }
 
 bool qd_client_quantize(const qd_options *options, qd_error *err) {
-    run self = {options->value, options->operands[0], options->operands[1],
-                qd_client_request(options, err)};
+    run self = {.value = options->value};
+    json_auto_t *request = qd_client_request(options, err);
     qd_interrupt_catch();
-    bool ok = self.request && check_inputs(&self, err) &&
-              (self.workspace = qd_workspace_open(self.value[QD_OPTION_OUTPUT], self.model, err)) &&
-              reach_server(&self, err) && add_inputs(&self, err) && make_artifact(&self, err);
+    bool ok = request && qd_inputs_read(&self.inputs, options, request, err) &&
+              open_workspace(&self, err) && reach_server(&self, err) && supply_inputs(&self, err) &&
+              make_out(&self, err);
     qd_screen_clear();
     qd_connection_free(self.connection);
     qd_own_server_stop(self.server);
     qd_workspace_close(self.workspace,
                        !ok && self.workspace &&
                            (self.begun || !self.workspace->fresh || qd_interrupted()));
-    ok = ok && report(&self, err);
-    json_decref(self.request);
-    json_decref(self.files);
+    if (self.outcome)
+        (self.value[QD_OPTION_JSON] ? qd_summary_print_json : qd_summary_print)(self.outcome);
+    ok = ok && check_gates(&self, err);
+    qd_inputs_free(&self.inputs);
+    qd_making_free(&self.making);
     json_decref(self.outcome);
     qd_screen_disarm(err->message);
     return ok;

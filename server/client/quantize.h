@@ -3,5 +3,6 @@
 
 #include "server/options.h"
 
-/* Fails with QD_MALFORMED for a wrong command, and with QD_GATE_MISSED after making OUT. */
+/* Fails with QD_MALFORMED for a wrong command, and with QD_GATE_MISSED after making OUT. OUT is
+ * also made where the job fails after making its artifact. */
 bool qd_client_quantize(const qd_options *options, qd_error *err);

@@ -45,15 +45,18 @@ static bool apply(json_t *request, const json_t *schema, const char *setting, qd
 
 static bool fill(json_t *request, const qd_options *options, qd_error *err) {
     static const char *const fixed[] = {"type", "checkpoint", "corpus"};
-    const char *const *value = options->value;
+    static const struct {
+        qd_option option;
+        const char *key;
+    } shortcuts[] = {
+        {QD_OPTION_METHOD, "method"}, {QD_OPTION_SCHEME, "scheme"}, {QD_OPTION_ADAPTER, "adapter"}};
     json_auto_t *schema = qd_options_schema();
-    QD_AUTOFREE char *method =
-        value[QD_OPTION_METHOD] ? qd_format("method=%s", value[QD_OPTION_METHOD]) : NULL;
-    QD_AUTOFREE char *scheme =
-        value[QD_OPTION_SCHEME] ? qd_format("scheme=%s", value[QD_OPTION_SCHEME]) : NULL;
-    if ((method && !apply(request, schema, method, err)) ||
-        (scheme && !apply(request, schema, scheme, err)))
-        return false;
+    for (size_t i = 0; i < QD_COUNT(shortcuts); i++) {
+        const char *value = options->value[shortcuts[i].option];
+        QD_AUTOFREE char *setting = value ? qd_format("%s=%s", shortcuts[i].key, value) : NULL;
+        if (setting && !apply(request, schema, setting, err))
+            return false;
+    }
     for (const char **setting = options->settings; *setting; setting++)
         if (!apply(request, schema, *setting, err))
             return false;

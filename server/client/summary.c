@@ -6,13 +6,13 @@
 #include "server/client/screen.h"
 
 static const struct {
-    const char *label, *part, *value, *teacher;
+    const char *label, *part, *value, *count, *teacher;
 } measures[] = {
-    {"perplexity", "perplexity", "quantized", "teacher"},
-    {"KL", "perplexity", "kl"},
-    {"flips per sequence", "flips", "mean"},
-    {"KL at commits", "flips", "commit_kl"},
-    {"accuracy", "accuracy", "quantized", "teacher"},
+    {"perplexity", "perplexity", "quantized", "tokens", "teacher"},
+    {"KL", "perplexity", "kl", "tokens"},
+    {"flips per sequence", "flips", "mean", "sequences"},
+    {"KL at commits", "flips", "commit_kl", "commits"},
+    {"accuracy", "accuracy", "quantized", "answers", "teacher"},
 };
 
 static const char *text_of(const json_t *object, const char *key) {
@@ -26,21 +26,24 @@ static char *figure(const json_t *part, const char *key) {
 }
 
 static void print_measures(const json_t *diagnostics) {
-    static const char row[] = "%-20s %10s %10s %15s";
+    static const char row[] = "%-20s %10s %10s %15s   %s";
     bool any = false;
     for (size_t i = 0; i < QD_COUNT(measures); i++) {
         const json_t *part = json_object_get(diagnostics, measures[i].part);
         if (!part)
             continue;
         if (!any)
-            qd_screen_line(stdout, row, "", "quantized", "original", "plain rounding");
+            qd_screen_line(stdout, row, "", "quantized", "original", "plain rounding",
+                           "measured on");
         any = true;
         const json_t *reference =
             json_object_get(json_object_get(diagnostics, "reference"), measures[i].part);
         QD_AUTOFREE char *own = figure(part, measures[i].value);
         QD_AUTOFREE char *teacher = figure(part, measures[i].teacher);
         QD_AUTOFREE char *plain = figure(reference, measures[i].value);
-        qd_screen_line(stdout, row, measures[i].label, own, teacher, plain);
+        QD_AUTOFREE char *count =
+            qd_format("%lld %s", qd_json_integer(part, measures[i].count), measures[i].count);
+        qd_screen_line(stdout, row, measures[i].label, own, teacher, plain, count);
     }
     if (!any)
         qd_screen_line(stdout, "It was not evaluated.");
@@ -52,17 +55,22 @@ void qd_summary_print(const json_t *outcome) {
     qd_screen_line(stdout, "%s: %s by %s, as %s, %.1f MB, %.2f bits per weight",
                    text_of(outcome, "out"), text_of(job, "scheme"), text_of(job, "method"),
                    text_of(job, "format"), (double)qd_json_integer(outcome, "bytes") / 1e6,
-                   qd_json_real(json_object_get(job, "result"), "bits_per_weight"));
+                   qd_json_real(outcome, "bits_per_weight"));
     print_measures(diagnostics);
     size_t i;
     json_array_foreach (json_object_get(diagnostics, "gates"), i, gate) {
         QD_AUTOFREE char *value = figure(gate, "value");
-        qd_screen_line(stdout, "Gate %s %s: %s, with a limit of %g", text_of(gate, "gate"),
-                       qd_json_flag(gate, "passed") ? "passed" : "MISSED", value,
-                       qd_json_real(gate, "limit"));
+        const json_t *passed = json_object_get(gate, "passed");
+        const char *verdict = json_is_true(passed)    ? "passed"
+                              : json_is_false(passed) ? "MISSED"
+                                                      : "NOT CHECKED";
+        qd_screen_line(stdout, "Gate %s %s: %s, with a limit of %g", text_of(gate, "gate"), verdict,
+                       value, qd_json_real(gate, "limit"));
     }
-    qd_screen_line(stdout, "All the diagnostics are in %s/" QD_DIAGNOSTICS_FILE,
-                   text_of(outcome, "out"));
+    qd_screen_line(stdout, "The figures are in %s/" QD_DIAGNOSTICS_FILE, text_of(outcome, "out"));
+    if (json_object_get(outcome, "full_diagnostics"))
+        qd_screen_line(stdout, "All the diagnostics, with text from the corpus, are at %s",
+                       text_of(outcome, "full_diagnostics"));
 }
 
 void qd_summary_print_json(const json_t *outcome) {

@@ -3,6 +3,6 @@
 
 #include <jansson.h>
 
-/* `outcome` is {out, bytes, job, diagnostics}. */
+/* `outcome` is what --json prints. */
 void qd_summary_print(const json_t *outcome);
 void qd_summary_print_json(const json_t *outcome);

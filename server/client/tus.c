@@ -90,7 +90,7 @@ bool qd_tus_send(qd_connection *connection, qd_workspace *workspace, json_t *met
     /* One that is whole is of no use: the caller found that what it made is gone. */
     bool ok = (earlier && find_offset(&self, err) && self.offset < (int64_t)file.size) ||
               (create(&self, header, err) &&
-               qd_workspace_note(workspace, key.hex, qd_path_name(self.path), err));
+               qd_workspace_note(workspace, key.hex, json_string(qd_path_name(self.path)), err));
     while (ok && self.offset < (int64_t)file.size)
         ok = send_chunk(&self, meter, err);
     free(self.path);

@@ -1,6 +1,6 @@
 #include "server/client/upload.h"
 
-#include <string.h>
+#include <sys/stat.h>
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
@@ -8,16 +8,6 @@
 #include "server/client/tus.h"
 
 enum { RESUMABLE_BYTES = 8 << 20 };
-
-static json_t *content_name(const char *kind, const json_t *content) {
-    QD_AUTOFREE char *text = json_dumps(content, JSON_SORT_KEYS);
-    qd_digest digest = qd_hash(text, strlen(text));
-    return json_sprintf("%s-%.20s", kind, digest.hex);
-}
-
-static bool is_there(qd_connection *connection, const char *place) {
-    return qd_connection_tell(connection, &(qd_exchange){"GET", place}, &(qd_error){0});
-}
 
 /* The members of tus's metadata that a PUT takes in its query. */
 static char *with_query(const char *place, const json_t *metadata) {
@@ -64,12 +54,11 @@ static json_t *files_missing(qd_connection *connection, const char *place, const
     return missing;
 }
 
-static bool send_model(qd_connection *connection, qd_workspace *workspace, const char *folder,
+static bool send_files(qd_connection *connection, qd_workspace *workspace, const char *folder,
                        const json_t *files, const char *place, qd_error *err) {
-    json_auto_t *missing = files_missing(connection, place, files);
-    qd_meter meter = {"upload", qd_inventory_bytes(missing)};
-    for (size_t i = 0; i < json_array_size(missing); i++) {
-        const json_t *file = json_array_get(missing, i);
+    qd_meter meter = {"upload", qd_inventory_bytes(files)};
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const json_t *file = json_array_get(files, i);
         const char *relative = qd_json_string(file, "path");
         QD_AUTOFREE char *path = qd_format("%s/%s", folder, relative);
         QD_AUTOFREE char *escaped = qd_url_escape(relative);
@@ -79,37 +68,27 @@ static bool send_model(qd_connection *connection, qd_workspace *workspace, const
         if (!send_file(connection, workspace, path, file_place, metadata, &meter, err))
             return false;
     }
+    return true;
+}
+
+bool qd_upload_folder(qd_connection *connection, qd_workspace *workspace, const char *name,
+                      const char *folder, const json_t *files, bool again, qd_error *err) {
+    QD_AUTOFREE char *place = qd_format("/v1/checkpoints/%s", name);
+    json_auto_t *missing = again ? NULL : files_missing(connection, place, files);
+    if (!send_files(connection, workspace, folder, again ? files : missing, place, err))
+        return false;
     qd_screen_progress("check", 0, 0, 0);
     QD_AUTOFREE char *seal = qd_format("%s/seal", place);
     return qd_connection_tell(connection, &(qd_exchange){"POST", seal}, err) ||
            qd_fail_within(err, "%s", folder);
 }
 
-json_t *qd_upload_model(qd_connection *connection, qd_workspace *workspace, const char *folder,
-                        json_t *files, qd_error *err) {
-    if (!qd_inventory_hash(folder, files, err))
-        return NULL;
-    json_auto_t *name = content_name("model", files);
-    QD_AUTOFREE char *place = qd_format("/v1/checkpoints/%s", json_string_value(name));
-    if (is_there(connection, place) || send_model(connection, workspace, folder, files, place, err))
-        return json_incref(name);
-    /* Another client with the same model may have sealed it first. */
-    return err->code == QD_REMOTE && is_there(connection, place) ? json_incref(name) : NULL;
-}
-
-json_t *qd_upload_corpus(qd_connection *connection, qd_workspace *workspace, const char *path,
-                         const char *format, const char *field, qd_error *err) {
-    qd_digest digest;
-    qd_meter meter = {"upload"};
-    if (!qd_file_hash(path, &digest, &meter.total, err))
-        return NULL;
-    json_auto_t *metadata =
-        json_pack("{ss ss* ss*}", "sha256", digest.hex, "format", format, "field", field);
-    json_auto_t *name = content_name("corpus", metadata);
-    json_object_set(metadata, "corpus", name);
-    QD_AUTOFREE char *place = qd_format("/v1/corpora/%s", json_string_value(name));
-    return is_there(connection, place) ||
-                   send_file(connection, workspace, path, place, metadata, &meter, err)
-               ? json_incref(name)
-               : NULL;
+bool qd_upload_corpus(qd_connection *connection, qd_workspace *workspace, const char *name,
+                      const char *path, const json_t *identity, qd_error *err) {
+    struct stat status;
+    qd_meter meter = {"upload", stat(path, &status) == 0 ? status.st_size : 0};
+    json_auto_t *metadata = json_pack("{ss}", "corpus", name);
+    json_object_update(metadata, (json_t *)identity);
+    QD_AUTOFREE char *place = qd_format("/v1/corpora/%s", name);
+    return send_file(connection, workspace, path, place, metadata, &meter, err);
 }

@@ -1,13 +1,13 @@
-/* Getting local inputs onto the server. Their names come from their content, so nothing is sent
- * twice and no name clashes. Each function returns that name, as a JSON string. */
+/* Sending local files to the server, which checks each against its hash. */
 #pragma once
 
 #include "server/client/connection.h"
 #include "server/client/workspace.h"
 
-/* `files` is the folder's inventory. */
-json_t *qd_upload_model(qd_connection *connection, qd_workspace *workspace, const char *folder,
-                        json_t *files, qd_error *err);
-/* `format` and `field` may be NULL. */
-json_t *qd_upload_corpus(qd_connection *connection, qd_workspace *workspace, const char *path,
-                         const char *format, const char *field, qd_error *err);
+/* Sends the hashed `files` of a folder, and seals them as the checkpoint `name`. Those that the
+ * server already has are passed over, unless they are to be sent `again`. */
+bool qd_upload_folder(qd_connection *connection, qd_workspace *workspace, const char *name,
+                      const char *folder, const json_t *files, bool again, qd_error *err);
+/* `identity` is {sha256, format, field}, of which the last two are optional. */
+bool qd_upload_corpus(qd_connection *connection, qd_workspace *workspace, const char *name,
+                      const char *path, const json_t *identity, qd_error *err);
