@@ -1,7 +1,5 @@
 #include "core/export/artifact.h"
 
-#include <fnmatch.h>
-
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/export/card.h"
@@ -22,17 +20,6 @@ typedef struct {
 static bool save(const char *folder, const char *name, const json_t *value, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/%s", folder, name);
     return qd_json_save(path, value, err);
-}
-
-bool qd_artifact_copies(const char *path) {
-    static const char *const left_out[] = {
-        "*.safetensors", "*.bin",       "*.pt",       "*.pth",  "*.ckpt",
-        "*.h5",          "*.msgpack",   "*.gguf",     "*.onnx", "*.onnx_data",
-        "*.index.json",  "config.json", manifest_name};
-    for (size_t i = 0; i < QD_COUNT(left_out); i++)
-        if (fnmatch(left_out[i], path, 0) == 0)
-            return false;
-    return true;
 }
 
 json_t *qd_file_listing(const char *path, qd_error *err) {

@@ -31,9 +31,6 @@ bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t 
 bool qd_artifact_record_gates(const char *folder, json_t *manifest, const json_t *layers,
                               qd_error *err);
 
-/* False of weights, in any format, and of the two files that are written anew. */
-bool qd_artifact_copies(const char *path);
-
 /* Its quantd.json. */
 json_t *qd_artifact_manifest(const char *folder, qd_error *err);
 
