@@ -62,6 +62,9 @@ json_t *qd_plan_request(const qd_api_config *config, const json_t *request, qd_e
     json_auto_t *public_plan = json_copy(plan);
     json_object_del(public_plan, "urls");
     json_auto_t *survey = config->estimate_job(config, public_plan, err);
+    /* Those would blame the request's URL or its size, where its inputs do not go together. */
+    if (!survey && (err->code == QD_NOT_FOUND || err->code == QD_TOO_LARGE))
+        err->code = QD_INVALID;
     if (!survey)
         return NULL;
     add_warnings(json_object_get(plan, "warnings"), json_object_get(survey, "warnings"));
