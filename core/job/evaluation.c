@@ -1,6 +1,8 @@
 /* The text that an artifact is evaluated on. */
 #include "core/job/evaluation.h"
 
+#include <string.h>
+
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/job/gates.h"
@@ -68,4 +70,33 @@ bool qd_evaluation_read(qd_evaluation *e) {
                                                     .prompts = e->prompts.count,
                                                     .asked_prompts = samples,
                                                     .answers = qd_evaluation_answers(e)});
+}
+
+/* Leaves out a prompt's ends, which may have other tokens within a longer text. */
+static bool is_seen(const qd_tokens *prompt, const qd_sequences *seen) {
+    enum { TELLING_TOKENS = 16 };
+    return prompt->count >= TELLING_TOKENS &&
+           memmem(seen->tokens, (size_t)qd_sequences_rows(seen) * sizeof *seen->tokens,
+                  prompt->ids + 1, (prompt->count - 2) * sizeof *prompt->ids);
+}
+
+bool qd_evaluation_check_unseen(const qd_evaluation *e, const qd_sequences *seen) {
+    enum { MOST_SOUGHT = 32 };
+    const json_t *input = qd_worker_input(e->w, role);
+    if (!seen->count || qd_json_flag(input, "held_out"))
+        return true;
+    int32_t sought = QD_MIN(e->rows.count, MOST_SOUGHT), found = 0;
+    for (int32_t i = 0; i < sought; i++)
+        found += is_seen(&e->rows.items[i].tokens, seen);
+    QD_AUTOFREE char *finding =
+        qd_format("%d of the first %d prompts of the corpus %s are also in the calibration text",
+                  found, sought, qd_json_string(input, "name"));
+    if (2 * found > sought && qd_has_gates(e->w->options))
+        return qd_fail(e->w->err, QD_INVALID,
+                       "%s, so no gate can be judged on it. Leave evaluation.corpus out, and rows "
+                       "are held out for you.",
+                       finding);
+    if (found)
+        qd_worker_warn(e->w, "%s, so the figures will flatter the artifact.", finding);
+    return true;
 }

@@ -17,6 +17,9 @@ typedef struct {
 /* Reads the text, and fails if that is too little for the job or its gates. Start with just `w` and
  * `arch`. It stays empty if the job is not evaluated. */
 bool qd_evaluation_read(qd_evaluation *e);
+/* A corpus of its own may repeat the text that is calibrated on, which is `seen`. Warns of that, or
+ * fails where a gate would mostly be judged on such text. */
+bool qd_evaluation_check_unseen(const qd_evaluation *e, const qd_sequences *seen);
 bool qd_evaluation_is_empty(const qd_evaluation *e);
 /* How many of its prompts have an answer. */
 int32_t qd_evaluation_answers(const qd_evaluation *e);

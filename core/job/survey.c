@@ -126,38 +126,41 @@ static int64_t survey_states(qd_survey *survey, qd_worker *w, const qd_sequences
     return tokens;
 }
 
-static bool survey_calibration(qd_survey *survey, qd_worker *w, const qd_sequences *prompts) {
+/* The text that a job is calibrated on. */
+typedef struct {
+    qd_sequences prompts, samples;
+} seen_text;
+
+static bool survey_calibration(qd_survey *survey, qd_worker *w, seen_text *seen) {
     if (!qd_json_flag(w->options, "calibration"))
         return true;
-    qd_sequences samples = {0};
     bool decoded = qd_json_is(w->options, "states", "decoding");
-    bool ok = decoded || qd_worker_samples(w, &samples, &survey->arch, "corpus", "calibration.");
-    survey->samples = extent_of(&samples);
+    if (!decoded && !qd_worker_samples(w, &seen->samples, &survey->arch, "corpus", "calibration."))
+        return false;
+    survey->samples = extent_of(&seen->samples);
     qd_review_tokens(w, &survey->recipe, &survey->arch,
-                     decoded ? survey_states(survey, w, prompts) : qd_sequences_rows(&samples));
-    qd_sequences_free(&samples);
-    return ok;
+                     decoded ? survey_states(survey, w, &seen->prompts)
+                             : qd_sequences_rows(&seen->samples));
+    return true;
 }
 
-static bool survey_text(qd_survey *survey, qd_worker *w) {
+static bool survey_prompts(qd_survey *survey, qd_worker *w, qd_sequences *prompts) {
     bool probes = qd_json_is(w->options, "type", "probe") ||
                   qd_json_is(w->options, "states", "decoding") ||
                   (qd_json_is(w->options, "weighting", "prior") && !qd_worker_input(w, "prior"));
-    qd_sequences prompts = {0};
     bool ok = true;
     if (qd_json_is(w->options, "type", "generate"))
-        ok = qd_generate_prompts(w, &prompts, &survey->arch);
+        ok = qd_generate_prompts(w, prompts, &survey->arch);
     else if (probes)
-        ok = qd_worker_prompts(w, &prompts, NULL, &survey->arch, "corpus", "probe.");
-    survey->prompts = extent_of(&prompts);
-    ok = ok && survey_calibration(survey, w, &prompts);
-    qd_sequences_free(&prompts);
+        ok = qd_worker_prompts(w, prompts, NULL, &survey->arch, "corpus", "probe.");
+    survey->prompts = extent_of(prompts);
     return ok;
 }
 
-static bool survey_evaluation(qd_survey *survey, qd_worker *w) {
+static bool survey_evaluation(qd_survey *survey, qd_worker *w, const seen_text *seen) {
     qd_evaluation e = {.w = w, .arch = &survey->arch};
-    bool ok = qd_evaluation_read(&e);
+    bool ok = qd_evaluation_read(&e) &&
+              qd_evaluation_check_unseen(&e, seen->samples.count ? &seen->samples : &seen->prompts);
     survey->evaluation_prompts = extent_of(&e.prompts);
     survey->evaluation_samples = extent_of(&e.samples);
     survey->has_answers = qd_evaluation_answers(&e) > 0;
@@ -165,10 +168,19 @@ static bool survey_evaluation(qd_survey *survey, qd_worker *w) {
     return ok;
 }
 
+static bool survey_text(qd_survey *survey, qd_worker *w) {
+    seen_text seen = {0};
+    bool ok = survey_prompts(survey, w, &seen.prompts) && survey_calibration(survey, w, &seen) &&
+              survey_evaluation(survey, w, &seen);
+    qd_sequences_free(&seen.prompts);
+    qd_sequences_free(&seen.samples);
+    return ok;
+}
+
 static bool survey_corpora(qd_survey *survey, qd_worker *w) {
     size_t warned = json_array_size(w->warnings);
     w->previews = true;
-    bool ok = survey_text(survey, w) && survey_evaluation(survey, w);
+    bool ok = survey_text(survey, w);
     if (!w->preview_ran_short)
         return ok;
     while (json_array_remove(w->warnings, warned) == 0)
@@ -178,7 +190,7 @@ static bool survey_corpora(qd_survey *survey, qd_worker *w) {
     qd_corpus_free(w->evaluation_corpus);
     w->corpus = w->evaluation_corpus = NULL;
     w->previews = false;
-    return survey_text(survey, w) && survey_evaluation(survey, w);
+    return survey_text(survey, w);
 }
 
 /* Inputs passed a check when they were stored, so one that cannot be read may be damaged. */

@@ -88,6 +88,15 @@ def test_no_gate_is_judged_on_the_calibration_text(daemon):
     assert "calibrated on" in refusal(daemon, request | {"evaluation": {"corpus": "math"}})
 
 
+def test_the_calibration_text_is_known_under_another_name(daemon):
+    daemon.upload_corpus("first", jsonl(MATH[:8]))
+    daemon.upload_corpus("again", jsonl(MATH[:4] + MATH[8:10]))
+    request = GPTQ | {"corpus": "first", "calibration": {"samples": 1, "length": 256}}
+    request |= {"states": "decoding", "evaluation": SIZES | {"corpus": "again", "samples": 6}}
+    assert any("4 of the first 6" in warning for warning in dry_run(daemon, request)["warnings"])
+    assert "no gate" in refusal(daemon, request | {"gates": {"flips": 1}})
+
+
 def test_accuracies_on_other_answers_are_not_compared(daemon):
     daemon.upload_corpus("wrong", jsonl(row | {"answer": "no"} for row in MATH))
     plain = {"checkpoint": "model", "method": "rtn"}
