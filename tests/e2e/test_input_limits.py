@@ -169,7 +169,7 @@ def test_a_config_past_a_limit(daemon, tmp_path, change, limit):
 def test_the_largest_config_is_compared_with_its_weights(daemon, tmp_path):
     sizes = {"num_hidden_layers": 512, "n_routed_experts": 128, "experts_shared_frequency": 1}
     config = read_config(MODEL) | sizes | {"moe_intermediate_size": 131072, "vocab_size": 2**21}
-    assert "describes [128]" in problem(send(daemon, tmp_path, {"config.json": config}), 422)
+    assert "is missing" in problem(send(daemon, tmp_path, {"config.json": config}), 422)
 
 
 @pytest.mark.parametrize("shard", ["", ".", "..", "../model.safetensors"])
