@@ -83,7 +83,8 @@ for suite in "$@"; do
         prepare need_packages curl jq openssl
         # Three files at once keep two cores busier than a job's threads do. The other suites, and
         # the tests that are about threads, use several.
-        OMP_NUM_THREADS=1 run_pytest light e2e --numprocesses 3 --dist loadfile
+        OMP_NUM_THREADS=1 run_pytest light e2e --numprocesses 3 --dist loadfile \
+            --no-loadscope-reorder
         ;;
     stress) run_pytest light stress ;;
     fuzz) step fuzz env JUNIT="$reports/fuzz.xml" tools/fuzz.sh ;;

@@ -1,34 +1,25 @@
 """Past each of the server's limits the refusal is quick and names it, under a cap on memory."""
 
-import http.client
 import json
 import os
 import resource
-import signal
-import socket
-import time
-from contextlib import ExitStack, closing
-from urllib.parse import urlsplit
+from contextlib import ExitStack
 
 import pytest
 
-from support import CORPORA, MODELS, SANITIZED, Daemon, expect, problem, wait_until
+from support import SANITIZED, Daemon, expect, problem, wait_until
+from support.connections import connect, paused_job, send
 from support.seeding import copy_job, copy_row
 from support.usage import peak_bytes
 
 QUICK = {"checkpoint": "model", "method": "rtn"}
-ENDLESS = QUICK | {"method": "flatquant", "corpus": "text", "evaluation": False}
-ENDLESS |= {"calibration": {"samples": 1, "length": 8, "epochs": 10000}}
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     """Its device is taken by a paused job, `server.paused`."""
     with Daemon(tmp_path_factory.mktemp("limits") / "data") as daemon:
-        daemon.upload_checkpoint("model", MODELS / "tiny-llada")
-        daemon.upload_corpus("text", CORPORA / "prose-test.txt")
-        daemon.paused = daemon.submit(**ENDLESS)
-        os.kill(wait_until(daemon.workers)[0], signal.SIGSTOP)
+        daemon.paused = paused_job(daemon)
         if not SANITIZED:  # which reserves terabytes
             resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA, (1 << 30, 1 << 30))
         yield daemon
@@ -39,21 +30,10 @@ def quick(response, status):
     return problem(response, status)
 
 
-def send(server, method, path, **headers):
-    """A new connection, on which a request's headers have been sent."""
-    link = http.client.HTTPConnection(urlsplit(server.url).netloc, timeout=10)
-    link.request(method, path, headers={"Authorization": f"Bearer {server.token}"} | headers)
-    return closing(link)
-
-
 def ask(server, path, method="GET", **headers):
     with send(server, method, path, **headers) as link:
         answer = link.getresponse()
         return answer.status, answer.read().decode()
-
-
-def connect(server, seconds):
-    return socket.create_connection(("127.0.0.1", urlsplit(server.url).port), seconds)
 
 
 def test_the_limits_are_reported(server):
@@ -150,20 +130,6 @@ def test_waiters_never_starve_the_health_check_and_leave_with_their_clients(serv
 
 def threads_of(server):
     return len(os.listdir(f"/proc/{server.process.pid}/task"))
-
-
-@pytest.mark.skipif("QUANTD_IDLE_TEST" not in os.environ, reason="sleeps for two minutes")
-def test_an_idle_connection_is_closed_and_a_waiting_one_is_not(server):
-    start = time.monotonic()
-    with (
-        connect(server, 130) as silent,
-        connect(server, 130) as stalled,
-        send(server, "GET", f"/v1/jobs/{server.paused['id']}?wait=125") as waiting,
-    ):
-        stalled.sendall(b"GET /healthz HTTP/1.1\r\n")
-        assert silent.recv(1) == stalled.recv(1) == b""
-        assert time.monotonic() - start > 119
-        assert waiting.getresponse().status == 200
 
 
 def test_too_many_unfinished_uploads(server):
