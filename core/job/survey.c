@@ -119,7 +119,7 @@ static int64_t survey_states(qd_survey *survey, qd_worker *w, const qd_sequences
         (qd_extent){count, survey->prompts.length + window, survey->prompts.longest + window};
     json_int_t tokens = 0;
     for (int32_t i = 0; i < count; i++)
-        tokens += qd_sequence_length(prompts, i % prompts->count) + window;
+        tokens += qd_sequence_length(prompts, i % QD_MAX(prompts->count, 1)) + window;
     json_object_set_new(w->result, "calibration",
                         json_pack("{s:i, s:I, s:i}", "samples", count, "tokens", tokens,
                                   "rows_used", prompts->count));
