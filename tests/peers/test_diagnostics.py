@@ -136,6 +136,7 @@ def test_frontier_weighs_the_teachers_states(daemon, tmp_path, model):
         "probe": probe,
         "calibration": {"samples": len(PROMPTS) * STEPS},
         "correction": "none",
+        "symmetric": False,
     }
     job = daemon.run(
         checkpoint=model, corpus="prompts", scheme="w3a16", evaluation=False, exact=True, **options
