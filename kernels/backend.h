@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 enum {
-    QD_BACKEND_VERSION = 6,
+    QD_BACKEND_VERSION = 7,
     QD_MAX_FACTOR = 256,   /* of a transform's two Kronecker factors */
     QD_MAX_HEAD_DIM = 256, /* and it is even */
 };
@@ -92,6 +92,7 @@ typedef struct {
     const qd_span *spans;
     int32_t span_count, most_queries, most_keys, head_dim;
     qd_mask mask;
+    float scale; /* of the scores: positive, and usually 1 / sqrt(head_dim) */
 } qd_attention;
 
 /* x -> L^T X R, where X is x * scale seen as a row-major a x c matrix: diag(scale) (L kron R).
@@ -197,18 +198,20 @@ typedef struct {
     /* d_in may be d_out where it does not accumulate. */
     void (*norm_backward)(qd_mat d_in, qd_mat d_out, qd_mat in, const float *gain, int64_t width,
                           float epsilon, bool accumulate);
-    /* Turns dimension i of each head of m (work) with i + head_dim / 2, in place. A row of `table`
-     * is one position's head_dim / 2 cosines, then its sines. `backward` negates the sines. */
-    void (*rope)(qd_mat m, qd_mat table, const int32_t *positions, bool backward);
-    /* out (work, as q) = softmax(q k^T / sqrt(head_dim)) v. `log_sums` (rows of q x heads) may be
-     * absent; it gets each softmax's log-sum-exp, for the backward pass. */
+    /* Turns dimension i of each head of m (work) with i + r / 2, in place, and leaves those from r
+     * on alone. r is the width of `table`, even and at most head_dim: a row is one position's
+     * r / 2 cosines, then its sines. `backward` negates the sines. */
+    void (*rope)(qd_mat m, int32_t head_dim, qd_mat table, const int32_t *positions, bool backward);
+    /* out (work, as q) = softmax(scale q k^T) v. `log_sums` (rows of q x heads) may be absent; it
+     * gets each softmax's log-sum-exp, for the backward pass. */
     void (*attend)(qd_mat out, qd_mat log_sums, qd_attention attention);
     /* All work but log_sums. Each span has queries == keys and first_query == first_key. */
     void (*attend_backward)(qd_mat d_q, qd_mat d_k, qd_mat d_v, qd_mat d_out, qd_mat out,
                             qd_mat log_sums, qd_attention attention);
-    /* All work. A row of gate_up is the gate, then up; d_gate_up may be gate_up. */
-    void (*swiglu)(qd_mat out, qd_mat gate_up);
-    void (*swiglu_backward)(qd_mat d_gate_up, qd_mat d_out, qd_mat gate_up);
+    /* out = activation(gate) * up. All work. A row of gate_up is the gate, then up; d_gate_up may
+     * be gate_up. */
+    void (*glu)(qd_mat out, qd_mat gate_up, qd_activation activation);
+    void (*glu_backward)(qd_mat d_gate_up, qd_mat d_out, qd_mat gate_up, qd_activation activation);
     /* qd_route_row for each row, into top_k experts and shares. Spoils `logits`. */
     void (*route)(int32_t *experts, float *shares, qd_mat logits, const float *bias,
                   qd_router router);
@@ -281,7 +284,7 @@ typedef struct {
     X(alloc) X(free) X(upload) X(download) X(wait)                                                 \
     X(zero) X(copy) X(transpose) X(add) X(mix) X(add_bias) X(row_dots) X(triangle_dots)            \
     X(column_absmax) X(matmul)                                                                     \
-    X(norm) X(norm_backward) X(rope) X(attend) X(attend_backward) X(swiglu) X(swiglu_backward)     \
+    X(norm) X(norm_backward) X(rope) X(attend) X(attend_backward) X(glu) X(glu_backward)           \
     X(route) X(quantize) X(quantize_backward) X(invert) X(invert_backward) X(search) X(nest)       \
     X(encode) X(arrange) X(cholesky) X(solve) X(round_columns) X(pack) X(unpack)                   \
     X(matmul_integer) X(loss) X(adamw) X(filter) X(choose) X(compare)

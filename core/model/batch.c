@@ -91,6 +91,7 @@ static void grow_table(qd_rope *rope, int64_t positions) {
 qd_batch qd_batch_of_spans(qd_rope *rope, const qd_span *spans, int32_t count) {
     qd_device *device = rope->arena.device;
     qd_attention attention = {.span_count = count, .head_dim = rope->arch->head_dim};
+    attention.scale = 1 / sqrtf((float)attention.head_dim);
     size_t rows = (size_t)spans[count - 1].first_query + (size_t)spans[count - 1].queries;
     QD_AUTOFREE int32_t *positions = QD_NEW(int32_t, rows);
     for (const qd_span *span = spans; span < spans + count; span++) {

@@ -92,7 +92,7 @@ static bool attention_forward(pass *p, qd_mat state) {
         p->ops->norm(h.q, h.q, p->layer->qk_norms[0], arch->head_dim, arch->epsilon);
         p->ops->norm(h.k, h.k, p->layer->qk_norms[1], arch->head_dim, arch->epsilon);
     }
-    p->ops->rope(h.qk, p->batch->rope, p->batch->positions, false);
+    p->ops->rope(h.qk, arch->head_dim, p->batch->rope, p->batch->positions, false);
     qd_mat kv = p->batch->cache.data ? extend_cache(p, h.kv) : h.kv;
     tape->attention = p->batch->attention;
     tape->attention.q = h.q;
@@ -118,7 +118,7 @@ static void attention_backward(const pass *p, bool wanted) {
     heads d = split_heads(arch, d_qkv);
     p->ops->attend_backward(d.q, d.k, d.v, d_mixed, tape->inputs[QD_OUT].raw, tape->log_sums,
                             tape->attention);
-    p->ops->rope(d.qk, p->batch->rope, p->batch->positions, true);
+    p->ops->rope(d.qk, arch->head_dim, p->batch->rope, p->batch->positions, true);
     if (arch->family->qk_norm) {
         heads h = split_heads(arch, tape->unnormed);
         p->ops->norm_backward(d.q, d.q, h.q, p->layer->qk_norms[0], arch->head_dim, arch->epsilon,
@@ -137,14 +137,14 @@ static bool mlp_forward(const pass *p, qd_site gate_up, qd_mat in, qd_mat onto) 
     if (!project(p, gate_up, in, (qd_mat){0}))
         return false;
     qd_mat hidden = take(p, in.rows, p->tape->outputs[gate_up].cols / 2);
-    p->ops->swiglu(hidden, p->tape->outputs[gate_up]);
+    p->ops->glu(hidden, p->tape->outputs[gate_up], QD_SILU);
     return project(p, gate_up + 1, hidden, onto);
 }
 
 static qd_mat mlp_backward(const pass *p, qd_site gate_up, qd_mat d_out) {
     qd_mat d_hidden = project_backward(p, gate_up + 1, d_out, true),
            both = p->tape->outputs[gate_up];
-    p->ops->swiglu_backward(both, d_hidden, both);
+    p->ops->glu_backward(both, d_hidden, both, QD_SILU);
     return project_backward(p, gate_up, both, true);
 }
 

@@ -30,7 +30,7 @@ static head_task task_of(qd_attention attention, int32_t span, int64_t head, int
                        head,
                        attention.q.cols / attention.k.cols,
                        blocks,
-                       1 / sqrtf((float)dim),
+                       attention.scale,
                        qd_cpu_scratch(per_block * (blocks + 1) * block +
                                       per_tile * qd_tile_floats(QUERIES, dim) +
                                       (int64_t)3 * SCORES)};

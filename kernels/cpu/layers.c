@@ -43,38 +43,39 @@ void qd_cpu_norm_backward(qd_mat d_in, qd_mat d_out, qd_mat in, const float *gai
         }
 }
 
-void qd_cpu_rope(qd_mat m, qd_mat table, const int32_t *positions, bool backward) {
+void qd_cpu_rope(qd_mat m, int32_t head_dim, qd_mat table, const int32_t *positions,
+                 bool backward) {
     int64_t half = table.cols / 2;
     float sign = backward ? -1 : 1;
     QD_PARALLEL_ROWS(m)
     for (int64_t i = 0; i < m.rows; i++) {
         const float *cosines = qd_row(table, positions[i]), *sines = cosines + half;
-        for (float *head = qd_row(m, i); head < qd_row(m, i) + m.cols; head += table.cols)
+        for (float *head = qd_row(m, i); head < qd_row(m, i) + m.cols; head += head_dim)
 #pragma omp simd
             for (int64_t j = 0; j < half; j++)
                 qd_rotate(&head[j], &head[half + j], cosines[j], sign * sines[j]);
     }
 }
 
-void qd_cpu_swiglu(qd_mat out, qd_mat gate_up) {
+void qd_cpu_glu(qd_mat out, qd_mat gate_up, qd_activation activation) {
     QD_PARALLEL_ROWS(gate_up)
     for (int64_t i = 0; i < out.rows; i++) {
         const float *gate = qd_row(gate_up, i), *up = gate + out.cols;
         float *y = qd_row(out, i);
 #pragma omp simd
         for (int64_t j = 0; j < out.cols; j++)
-            y[j] = qd_swiglu(gate[j], up[j]);
+            y[j] = qd_glu(activation, gate[j], up[j]);
     }
 }
 
-void qd_cpu_swiglu_backward(qd_mat d_gate_up, qd_mat d_out, qd_mat gate_up) {
+void qd_cpu_glu_backward(qd_mat d_gate_up, qd_mat d_out, qd_mat gate_up, qd_activation activation) {
     QD_PARALLEL_ROWS(gate_up)
     for (int64_t i = 0; i < d_out.rows; i++) {
         const float *gate = qd_row(gate_up, i), *up = gate + d_out.cols, *dy = qd_row(d_out, i);
         float *d_gate = qd_row(d_gate_up, i), *d_up = d_gate + d_out.cols;
 #pragma omp simd
         for (int64_t j = 0; j < d_out.cols; j++)
-            qd_swiglu_backward(gate[j], up[j], dy[j], &d_gate[j], &d_up[j]);
+            qd_glu_backward(activation, gate[j], up[j], dy[j], &d_gate[j], &d_up[j]);
     }
 }
 

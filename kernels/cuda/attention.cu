@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(ATTENTION_THREADS)
         float highest[2] = {most[0], most[1]}, fade[2];
         scores.each([&](float &score, int pair, int col) {
             score =
-                place.sees(place.row(pair), at + col) ? score * (place.scale * LOG2_E) : -INFINITY;
+                place.sees(place.row(pair), at + col) ? score * (call.scale * LOG2_E) : -INFINITY;
             highest[pair % 2] = fmaxf(highest[pair % 2], score);
         });
         repeat<2>([&](int r) {

@@ -50,13 +50,11 @@ struct Place {
     qd_span span;
     int first;   /* of its kept rows, within the span */
     int sharing; /* heads to a head of keys */
-    float scale;
 
     QD_DEVICE Place(const qd_attention &attention, int tiles)
         : call(attention), span(attention.spans[blockIdx.x / tiles]),
           first((int)(blockIdx.x % tiles) * KEPT_ROWS),
-          sharing((int)attention.q.cols / (int)attention.k.cols),
-          scale(1 / sqrtf((float)attention.head_dim)) {}
+          sharing((int)attention.q.cols / (int)attention.k.cols) {}
 
     QD_DEVICE Head queries(const qd_mat &m, int head) const {
         return {row_of<uint16_t>(m, span.first_query) + head * call.head_dim, m.stride,

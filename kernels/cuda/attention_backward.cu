@@ -1,5 +1,5 @@
 /* Attention's backward pass. With P the softmax, dP = d_out V^T and each row's delta = d_out . out,
- * the scores' gradient is dS = P (dP - delta) / sqrt(head_dim).
+ * the scores' gradient is dS = P (dP - delta) scale.
  *
  * One kernel keeps queries and sums dS K; another keeps keys and sums dS^T Q and P^T d_out. Each
  * recomputes P, so every output has one writer and needs no atomics. */
@@ -49,9 +49,9 @@ QD_DEVICE void differentiate(Strip<COLS> &scores, Strip<COLS> &d_scores, const P
             Summary summary = summaries[QD_MIN(query, place.span.queries - 1)];
             float &p = scores.blocks[b].v[e], &dp = d_scores.blocks[b].v[e];
             p = exp2f(query < place.span.queries && place.sees(query, key)
-                          ? p * (place.scale * LOG2_E) - summary.log2_sum
+                          ? p * (place.call.scale * LOG2_E) - summary.log2_sum
                           : -INFINITY);
-            dp = p * (dp - summary.delta) * place.scale;
+            dp = p * (dp - summary.delta) * place.call.scale;
         });
     });
 }

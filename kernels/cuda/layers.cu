@@ -1,4 +1,4 @@
-/* A block's light layers: RMS norm, rotary positions, SwiGLU and routing. */
+/* A block's light layers: RMS norm, rotary positions, gated activations and routing. */
 #include "kernels/cuda/team.cuh"
 
 namespace gpu {
@@ -55,11 +55,11 @@ void norm_backward(qd_mat d_in, qd_mat d_out, qd_mat in, const float *gain, int6
     each_team(in.rows * runs, team_size(width, THREADS), run);
 }
 
-void rope(qd_mat m, qd_mat table, const int32_t *positions, bool backward) {
+void rope(qd_mat m, int32_t head_dim, qd_mat table, const int32_t *positions, bool backward) {
     int half = (int)table.cols / 2, quads = (int)qd_ceil_div(half, QUAD);
-    each_cell(m.rows, m.cols / table.cols * quads, [=] __device__(int64_t row, int64_t cell) {
+    each_cell(m.rows, m.cols / head_dim * quads, [=] __device__(int64_t row, int64_t cell) {
         int head = (int)cell / quads, i = (int)cell % quads * QUAD, left = half - i;
-        uint16_t *at = row_of<uint16_t>(m, row) + head * 2 * half + i;
+        uint16_t *at = row_of<uint16_t>(m, row) + head * head_dim + i;
         const float *angles = row_of<float>(table, positions[row]) + i;
         Quad first = load(at, left), second = load(at + half, left), cosines = load(angles, left);
         Quad sines = load(angles + half, left) * (backward ? -1.0F : 1.0F);
@@ -69,22 +69,22 @@ void rope(qd_mat m, qd_mat table, const int32_t *positions, bool backward) {
     });
 }
 
-void swiglu(qd_mat out, qd_mat gate_up) {
+void glu(qd_mat out, qd_mat gate_up, qd_activation activation) {
     each_quad(out.rows, out.cols, [=] __device__(int64_t row, int64_t col, int left) {
         const uint16_t *at = row_of<uint16_t>(gate_up, row) + col;
         Quad gate = load(at, left), up = load(at + out.cols, left);
         store(row_of<uint16_t>(out, row) + col, left,
-              make_quad([&](int e) { return qd_swiglu(gate.v[e], up.v[e]); }));
+              make_quad([&](int e) { return qd_glu(activation, gate.v[e], up.v[e]); }));
     });
 }
 
-void swiglu_backward(qd_mat d_gate_up, qd_mat d_out, qd_mat gate_up) {
+void glu_backward(qd_mat d_gate_up, qd_mat d_out, qd_mat gate_up, qd_activation activation) {
     each_quad(d_out.rows, d_out.cols, [=] __device__(int64_t row, int64_t col, int left) {
         const uint16_t *at = row_of<uint16_t>(gate_up, row) + col;
         Quad gate = load(at, left), up = load(at + d_out.cols, left);
         Quad dy = load(row_of<uint16_t>(d_out, row) + col, left), d_gate, d_up;
         for_quad([&](int e) {
-            qd_swiglu_backward(gate.v[e], up.v[e], dy.v[e], &d_gate.v[e], &d_up.v[e]);
+            qd_glu_backward(activation, gate.v[e], up.v[e], dy.v[e], &d_gate.v[e], &d_up.v[e]);
         });
         uint16_t *d_at = row_of<uint16_t>(d_gate_up, row) + col;
         store(d_at, left, d_gate);

@@ -3,14 +3,37 @@
 
 #include "kernels/math/scalar.h"
 
-QD_INLINE float qd_swiglu(float gate, float up) {
-    return gate * qd_sigmoid(gate) * up;
+/* Each is x sigmoid(p(x)). For SiLU, p(x) = x. GELU's tanh form (arXiv 1606.08415) is
+ * x (1 + tanh u) / 2 = x sigmoid(2 u), where u = sqrt(2 / pi) (x + 0.044715 x^3). */
+typedef enum { QD_SILU, QD_GELU_TANH } qd_activation;
+
+typedef struct {
+    float sigmoid; /* of p(x) */
+    float slope;   /* x p'(x) */
+} qd_gating;
+
+QD_INLINE qd_gating qd_gating_at(qd_activation activation, float x) {
+    float p = x, slope = x;
+    if (activation == QD_GELU_TANH) {
+        /* The sigmoid is under 1e-18 at -7.5. By -10 it would be subnormal, and so slow. */
+        x = QD_MAX(-7.5F, x);
+        float linear = 1.59576912F * x, cubic = 0.0713548163F * x * x * x;
+        p = linear + cubic;
+        slope = linear + 3 * cubic;
+    }
+    qd_gating gating = {qd_sigmoid(p), slope};
+    return gating;
 }
 
-QD_INLINE void qd_swiglu_backward(float gate, float up, float dy, float *d_gate, float *d_up) {
-    float sigmoid = qd_sigmoid(gate);
-    *d_gate = dy * up * sigmoid * (1 + gate * (1 - sigmoid));
-    *d_up = dy * gate * sigmoid;
+QD_INLINE float qd_glu(qd_activation activation, float gate, float up) {
+    return gate * qd_gating_at(activation, gate).sigmoid * up;
+}
+
+QD_INLINE void qd_glu_backward(qd_activation activation, float gate, float up, float dy,
+                               float *d_gate, float *d_up) {
+    qd_gating at = qd_gating_at(activation, gate);
+    *d_gate = dy * up * at.sigmoid * (1 + at.slope * (1 - at.sigmoid));
+    *d_up = dy * gate * at.sigmoid;
 }
 
 QD_INLINE void qd_rotate(float *first, float *second, float cosine, float sine) {

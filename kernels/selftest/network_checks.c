@@ -82,25 +82,36 @@ static void check_norm(qd_trial *t, const void *settings) {
     }
 }
 
+typedef struct {
+    int64_t rows, heads;
+    int32_t head_dim, rotary_dim;
+} rotating;
+
 static void check_rope(qd_trial *t, const void *settings) {
-    const runs *s = settings;
-    qd_mat table = qd_trial_uniform(t, QD_F32, 9, s->width, -1, 1);
+    const rotating *s = settings;
+    qd_mat table = qd_trial_uniform(t, QD_F32, 9, s->rotary_dim, -1, 1);
     const int32_t *positions = qd_trial_integers(t, QD_I32, 1, s->rows, 0, 8).data;
     for (int backward = 0; backward < 2; backward++) {
-        qd_mat m = qd_trial_normal(t, t->ops->work_type, s->rows, s->runs * s->width, 1);
-        t->ops->rope(m, table, positions, backward);
+        qd_mat m = qd_trial_normal(t, t->ops->work_type, s->rows, s->heads * s->head_dim, 1);
+        t->ops->rope(m, s->head_dim, table, positions, backward);
         qd_trial_keep(t, backward ? "turned back" : "turned", m, QD_AS_BF16);
     }
 }
 
-static void check_swiglu(qd_trial *t, const void *settings) {
-    const qd_shape *s = settings;
+typedef struct {
+    int64_t rows, cols;
+    qd_activation activation;
+} gated;
+
+static void check_glu(qd_trial *t, const void *settings) {
+    const gated *s = settings;
     qd_type work = t->ops->work_type;
     qd_mat gate_up = qd_trial_normal(t, work, s->rows, 2 * s->cols, 3);
     qd_mat out = qd_trial_output(t, work, s->rows, s->cols);
-    t->ops->swiglu(out, gate_up);
+    t->ops->glu(out, gate_up, s->activation);
     qd_trial_keep(t, "out", out, QD_AS_BF16);
-    t->ops->swiglu_backward(gate_up, qd_trial_normal(t, work, s->rows, s->cols, 1), gate_up);
+    qd_mat d_out = qd_trial_normal(t, work, s->rows, s->cols, 1);
+    t->ops->glu_backward(gate_up, d_out, gate_up, s->activation);
     qd_trial_keep(t, "d_gate_up", gate_up, QD_AS_BF16);
 }
 
@@ -111,10 +122,12 @@ typedef struct {
     int32_t queries[MOST_SPANS]; /* 0 ends the spans */
     qd_mask mask;
     int32_t cached; /* keys before each span's queries; with none, the backward pass runs too */
+    float scale;    /* 0: the usual one */
 } attending;
 
 static qd_attention attention_inputs(qd_trial *t, const attending *s) {
     qd_attention attention = {.head_dim = s->head_dim, .mask = s->mask};
+    attention.scale = s->scale > 0 ? s->scale : 1 / sqrtf((float)s->head_dim);
     qd_span spans[MOST_SPANS];
     int32_t queries = 0, keys = 0;
     for (int i = 0; i < MOST_SPANS && s->queries[i]; i++) {
@@ -204,12 +217,16 @@ const qd_check qd_network_checks[] = {
     {"norm: 4096 wide", QD_FULL, check_norm, &(runs){5, 1, 4096}},
     {"norm: heads of 128", QD_FULL, check_norm, &(runs){5, 7, 128}},
     {"norm: no rows", QD_QUICK, check_norm, &(runs){0, 1, 8}},
-    {"rope", QD_QUICK, check_rope, &(runs){7, 3, 22}},
-    {"rope: 32 heads of 128", QD_FULL, check_rope, &(runs){5, 32, 128}},
-    {"rope: no rows", QD_QUICK, check_rope, &(runs){0, 1, 8}},
-    {"swiglu", QD_QUICK, check_swiglu, &(qd_shape){7, 37}},
-    {"swiglu: 12288 wide", QD_FULL, check_swiglu, &(qd_shape){3, 12288}},
-    {"swiglu: no rows", QD_QUICK, check_swiglu, &(qd_shape){0, 8}},
+    {"rope", QD_QUICK, check_rope, &(rotating){7, 3, 22, 22}},
+    {"rope: part of each head", QD_QUICK, check_rope, &(rotating){7, 3, 22, 10}},
+    {"rope: 32 heads of 128", QD_FULL, check_rope, &(rotating){5, 32, 128, 128}},
+    {"rope: 96 of 128", QD_FULL, check_rope, &(rotating){5, 24, 128, 96}},
+    {"rope: no rows", QD_QUICK, check_rope, &(rotating){0, 1, 8, 8}},
+    {"glu: SiLU", QD_QUICK, check_glu, &(gated){7, 37, QD_SILU}},
+    {"glu: GELU", QD_QUICK, check_glu, &(gated){7, 37, QD_GELU_TANH}},
+    {"glu: SiLU, 12288 wide", QD_FULL, check_glu, &(gated){3, 12288, QD_SILU}},
+    {"glu: GELU, 6912 wide", QD_FULL, check_glu, &(gated){3, 6912, QD_GELU_TANH}},
+    {"glu: no rows", QD_QUICK, check_glu, &(gated){0, 8, QD_SILU}},
     {"route: softmax", QD_QUICK, check_route, &(routing){9, 7, {2, false, false, 1, 1}}},
     {"route: sigmoids", QD_QUICK, check_route, &(routing){9, 7, {3, true, true, 2.5F, 2}}},
     {"route: 8 of 64", QD_FULL, check_route, &(routing){300, 64, {8, false, true, 1, 0.5F}}},
@@ -228,6 +245,10 @@ const qd_check qd_network_checks[] = {
     {"attend: heads of 80", QD_FULL, check_attention, &(attending){2, 1, 80, {64}, {true}}},
     {"attend: heads of 130", QD_FULL, check_attention, &(attending){2, 2, 130, {35}}},
     {"attend: heads of 256", QD_FULL, check_attention, &(attending){2, 1, 256, {70}}},
+    {"attend: a scale of 1 / 64", QD_QUICK, check_attention,
+     &(attending){2, 1, 64, {20, 5}, {true}, .scale = 1.0F / 64}},
+    {"attend: cached keys, a scale of 1", QD_FULL, check_attention,
+     &(attending){2, 1, 32, {3, 1}, {true}, 90, .scale = 1}},
     {"attend: cached keys", QD_QUICK, check_attention, &(attending){2, 1, 32, {3, 1}, {true}, 90}},
     {"attend: cached keys, window", QD_FULL, check_attention,
      &(attending){2, 1, 64, {70, 1}, {true, 7}, 100}},

@@ -1,5 +1,5 @@
-/* The products and factoring of the path that QUANTD_CPU names, against plain loops in double
- * precision; and that neither threads nor prepacking change a bit. */
+/* The products, factoring and layers of the path that QUANTD_CPU names, against plain loops in
+ * double precision; and that neither threads nor prepacking change a bit. */
 #include "tests/unit/support.h"
 
 #include <omp.h>
@@ -155,6 +155,145 @@ static void a_transform_without_a_grid_keeps_fp32(void **state) {
     free(x.data), free(out.data), free(factors.data);
 }
 
+static bool near(double got, double expected, double bound) {
+    return fabs(got - expected) <= bound * (1 + fabs(expected));
+}
+
+static double activated(qd_activation activation, double x) {
+    return activation == QD_SILU ? x / (1 + exp(-x))
+                                 : x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+}
+
+/* Mostly where activations bend, and sometimes far into their tails. */
+static float gate_like(uint64_t key) {
+    return qd_normal(key) * (key % 8 ? 3.0F : 100.0F);
+}
+
+static void gates_follow_their_definitions(void **state) {
+    (void)state;
+    enum { ROWS = 5, COLS = 203 };
+    qd_mat both = drawn(ROWS, 2L * COLS, false, gate_like),
+           d_both = drawn(ROWS, both.cols, false, normal);
+    qd_mat out = drawn(ROWS, COLS, false, normal), d_out = drawn(ROWS, COLS, false, normal);
+    for (qd_activation f = QD_SILU; f <= QD_GELU_TANH; f++) {
+        ops->glu(out, both, f);
+        ops->glu_backward(d_both, d_out, both, f);
+        for (int64_t i = 0; i < ROWS; i++)
+            for (int64_t j = 0; j < COLS; j++) {
+                double x = *at(both, i, j, false), up = *at(both, i, COLS + j, false);
+                double dy = *at(d_out, i, j, false), y = activated(f, x);
+                double slope = (activated(f, x + 1e-5) - activated(f, x - 1e-5)) / 2e-5;
+                assert_true(near(*at(out, i, j, false) / up, y, 1e-6));
+                assert_true(near(*at(d_both, i, j, false) / (dy * up), slope, 2e-6));
+                assert_true(near(*at(d_both, i, COLS + j, false) / dy, y, 1e-6));
+                assert_true(f == QD_SILU || fpclassify(*at(out, i, j, false)) != FP_SUBNORMAL);
+            }
+    }
+    free(both.data), free(d_both.data), free(out.data), free(d_out.data);
+}
+
+/* As transformers has it: x cos + rotate_half(x) sin, on the first `rotary` of each head. */
+static void check_rope(int32_t dim, int32_t rotary, bool backward) {
+    const int32_t positions[] = {2, 0, 3}, half = rotary / 2;
+    qd_mat x = drawn(3, 3L * dim, false, normal), m = drawn(x.rows, x.cols, false, normal);
+    qd_mat table = drawn(4, rotary, false, normal);
+    ops->copy(m, x);
+    ops->rope(m, dim, table, positions, backward);
+    for (int64_t i = 0; i < x.rows; i++)
+        for (int64_t j = 0; j < x.cols; j++) {
+            const float *from = at(x, i, j, false),
+                        *angle = at(table, positions[i], j % dim % half, false);
+            if (j % dim >= rotary) {
+                assert_true(*at(m, i, j, false) == *from);
+                continue;
+            }
+            double cosine = angle[0], sine = backward ? -angle[half] : angle[half];
+            double partner = j % dim < half ? -from[half] : from[-half];
+            assert_true(near(*at(m, i, j, false), *from * cosine + partner * sine, 1e-6));
+        }
+    free(x.data), free(m.data), free(table.data);
+}
+
+static void rope_turns_only_the_rotary_dimensions(void **state) {
+    (void)state;
+    const int32_t widths[][2] = {{22, 22}, {22, 10}, {22, 2}, {128, 96}};
+    for (size_t i = 0; i < QD_COUNT(widths); i++)
+        for (int backward = 0; backward < 2; backward++)
+            check_rope(widths[i][0], widths[i][1], backward);
+}
+
+enum { TOKENS = 70, DIM = 16 }; /* past one block of keys */
+enum { OUT, D_Q, D_K, D_V, RESULTS };
+
+static double dot_of_rows(qd_mat a, int64_t i, qd_mat b, int64_t j) {
+    double sum = 0;
+    for (int64_t p = 0; p < a.cols; p++)
+        sum += (double)*at(a, i, p, false) * *at(b, j, p, false);
+    return sum;
+}
+
+/* Adds what query i of one causal head gives to the results. */
+static void attend_plainly(double results[RESULTS][TOKENS][DIM], qd_attention a, qd_mat d_out,
+                           int64_t i) {
+    double weights[TOKENS], sum = 0, mean = 0;
+    for (int64_t j = 0; j <= i; j++)
+        sum += weights[j] = exp(a.scale * dot_of_rows(a.q, i, a.k, j));
+    for (int64_t j = 0; j <= i; j++) {
+        weights[j] /= sum;
+        mean += weights[j] * dot_of_rows(d_out, i, a.v, j);
+    }
+    for (int64_t j = 0; j <= i; j++) {
+        double d_score = a.scale * weights[j] * (dot_of_rows(d_out, i, a.v, j) - mean);
+        for (int64_t p = 0; p < DIM; p++) {
+            results[OUT][i][p] += weights[j] * *at(a.v, j, p, false);
+            results[D_Q][i][p] += d_score * *at(a.k, j, p, false);
+            results[D_K][j][p] += d_score * *at(a.q, i, p, false);
+            results[D_V][j][p] += weights[j] * *at(d_out, i, p, false);
+        }
+    }
+}
+
+/* So that paths which round attention's inputs lose nothing by it. */
+static float normal_bf16(uint64_t key) {
+    return qd_bf16_widen(qd_bf16_narrow(qd_normal(key)));
+}
+
+static void check_attention(float scale) {
+    qd_mat inputs = drawn(TOKENS, 4L * DIM, false, normal_bf16), got[RESULTS];
+    qd_mat d_out = qd_mat_cols(inputs, 3L * DIM, DIM), log_sums = drawn(TOKENS, 1, false, normal);
+    qd_attention a = {.q = qd_mat_cols(inputs, 0, DIM),
+                      .k = qd_mat_cols(inputs, DIM, DIM),
+                      .v = qd_mat_cols(inputs, 2L * DIM, DIM),
+                      .spans = &(qd_span){0, TOKENS, 0, TOKENS},
+                      .span_count = 1,
+                      .most_queries = TOKENS,
+                      .most_keys = TOKENS,
+                      .head_dim = DIM,
+                      .mask = {.causal = true},
+                      .scale = scale};
+    for (int r = 0; r < RESULTS; r++)
+        got[r] = drawn(TOKENS, DIM, false, normal);
+    ops->attend(got[OUT], log_sums, a);
+    ops->attend_backward(got[D_Q], got[D_K], got[D_V], d_out, got[OUT], log_sums, a);
+    double expected[RESULTS][TOKENS][DIM] = {0};
+    for (int64_t i = 0; i < TOKENS; i++)
+        attend_plainly(expected, a, d_out, i);
+    for (int r = 0; r < RESULTS; r++) {
+        for (int64_t i = 0; i < TOKENS; i++)
+            for (int64_t p = 0; p < DIM; p++)
+                assert_true(near(*at(got[r], i, p, false), expected[r][i][p], 2 * rounding));
+        free(got[r].data);
+    }
+    free(inputs.data), free(log_sums.data);
+}
+
+static void attention_takes_its_scale(void **state) {
+    (void)state;
+    check_attention(1.0F / DIM);
+    check_attention(1 / sqrtf(DIM));
+    check_attention(0.4F);
+}
+
 static bool same(qd_mat a, qd_mat b) {
     bool equal = true;
     for (int64_t i = 0; i < a.rows; i++)
@@ -245,7 +384,7 @@ static void run_with_threads(qd_mat out, qd_mat x, int threads) {
     ops->matmul(qd_mat_rows(out, 0, n), x, x, QD_TRANSPOSE_A | QD_APPROXIMATE);
     ops->matmul(qd_mat_rows(out, n, n), x, x, 0);
     ops->attend(qd_mat_rows(out, 2 * n, n), (qd_mat){0},
-                (qd_attention){x, x, x, spans, 2, (int32_t)n, (int32_t)n, 32, {true}});
+                (qd_attention){x, x, x, spans, 2, (int32_t)n, (int32_t)n, 32, {true}, 0.2F});
     ops->quantize((qd_quantized){qd_mat_rows(out, 3 * n, n)}, x, quantizer);
     gradient.scale = qd_mat_at(out, 4 * n, 0);
     gradient.left = qd_mat_at(out, 4 * n + 1, 0);
@@ -283,6 +422,9 @@ int main(void) {
                                        cmocka_unit_test(prepacked_floats_give_the_same_bits),
                                        cmocka_unit_test(codes_are_summed_exactly_prepacked_or_not),
                                        cmocka_unit_test(a_transform_without_a_grid_keeps_fp32),
+                                       cmocka_unit_test(gates_follow_their_definitions),
+                                       cmocka_unit_test(rope_turns_only_the_rotary_dimensions),
+                                       cmocka_unit_test(attention_takes_its_scale),
                                        cmocka_unit_test(threads_change_no_bit)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
