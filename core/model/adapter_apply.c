@@ -96,10 +96,10 @@ static bool replace(const fitting *f, const char *name, const qd_tensor *tensor)
 
 /* Whether the tensor is of a module that PEFT copied in order to train it. */
 static bool is_copy(const fitting *f, const char *name) {
-    const char *dot = strrchr(name, '.');
-    QD_AUTOFREE char *module = qd_format("%.*s", dot ? (int)(dot - name) : 0, name);
     if (strstr(name, ".original_module.") || strstr(name, ".base_layer."))
         return false;
+    const char *dot = strrchr(name, '.');
+    QD_AUTOFREE char *module = qd_format("%.*s", dot ? (int)(dot - name) : 0, name);
     QD_AUTOFREE char *plain = base_name(f, name, "");
     return (!is(plain, &f->embedding) && !is(plain, &f->head)) ||
            qd_name_ends(module, ".modules_to_save") ||

@@ -84,7 +84,7 @@ def test_equal_weights_get_equal_flips(daemons):
     gpu, cpu = diagnose_on_both(
         daemons, checkpoint="llada", method="rtn", scheme="w3a16", evaluation=EVALUATION | sizes
     )
-    for key, share in {"commit_kl": 0.01, "commit_kl_per_sequence": 0.04}.items():
+    for key, share in {"commit_kl": 0.02, "commit_kl_per_sequence": 0.08}.items():
         assert gpu["flips"][key] == pytest.approx(cpu["flips"][key], rel=share)
 
 

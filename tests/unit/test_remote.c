@@ -85,7 +85,9 @@ static void urls_are_refused_with_the_cure_and_without_their_secrets(void **stat
 
 static void a_proxy_is_chosen_as_libcurl_chooses_it(void **state) {
     (void)state;
-    clearenv();
+    const char *const read_first[] = {"http_proxy", "https_proxy", "no_proxy", "ALL_PROXY"};
+    for (size_t i = 0; i < QD_COUNT(read_first); i++)
+        unsetenv(read_first[i]);
     setenv("HTTP_PROXY", "ignored", 1);
     assert_null(qd_proxy_for("cdn.example", false));
     setenv("HTTPS_PROXY", "secure", 1);

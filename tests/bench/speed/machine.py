@@ -31,7 +31,8 @@ def forcing(path: str | None) -> dict[str, str]:
 
 def has_path(path: str) -> bool:
     done = run_quantd("devices", **forcing(path))
-    return not done.returncode and any(each["id"] == "cpu" for each in json.loads(done.stdout))
+    devices = [] if done.returncode else json.loads(done.stdout)
+    return any(each["id"] == "cpu" and "reason" not in each for each in devices)
 
 
 def output_of(*command: str) -> str | None:

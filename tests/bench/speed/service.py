@@ -38,9 +38,10 @@ def seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def write_noise(path: Path, pieces: int) -> None:
+def write_noise(path: Path, pieces: int, header: bytes = b"") -> None:
     piece = os.urandom(PIECE)
     with path.open("wb") as file:
+        file.write(header)
         for _ in range(pieces):
             file.write(piece)
         os.fsync(file.fileno())
@@ -53,10 +54,14 @@ def hash_noise(pieces: int) -> None:
 
 
 def padded_model(folder: Path, pieces: int, files: int) -> Path:
-    """A valid checkpoint whose bulk is side files, which an artifact of it also gets."""
+    """A valid checkpoint whose bulk is unused tensors, which an artifact of it also gets."""
     shutil.copytree(MODELS / "tiny-llada", folder)
+    size = pieces // files * PIECE
     for index in range(files):
-        write_noise(folder / f"noise-{index}", pieces // files)
+        tensor = {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}
+        text = json.dumps({f"noise.{index}": tensor}).encode()
+        header = len(text).to_bytes(8, "little") + text
+        write_noise(folder / f"noise-{index}.safetensors", pieces // files, header)
     return folder
 
 
@@ -84,7 +89,7 @@ def transfers(setting: Setting, pieces: int, files: int) -> Iterator[Row]:
             note(f"Upload {work}", body.stat().st_size, seconds)
     name = daemon.run(checkpoint="model", method="rtn")["name"]
     for _ in range(REPEATS):
-        seconds = curl(daemon, f"/v1/artifacts/{name}/files/noise-0")
+        seconds = curl(daemon, f"/v1/artifacts/{name}/files/noise-0.safetensors")
         note("Download one file", pieces // files * PIECE, seconds)
         seconds = curl(daemon, f"/v1/artifacts/{name}/archive")
         note("Download a tar", daemon.artifact(name)["bytes"], seconds)
