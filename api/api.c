@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "api/access.h"
-#include "api/crowd.h"
+#include "api/connection_limit.h"
 #include "api/routes.h"
 #include "core/base/clock.h"
 #include "core/base/json.h"
@@ -72,7 +72,7 @@ static bool start_checksum(qd_request *request, qd_error *err) {
 static bool begin(qd_request *request, const char *method, const char *url, qd_error *err) {
     int64_t bytes = announced_bytes(request);
     if (!qd_route_request(request, method, url, err) ||
-        (!request->route->is_public && !qd_crowd_admit(request, err)) ||
+        (!request->route->is_public && !qd_connection_limit_admit(request, err)) ||
         !check_size(request, bytes, err) || !start_checksum(request, err))
         return false;
     return !request->route->upload ||
@@ -153,7 +153,7 @@ static void conclude(exchange *self, const char *method, const char *url) {
         qd_reply_problem(request, qd_problem_of(&self->error));
     qd_reply_header(request, "X-Request-Id", "%s", self->id);
     qd_add_cors_headers(request);
-    if (qd_crowd_is_spare(request))
+    if (qd_connection_limit_is_spare(request))
         qd_reply_header(request, "Connection", "close");
     if (request->route && request->route->is_tus)
         qd_tus_add_headers(request);
@@ -279,7 +279,7 @@ qd_api *qd_api_start(const qd_api_config *config, int listener, qd_error *err) {
     const struct MHD_OptionItem options[] = {
         {MHD_OPTION_LISTEN_SOCKET, listener},
         {MHD_OPTION_CONNECTION_LIMIT, QD_MAX_SOCKETS},
-        {MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)qd_crowd_count},
+        {MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)qd_connection_limit_count},
         {MHD_OPTION_THREAD_STACK_SIZE, STACK_BYTES},
         {MHD_OPTION_CONNECTION_TIMEOUT, QD_IDLE_SECONDS},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES},

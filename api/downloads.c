@@ -10,7 +10,7 @@
 #include "api/routes.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/export/model_files.h"
+#include "core/base/model_files.h"
 #include "core/store/names.h"
 #include "core/store/objects.h"
 

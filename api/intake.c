@@ -5,7 +5,7 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/export/model_files.h"
+#include "core/base/model_files.h"
 #include "core/store/names.h"
 #include "core/store/objects.h"
 #include "core/store/unpack.h"

@@ -11,7 +11,7 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/job/options.h"
+#include "core/plan/option_table.h"
 #include "core/store/names.h"
 
 enum { CANCEL_SECONDS = 30, LONGEST_KEY = 255, LOG_BYTES = 64 << 10 };
@@ -72,7 +72,7 @@ bool qd_post_job(qd_request *request, qd_error *err) {
 
 static bool check_filter(qd_job_filter filter, qd_error *err) {
     static const char *const states[] = {"queued", "running", "succeeded", "failed", "cancelled"};
-    if (filter.type && qd_option_place("type", filter.type) < 0)
+    if (filter.type && !qd_option_takes(qd_option_named("type"), filter.type))
         return qd_fail(err, QD_INVALID,
                        "'type' must be a job's type, such as quantize, not '%.100s'.", filter.type);
     for (size_t i = 0; filter.state && i < QD_COUNT(states); i++)

@@ -2,7 +2,7 @@ embed_table = find_program('../tools/embed.sh')
 subdir('web')
 
 api = declare_dependency(
-  sources: [files('access.c', 'api.c', 'checksum.c', 'compare.c', 'crowd.c',
+  sources: [files('access.c', 'api.c', 'checksum.c', 'compare.c', 'connection_limit.c',
                   'downloads.c', 'events.c', 'followers.c', 'hub.c',
                   'intake.c', 'jobs.c', 'metrics.c', 'objects.c', 'page.c', 'planning.c',
                   'range.c', 'request.c', 'routes.c', 'system.c', 'tus.c', 'tus_metadata.c',

@@ -14,7 +14,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static json_t *requests;  /* by labels: a count */
 static json_t *durations; /* by labels: a count for each bound, one for all, and their sum */
 
-void qd_metrics_count(const qd_route *route, unsigned status, double seconds) {
+void qd_metrics_count(const qd_api_route *route, unsigned status, double seconds) {
     QD_AUTOFREE char *labels =
         qd_format("method=\"%s\",route=\"%s\"", route ? route->method : "none",
                   route ? route->pattern : "none");

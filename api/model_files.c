@@ -1,11 +1,11 @@
 /* Tells a client that has no copy of the list, such as the page, which of a folder's files to send.
  * The choice depends on what some of them say, so the client asks again with those. */
-#include "core/export/model_files.h"
+#include "core/base/model_files.h"
 
 #include "api/routes.h"
 #include "core/base/json.h"
+#include "core/base/json_limits.h"
 #include "core/base/memory.h"
-#include "core/text/json_limits.h"
 
 enum { MAX_BODY_MIB = 64 }; /* an index of shards can be far over the usual limit */
 

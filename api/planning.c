@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "core/base/json.h"
-#include "core/job/job.h"
+#include "core/estimate/fit.h"
+#include "core/plan/catalog.h"
+#include "core/plan/plan.h"
 #include "core/store/jobs.h"
 #include "core/store/objects.h"
 
@@ -61,14 +63,14 @@ json_t *qd_plan_request(const qd_api_config *config, const json_t *request, qd_e
         return json_incref(plan);
     json_auto_t *public_plan = json_copy(plan);
     json_object_del(public_plan, "urls");
-    json_auto_t *survey = config->estimate_job(config, public_plan, err);
+    json_auto_t *estimate = config->estimate_job(config, public_plan, err);
     /* Those would blame the request's URL or its size, where its inputs do not go together. */
-    if (!survey && (err->code == QD_NOT_FOUND || err->code == QD_TOO_LARGE))
+    if (!estimate && (err->code == QD_NOT_FOUND || err->code == QD_TOO_LARGE))
         err->code = QD_INVALID;
-    if (!survey)
+    if (!estimate)
         return NULL;
-    add_warnings(json_object_get(plan, "warnings"), json_object_get(survey, "warnings"));
-    json_object_del(survey, "warnings");
-    json_object_update(plan, survey);
+    add_warnings(json_object_get(plan, "warnings"), json_object_get(estimate, "warnings"));
+    json_object_del(estimate, "warnings");
+    json_object_update(plan, estimate);
     return qd_job_fits(plan, largest_memory(config->devices), err) ? json_incref(plan) : NULL;
 }

@@ -16,7 +16,7 @@ enum {
 };
 #define QD_MAX_UPLOAD_BYTES ((int64_t)4 << 40)
 
-typedef struct qd_route qd_route;
+typedef struct qd_api_route qd_api_route;
 
 /* Where a large body goes as it arrives. */
 typedef struct qd_body {
@@ -28,7 +28,7 @@ typedef struct {
     const qd_api_config *config;
     qd_store *store;
     struct MHD_Connection *connection;
-    const qd_route *route;
+    const qd_api_route *route;
     const char *kind; /* of what the route is about */
     char *name;       /* the route's first parameter, decoded */
     char *path;       /* its last, if it has another */

@@ -10,7 +10,7 @@
 #define HUB "artifact", .is_hub = true
 
 /* A test compares this with openapi.json. Every GET also answers HEAD. */
-static const qd_route routes[] = {
+static const qd_api_route routes[] = {
     {"GET", "/", qd_get_page, .is_public = true},
     {"GET", "/web/{file}", qd_get_page, .is_public = true},
     {"GET", "/healthz", qd_get_health, .is_public = true},
@@ -168,7 +168,7 @@ static bool refuse_unrouted(qd_request *request, const char *url, qd_error *err)
     return false;
 }
 
-static const qd_route *find_route(const char *method, const char *url, parameters *found) {
+static const qd_api_route *find_route(const char *method, const char *url, parameters *found) {
     const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method;
     for (size_t i = 0; i < QD_COUNT(routes); i++)
         if (strcmp(routes[i].method, wanted) == 0 && matches(routes[i].pattern, url, found))
@@ -176,13 +176,13 @@ static const qd_route *find_route(const char *method, const char *url, parameter
     return NULL;
 }
 
-static bool only_reads(const qd_route *route) {
+static bool only_reads(const qd_api_route *route) {
     return strcmp(route->method, "GET") == 0 || strcmp(route->method, "OPTIONS") == 0 ||
            route->is_hub || strcmp(route->pattern, "/v1/session") == 0;
 }
 
 bool qd_route_request(qd_request *request, const char *method, const char *url, qd_error *err) {
-    static const qd_route preflight = {"OPTIONS", "*", qd_answer_preflight, .is_public = true};
+    static const qd_api_route preflight = {"OPTIONS", "*", qd_answer_preflight, .is_public = true};
     if (qd_is_preflight(request, method)) {
         request->route = &preflight;
         return true;
@@ -190,7 +190,7 @@ bool qd_route_request(qd_request *request, const char *method, const char *url, 
     /* tus lets a client that cannot send PATCH or DELETE name it in a header. */
     const char *override = qd_request_header(request, "X-HTTP-Method-Override");
     parameters found;
-    const qd_route *route =
+    const qd_api_route *route =
         override && strcmp(method, "POST") == 0 ? find_route(override, url, &found) : NULL;
     if (!route || !route->is_tus)
         route = find_route(method, url, &found);

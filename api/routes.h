@@ -6,7 +6,7 @@
 /* Makes a reply and returns true, or fills `err`. */
 typedef bool qd_handler(qd_request *request, qd_error *err);
 
-struct qd_route {
+struct qd_api_route {
     const char *method;
     const char *pattern; /* {path} takes the rest of the URL, and any other {name} one segment */
     qd_handler *handle;  /* called when the body is in */
@@ -48,7 +48,7 @@ qd_handler qd_get_events;
 /* metrics.c */
 qd_handler qd_get_metrics;
 /* `route` is NULL for a request that found none. */
-void qd_metrics_count(const qd_route *route, unsigned status, double seconds);
+void qd_metrics_count(const qd_api_route *route, unsigned status, double seconds);
 /* uploads.c */
 qd_handler qd_open_upload, qd_finish_upload, qd_seal_checkpoint;
 /* intake.h's target, from texts such as a query's. */

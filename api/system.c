@@ -2,7 +2,7 @@
 #include "api/routes.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/job/job.h"
+#include "core/plan/schema.h"
 #include "core/store/jobs.h"
 #include "core/store/partials.h"
 #include "core/store/unpack.h"

@@ -9,7 +9,11 @@ subdir('quant')
 subdir('eval')
 subdir('export')
 subdir('export/loader')
-subdir('job')
+subdir('device')
+subdir('selftest')
+subdir('plan')
+subdir('worker')
+subdir('estimate')
 subdir('store')
 
 core = declare_dependency(

@@ -10,10 +10,10 @@
 #include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/job/device_list.h"
-#include "server/child.h"
+#include "core/device/device_list.h"
 #include "server/folder.h"
 #include "server/follower.h"
+#include "server/process/child.h"
 
 enum { MAX_CRASHES = 3, LOG_TAIL_BYTES = 480, LEAST_ROOM = 1 << 20 };
 

@@ -1,4 +1,4 @@
-/* One attempt at a job: the daemon's side of the job folder in core/job/job.h. */
+/* One attempt at a job: the daemon's side of the job folder in core/worker/run.h. */
 #pragma once
 
 #include "core/store/queue.h"

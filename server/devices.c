@@ -8,10 +8,10 @@
 #include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
-#include "core/job/device_list.h"
-#include "core/job/job.h"
-#include "server/child.h"
+#include "core/device/device_list.h"
+#include "core/device/discovery.h"
 #include "server/placement.h"
+#include "server/process/child.h"
 
 enum { PROBE_SECONDS = 180 }; /* a driver can take a minute to wake a host's GPUs */
 
@@ -156,8 +156,8 @@ json_t *qd_devices_unavailable(void) {
     return devices;
 }
 
-json_t *qd_devices_survey(const char *wanted) {
-    json_t *devices = qd_job_devices(), *device;
+json_t *qd_devices_report(const char *wanted) {
+    json_t *devices = qd_devices_discover(), *device;
     size_t i;
     json_array_foreach (devices, i, device)
         if (is_gpu(device) && !qd_json_string(device, "reason") &&

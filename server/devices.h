@@ -14,8 +14,9 @@ json_t *qd_device_probe(const json_t *device);
 /* [{id, name, memory_bytes, reason}]: those that are unfit, and those whose last probe failed. */
 json_t *qd_devices_unavailable(void);
 
-/* As qd_job_devices, with a "reason" also in each GPU of `wanted` that does not open just now. */
-json_t *qd_devices_survey(const char *wanted);
+/* As qd_devices_discover, with a "reason" also in each GPU of `wanted` that does not open just now.
+ */
+json_t *qd_devices_report(const char *wanted);
 
 /* For a command that works on one device: makes "auto" or "cuda" the GPU with the most free memory,
  * and leaves other names as they are. The caller frees it. */

@@ -2,7 +2,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/job/device_list.h"
+#include "core/device/device_list.h"
 #include "core/store/jobs.h"
 #include "server/devices.h"
 #include "server/placement.h"

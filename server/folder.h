@@ -1,4 +1,4 @@
-/* Lays out a job's folder, as core/job/job.h describes it. */
+/* Lays out a job's folder, as core/worker/run.h describes it. */
 #pragma once
 
 #include <jansson.h>

@@ -8,9 +8,9 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/store/stage.h"
-#include "server/child.h"
 #include "server/devices.h"
 #include "server/folder.h"
+#include "server/process/child.h"
 
 /* Limits that only a child that is stuck should meet, even on a busy host with a slow disk. */
 enum { LEAST_SECONDS = 120, ESTIMATE_SECONDS = 600, SLOWEST_BYTES_A_SECOND = 1 << 20 };

@@ -8,15 +8,19 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/job/job.h"
+#include "core/device/discovery.h"
+#include "core/estimate/estimate.h"
+#include "core/selftest/selftest.h"
 #include "core/store/check.h"
-#include "core/store/store.h"
+#include "core/store/lifecycle.h"
 #include "core/text/corpus.h"
-#include "server/child.h"
+#include "core/worker/check_checkpoint.h"
+#include "core/worker/run.h"
 #include "server/client/interrupt.h"
 #include "server/client/quantize.h"
 #include "server/devices.h"
-#include "server/options.h"
+#include "server/process/child.h"
+#include "server/process/cli.h"
 #include "server/serve.h"
 
 enum { EXIT_USAGE = 2, EXIT_GATE_MISSED = 3, EXIT_INTERRUPTED = 130 };
@@ -28,7 +32,7 @@ static void print_json(json_t *value) {
     json_decref(value);
 }
 
-static bool run_job(const qd_options *options, qd_error *err) {
+static bool run_job(const qd_cli_options *options, qd_error *err) {
     QD_AUTOFREE char *plan = qd_format("%s/job.json", options->operands[0]);
     if (!qd_path_exists(plan))
         return qd_fail(err, QD_INVALID, "%s has no job.json, so it is not a job's folder.",
@@ -36,17 +40,17 @@ static bool run_job(const qd_options *options, qd_error *err) {
     /* An engine that has lost touch with a node may start a second worker, which then waits. */
     QD_AUTOFREE char *path = qd_format("%s/lock", options->operands[0]);
     flock(open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600), LOCK_EX);
-    QD_AUTOFREE char *device = qd_device_resolve(options->value[QD_OPTION_DEVICE], err);
+    QD_AUTOFREE char *device = qd_device_resolve(options->value[QD_CLI_DEVICE], err);
     return device && qd_job_run(options->operands[0], device);
 }
 
-static bool run_selftest(const qd_options *options, qd_error *err) {
-    QD_AUTOFREE char *device = qd_device_resolve(options->value[QD_OPTION_DEVICE], err);
-    return device && (qd_job_selftest(device) || qd_fail(err, QD_DEVICE, "The self-test failed."));
+static bool run_selftest(const qd_cli_options *options, qd_error *err) {
+    QD_AUTOFREE char *device = qd_device_resolve(options->value[QD_CLI_DEVICE], err);
+    return device && (qd_selftest_run(device) || qd_fail(err, QD_DEVICE, "The self-test failed."));
 }
 
-static bool check_store(const qd_options *options, qd_error *err) {
-    json_auto_t *report = qd_store_check(options->value[QD_OPTION_DATA], err);
+static bool check_store(const qd_cli_options *options, qd_error *err) {
+    json_auto_t *report = qd_store_check(options->value[QD_CLI_DATA], err);
     if (!report)
         return false;
     const json_t *faults = json_object_get(report, "faults");
@@ -60,10 +64,10 @@ static bool check_store(const qd_options *options, qd_error *err) {
                    "artifact can be deleted and made again.");
 }
 
-static bool recover_store(const qd_options *options, qd_error *err) {
+static bool recover_store(const qd_cli_options *options, qd_error *err) {
     QD_AUTOFREE char *aside = NULL;
     umask(0077);
-    if (!qd_store_recover(options->value[QD_OPTION_DATA], &aside, err))
+    if (!qd_store_recover(options->value[QD_CLI_DATA], &aside, err))
         return false;
     if (aside)
         printf("What the database does not know is now in %s.\n", aside);
@@ -71,9 +75,9 @@ static bool recover_store(const qd_options *options, qd_error *err) {
     return true;
 }
 
-static bool list_devices(const qd_options *options, qd_error *err) {
+static bool list_devices(const qd_cli_options *options, qd_error *err) {
     (void)err;
-    print_json(qd_devices_survey(options->value[QD_OPTION_DEVICE]));
+    print_json(qd_devices_report(options->value[QD_CLI_DEVICE]));
     return true;
 }
 
@@ -84,24 +88,24 @@ static bool print_answer(json_t *answer, const qd_error *fault) {
     return ok;
 }
 
-static bool inspect_checkpoint(const qd_options *options, qd_error *err) {
+static bool inspect_checkpoint(const qd_cli_options *options, qd_error *err) {
     (void)err;
     qd_error fault;
     return print_answer(qd_job_check_checkpoint(options->operands[0], &fault), &fault);
 }
 
-static bool inspect_corpus(const qd_options *options, qd_error *err) {
+static bool inspect_corpus(const qd_cli_options *options, qd_error *err) {
     (void)err;
     qd_error fault;
-    return print_answer(qd_corpus_describe(options->operands[0], options->value[QD_OPTION_FORMAT],
-                                           options->value[QD_OPTION_FIELD], &fault),
+    return print_answer(qd_corpus_describe(options->operands[0], options->value[QD_CLI_FORMAT],
+                                           options->value[QD_CLI_FIELD], &fault),
                         &fault);
 }
 
-static bool estimate_job(const qd_options *options, qd_error *err) {
+static bool estimate_job(const qd_cli_options *options, qd_error *err) {
     (void)err;
     qd_error fault;
-    QD_AUTOFREE char *device = qd_device_resolve(options->value[QD_OPTION_DEVICE], &fault);
+    QD_AUTOFREE char *device = qd_device_resolve(options->value[QD_CLI_DEVICE], &fault);
     return print_answer(device ? qd_job_estimate(options->operands[0], device, &fault) : NULL,
                         &fault);
 }
@@ -113,38 +117,37 @@ static void answer_with_fault(bool out_of_memory, const char *message) {
     _exit(EXIT_FAILURE);
 }
 
-static bool show_free_memory(const qd_options *options, qd_error *err) {
+static bool show_free_memory(const qd_cli_options *options, qd_error *err) {
     (void)err;
     qd_error fault;
-    QD_AUTOFREE char *device = qd_device_resolve(options->value[QD_OPTION_DEVICE], &fault);
-    return print_answer(device ? qd_job_free_memory(device, answer_with_fault, &fault) : NULL,
+    QD_AUTOFREE char *device = qd_device_resolve(options->value[QD_CLI_DEVICE], &fault);
+    return print_answer(device ? qd_device_free_memory(device, answer_with_fault, &fault) : NULL,
                         &fault);
 }
 
 static const qd_command commands[] = {
     {"quantize", "MODEL_DIR [CORPUS]",
-     1ULL << QD_OPTION_TOKEN | 1ULL << QD_OPTION_DEVICE | ~0ULL << QD_OPTION_FORMAT,
-     qd_client_quantize,
+     1ULL << QD_CLI_TOKEN | 1ULL << QD_CLI_DEVICE | ~0ULL << QD_CLI_FORMAT, qd_client_quantize,
      "Quantize a model into -o OUT. Takes --token, --device, and those from --corpus-format on."},
-    {"serve", "", (1ULL << QD_OPTION_FORMAT) - 1, qd_serve,
+    {"serve", "", (1ULL << QD_CLI_FORMAT) - 1, qd_serve,
      "Run the HTTP server. Takes the options from --data to --s3-session-token."},
-    {"run", "JOB_DIR", 1ULL << QD_OPTION_DEVICE, run_job,
+    {"run", "JOB_DIR", 1ULL << QD_CLI_DEVICE, run_job,
      "Run or resume the job in a folder, as the server's workers do. Takes --device."},
-    {"estimate", "JOB_DIR", 1ULL << QD_OPTION_DEVICE, estimate_job,
+    {"estimate", "JOB_DIR", 1ULL << QD_CLI_DEVICE, estimate_job,
      "Estimate that job's time, memory and disk, as JSON. Takes --device."},
-    {"selftest", "", 1ULL << QD_OPTION_DEVICE, run_selftest,
+    {"selftest", "", 1ULL << QD_CLI_DEVICE, run_selftest,
      "Check a device's arithmetic against the CPU's. Takes --device."},
-    {"check", "", 1ULL << QD_OPTION_DATA, check_store,
+    {"check", "", 1ULL << QD_CLI_DATA, check_store,
      "Verify every stored file and the database, and name what is damaged. Takes --data."},
-    {"recover", "", 1ULL << QD_OPTION_DATA, recover_store,
+    {"recover", "", 1ULL << QD_CLI_DATA, recover_store,
      "Go on with a lost or older database, setting aside what it does not know. Takes --data."},
-    {"devices", "", 1ULL << QD_OPTION_DEVICE, list_devices,
+    {"devices", "", 1ULL << QD_CLI_DEVICE, list_devices,
      "List this machine's devices as JSON, with why any cannot be used. Takes --device."},
-    {"free", "", 1ULL << QD_OPTION_DEVICE, show_free_memory,
+    {"free", "", 1ULL << QD_CLI_DEVICE, show_free_memory,
      "Print a device's free memory, as JSON. Takes --device."},
     {"inspect", "MODEL_DIR", 0, inspect_checkpoint,
      "Check a checkpoint as an upload is checked, and describe it or its fault as JSON."},
-    {"inspect-corpus", "FILE", 1ULL << QD_OPTION_FORMAT | 1ULL << QD_OPTION_FIELD, inspect_corpus,
+    {"inspect-corpus", "FILE", 1ULL << QD_CLI_FORMAT | 1ULL << QD_CLI_FIELD, inspect_corpus,
      "The same for a corpus. Takes --corpus-format and --field."},
 };
 
@@ -154,14 +157,14 @@ static int print_help(void) {
     for (size_t i = 0; i < QD_COUNT(commands); i++)
         printf("  %s %s\n      %s\n", commands[i].name, commands[i].operands, commands[i].help);
     puts("\nOptions:");
-    qd_options_print_help();
+    qd_cli_print_help();
     return EXIT_SUCCESS;
 }
 
 static int run_command(const qd_command *command, int argc, char **argv) {
-    static qd_options options; /* what it allocates is kept for the life of the process */
+    static qd_cli_options options; /* what it allocates is kept for the life of the process */
     qd_error err = {0};
-    if (qd_options_parse(&options, command, argc, argv, &err)) {
+    if (qd_cli_parse(&options, command, argc, argv, &err)) {
         if (options.help)
             return print_help();
         if (command->run(&options, &err))

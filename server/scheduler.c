@@ -9,6 +9,7 @@
 #include "core/base/log.h"
 #include "core/base/memory.h"
 #include "core/store/deliveries.h"
+#include "core/store/lifecycle.h"
 #include "server/attempt.h"
 #include "server/crew.h"
 #include "server/dispatch.h"

@@ -16,6 +16,7 @@
 #include "core/base/json.h"
 #include "core/base/log.h"
 #include "core/base/memory.h"
+#include "core/store/lifecycle.h"
 #include "server/devices.h"
 #include "server/inspection.h"
 #include "server/scheduler.h"
@@ -89,19 +90,18 @@ static bool read_text(const char *path, char **text, qd_error *err) {
     return *text || !path;
 }
 
-static bool run(const qd_api_config *config, const qd_executor *executor, const qd_options *options,
-                const sigset_t *stop, qd_error *err) {
+static bool run(const qd_api_config *config, const qd_executor *executor,
+                const qd_cli_options *options, const sigset_t *stop, qd_error *err) {
     const char *const *value = options->value;
     char *end;
-    long slots = strtol(value[QD_OPTION_SLOTS], &end, 10);
+    long slots = strtol(value[QD_CLI_SLOTS], &end, 10);
     if (*end || slots < 1 || slots > MAX_SLOTS)
         return qd_fail(err, QD_MALFORMED, "--slots must be from 1 to %d.", MAX_SLOTS);
     if (!executor->remote)
         slots = (long)json_array_size(config->devices);
     QD_AUTOFREE char *webhook_secret =
-        qd_webhook_secret_obtain(config->store, value[QD_OPTION_WEBHOOK_SECRET], err);
-    int listener =
-        webhook_secret ? listen_on(value[QD_OPTION_HOST], value[QD_OPTION_PORT], err) : -1;
+        qd_webhook_secret_obtain(config->store, value[QD_CLI_WEBHOOK_SECRET], err);
+    int listener = webhook_secret ? listen_on(value[QD_CLI_HOST], value[QD_CLI_PORT], err) : -1;
     qd_api *api = listener >= 0 ? qd_api_start(config, listener, err) : NULL;
     qd_scheduler *scheduler =
         api ? qd_scheduler_start(config, executor, (size_t)slots, webhook_secret, err) : NULL;
@@ -119,37 +119,37 @@ static bool run(const qd_api_config *config, const qd_executor *executor, const 
     return ok;
 }
 
-bool qd_serve(const qd_options *options, qd_error *err) {
+bool qd_serve(const qd_cli_options *options, qd_error *err) {
     const char *const *value = options->value;
-    if (!value[QD_OPTION_TLS_CERTIFICATE] != !value[QD_OPTION_TLS_KEY])
+    if (!value[QD_CLI_TLS_CERTIFICATE] != !value[QD_CLI_TLS_KEY])
         return qd_fail(err, QD_MALFORMED, "Give both --tls-cert and --tls-key, or neither.");
     sigset_t stop;
     prepare_process(&stop);
     qd_remote remote = qd_transfer_settings(options);
     QD_AUTOFREE char *template = NULL;
     qd_executor executor;
-    if (!read_text(value[QD_OPTION_WORKER_TEMPLATE], &template, err) ||
-        !qd_executor_choose(&executor, value[QD_OPTION_EXECUTOR], template, &remote, err))
+    if (!read_text(value[QD_CLI_WORKER_TEMPLATE], &template, err) ||
+        !qd_executor_choose(&executor, value[QD_CLI_EXECUTOR], template, &remote, err))
         return false;
-    json_auto_t *devices = qd_devices_choose(&executor, value[QD_OPTION_DEVICE], err);
-    qd_store *store = devices ? qd_store_open(value[QD_OPTION_DATA], err) : NULL;
+    json_auto_t *devices = qd_devices_choose(&executor, value[QD_CLI_DEVICE], err);
+    qd_store *store = devices ? qd_store_open(value[QD_CLI_DATA], err) : NULL;
     if (!store)
         return false;
     QD_AUTOFREE char *files = qd_store_path(store, "files");
     remote.stored_files = files;
     json_auto_t *executors = qd_executor_names();
-    QD_AUTOFREE char *token = qd_token_obtain(store, value[QD_OPTION_TOKEN], err);
+    QD_AUTOFREE char *token = qd_token_obtain(store, value[QD_CLI_TOKEN], err);
     QD_AUTOFREE char *read_token = NULL;
     QD_AUTOFREE char *certificate = NULL;
     QD_AUTOFREE char *key = NULL;
     bool ok = token &&
-              (!value[QD_OPTION_READ_TOKEN] ||
-               (read_token = qd_token_obtain(store, value[QD_OPTION_READ_TOKEN], err))) &&
+              (!value[QD_CLI_READ_TOKEN] ||
+               (read_token = qd_token_obtain(store, value[QD_CLI_READ_TOKEN], err))) &&
               (!read_token || strcmp(read_token, token) != 0 ||
                qd_fail(err, QD_MALFORMED, "--read-token must differ from --token.")) &&
-              read_text(value[QD_OPTION_TLS_CERTIFICATE], &certificate, err) &&
-              read_text(value[QD_OPTION_TLS_KEY], &key, err) && qd_remote_start(&remote, err) &&
-              run(&(qd_api_config){store, token, read_token, value[QD_OPTION_CORS_ORIGINS],
+              read_text(value[QD_CLI_TLS_CERTIFICATE], &certificate, err) &&
+              read_text(value[QD_CLI_TLS_KEY], &key, err) && qd_remote_start(&remote, err) &&
+              run(&(qd_api_config){store, token, read_token, value[QD_CLI_CORS_ORIGINS],
                                    certificate, key, devices, executors, executor.name, &remote,
                                    qd_inspect_checkpoint, qd_inspect_corpus, qd_inspect_job,
                                    qd_transfer_check, qd_devices_unavailable},

@@ -1,6 +1,6 @@
 /* `quantd serve`: runs the daemon until SIGTERM or SIGINT. */
 #pragma once
 
-#include "server/options.h"
+#include "server/process/cli.h"
 
-bool qd_serve(const qd_options *options, qd_error *err);
+bool qd_serve(const qd_cli_options *options, qd_error *err);

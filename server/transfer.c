@@ -9,11 +9,11 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/export/model_files.h"
-#include "core/job/job.h"
+#include "core/base/model_files.h"
+#include "core/plan/gates.h"
 #include "core/store/names.h"
 #include "core/store/objects.h"
-#include "server/child.h"
+#include "server/process/child.h"
 
 #define REPORT_SECONDS 0.25
 
@@ -29,20 +29,20 @@ typedef struct {
     int64_t first_done, last_done;
 } transfer;
 
-qd_remote qd_transfer_settings(const qd_options *options) {
+qd_remote qd_transfer_settings(const qd_cli_options *options) {
     const char *const *value = options->value;
-    return (qd_remote){.allowed_hosts = value[QD_OPTION_ALLOWED_HOSTS],
-                       .import_root = value[QD_OPTION_IMPORT_ROOT],
-                       .hub_endpoint = value[QD_OPTION_HUB_ENDPOINT],
-                       .hub_token = value[QD_OPTION_HUB_TOKEN],
-                       .s3_endpoint = value[QD_OPTION_S3_ENDPOINT],
-                       .s3_region = value[QD_OPTION_S3_REGION],
-                       .s3_addressing = value[QD_OPTION_S3_ADDRESSING],
-                       .s3_access_key = value[QD_OPTION_S3_ACCESS_KEY],
-                       .s3_secret_key = value[QD_OPTION_S3_SECRET_KEY],
-                       .s3_session_token = value[QD_OPTION_S3_SESSION_TOKEN],
-                       .kubernetes_url = value[QD_OPTION_KUBERNETES_URL],
-                       .kubernetes_account = value[QD_OPTION_KUBERNETES_ACCOUNT]};
+    return (qd_remote){.allowed_hosts = value[QD_CLI_ALLOWED_HOSTS],
+                       .import_root = value[QD_CLI_IMPORT_ROOT],
+                       .hub_endpoint = value[QD_CLI_HUB_ENDPOINT],
+                       .hub_token = value[QD_CLI_HUB_TOKEN],
+                       .s3_endpoint = value[QD_CLI_S3_ENDPOINT],
+                       .s3_region = value[QD_CLI_S3_REGION],
+                       .s3_addressing = value[QD_CLI_S3_ADDRESSING],
+                       .s3_access_key = value[QD_CLI_S3_ACCESS_KEY],
+                       .s3_secret_key = value[QD_CLI_S3_SECRET_KEY],
+                       .s3_session_token = value[QD_CLI_S3_SESSION_TOKEN],
+                       .kubernetes_url = value[QD_CLI_KUBERNETES_URL],
+                       .kubernetes_account = value[QD_CLI_KUBERNETES_ACCOUNT]};
 }
 
 static qd_url_use use_of(const json_t *entry) {
@@ -222,7 +222,9 @@ static json_t *run_publish(transfer *self, qd_error *err) {
         qd_object_find(self->config->store, "artifact",
                        name ? name : qd_json_string(self->request, "artifact"), err);
     /* A verdict may have come since the job was submitted. */
-    if (!artifact || !qd_gates_allow_publishing(artifact, self->request, err) ||
+    if (!artifact ||
+        !qd_gates_allow_publishing(artifact, qd_json_flag(self->request, "publish_missed_gates"),
+                                   err) ||
         !qd_remote_publish(self->config->remote, destination, json_object_get(artifact, "files"),
                            watch(self, "publish"), err))
         return NULL;

@@ -4,11 +4,11 @@
 
 #include "api/api.h"
 #include "core/store/queue.h"
-#include "server/options.h"
+#include "server/process/cli.h"
 #include "server/remote/remote.h"
 
 /* The operator's settings for transfers, without `stored_files`. */
-qd_remote qd_transfer_settings(const qd_options *options);
+qd_remote qd_transfer_settings(const qd_cli_options *options);
 
 /* The check_url of api.h. */
 bool qd_transfer_check(const qd_api_config *config, const json_t *entry, qd_error *err);

@@ -2,7 +2,7 @@
  * Python's NaN and Infinity. Each adds its result to `out`. */
 #pragma once
 
-#include "core/text/view.h"
+#include "core/base/view.h"
 
 /* Without the local paths and access tokens that libraries save along with the settings. */
 void qd_config_text_add_public(qd_text *out, qd_view config);

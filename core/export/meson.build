@@ -1,3 +1,3 @@
-core_sources += files('artifact.c', 'card.c', 'config.c', 'config_text.c', 'format.c',
-                      'model_files.c', 'packed.c', 'shards.c', 'side_files.c')
+core_sources += files('artifact.c', 'card.c', 'config.c', 'config_text.c', 'format.c', 'packed.c',
+                      'shards.c', 'side_files.c')
 subdir('gguf')

@@ -1,9 +1,9 @@
 #include "core/export/side_files.h"
 
 #include "core/base/memory.h"
+#include "core/base/model_files.h"
 #include "core/export/card.h"
 #include "core/export/config_text.h"
-#include "core/export/model_files.h"
 
 /* An adapter may bring a tokenizer and a generation config, which then replace the base's. */
 static const char *folder_with(qd_origin origin, const char *path) {

@@ -2,10 +2,10 @@
 #include "core/model/adapter.h"
 
 #include "core/base/json.h"
+#include "core/base/json_limits.h"
 #include "core/base/memory.h"
 #include "core/model/inventory.h"
 #include "core/model/merge.h"
-#include "core/text/json_limits.h"
 
 #define PREFIX "base_model.model."
 

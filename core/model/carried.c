@@ -2,7 +2,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/export/model_files.h"
+#include "core/base/model_files.h"
 #include "core/model/adapter.h"
 #include "core/model/inventory.h"
 

@@ -1,10 +1,10 @@
 #include "core/model/checkpoint.h"
 
 #include "core/base/json.h"
+#include "core/base/json_limits.h"
 #include "core/base/memory.h"
 #include "core/model/adapter.h"
 #include "core/model/merge.h"
-#include "core/text/json_limits.h"
 
 const char *qd_type_name(qd_type type) {
     static const char *const names[] = {

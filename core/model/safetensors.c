@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "core/base/json.h"
+#include "core/base/json_limits.h"
 #include "core/base/memory.h"
-#include "core/text/json_limits.h"
 
 #define SINGLE "model.safetensors"
 #define INDEX SINGLE ".index.json"

@@ -13,10 +13,21 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/store/pin_fields.h"
 #include "core/store/reserve.h"
 
+const char *const qd_store_subfolders[] = {"files", "staging", "uploads", "jobs", "cache", NULL};
+
 static _Thread_local int lock_depth; /* a process has one store */
+
+qd_store *qd_store_new(void) {
+    qd_store *store = QD_NEW(qd_store, 1);
+    *store = (qd_store){.folder_lock = -1,
+                        .revision_file = -1,
+                        .mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
+                        .reader_mutex = PTHREAD_MUTEX_INITIALIZER,
+                        .jobs_changed = PTHREAD_COND_INITIALIZER};
+    return store;
+}
 
 static bool fail(sqlite3 *database, qd_error *err) {
     int code = sqlite3_errcode(database);
@@ -133,7 +144,7 @@ bool qd_db_end(qd_store *store, bool ok, qd_error *err) {
 }
 
 bool qd_db_is_behind(qd_store *store, bool *behind, qd_error *err) {
-    QD_AUTOFREE char *path = qd_store_path(store, "quantd.revision");
+    QD_AUTOFREE char *path = qd_format("%s/quantd.revision", store->folder);
     QD_AUTOFREE char *noted = qd_file_read_text(path, err);
     json_auto_t *rows = store->version < QD_SCHEMA_WITH_GARBAGE
                             ? json_array()
@@ -164,8 +175,8 @@ bool qd_db_await_change(qd_store *store, const struct timespec *deadline) {
 }
 
 static bool connect_to(sqlite3 **database, const qd_store *store, int flags, qd_error *err) {
-    QD_AUTOFREE char *path = qd_store_path(store, "quantd.db");
-    if (sqlite3_open_v2(path, database, flags, qd_reserve_vfs(store)) != SQLITE_OK)
+    QD_AUTOFREE char *path = qd_format("%s/quantd.db", store->folder);
+    if (sqlite3_open_v2(path, database, flags, qd_reserve_vfs(store->folder)) != SQLITE_OK)
         return fail(*database, err);
     sqlite3_busy_timeout(*database, 5000); /* an operator may be looking inside */
     return true;
@@ -187,7 +198,7 @@ static bool is_local(const qd_store *store) {
 }
 
 bool qd_db_open(qd_store *store, bool to_write, qd_error *err) {
-    QD_AUTOFREE char *path = qd_store_path(store, "quantd.db");
+    QD_AUTOFREE char *path = qd_format("%s/quantd.db", store->folder);
     struct stat status;
     /* SQLite would take an empty file for a new database, and delete the log beside it. */
     if (stat(path, &status) != 0 || !status.st_size)
@@ -209,25 +220,23 @@ bool qd_db_open(qd_store *store, bool to_write, qd_error *err) {
                             store->version, QD_SCHEMA));
 }
 
-static bool migrate(qd_store *store, qd_error *err) {
+static bool migrate(qd_store *store, qd_migration_hook *finish, qd_error *err) {
     for (; store->version < QD_SCHEMA; store->version++) {
-        QD_AUTOFREE char *script =
-            qd_format("BEGIN IMMEDIATE; %s PRAGMA user_version = %zu",
-                      qd_migrations[store->version], store->version + 1);
-        if (!execute(store, script, err) ||
-            (store->version + 1 == QD_SCHEMA_WITH_PINNED_FIELDS && !qd_db_pin_fields(store, err)) ||
+        QD_AUTOFREE char *script = qd_format("BEGIN IMMEDIATE; %s PRAGMA user_version = %zu",
+                                             qd_migrations[store->version], store->version + 1);
+        if (!execute(store, script, err) || !finish(store, store->version + 1, err) ||
             !execute(store, "COMMIT", err))
             return false;
     }
     return true;
 }
 
-bool qd_db_take_up(qd_store *store, qd_error *err) {
+bool qd_db_take_up(qd_store *store, qd_migration_hook *finish, qd_error *err) {
     if (!store->database &&
         !connect_to(&store->database, store, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, err))
         return false;
     sqlite3_db_config(store->database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false, NULL);
-    QD_AUTOFREE char *path = qd_store_path(store, "quantd.revision");
+    QD_AUTOFREE char *path = qd_format("%s/quantd.revision", store->folder);
     store->revision_file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (store->revision_file < 0)
         return qd_fail_errno(err, "Cannot open quantd.revision");
@@ -237,6 +246,6 @@ bool qd_db_take_up(qd_store *store, qd_error *err) {
     const char *journal = local ? "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 250"
                                 : "PRAGMA journal_mode = PERSIST; PRAGMA locking_mode = NORMAL";
     return execute(store, journal, err) && execute(store, "PRAGMA synchronous = FULL", err) &&
-           migrate(store, err) &&
+           migrate(store, finish, err) &&
            (!local || connect_to(&store->reader, store, SQLITE_OPEN_READONLY, err));
 }

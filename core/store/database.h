@@ -4,9 +4,12 @@
 #include <jansson.h>
 #include <pthread.h>
 #include <sqlite3.h>
+#include <stdint.h>
 
+#include "core/base/error.h"
 #include "core/store/schema.h"
-#include "core/store/store.h"
+
+typedef struct qd_store qd_store;
 
 struct qd_store {
     char *folder;
@@ -33,8 +36,10 @@ qd_store *qd_store_new(void);
 bool qd_db_open(qd_store *store, bool to_write, qd_error *err);
 /* Whether the folder has seen a later transaction than the database has. */
 bool qd_db_is_behind(qd_store *store, bool *behind, qd_error *err);
+/* What SQL alone cannot do of the migration to `version`. It runs in that transaction. */
+typedef bool qd_migration_hook(qd_store *store, size_t version, qd_error *err);
 /* Then makes it if need be, and brings its schema up to date. */
-bool qd_db_take_up(qd_store *store, qd_error *err);
+bool qd_db_take_up(qd_store *store, qd_migration_hook *finish, qd_error *err);
 
 /* Runs one statement and returns its rows as objects. `format` and what follows are json_pack's,
  * and make the array that is bound to ?1, ?2... Objects and arrays are stored as text, and come

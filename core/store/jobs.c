@@ -13,12 +13,11 @@
 #include "core/store/garbage.h"
 #include "core/store/names.h"
 #include "core/store/objects.h"
+#include "core/store/reservations.h"
 #include "core/store/reserve.h"
 #include "core/store/verdicts.h"
 
 #define FINISHED "finished_at = strftime('%s')"
-/* A job that has succeeded or failed stays active while its folder is tidied, but has no worker. */
-#define MAY_WORK "active = 1 AND state NOT IN ('succeeded', 'failed')"
 
 static const struct {
     const char *participle, *from, *to;
@@ -99,32 +98,6 @@ json_t *qd_jobs_read(const qd_store *store, const char *id, const char *relative
     return NULL;
 }
 
-bool qd_jobs_check_unreserved(qd_store *store, const char *name, const char *owner, qd_error *err) {
-    json_auto_t *rows = qd_db_query(
-        store, err, "SELECT id FROM jobs WHERE " MAY_WORK " AND name = ?1 AND id IS NOT ?2",
-        "[ss?]", name, owner);
-    if (json_array_size(rows))
-        return qd_fail(err, QD_CONFLICT,
-                       "The name '%s' is reserved for the artifact of job %s. Choose another, or "
-                       "cancel that job.",
-                       name, qd_json_string(json_array_get(rows, 0), "id"));
-    return rows != NULL;
-}
-
-bool qd_jobs_check_unneeded(qd_store *store, const char *kind, const char *name, qd_error *err) {
-    json_auto_t *rows = qd_db_query(
-        store, err,
-        "SELECT id FROM jobs WHERE " MAY_WORK " AND (?1 = 'artifact' AND name = ?2 OR EXISTS ("
-        "  SELECT 1 FROM json_each(inputs) WHERE json_extract(value, '$.kind') = ?1 AND"
-        "  json_extract(value, '$.name') = ?2)) LIMIT 1",
-        "[ss]", kind, name);
-    if (json_array_size(rows))
-        return qd_fail(err, QD_CONFLICT,
-                       "Job %s still needs the %s '%s'. Wait for that job, or cancel it.",
-                       qd_json_string(json_array_get(rows, 0), "id"), kind, name);
-    return rows != NULL;
-}
-
 /* Whether the job `id` may publish an artifact as `name`, which is NULL if it makes none. */
 static bool check_artifact_name(qd_store *store, const char *name, const char *id, qd_error *err) {
     if (!name)
@@ -133,7 +106,7 @@ static bool check_artifact_name(qd_store *store, const char *name, const char *i
         return false;
     json_auto_t *owner = qd_object_find(store, "model", name, err);
     if (!owner)
-        return err->code == QD_NOT_FOUND && qd_jobs_check_unreserved(store, name, id, err);
+        return err->code == QD_NOT_FOUND && qd_check_name_unreserved(store, name, id, err);
     return qd_json_is(owner, "job", id) ||
            qd_fail(err, QD_CONFLICT,
                    "The %s '%s' already exists. Give the job another name, or delete that first.",
@@ -371,7 +344,7 @@ static bool delete_row(qd_store *store, const char *id, qd_error *err) {
     json_auto_t *status = qd_jobs_status(store, id, err);
     if (qd_json_integer(status, "active"))
         return qd_fail(err, QD_CONFLICT, "Job %s has not ended. Cancel it first.", id);
-    return status && qd_jobs_check_unneeded(store, "job", id, err) &&
+    return status && qd_check_unneeded_by_jobs(store, "job", id, err) &&
            qd_db_run(store, err, "DELETE FROM jobs WHERE id = ?1", "[s]", id);
 }
 

@@ -80,10 +80,7 @@ json_t *qd_jobs_read(const qd_store *store, const char *id, const char *relative
 bool qd_jobs_move(qd_store *store, const char *id, qd_job_event event, const json_t *detail,
                   qd_error *err);
 
-/* For the rest of the store. `owner` is a job whose own reservation does not count, or NULL. */
-bool qd_jobs_check_unreserved(qd_store *store, const char *name, const char *owner, qd_error *err);
-bool qd_jobs_check_unneeded(qd_store *store, const char *kind, const char *name, qd_error *err);
-/* The row that `select`, which has no WHERE, gives for this job. */
+/* For the rest of the store: the row that `select`, which has no WHERE, gives for this job. */
 json_t *qd_jobs_row(qd_store *store, const char *select, const char *id, qd_error *err);
 /* {state, active, held, name, lane, urls, inputs} */
 json_t *qd_jobs_status(qd_store *store, const char *id, qd_error *err);

@@ -12,8 +12,8 @@
 #include "core/store/blobs.h"
 #include "core/store/database.h"
 #include "core/store/garbage.h"
-#include "core/store/jobs.h"
 #include "core/store/names.h"
+#include "core/store/reservations.h"
 
 static bool is_corpus(const char *kind) {
     return strcmp(kind, "corpus") == 0;
@@ -78,7 +78,7 @@ bool qd_object_check_name(qd_store *store, const char *kind, const char *name, q
         return false;
     if (owner)
         return qd_json_is(owner, "kind", kind) || fail_taken(owner, err);
-    return is_corpus(kind) || qd_jobs_check_unreserved(store, name, NULL, err);
+    return is_corpus(kind) || qd_check_name_unreserved(store, name, NULL, err);
 }
 
 bool qd_object_match(qd_store *store, const json_t *record, json_t **stored, qd_error *err) {
@@ -89,7 +89,7 @@ bool qd_object_match(qd_store *store, const json_t *record, json_t **stored, qd_
         return false;
     if (!owner)
         return is_corpus(kind) ||
-               qd_jobs_check_unreserved(store, name, qd_json_string(record, "job"), err);
+               qd_check_name_unreserved(store, name, qd_json_string(record, "job"), err);
     /* The same bytes read in another format are another corpus. */
     static const char *const identity[] = {"kind", "sha256", "format", "field"};
     for (size_t i = 0; i < QD_COUNT(identity); i++) {
@@ -181,7 +181,7 @@ json_t *qd_objects_list(qd_store *store, const char *kind, const char *after, co
 bool qd_object_delete(qd_store *store, const char *kind, const char *name, qd_error *err) {
     QD_LOCKED(store);
     json_auto_t *record = qd_object_find(store, kind, name, err);
-    if (record ? !qd_jobs_check_unneeded(store, kind, name, err) : err->code != QD_NOT_FOUND)
+    if (record ? !qd_check_unneeded_by_jobs(store, kind, name, err) : err->code != QD_NOT_FOUND)
         return false;
     json_auto_t *draft = NULL;
     bool ok =

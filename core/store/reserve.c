@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
+#include <sqlite3.h>
 #include <stdio.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include "core/store/database.h"
 
 /* Room for a whole write-ahead log, and for deleting a checkpoint of QD_MAX_FILES files. Slices are
  * small, since whatever filled the disk will take what SQLite leaves of one. */
@@ -95,9 +95,9 @@ static int open_file(sqlite3_vfs *vfs, const char *name, sqlite3_file *file, int
     return status;
 }
 
-const char *qd_reserve_vfs(const qd_store *store) {
+const char *qd_reserve_vfs(const char *data_folder) {
     static sqlite3_vfs vfs;
-    snprintf(path, sizeof path, "%s/quantd.reserve", store->folder);
+    snprintf(path, sizeof path, "%s/quantd.reserve", data_folder);
     if (!plain) {
         plain = sqlite3_vfs_find(NULL);
         vfs = *plain;

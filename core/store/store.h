@@ -5,7 +5,7 @@
  *   files/HASH  every stored file, immutable and named by its SHA-256
  *   staging/    uploads in progress; emptied at each start
  *   uploads/ID  resumable uploads (partials.h)
- *   jobs/ID/    job folders, as core/job/job.h describes them
+ *   jobs/ID/    job folders, as core/worker/run.h describes them
  *   cache/      shared by workers
  *
  * Every function that takes a store is safe from any thread. */
@@ -16,14 +16,9 @@
 
 #include "core/base/error.h"
 
+/* From lifecycle.h. */
 typedef struct qd_store qd_store;
 
-/* Makes the folder if need be, and clears up after a daemon that was killed. Refuses a folder that
- * its database does not account for. */
-qd_store *qd_store_open(const char *folder, qd_error *err);
-/* Makes such a folder one that opens, and deletes nothing. *aside is the new folder that has what
- * the database does not know, or NULL. The caller frees it. */
-bool qd_store_recover(const char *folder, char **aside, qd_error *err);
 void qd_store_close(qd_store *store);
 
 /* The absolute path of a file in the data folder. The caller frees it. */
@@ -33,12 +28,6 @@ int64_t qd_store_free_bytes(const qd_store *store);
 /* Counts: of jobs by their state, of objects by their kind, and of "bytes", "partials" and
  * "deliveries". */
 json_t *qd_store_census(qd_store *store, qd_error *err);
-
-enum { QD_CACHE_DAYS = 30 };
-
-/* Removes abandoned uploads, what a failure left of deleted things, and old entries of the cache.
- */
-bool qd_store_collect(qd_store *store, qd_error *err);
 
 /* Ends every wait, now and later, so that the daemon can stop. */
 void qd_store_interrupt(qd_store *store);

@@ -4,7 +4,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/text/fields.h"
+#include "core/text/formats/fields.h"
 #include "core/text/tool_calls.h"
 
 static const char *const role_keys[] = {"role", "from", "speaker", "author", NULL};

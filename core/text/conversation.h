@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/base/error.h"
-#include "core/text/view.h"
+#include "core/base/view.h"
 
 typedef struct {
     json_t *messages;

@@ -5,9 +5,9 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/text/fields.h"
+#include "core/base/warning.h"
+#include "core/text/formats/fields.h"
 #include "core/text/tool_calls.h"
-#include "core/text/warning.h"
 
 /* No change of case, escaping or trimming alters it. */
 #define MARK "_90417365_"

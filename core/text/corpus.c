@@ -15,8 +15,8 @@ typedef struct {
 } place;
 
 struct qd_corpus {
-    qd_source source;
-    const qd_format_reader *format;
+    qd_corpus_file source;
+    const qd_corpus_format *format;
     char *field;
     qd_mapping converted; /* the rows, unless they are pieces of the source */
     qd_mapping places;
@@ -30,7 +30,7 @@ typedef struct {
     int64_t seen;
     size_t bytes;
 
-    qd_row row;
+    qd_corpus_row row;
     json_int_t filled;
 
     FILE *converted, *places;
@@ -41,7 +41,7 @@ static bool blame(const qd_corpus *corpus, int64_t number, qd_error *err) {
     return qd_fail_within(err, "%s %" PRId64 " of the corpus", corpus->format->unit, number);
 }
 
-static bool read_row(const qd_corpus *corpus, qd_view bytes, int64_t number, qd_row *row,
+static bool read_row(const qd_corpus *corpus, qd_view bytes, int64_t number, qd_corpus_row *row,
                      qd_error *err) {
     if (!qd_line_check(bytes, err))
         return blame(corpus, number, err);
@@ -56,7 +56,7 @@ static bool count_row(pass *over, qd_view bytes, qd_error *err) {
         return qd_fail(err, QD_TOO_LARGE,
                        "The corpus is over the limit of %d rows. Send a part of it.", MAX_ROWS);
     over->bytes += bytes.size;
-    return qd_source_check_expansion(&over->corpus->source, over->bytes, err);
+    return qd_corpus_file_check_expansion(&over->corpus->source, over->bytes, err);
 }
 
 static bool check_row(void *context, qd_view bytes, int64_t number, qd_error *err) {
@@ -75,7 +75,7 @@ static bool place_row(void *context, qd_view bytes, int64_t number, qd_error *er
     }
     place at = {over->bytes, bytes.size, number};
     if (!over->converted)
-        at.start = (size_t)(bytes.bytes - qd_source_view(&over->corpus->source).bytes);
+        at.start = (size_t)(bytes.bytes - qd_corpus_file_view(&over->corpus->source).bytes);
     return count_row(over, bytes, err) && qd_spool_add(over->places, &at, sizeof at, err) &&
            (!over->converted || qd_spool_add(over->converted, bytes.bytes, bytes.size, err));
 }
@@ -112,8 +112,8 @@ static qd_corpus *identify(const char *path, const char *format, const char *fie
     qd_corpus *corpus = QD_NEW(qd_corpus, 1);
     corpus->field = field ? qd_format("%s", field) : NULL;
     bool reads_from_end = format && strcmp(format, "parquet") == 0;
-    if (qd_source_open(&corpus->source, path, reads_from_end ? QD_WHOLE : enough, err))
-        corpus->format = qd_format_choose(&corpus->source, format, field, err);
+    if (qd_corpus_file_open(&corpus->source, path, reads_from_end ? QD_WHOLE : enough, err))
+        corpus->format = qd_corpus_format_choose(&corpus->source, format, field, err);
     corpus->source.enough = enough;
     if (corpus->format)
         return corpus;
@@ -161,7 +161,7 @@ bool qd_corpus_is_whole(const qd_corpus *corpus) {
 void qd_corpus_free(qd_corpus *corpus) {
     if (!corpus)
         return;
-    qd_source_close(&corpus->source);
+    qd_corpus_file_close(&corpus->source);
     qd_mapping_close(&corpus->converted);
     qd_mapping_close(&corpus->places);
     free(corpus->field);
@@ -181,7 +181,7 @@ static place place_of(const qd_corpus *corpus, int32_t index) {
     return ((const place *)corpus->places.bytes)[index];
 }
 
-bool qd_corpus_read(qd_corpus *corpus, int32_t index, qd_row *row, qd_error *err) {
+bool qd_corpus_read(qd_corpus *corpus, int32_t index, qd_corpus_row *row, qd_error *err) {
     qd_mapping rows = corpus->format->in_place ? corpus->source.content : corpus->converted;
     if (++corpus->reads % READS_PER_EVICTION == 0) { /* each read maps its neighbours too */
         qd_mapping_evict(rows.bytes, rows.size);

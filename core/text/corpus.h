@@ -23,6 +23,6 @@ void qd_corpus_free(qd_corpus *corpus);
 bool qd_corpus_is_text(const qd_corpus *corpus);
 /* Blank lines aside, but with the rows whose text is empty. */
 int32_t qd_corpus_size(const qd_corpus *corpus);
-bool qd_corpus_read(qd_corpus *corpus, int32_t index, qd_row *row, qd_error *err);
+bool qd_corpus_read(qd_corpus *corpus, int32_t index, qd_corpus_row *row, qd_error *err);
 /* Puts the row's line in front of the error's message. Gives false. */
 bool qd_corpus_blame(const qd_corpus *corpus, int32_t index, qd_error *err);

@@ -1,6 +1,6 @@
 #include "core/text/former_field.h"
 
-#include "core/text/fields.h"
+#include "core/text/formats/fields.h"
 #include "core/text/formats/format.h"
 #include "core/text/row.h"
 
@@ -10,8 +10,8 @@ typedef struct {
     const char *field;
     bool changes;
     int64_t rows;
-    qd_row former, usual;
-} survey;
+    qd_corpus_row former, usual;
+} comparison;
 
 /* A name that was spelled exactly so outranked all others. */
 static const char *former_field_of(json_t *row) {
@@ -31,7 +31,7 @@ static const char *former_field_of(json_t *row) {
 }
 
 /* Naming a completion puts a newline before it, so that is done only to keep the column. */
-static bool reads_the_same(const survey *s) {
+static bool reads_the_same(const comparison *s) {
     const qd_text *former = &s->former.text, *usual = &s->usual.text;
     return !s->usual.conversation.messages &&
            (strstr(s->field, "completion") ||
@@ -42,7 +42,7 @@ static bool reads_the_same(const survey *s) {
 /* Gives false once it is clear that there is no field to name. */
 static bool take_row(void *context, qd_view bytes, int64_t number, qd_error *err) {
     (void)number;
-    survey *s = context;
+    comparison *s = context;
     json_auto_t *row = qd_field_parse(bytes, NULL);
     const char *field = former_field_of(row);
     s->field = s->field ? s->field : field;
@@ -60,14 +60,14 @@ const char *qd_corpus_former_field(const char *path, const char *format) {
     if (!format || strcmp(format, "text") == 0)
         return NULL;
     qd_error ignored;
-    qd_source source;
-    survey s = {0};
-    const qd_format_reader *reader = qd_source_open(&source, path, QD_WHOLE, &ignored)
-                                         ? qd_format_choose(&source, format, NULL, &ignored)
+    qd_corpus_file source;
+    comparison s = {0};
+    const qd_corpus_format *reader = qd_corpus_file_open(&source, path, QD_WHOLE, &ignored)
+                                         ? qd_corpus_format_choose(&source, format, NULL, &ignored)
                                          : NULL;
     qd_scan scan = {.source = &source, .take = take_row, .context = &s};
     bool agree = reader && reader->scan(&scan, &ignored);
-    qd_source_close(&source);
+    qd_corpus_file_close(&source);
     qd_row_free(&s.former);
     qd_row_free(&s.usual);
     return agree && s.changes ? s.field : NULL;

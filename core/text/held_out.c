@@ -37,7 +37,7 @@ static void add_words(qd_text *to, qd_view text) {
     }
 }
 
-static void spell_whole(const qd_row *row, qd_text *to) {
+static void spell_whole(const qd_corpus_row *row, qd_text *to) {
     const json_t *messages = row->text.size ? NULL : row->conversation.messages;
     qd_text_add(to, qd_text_view(&row->text));
     for (size_t i = 0; i < json_array_size(messages); i++) {
@@ -49,14 +49,14 @@ static void spell_whole(const qd_row *row, qd_text *to) {
     }
 }
 
-static void spell_opening(const qd_row *row, qd_text *to) {
+static void spell_opening(const qd_corpus_row *row, qd_text *to) {
     const json_t *question = qd_json_find(row->conversation.messages, "role", "user");
     add_words(to, json_string_length(row->passage) >= PASSAGE_BYTES
                       ? qd_view_string(row->passage)
                       : qd_view_member(question, "content"));
 }
 
-static void spell_prompt(const qd_row *row, qd_text *to) {
+static void spell_prompt(const qd_corpus_row *row, qd_text *to) {
     json_auto_t *turns = qd_conversation_prompt(row->conversation.messages);
     for (size_t i = 0; i < json_array_size(turns); i++)
         add_words(to, qd_view_member(json_array_get(turns, i), "content"));
@@ -65,7 +65,7 @@ static void spell_prompt(const qd_row *row, qd_text *to) {
 }
 
 /* A row that lacks what `key` asks for goes by the next finer one. */
-static uint64_t hash_row(const qd_row *row, qd_split_key key) {
+static uint64_t hash_row(const qd_corpus_row *row, qd_split_key key) {
     if (row->ids.count) {
         size_t count = key != QD_BY_WHOLE_ROW && row->prompt_ids ? row->prompt_ids : row->ids.count;
         return hash_of(row->ids.ids, count * sizeof *row->ids.ids);
@@ -87,7 +87,7 @@ static uint64_t hash_row(const qd_row *row, qd_split_key key) {
 static bool find_bound(qd_split *split, qd_corpus *corpus, qd_error *err) {
     const uint64_t tenth = UINT64_MAX / 10;
     uint64_t lowest = UINT64_MAX, highest = 0;
-    qd_row row = {0};
+    qd_corpus_row row = {0};
     bool ok = true, both = false;
     for (int32_t i = 0; ok && !both && i < qd_corpus_size(corpus); i++) {
         ok = qd_corpus_read(corpus, i, &row, err);
@@ -113,6 +113,6 @@ bool qd_split_find(qd_split *split, qd_corpus *corpus, bool by_whole_row, qd_err
     return find_bound(split, corpus, err);
 }
 
-bool qd_split_holds_out(qd_split split, const qd_row *row) {
+bool qd_split_holds_out(qd_split split, const qd_corpus_row *row) {
     return hash_row(row, split.key) < split.held_out_below;
 }

@@ -18,4 +18,4 @@ typedef struct {
 
 /* Both sides get a row, unless all rows have one prompt. Then none is held out. */
 bool qd_split_find(qd_split *split, qd_corpus *corpus, bool by_whole_row, qd_error *err);
-bool qd_split_holds_out(qd_split split, const qd_row *row);
+bool qd_split_holds_out(qd_split split, const qd_corpus_row *row);

@@ -23,7 +23,7 @@ static void cut_start(qd_tokens *tokens, size_t limit, int32_t first_token) {
 /* Makes the current row's prompt. *own is the length of the row's own before any cut, or 0. */
 static bool read_prompt(qd_prompt *prompt, qd_row_order *rows, size_t text_length, size_t limit,
                         size_t *own, qd_error *err) {
-    const qd_row *row = &rows->row;
+    const qd_corpus_row *row = &rows->row;
     qd_tokens all = {0};
     bool ok = qd_row_order_encode_prompt(rows, &all, err);
     *own = all.count;

@@ -5,12 +5,12 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/text/fields.h"
+#include "core/text/formats/fields.h"
 #include "core/text/row_ids.h"
 #include "core/text/tool_calls.h"
 
 typedef struct {
-    qd_row *row;
+    qd_corpus_row *row;
     json_t *fields;
     qd_error *err;
 } reader;
@@ -243,7 +243,7 @@ static void find_shared_prompt(const reader *in) {
 }
 
 static bool read_exchange(const reader *in, const char *reply, bool text_is_passage) {
-    qd_row *row = in->row;
+    qd_corpus_row *row = in->row;
     if (!read_prompt(in, reply, text_is_passage))
         return false;
     if (!row->prompt.size && (holds_turns(in, "context") || holds_turns(in, "input")))
@@ -268,7 +268,7 @@ static bool read_exchange(const reader *in, const char *reply, bool text_is_pass
 
 /* Where `text` is the whole exchange written out, its prompt is what comes before the reply. */
 static bool read_text(const reader *in, const char *reply) {
-    qd_row *row = in->row;
+    qd_corpus_row *row = in->row;
     const char *asked = qd_field_first(in->fields, qd_prompt_fields);
     if (!add_string(in, &row->text, "text"))
         return false;
@@ -362,7 +362,7 @@ static bool read_field(const reader *in, const char *field) {
     QD_AUTOFREE char *second = NULL;
     QD_AUTOFREE char *key = qd_field_split(field, &second);
     const char *reply = *second ? second : NULL;
-    qd_row *row = in->row;
+    qd_corpus_row *row = in->row;
     if (!json_object_size(in->fields))
         return true;
     if (!json_object_get(in->fields, key) || (reply && !json_object_get(in->fields, reply)))
@@ -394,23 +394,23 @@ static json_t *object_of(json_t *value) {
     return json_incref(value);
 }
 
-static void clear(qd_row *row) {
+static void clear(qd_corpus_row *row) {
     json_decref(row->conversation.messages);
     json_decref(row->conversation.tools);
     json_decref(row->conversation.variables);
     json_decref(row->passage);
     json_decref(row->unread);
-    *row =
-        (qd_row){.text = row->text, .prompt = row->prompt, .answer = row->answer, .ids = row->ids};
+    *row = (qd_corpus_row){
+        .text = row->text, .prompt = row->prompt, .answer = row->answer, .ids = row->ids};
     row->text.size = row->prompt.size = row->answer.size = row->ids.count = 0;
 }
 
-void qd_row_read_text(qd_row *row, qd_view line) {
+void qd_row_read_text(qd_corpus_row *row, qd_view line) {
     clear(row);
     qd_text_add(&row->text, line);
 }
 
-bool qd_row_read_json(qd_row *row, qd_view json, const char *field, qd_error *err) {
+bool qd_row_read_json(qd_corpus_row *row, qd_view json, const char *field, qd_error *err) {
     clear(row);
     json_error_t problem;
     json_auto_t *value = qd_field_parse(json, &problem);
@@ -429,12 +429,12 @@ bool qd_row_read_json(qd_row *row, qd_view json, const char *field, qd_error *er
     return read_answer(&in) && read_usual(&in);
 }
 
-bool qd_row_is_empty(const qd_row *row) {
+bool qd_row_is_empty(const qd_corpus_row *row) {
     return !row->ids.count && !qd_conversation_has_text(row->conversation.messages) &&
            !qd_view_trim_end(qd_text_view(&row->text)).size;
 }
 
-void qd_row_free(qd_row *row) {
+void qd_row_free(qd_corpus_row *row) {
     clear(row);
     free(row->text.bytes);
     free(row->prompt.bytes);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/text/conversation.h"
-#include "core/text/tokens.h"
+#include "core/text/tokenizer/tokens.h"
 
 /* Start it zeroed. Reading into it again reuses its memory. */
 typedef struct {
@@ -15,14 +15,14 @@ typedef struct {
     qd_conversation conversation; /* its messages are NULL unless it is one */
     json_t *passage;              /* the string that its prompt asks about, or NULL */
     json_t *unread;               /* the fields that were passed over, unless the user chose */
-} qd_row;
+} qd_corpus_row;
 
-void qd_row_read_text(qd_row *row, qd_view line);
+void qd_row_read_text(qd_corpus_row *row, qd_view line);
 /* `field` is NULL for the usual names, one name, or a prompt's and a reply's with a comma. */
-bool qd_row_read_json(qd_row *row, qd_view json, const char *field, qd_error *err);
+bool qd_row_read_json(qd_corpus_row *row, qd_view json, const char *field, qd_error *err);
 /* Such a row, {"text": ""} for one, counts as a blank line. */
-bool qd_row_is_empty(const qd_row *row);
+bool qd_row_is_empty(const qd_corpus_row *row);
 /* Names the unread fields that hold text which the rest of the row does not repeat. `as_chat`
  * says that its conversation is used, and not its text. */
-void qd_row_warn_unread(const qd_row *row, bool as_chat, json_t *warnings);
-void qd_row_free(qd_row *row);
+void qd_row_warn_unread(const qd_corpus_row *row, bool as_chat, json_t *warnings);
+void qd_row_free(qd_corpus_row *row);

@@ -1,8 +1,8 @@
 #include "core/text/row_ids.h"
 
 #include "core/base/memory.h"
-#include "core/text/fields.h"
-#include "core/text/tokenizer_files.h"
+#include "core/text/formats/fields.h"
+#include "core/text/tokenizer/tokenizer_files.h"
 
 /* A tokenizer that returns tensors gives a batch of one. */
 static json_t *list_in(const json_t *object, const char *key) {
@@ -29,7 +29,7 @@ static bool is_mask_of(const json_t *mask, const json_t *ids) {
     return ok;
 }
 
-bool qd_row_read_ids(qd_row *row, const json_t *object, const char *key, qd_error *err) {
+bool qd_row_read_ids(qd_corpus_row *row, const json_t *object, const char *key, qd_error *err) {
     QD_AUTOFREE char *mask_name = mask_key(key);
     json_auto_t *ids = list_in(object, key), *mask = list_in(object, mask_name);
     json_auto_t *labels = list_in(object, "labels");

@@ -1,8 +1,8 @@
 #include "core/text/row_order.h"
 
 #include "core/base/memory.h"
+#include "core/base/warning.h"
 #include "core/text/conversation_render.h"
-#include "core/text/warning.h"
 #include "kernels/math/random.h"
 
 bool qd_row_order_open(qd_row_order *rows, qd_selection from, qd_error *err) {
@@ -31,7 +31,7 @@ static bool blame_chat(const qd_row_order *rows, qd_error *err) {
 
 /* A conversation needs the template, unless the row has plain text to fall back on. */
 static bool choose_form(qd_row_order *rows, qd_error *err) {
-    const qd_row *row = &rows->row;
+    const qd_corpus_row *row = &rows->row;
     rows->is_chat = qd_conversation_has_text(row->conversation.messages);
     if (!rows->is_chat || rows->chat)
         return true;

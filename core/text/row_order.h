@@ -2,12 +2,12 @@
 #pragma once
 
 #include "core/text/held_out.h"
-#include "core/text/samples.h"
+#include "core/text/selection.h"
 #include "core/text/template/chat.h"
 
 typedef struct {
     qd_selection from;
-    qd_row row;         /* the one that was handed out last */
+    qd_corpus_row row;  /* the one that was handed out last */
     int32_t index;      /* its place in the corpus; -1 when there was none to hand out */
     bool is_chat;       /* it goes through the chat template */
     int64_t empty_rows; /* passed over so far */

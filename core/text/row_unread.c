@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "core/text/fields.h"
-#include "core/text/warning.h"
+#include "core/base/warning.h"
+#include "core/text/formats/fields.h"
 
 /* Whether `value` has prose, at any depth, that is not in `read`. Each search uses up `budget`. */
 static bool has_other_text(json_t *value, qd_view read, int *budget) {
@@ -22,7 +22,7 @@ static bool has_other_text(json_t *value, qd_view read, int *budget) {
     return false;
 }
 
-void qd_row_warn_unread(const qd_row *row, bool as_chat, json_t *warnings) {
+void qd_row_warn_unread(const qd_corpus_row *row, bool as_chat, json_t *warnings) {
     enum { SEARCHES = 256 };
     int budget = SEARCHES;
     if (!warnings || !has_other_text(row->unread, QD_VIEW(""), &budget))

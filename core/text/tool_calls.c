@@ -2,7 +2,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/text/fields.h"
+#include "core/text/formats/fields.h"
 
 /* NULL unless `item` is a tool. One of a kind other than "function" is passed on as it is. */
 static json_t *tool_of(json_t *item) {

@@ -83,7 +83,7 @@ Ring &ring() {
 
 QD_DEVICE void convert(void *out, qd_type out_type, const void *in, qd_type in_type) {
     if (out_type != in_type)
-        qd_store(out, out_type, 0, qd_load(in, in_type, 0));
+        qd_store_value(out, out_type, 0, qd_load(in, in_type, 0));
     else if (qd_type_size(in_type) == 4)
         *static_cast<uint32_t *>(out) = *static_cast<const uint32_t *>(in);
     else if (qd_type_size(in_type) == 2)

@@ -91,7 +91,7 @@ QD_INLINE float qd_load(const void *data, qd_type type, int64_t i) {
     }
 }
 
-QD_INLINE void qd_store(void *data, qd_type type, int64_t i, float x) {
+QD_INLINE void qd_store_value(void *data, qd_type type, int64_t i, float x) {
     switch (type) {
     case QD_BF16:
         ((uint16_t *)data)[i] = qd_bf16_narrow(x);

@@ -12,7 +12,7 @@ static void check_transfers(qd_trial *t, const void *settings) {
         void *host = qd_trial_draft(t, count, size);
         char *unaligned = (char *)qd_trial_draft(t, count + 1, size) + 1;
         for (int64_t j = 0; j < count; j++)
-            qd_store(host, types[i], j, values[j] / 3);
+            qd_store_value(host, types[i], j, values[j] / 3);
         for (int work = 0; work < 2; work++) {
             qd_mat m = qd_trial_output(t, work ? t->ops->work_type : QD_F32, s->rows, s->cols);
             t->ops->upload(m, memcpy(unaligned, host, (size_t)count * size), types[i]);

@@ -62,7 +62,7 @@ qd_mat qd_trial_given(qd_trial *trial, qd_type type, int64_t rows, int64_t cols,
     qd_mat m = qd_trial_output(trial, type, rows, cols);
     void *host = allocate(rows * cols, (size_t)qd_type_size(type));
     for (int64_t i = 0; i < rows * cols; i++)
-        qd_store(host, type, i, values[i]);
+        qd_store_value(host, type, i, values[i]);
     trial->ops->upload(m, host, type);
     free(host);
     return m;

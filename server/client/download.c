@@ -8,7 +8,7 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/export/artifact.h"
-#include "core/job/gates.h"
+#include "core/plan/gates.h"
 #include "core/store/names.h"
 #include "server/client/inventory.h"
 

@@ -5,7 +5,7 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/job/identity.h"
+#include "core/plan/identity.h"
 #include "core/store/names.h"
 #include "core/store/objects.h"
 #include "server/client/inventory.h"
@@ -67,23 +67,24 @@ static bool check_input(qd_input *input, qd_input_role role, qd_error *err) {
     return input->files != NULL;
 }
 
-bool qd_inputs_read(qd_inputs *inputs, const qd_options *options, json_t *request, qd_error *err) {
+bool qd_inputs_read(qd_inputs *inputs, const qd_cli_options *options, json_t *request,
+                    qd_error *err) {
     const char *operands[QD_INPUT_COUNT] = {
         [QD_INPUT_CHECKPOINT] = options->operands[0], [QD_INPUT_CORPUS] = options->operands[1]};
     *inputs = (qd_inputs){.request = request,
-                          .format = options->value[QD_OPTION_FORMAT],
-                          .field = options->value[QD_OPTION_FIELD]};
+                          .format = options->value[QD_CLI_FORMAT],
+                          .field = options->value[QD_CLI_FIELD]};
     bool ok = check_text(inputs->format, err) && check_text(inputs->field, err);
     for (qd_input_role role = 0; ok && role < QD_INPUT_COUNT; role++) {
         const char *given = operands[role];
         given = given ? given : qd_json_string(section_of(request, role), roles[role].key);
         if (!given)
             continue;
-        inputs->items[role] = (qd_input){
-            .origin = origin_of(given, !operands[role] && options->value[QD_OPTION_SERVER]),
-            .role = roles[role].role,
-            .kind = roles[role].kind,
-            .given = qd_format("%s", given)};
+        inputs->items[role] =
+            (qd_input){.origin = origin_of(given, !operands[role] && options->value[QD_CLI_SERVER]),
+                       .role = roles[role].role,
+                       .kind = roles[role].kind,
+                       .given = qd_format("%s", given)};
         ok = check_input(&inputs->items[role], role, err);
     }
     return ok;

@@ -5,7 +5,7 @@
 
 #include "server/client/connection.h"
 #include "server/client/workspace.h"
-#include "server/options.h"
+#include "server/process/cli.h"
 
 /* In the order in which they are sent, so that a fault in a small one shows first. */
 typedef enum {
@@ -37,7 +37,8 @@ typedef struct {
 } qd_inputs;
 
 /* Finds and checks the local ones, without a server. Free them even after a failure. */
-bool qd_inputs_read(qd_inputs *inputs, const qd_options *options, json_t *request, qd_error *err);
+bool qd_inputs_read(qd_inputs *inputs, const qd_cli_options *options, json_t *request,
+                    qd_error *err);
 void qd_inputs_free(qd_inputs *inputs);
 
 /* Sets its `record`, and its name in the request. A local one that the server lacks is left

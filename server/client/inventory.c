@@ -7,7 +7,7 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/export/model_files.h"
+#include "core/base/model_files.h"
 #include "core/model/origin.h"
 #include "core/store/names.h"
 #include "server/client/interrupt.h"

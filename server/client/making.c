@@ -2,9 +2,10 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/job/gates.h"
-#include "core/job/identity.h"
-#include "core/job/options.h"
+#include "core/plan/gates.h"
+#include "core/plan/identity.h"
+#include "core/plan/options.h"
+#include "core/plan/schema.h"
 #include "server/client/job.h"
 
 /* Also where both lack it. */
@@ -54,7 +55,7 @@ static bool is_twin(const json_t *job, const json_t *plan, const json_t *asked) 
  * which an earlier run may have taken. */
 static bool ensure_plan(const qd_inputs *inputs, json_t **plan, qd_error *err) {
     json_auto_t *request = json_copy(inputs->request);
-    qd_options_drop_outward(request);
+    qd_job_request_drop_metadata(request);
     if (!*plan)
         *plan = qd_client_job_plan(inputs->connection, request, err);
     return *plan != NULL;
@@ -102,7 +103,7 @@ static bool run_job(qd_inputs *inputs, qd_order order, json_t **job, qd_error *e
 
 /* A job of another type on the artifact, with those of the request's options that it takes. */
 static json_t *sequel_request(const json_t *request, const json_t *job, const char *type) {
-    json_auto_t *schema = qd_options_schema();
+    json_auto_t *schema = qd_job_schema();
     json_t *sequel =
         json_pack("{ss ss}", "type", type, "artifact", qd_json_string(job, "artifact"));
     const char *key;
@@ -145,8 +146,10 @@ static bool take_twin(qd_making *making, qd_inputs *inputs, const json_t *twin, 
 
 static bool attempt(qd_making *making, qd_inputs *inputs, bool afresh, qd_error *err) {
     /* In the form in which a job shows it. */
-    json_auto_t *options = qd_options_read(inputs->request, err);
-    json_auto_t *asked = qd_options_nest(options);
+    QD_JOB_OPTIONS options = {0};
+    if (!qd_job_options_read(&options, inputs->request, err))
+        return false;
+    json_auto_t *asked = qd_job_options_request(&options);
     json_auto_t *plan = NULL;
     json_auto_t *twin = NULL;
     json_auto_t *context = qd_inputs_identity(inputs);

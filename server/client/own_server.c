@@ -7,20 +7,20 @@
 
 #include "core/base/hash.h"
 #include "core/base/memory.h"
-#include "server/child.h"
 #include "server/client/interrupt.h"
 #include "server/client/workspace.h"
-#include "server/options.h"
+#include "server/process/child.h"
+#include "server/process/cli.h"
 
 /* The environment may be set up for a public server. Only its keys to sources should count. */
 static bool prepare_environment(qd_digest *token, qd_error *err) {
-    static const qd_option dropped[] = {QD_OPTION_READ_TOKEN, QD_OPTION_TLS_CERTIFICATE,
-                                        QD_OPTION_TLS_KEY, QD_OPTION_CORS_ORIGINS};
+    static const qd_cli_option dropped[] = {QD_CLI_READ_TOKEN, QD_CLI_TLS_CERTIFICATE,
+                                            QD_CLI_TLS_KEY, QD_CLI_CORS_ORIGINS};
     for (size_t i = 0; i < QD_COUNT(dropped); i++)
-        unsetenv(qd_options_variable(dropped[i]));
+        unsetenv(qd_cli_variable(dropped[i]));
     if (!qd_random_digest(token, err))
         return false;
-    setenv(qd_options_variable(QD_OPTION_TOKEN), token->hex, 1);
+    setenv(qd_cli_variable(QD_CLI_TOKEN), token->hex, 1);
     return true;
 }
 

@@ -6,11 +6,14 @@
 
 #include "core/base/file.h"
 #include "core/base/json.h"
+#include "core/base/json_limits.h"
 #include "core/base/memory.h"
-#include "core/job/identity.h"
-#include "core/job/job.h"
+#include "core/estimate/sizes.h"
+#include "core/plan/catalog.h"
+#include "core/plan/identity.h"
+#include "core/plan/plan.h"
 #include "core/store/names.h"
-#include "core/text/json_limits.h"
+#include "core/worker/check_checkpoint.h"
 #include "server/client/job.h"
 
 static char *path_of(const qd_inputs *inputs, const char *folder, const char *name) {

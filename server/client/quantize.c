@@ -5,8 +5,8 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/job/device_list.h"
-#include "core/job/gates.h"
+#include "core/device/device_list.h"
+#include "core/plan/gates.h"
 #include "server/client/diagnostics.h"
 #include "server/client/download.h"
 #include "server/client/interrupt.h"
@@ -34,7 +34,7 @@ static bool open_workspace(run *self, qd_error *err) {
     for (qd_input_role role = 0; role < QD_INPUT_COUNT; role++)
         if (self->inputs.items[role].origin == QD_INPUT_LOCAL)
             *path++ = self->inputs.items[role].given;
-    self->workspace = qd_workspace_open(self->value[QD_OPTION_OUTPUT], paths, err);
+    self->workspace = qd_workspace_open(self->value[QD_CLI_OUTPUT], paths, err);
     return self->workspace != NULL;
 }
 
@@ -42,7 +42,7 @@ static bool open_workspace(run *self, qd_error *err) {
 static bool check_server(run *self, qd_error *err) {
     json_auto_t *system =
         qd_connection_ask(self->connection, &(qd_exchange){"GET", "/v1/system"}, err);
-    const char *wanted = self->value[QD_OPTION_DEVICE];
+    const char *wanted = self->value[QD_CLI_DEVICE];
     const json_t *device;
     size_t i;
     json_array_foreach (json_object_get(system, "devices"), i, device) {
@@ -60,13 +60,12 @@ static bool check_server(run *self, qd_error *err) {
 
 static bool reach_server(run *self, qd_error *err) {
     const char *const *value = self->value;
-    if (value[QD_OPTION_SERVER]) {
-        self->connection =
-            qd_connection_new(value[QD_OPTION_SERVER], value[QD_OPTION_TOKEN], false, err);
+    if (value[QD_CLI_SERVER]) {
+        self->connection = qd_connection_new(value[QD_CLI_SERVER], value[QD_CLI_TOKEN], false, err);
         return self->connection && check_server(self, err);
     }
     self->connection =
-        qd_own_server_start(self->workspace->folder, value[QD_OPTION_DEVICE], &self->server, err);
+        qd_own_server_start(self->workspace->folder, value[QD_CLI_DEVICE], &self->server, err);
     self->same_version = true;
     /* A crashed run's job would start again and hold the device, even if this run wants another. */
     return self->connection && qd_client_jobs_cancel(self->connection, err);
@@ -184,7 +183,7 @@ static bool check_gates(const run *self, qd_error *err) {
            qd_fail(err, QD_GATE_MISSED, "%s", detail ? detail : "A gate was missed.");
 }
 
-bool qd_client_quantize(const qd_options *options, qd_error *err) {
+bool qd_client_quantize(const qd_cli_options *options, qd_error *err) {
     run self = {.value = options->value};
     json_auto_t *request = qd_client_request(options, err);
     qd_interrupt_catch();
@@ -198,7 +197,7 @@ bool qd_client_quantize(const qd_options *options, qd_error *err) {
                        !ok && self.workspace &&
                            (self.begun || !self.workspace->fresh || qd_interrupted()));
     if (self.outcome)
-        (self.value[QD_OPTION_JSON] ? qd_summary_print_json : qd_summary_print)(self.outcome);
+        (self.value[QD_CLI_JSON] ? qd_summary_print_json : qd_summary_print)(self.outcome);
     ok = ok && check_gates(&self, err);
     qd_inputs_free(&self.inputs);
     qd_making_free(&self.making);

@@ -4,7 +4,8 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/job/options.h"
+#include "core/plan/options.h"
+#include "core/plan/schema.h"
 #include "core/store/names.h"
 
 static const json_t *property(const json_t *schema, const char *key) {
@@ -43,14 +44,14 @@ static bool apply(json_t *request, const json_t *schema, const char *setting, qd
     return true;
 }
 
-static bool fill(json_t *request, const qd_options *options, qd_error *err) {
+static bool fill(json_t *request, const qd_cli_options *options, qd_error *err) {
     static const char *const fixed[] = {"type", "checkpoint", "corpus"};
     static const struct {
-        qd_option option;
+        qd_cli_option option;
         const char *key;
     } shortcuts[] = {
-        {QD_OPTION_METHOD, "method"}, {QD_OPTION_SCHEME, "scheme"}, {QD_OPTION_ADAPTER, "adapter"}};
-    json_auto_t *schema = qd_options_schema();
+        {QD_CLI_METHOD, "method"}, {QD_CLI_SCHEME, "scheme"}, {QD_CLI_ADAPTER, "adapter"}};
+    json_auto_t *schema = qd_job_schema();
     for (size_t i = 0; i < QD_COUNT(shortcuts); i++) {
         const char *value = options->value[shortcuts[i].option];
         QD_AUTOFREE char *setting = value ? qd_format("%s=%s", shortcuts[i].key, value) : NULL;
@@ -68,22 +69,24 @@ static bool fill(json_t *request, const qd_options *options, qd_error *err) {
     return true;
 }
 
-static bool check(const json_t *request, const qd_options *options, qd_error *err) {
-    json_auto_t *flat = qd_options_read(request, err);
-    const char *name = qd_json_string(request, "name");
-    if (!flat || (name && !(qd_name_check(name, err) && qd_name_check_for_hub(name, err))))
+static bool check(const json_t *request, const qd_cli_options *options, qd_error *err) {
+    QD_JOB_OPTIONS job = {0};
+    if (!qd_job_options_read(&job, request, err))
+        return false;
+    const char *name = job.name;
+    if (name && !(qd_name_check(name, err) && qd_name_check_for_hub(name, err)))
         return false;
     if (!options->operands[1] && !qd_json_is(request, "method", "rtn"))
         return qd_fail(err, QD_MALFORMED,
                        "Give a CORPUS after the model. Only --method rtn needs none.");
-    if (!options->value[QD_OPTION_OUTPUT])
+    if (!options->value[QD_CLI_OUTPUT])
         return qd_fail(err, QD_MALFORMED, "Name a new folder for the artifact with -o OUT.");
-    return !options->value[QD_OPTION_SERVER] || options->value[QD_OPTION_TOKEN] ||
+    return !options->value[QD_CLI_SERVER] || options->value[QD_CLI_TOKEN] ||
            qd_fail(err, QD_MALFORMED,
                    "A named server needs its token, in QUANTD_TOKEN or --token.");
 }
 
-json_t *qd_client_request(const qd_options *options, qd_error *err) {
+json_t *qd_client_request(const qd_cli_options *options, qd_error *err) {
     json_auto_t *request = json_object();
     if (fill(request, options, err) && check(request, options, err))
         return json_incref(request);

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "server/options.h"
+#include "server/process/cli.h"
 
 /* Its checkpoint and corpus are left for the caller to add. A failure is QD_MALFORMED. */
-json_t *qd_client_request(const qd_options *options, qd_error *err);
+json_t *qd_client_request(const qd_cli_options *options, qd_error *err);

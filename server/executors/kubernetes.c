@@ -3,8 +3,8 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "server/child.h"
 #include "server/executors/executor.h"
+#include "server/process/child.h"
 #include "server/remote/kubernetes.h"
 
 #define JOBS "apis/batch/v1", "jobs"

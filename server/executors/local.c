@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "core/base/memory.h"
-#include "server/child.h"
 #include "server/executors/executor.h"
+#include "server/process/child.h"
 
 static bool submit(const qd_executor *self, qd_work *work, qd_error *err) {
     (void)self;

@@ -4,8 +4,8 @@
 
 #include "core/base/file.h"
 #include "core/base/memory.h"
-#include "server/child.h"
 #include "server/executors/slurm_flags.h"
+#include "server/process/child.h"
 
 /* sbatch refuses the byte-order mark and the line ends of a file from another system. */
 static char *script_of(const qd_executor *self) {

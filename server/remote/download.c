@@ -273,7 +273,7 @@ static qd_attempt_result begin(void *context, const qd_response *response, qd_er
 bool qd_download_from_url(qd_download *self, const char *url, const qd_service *service,
                           qd_error *err) {
     qd_sink sink = {ask_for_rest, begin, append, self};
-    qd_request request = {"GET", url, service, .sink = &sink};
+    qd_http_request request = {"GET", url, service, .sink = &sink};
     QD_RESPONSE response = {0};
     /* A server may cap the length of a range. */
     while (self->size != self->expected) {

@@ -26,7 +26,7 @@ enum {
 
 typedef struct {
     qd_session *session;
-    const qd_request *request;
+    const qd_http_request *request;
     qd_response *response;
     qd_error *err;
     qd_url_origin origin;
@@ -155,7 +155,7 @@ static int on_progress(void *context, curl_off_t to_get, curl_off_t got, curl_of
 }
 
 static void configure(CURL *curl, hop *self, const char *url, struct curl_slist *headers) {
-    const qd_request *request = self->request;
+    const qd_http_request *request = self->request;
     curl_easy_reset(curl);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
@@ -223,7 +223,7 @@ static const char *proxy_after_redirect(const hop *self) {
 /* OK means that a whole answer came, of any status. */
 static qd_attempt_result exchange(hop *self, const char *url) {
     qd_session *session = self->session;
-    const qd_request *request = self->request;
+    const qd_http_request *request = self->request;
     qd_url_origin home;
     self->own = request->service &&
                 qd_url_origin_parse(&home, request->service->endpoint, self->err) &&
@@ -271,7 +271,7 @@ static qd_attempt_result judge_status(const hop *self) {
 }
 
 /* Starts from the first URL each time, since a redirect's signed address expires. */
-static qd_attempt_result attempt(qd_session *session, const qd_request *request,
+static qd_attempt_result attempt(qd_session *session, const qd_http_request *request,
                                  qd_response *response, qd_error *err) {
     QD_AUTOFREE char *url = qd_format("%s", request->url);
     qd_url_origin origin;
@@ -311,7 +311,7 @@ static double seconds_asked(const qd_response *response) {
     return reset && response->status == 429 ? strtod(reset + 3, NULL) : 0;
 }
 
-bool qd_http_send(qd_session *session, const qd_request *request, qd_response *response,
+bool qd_http_send(qd_session *session, const qd_http_request *request, qd_response *response,
                   qd_error *err) {
     int64_t furthest = session->done;
     for (int failures = 1;; failures++) {

@@ -36,13 +36,13 @@ void qd_response_clear(qd_response *response);
 /* "" if it is absent. */
 const char *qd_response_header(const qd_response *response, const char *name);
 
-typedef struct qd_request qd_request;
+typedef struct qd_http_request qd_http_request;
 
 /* The Hub, S3 or Kubernetes. Its endpoint's origin may be private, and no other origin sees
  * credentials. */
 typedef struct {
     const char *endpoint;
-    void (*authorize)(const qd_remote *remote, const qd_request *request, const char *url,
+    void (*authorize)(const qd_remote *remote, const qd_http_request *request, const char *url,
                       struct curl_slist **headers);
     /* May replace the plain message for a refusal. */
     void (*explain)(const qd_remote *remote, const qd_response *response, qd_error *err);
@@ -60,7 +60,7 @@ typedef struct {
     void *context;
 } qd_sink;
 
-struct qd_request {
+struct qd_http_request {
     const char *method, *url;
     const qd_service *service;  /* may be NULL */
     const char *const *headers; /* ends in NULL, or is NULL */
@@ -76,5 +76,5 @@ bool qd_http_check(const qd_remote *remote, const char *url, qd_error *err);
 
 /* Succeeds on 2xx. Only GET and HEAD follow redirects. `response` starts zeroed, and holds the last
  * answer either way. */
-bool qd_http_send(qd_session *session, const qd_request *request, qd_response *response,
+bool qd_http_send(qd_session *session, const qd_http_request *request, qd_response *response,
                   qd_error *err);

@@ -72,7 +72,7 @@ bool qd_hub_check(const qd_remote *remote, const char *name, qd_url_use use, qd_
     return parse(&self, name, use, err);
 }
 
-static void authorize(const qd_remote *remote, const qd_request *request, const char *url,
+static void authorize(const qd_remote *remote, const qd_http_request *request, const char *url,
                       struct curl_slist **headers) {
     (void)request, (void)url;
     const char *token = remote->hub_token;
@@ -109,7 +109,7 @@ static char *api_url(const hub *self, const char *what, const char *rest) {
 
 static json_t *ask(qd_session *session, const hub *self, const char *url, json_type type,
                    qd_response *response, qd_error *err) {
-    if (!qd_http_send(session, &(qd_request){"GET", url, &self->service}, response, err))
+    if (!qd_http_send(session, &(qd_http_request){"GET", url, &self->service}, response, err))
         return NULL;
     json_t *answer = json_loadb(response->body, response->size, 0, NULL);
     if (answer && json_typeof(answer) == type)
@@ -197,7 +197,7 @@ static bool get(void *context, const char *path, qd_download *download, qd_error
     return qd_download_from_url(download, url, &self->service, err);
 }
 
-json_t *qd_hub_fetch(qd_source source, const char *name, qd_url_use use, qd_error *err) {
+json_t *qd_hub_fetch(qd_remote_source source, const char *name, qd_url_use use, qd_error *err) {
     HUB self = {.service = {source.session->remote->hub_endpoint, authorize, explain}};
     json_auto_t *listing = json_object();
     if (!parse(&self, name, use, err) || !resolve(source.session, &self, err) ||
@@ -205,9 +205,9 @@ json_t *qd_hub_fetch(qd_source source, const char *name, qd_url_use use, qd_erro
         return NULL;
     source.get = get;
     source.context = &self;
-    json_t *fetched = self.path
-                          ? qd_source_fetch_file(&source, json_object_get(listing, self.path), err)
-                          : qd_source_fetch_model(&source, listing, err);
+    json_t *fetched =
+        self.path ? qd_remote_source_fetch_file(&source, json_object_get(listing, self.path), err)
+                  : qd_remote_source_fetch_model(&source, listing, err);
     json_object_set_new(fetched, "revision", json_string(self.commit));
     return fetched;
 }

@@ -30,7 +30,7 @@ bool qd_kubernetes_check(const qd_remote *remote, qd_error *err) {
            qd_fail_within(err, "--kubernetes-url");
 }
 
-static void authorize(const qd_remote *remote, const qd_request *request, const char *url,
+static void authorize(const qd_remote *remote, const qd_http_request *request, const char *url,
                       struct curl_slist **headers) {
     (void)request, (void)url;
     QD_AUTOFREE char *token = read_word(remote, "token", &(qd_error){0});
@@ -60,7 +60,7 @@ json_t *qd_kubernetes_call(const qd_remote *remote, const char *method, const ch
     QD_AUTOFREE char *url = qd_url_resolve(remote->kubernetes_url, path);
     QD_AUTOFREE char *authorities = qd_format("%s/ca.crt", remote->kubernetes_account);
     QD_AUTOFREE char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
-    const qd_request request = {
+    const qd_http_request request = {
         method,
         url ? url : "",
         &(qd_service){remote->kubernetes_url, authorize, explain, authorities},

@@ -117,7 +117,7 @@ static bool get(void *context, const char *path, qd_download *download, qd_error
     return ok;
 }
 
-json_t *qd_local_fetch(qd_source source, const char *name, qd_url_use use, qd_error *err) {
+json_t *qd_local_fetch(qd_remote_source source, const char *name, qd_url_use use, qd_error *err) {
     place self = {0};
     struct stat status;
     if (!locate(&self, source.session->remote, name, use, &status, err))
@@ -126,8 +126,8 @@ json_t *qd_local_fetch(qd_source source, const char *name, qd_url_use use, qd_er
     source.context = &self;
     json_auto_t *listed = self.is_folder ? json_object() : entry_of("file", &status);
     if (!self.is_folder)
-        return qd_source_fetch_file(&source, listed, err);
+        return qd_remote_source_fetch_file(&source, listed, err);
     return list(&self, source.session, "", 0, listed, err)
-               ? qd_source_fetch_model(&source, listed, err)
+               ? qd_remote_source_fetch_model(&source, listed, err)
                : NULL;
 }

@@ -17,11 +17,11 @@ static bool get_web(void *url, const char *path, qd_download *download, qd_error
     return qd_download_from_url(download, url, NULL, err);
 }
 
-static json_t *fetch_web(qd_source source, const char *url, qd_url_use use, qd_error *err) {
+static json_t *fetch_web(qd_remote_source source, const char *url, qd_url_use use, qd_error *err) {
     json_auto_t *entry = json_pack("{ss}", "path", use == QD_CORPUS_SOURCE ? "corpus" : "archive");
     source.get = get_web;
     source.context = (void *)url;
-    return qd_source_fetch_file(&source, entry, err);
+    return qd_remote_source_fetch_file(&source, entry, err);
 }
 
 enum { SOURCES = 1 << QD_CHECKPOINT_SOURCE | 1 << QD_CORPUS_SOURCE };
@@ -30,7 +30,7 @@ typedef struct {
     const char *prefix;
     unsigned uses;
     bool (*check)(const qd_remote *remote, const char *name, qd_url_use use, qd_error *err);
-    json_t *(*fetch)(qd_source source, const char *name, qd_url_use use, qd_error *err);
+    json_t *(*fetch)(qd_remote_source source, const char *name, qd_url_use use, qd_error *err);
 } scheme;
 
 static const scheme schemes[] = {
@@ -73,7 +73,7 @@ json_t *qd_remote_fetch(const qd_remote *remote, const char *source, qd_url_use 
     const char *name;
     const scheme *kind = examine(remote, source, use, &name, err);
     QD_SESSION session = {remote, watcher};
-    return kind ? kind->fetch((qd_source){&session, folder}, name, use, err) : NULL;
+    return kind ? kind->fetch((qd_remote_source){&session, folder}, name, use, err) : NULL;
 }
 
 static bool check_endpoint(const char *flag, const char *url, qd_error *err) {

@@ -15,7 +15,7 @@
 #define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 /* The body's hash is signed, so S3 refuses an upload that was damaged on the way. */
-static void authorize(const qd_remote *remote, const qd_request *request, const char *url,
+static void authorize(const qd_remote *remote, const qd_http_request *request, const char *url,
                       struct curl_slist **headers) {
     if (remote->s3_access_key)
         qd_s3_sign(remote, request->method, url,
@@ -161,7 +161,7 @@ bool qd_s3_list(qd_session *session, const qd_s3_place *place, const char *folde
     QD_AUTOFREE char *url = qd_format("%s?%s", place->url, query);
     for (int pages = 0; pages < QD_MAX_PAGES; pages++) {
         QD_RESPONSE response = {0};
-        if (!qd_http_send(session, &(qd_request){"GET", url, &place->service}, &response, err))
+        if (!qd_http_send(session, &(qd_http_request){"GET", url, &place->service}, &response, err))
             return false;
         json_auto_t *page = qd_xml_parse(response.body, response.size, "ListBucketResult");
         const char *token = qd_xml_text(page, "NextContinuationToken") ?: "";
@@ -187,7 +187,7 @@ static bool get(void *context, const char *path, qd_download *download, qd_error
     return qd_download_from_url(download, url, &place->service, err);
 }
 
-json_t *qd_s3_fetch(qd_source source, const char *name, qd_url_use use, qd_error *err) {
+json_t *qd_s3_fetch(qd_remote_source source, const char *name, qd_url_use use, qd_error *err) {
     QD_S3_PLACE place = {0};
     if (!qd_s3_locate(&place, source.session->remote, name, err))
         return NULL;
@@ -196,8 +196,8 @@ json_t *qd_s3_fetch(qd_source source, const char *name, qd_url_use use, qd_error
     if (use == QD_CHECKPOINT_SOURCE && !place.is_prefix) {
         QD_AUTOFREE char *url = qd_s3_url(&place, NULL);
         QD_RESPONSE response = {0};
-        place.is_prefix = !qd_http_send(source.session, &(qd_request){"HEAD", url, &place.service},
-                                        &response, err);
+        place.is_prefix = !qd_http_send(
+            source.session, &(qd_http_request){"HEAD", url, &place.service}, &response, err);
         /* An answer to HEAD gives no reason, so a refusal is left to the listing to explain. */
         if (place.is_prefix && (!response.status || response.status >= 500))
             return NULL;
@@ -205,10 +205,10 @@ json_t *qd_s3_fetch(qd_source source, const char *name, qd_url_use use, qd_error
     json_auto_t *listed =
         place.is_prefix ? json_object() : json_pack("{ss}", "path", qd_path_name(place.key));
     if (!place.is_prefix)
-        return qd_source_fetch_file(&source, listed, err);
+        return qd_remote_source_fetch_file(&source, listed, err);
     bool found =
         qd_s3_list(source.session, &place, NULL, listed, err) &&
         (json_object_size(listed) ||
          qd_fail(err, QD_REMOTE, "The bucket has nothing at '%s'. Check the key.", place.key));
-    return found ? qd_source_fetch_model(&source, listed, err) : NULL;
+    return found ? qd_remote_source_fetch_model(&source, listed, err) : NULL;
 }

@@ -48,7 +48,7 @@ bool qd_s3_compare(qd_session *session, const qd_s3_place *place, const json_t *
     const char *path = qd_json_string(file, "path");
     QD_AUTOFREE char *url = qd_s3_url(place, path);
     QD_RESPONSE response = {0};
-    if (!qd_http_send(session, &(qd_request){"HEAD", url, &place->service}, &response, err))
+    if (!qd_http_send(session, &(qd_http_request){"HEAD", url, &place->service}, &response, err))
         return qd_fail_within(err, "The destination's %s must be read, to compare it", path);
     const char *noted = qd_response_header(&response, QD_S3_HASH_HEADER);
     if (*noted)
@@ -56,7 +56,7 @@ bool qd_s3_compare(qd_session *session, const qd_s3_place *place, const json_t *
     /* Another tool put it there, or the store keeps no metadata. */
     qd_hasher *hasher = qd_hasher_new();
     qd_sink sink = {.begin = start_hash, .write = add_to_hash, .context = &hasher};
-    bool ok = qd_http_send(session, &(qd_request){"GET", url, &place->service, .sink = &sink},
+    bool ok = qd_http_send(session, &(qd_http_request){"GET", url, &place->service, .sink = &sink},
                            &response, err);
     qd_digest digest = qd_hasher_finish(hasher);
     return ok && (qd_json_is(file, "sha256", digest.hex) || refuse(path, err));
@@ -81,8 +81,8 @@ static json_t *list_folders(qd_session *session, const qd_s3_place *place, const
     return json_incref(listing);
 }
 
-json_t *qd_s3_survey(qd_session *session, const qd_s3_place *place, const json_t *files,
-                     qd_error *err) {
+json_t *qd_s3_list_present(qd_session *session, const qd_s3_place *place, const json_t *files,
+                           qd_error *err) {
     json_auto_t *listing = list_folders(session, place, files, err);
     json_auto_t *present = listing ? json_object() : NULL;
     const char *path;
@@ -117,7 +117,7 @@ bool qd_remote_check_destination(const qd_remote *remote, const char *destinatio
     QD_S3_PLACE place = {0};
     if (!qd_s3_locate_destination(&place, remote, destination, err))
         return false;
-    json_auto_t *present = qd_s3_survey(&session, &place, files, err);
+    json_auto_t *present = qd_s3_list_present(&session, &place, files, err);
     if (present || session.stopped || session.may_pass)
         return true;
     if (err->code == QD_REMOTE) /* sending the request again would not help */

@@ -56,8 +56,8 @@ static bool send_bytes(upload *self, const char *method, const char *url, unsign
     if (effects & DESCRIBES)
         *next++ = hash;
     if (effects & CREATES && !self->unconditional)
-        *next = "If-None-Match: *"; /* someone else may have written since the survey */
-    qd_request request = {method, url, &self->place->service, headers, body.bytes, body.size};
+        *next = "If-None-Match: *"; /* someone else may have written since the listing */
+    qd_http_request request = {method, url, &self->place->service, headers, body.bytes, body.size};
     if (qd_http_send(self->session, &request, &self->response, err))
         return true;
     if (!*next || !self->response.status || !lacks_conditions(&self->response))
@@ -122,7 +122,7 @@ static bool check_joined(const upload *self, qd_error *err) {
 static void try_to_abort(const upload *self, const char *url) {
     QD_SESSION session = {self->session->remote, .once_within = TIDY_SECONDS};
     QD_RESPONSE response = {0};
-    qd_http_send(&session, &(qd_request){"DELETE", url, &self->place->service}, &response,
+    qd_http_send(&session, &(qd_http_request){"DELETE", url, &self->place->service}, &response,
                  &(qd_error){0});
 }
 
@@ -181,7 +181,7 @@ bool qd_remote_publish(const qd_remote *remote, const char *destination, const j
     QD_SESSION session = {remote, watcher};
     QD_S3_PLACE place = {0};
     json_auto_t *present = qd_s3_locate_destination(&place, remote, destination, err)
-                               ? qd_s3_survey(&session, &place, files, err)
+                               ? qd_s3_list_present(&session, &place, files, err)
                                : NULL;
     if (!present)
         return false;

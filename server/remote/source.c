@@ -5,13 +5,13 @@
 
 #include "core/base/file.h"
 #include "core/base/json.h"
+#include "core/base/json_limits.h"
 #include "core/base/memory.h"
-#include "core/export/model_files.h"
+#include "core/base/model_files.h"
 #include "core/model/adapter_config.h"
 #include "core/model/identity.h"
 #include "core/store/names.h"
 #include "core/store/stage.h"
-#include "core/text/json_limits.h"
 
 enum { MAX_TEXT_BYTES = 128 << 20 };
 #define MAX_FILE_BYTES ((json_int_t)4 << 40)
@@ -35,7 +35,8 @@ static bool check_entry(const json_t *entry, qd_error *err) {
             qd_fail(err, QD_TOO_LARGE, "%s is listed with a size outside 0 to 4 TiB.", path));
 }
 
-static bool fetch_one(const qd_source *source, const json_t *entry, json_t *files, qd_error *err) {
+static bool fetch_one(const qd_remote_source *source, const json_t *entry, json_t *files,
+                      qd_error *err) {
     const char *path = qd_json_string(entry, "path");
     qd_download *download = qd_download_open(source->session, source->folder, entry, err);
     bool ok = download &&
@@ -48,7 +49,7 @@ static bool fetch_one(const qd_source *source, const json_t *entry, json_t *file
     return qd_session_tick(source->session, err);
 }
 
-static json_t *fetch_all(const qd_source *source, const json_t *entries, qd_error *err) {
+static json_t *fetch_all(const qd_remote_source *source, const json_t *entries, qd_error *err) {
     qd_session *session = source->session;
     session->done = session->total = 0;
     size_t i;
@@ -67,13 +68,14 @@ static json_t *fetch_all(const qd_source *source, const json_t *entries, qd_erro
     return json_pack("{sO}", "files", files);
 }
 
-json_t *qd_source_fetch_file(const qd_source *source, const json_t *entry, qd_error *err) {
+json_t *qd_remote_source_fetch_file(const qd_remote_source *source, const json_t *entry,
+                                    qd_error *err) {
     json_auto_t *entries = json_pack("[O]", entry);
     return fetch_all(source, entries, err);
 }
 
 typedef struct {
-    const qd_source *source;
+    const qd_remote_source *source;
     const json_t *listing;
 } model;
 
@@ -99,7 +101,7 @@ static char *fetch_early(const model *self, const char *path, qd_error *err) {
                      path, MAX_TEXT_BYTES >> 20);
         return NULL;
     }
-    json_auto_t *fetched = qd_source_fetch_file(self->source, entry, err);
+    json_auto_t *fetched = qd_remote_source_fetch_file(self->source, entry, err);
     return fetched ? qd_format("%s/files/%s", self->source->folder, path) : NULL;
 }
 
@@ -160,7 +162,8 @@ static bool check_chosen(const json_t *kept, qd_error *err) {
                    json_object_size(kept), QD_MAX_FILES);
 }
 
-json_t *qd_source_fetch_model(const qd_source *source, const json_t *listing, qd_error *err) {
+json_t *qd_remote_source_fetch_model(const qd_remote_source *source, const json_t *listing,
+                                     qd_error *err) {
     model self = {source, listing};
     qd_model_files files = {0};
     bool ok = check_model(&self, err) &&

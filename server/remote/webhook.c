@@ -48,7 +48,7 @@ int qd_webhook_send(const qd_remote *remote, const char *url, const char *secret
     QD_AUTOFREE char *signature = qd_format("webhook-signature: v1,%s", (const char *)encoded);
     const char *headers[] = {"Content-Type: application/json", identity, timestamp, signature,
                              NULL};
-    qd_request request = {"POST", url, NULL, headers, body, strlen(body)};
+    qd_http_request request = {"POST", url, NULL, headers, body, strlen(body)};
     QD_SESSION session = {remote, watcher, .once_within = DELIVERY_SECONDS};
     QD_RESPONSE response = {0};
     qd_http_send(&session, &request, &response, err);

@@ -9,15 +9,16 @@ LDLIBS := -lm -lcsv $(shell pkg-config --libs $(PACKAGES))
 
 objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1:=.c)))
 COMMON = tests/fuzz/mutate tests/fuzz/support core/base/error core/base/file core/base/json \
-         core/base/memory core/base/thread core/text/json_limits core/text/view
-TEXT = core/text/* core/text/formats/*
+         core/base/memory core/base/thread core/base/json_limits core/base/view
+TEXT = core/base/lines core/base/warning core/text/* core/text/formats/* core/text/tokenizer/*
 MODEL = $(addprefix core/model/,adapter* arch carried checkpoint device family identity inventory \
                                 layout merge origin safetensors)
 
 $(OUT)/corpus: $(call objects,$(TEXT))
 $(OUT)/range: $(call objects,api/range)
-$(OUT)/safetensors: $(call objects,$(MODEL) core/export/model_files)
-$(OUT)/template: $(call objects,core/text/template/* core/text/tokenizer_files)
+$(OUT)/safetensors: $(call objects,$(MODEL) core/base/model_files)
+$(OUT)/template: $(call objects,core/text/template/* core/text/tokenizer/tokenizer_files \
+                                core/base/lines)
 $(OUT)/tokenizer: $(call objects,$(TEXT))
 $(OUT)/tus: $(call objects,api/checksum api/tus_metadata api/uploads core/base/labels)
 

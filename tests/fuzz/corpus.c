@@ -13,7 +13,7 @@ static void check_rows(const char *path, const json_t *about) {
     qd_corpus *corpus =
         qd_corpus_open(path, qd_json_string(about, "format"), qd_json_string(about, "field"), &err);
     assert(corpus);
-    qd_row row = {0};
+    qd_corpus_row row = {0};
     json_int_t filled = 0;
     for (int32_t i = 0; i < qd_corpus_size(corpus); i++) {
         bool read = qd_corpus_read(corpus, i, &row, &err);

@@ -162,13 +162,12 @@ def tus():
 TARGETS = {
     "corpus": (
         corpus,
-        "core/text/row*.c core/text/fields.c core/text/conversation.c core/text/tool_calls.c "
-        "core/text/formats/*.c",
+        "core/text/row*.c core/text/conversation.c core/text/tool_calls.c core/text/formats/*.c",
     ),
     "range": (ranges, "api/range.c"),
     "safetensors": (safetensors, "core/model/arch.c core/model/family.c core/model/safe*.c"),
     "template": (template, "core/text/template/*.c"),
-    "tokenizer": (tokenizer, "core/text/*token*.c core/text/bpe.c core/text/normalizer.c"),
+    "tokenizer": (tokenizer, "core/text/tokenizer/*.c"),
     "tus": (tus, "api/tus_metadata.c"),
 }
 

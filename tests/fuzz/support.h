@@ -5,7 +5,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/text/view.h"
+#include "core/base/view.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 

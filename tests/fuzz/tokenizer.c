@@ -1,5 +1,5 @@
 /* A tokenizer. The parts are a text to encode, then the files below. */
-#include "core/text/tokenizer.h"
+#include "core/text/tokenizer/tokenizer.h"
 
 #include "tests/fuzz/support.h"
 

@@ -57,7 +57,7 @@ static json_t *read_all(const char *folder, const char *path, const char *field,
 
 static json_t *preview(const char *path, qd_error *err) {
     qd_corpus *corpus = qd_corpus_preview(path, NULL, NULL, err);
-    qd_row row = {0};
+    qd_corpus_row row = {0};
     json_t *out = NULL;
     if (corpus && qd_corpus_read(corpus, qd_corpus_size(corpus) - 1, &row, err))
         out = json_pack("{s:i,s:b,s:s%}", "rows", qd_corpus_size(corpus), "whole",

@@ -6,7 +6,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/text/tokenizer.h"
+#include "core/text/tokenizer/tokenizer.h"
 
 static bool answer(qd_tokenizer *tokenizer, const json_t *text, qd_error *err) {
     qd_tokens tokens = {0};

@@ -9,7 +9,7 @@
 #include <cmocka.h>
 
 #include "core/base/memory.h"
-#include "core/text/view.h"
+#include "core/base/view.h"
 
 /* A test whose state is the path of an empty folder of its own. */
 #define scratch_test(test) cmocka_unit_test_setup_teardown(test, scratch_make, scratch_remove)

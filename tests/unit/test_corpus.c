@@ -1,8 +1,8 @@
 #include "tests/unit/support.h"
 
 #include "core/base/json.h"
+#include "core/base/lines.h"
 #include "core/text/corpus.h"
-#include "core/text/formats/lines.h"
 #include "core/text/former_field.h"
 
 static qd_error err;
@@ -13,14 +13,14 @@ static void assert_text(const qd_text *text, const char *expected) {
 }
 
 /* Checks the description, and gives the last row. */
-static qd_row last_row(void **state, const char *content, const char *format, int rows) {
+static qd_corpus_row last_row(void **state, const char *content, const char *format, int rows) {
     const char *path = scratch_write(state, "corpus", (qd_view){content, strlen(content)});
     json_auto_t *about = qd_corpus_describe(path, NULL, NULL, &err);
     assert_ok(about, &err);
     assert_string_equal(qd_json_string(about, "format"), format);
     assert_int_equal(qd_json_integer(about, "rows"), rows);
     qd_corpus *corpus = qd_corpus_open(path, format, qd_json_string(about, "field"), &err);
-    qd_row row = {0};
+    qd_corpus_row row = {0};
     assert_ok(corpus && qd_corpus_read(corpus, qd_corpus_size(corpus) - 1, &row, &err), &err);
     qd_corpus_free(corpus);
     return row;
@@ -49,7 +49,7 @@ static void how_a_file_was_saved_changes_nothing(void **state) {
          "jsonl"},
     };
     for (size_t i = 0; i < QD_COUNT(cases); i++) {
-        qd_row row = last_row(state, cases[i][0], cases[i][1], 2);
+        qd_corpus_row row = last_row(state, cases[i][0], cases[i][1], 2);
         assert_text(&row.text, "two");
         qd_row_free(&row);
     }
@@ -67,13 +67,13 @@ static void each_kind_of_row_gives_text_prompt_and_answer(void **state) {
         {"{\"question\":\"q\",\"answer\":\"so\\n#### 7 \"}", "q\nso\n#### 7 ", "q", "7"},
     };
     for (size_t i = 0; i < QD_COUNT(cases); i++) {
-        qd_row row = last_row(state, cases[i][0], "jsonl", 1);
+        qd_corpus_row row = last_row(state, cases[i][0], "jsonl", 1);
         assert_text(&row.text, cases[i][1]);
         assert_text(&row.prompt, cases[i][2]);
         assert_text(&row.answer, cases[i][3]);
         qd_row_free(&row);
     }
-    qd_row row = last_row(state, "{\"input_ids\":[0,5,9],\"text\":\"t\"}", "jsonl", 1);
+    qd_corpus_row row = last_row(state, "{\"input_ids\":[0,5,9],\"text\":\"t\"}", "jsonl", 1);
     assert_ids(row.ids.ids, row.ids.count, IDS(0, 5, 9));
     qd_row_free(&row);
 }
@@ -148,7 +148,7 @@ static void a_stored_corpus_is_pinned_to_its_former_column(void **state) {
 
 static void a_row_may_reach_the_limit_but_not_pass_it(void **state) {
     QD_AUTOFREE char *line = memset(QD_NEW(char, QD_MAX_ROW_BYTES + 2), 'a', QD_MAX_ROW_BYTES);
-    qd_row row = last_row(state, line, "text", 1);
+    qd_corpus_row row = last_row(state, line, "text", 1);
     assert_int_equal(row.text.size, QD_MAX_ROW_BYTES);
     qd_row_free(&row);
     line[QD_MAX_ROW_BYTES] = 'a';

@@ -104,7 +104,7 @@ static void check_halves(qd_type type, uint16_t infinity) {
         const float cases[] = {inner, nextafterf(tie, inner), tie, nextafterf(tie, outer)};
         const uint16_t wanted[] = {pair[0], pair[0], pair[bits % 2], pair[1]};
         for (size_t i = 0; i < QD_COUNT(cases); i++) {
-            qd_store(&found, type, 0, cases[i]);
+            qd_store_value(&found, type, 0, cases[i]);
             assert_int_equal(found, wanted[i]);
         }
     }

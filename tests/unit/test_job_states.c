@@ -5,6 +5,7 @@
 
 #include "core/base/file.h"
 #include "core/base/json.h"
+#include "core/store/lifecycle.h"
 #include "core/store/objects.h"
 #include "core/store/queue.h"
 #include "tests/unit/draw.h"

@@ -1,7 +1,9 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/job/device_list.h"
-#include "core/job/workspace.h"
+#include "core/device/device_list.h"
+#include "core/estimate/rates.h"
+#include "core/estimate/sizes.h"
+#include "core/estimate/workspace.h"
 #include "server/placement.h"
 #include "tests/unit/support.h"
 
@@ -89,8 +91,7 @@ static void the_workspace_follows_the_largest_linear(void **state) {
         json_pack("{s[s] si si si si si si si}", "architectures", "DreamModel", "num_hidden_layers",
                   2, "hidden_size", 4096, "intermediate_size", 12288, "num_attention_heads", 32,
                   "num_key_value_heads", 32, "vocab_size", 128, "max_position_embeddings", 128);
-    json_auto_t *options = json_pack("{ss}", "type", "quantize");
-    qd_survey job = {options};
+    qd_input_sizes job = {.options = &(qd_job_options){.type = QD_QUANTIZE}};
     assert_ok(qd_arch_parse(&job.arch, config, &err), &err);
     qd_rates gpu = {0}, cpu = {.on_host = true};
     int64_t plain = qd_workspace_bytes(&job, &gpu), copy = 4LL * 2 * 12288 * 4096;

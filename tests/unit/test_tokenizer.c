@@ -1,7 +1,7 @@
 #include "tests/unit/support.h"
 
 #include "core/base/json.h"
-#include "core/text/tokenizer.h"
+#include "core/text/tokenizer/tokenizer.h"
 
 static qd_error err;
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/base/file.h"
-#include "core/text/view.h"
+#include "core/base/view.h"
 
 typedef enum {
     QD_GGUF_U32 = 4,

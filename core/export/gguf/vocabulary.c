@@ -5,8 +5,8 @@
 #include "core/export/gguf/metadata.h"
 #include "core/export/gguf/splitter.h"
 #include "core/text/template/sources.h"
-#include "core/text/tokenizer.h"
-#include "core/text/tokenizer_files.h"
+#include "core/text/tokenizer/tokenizer.h"
+#include "core/text/tokenizer/tokenizer_files.h"
 
 #define KEY(suffix) "tokenizer.ggml." suffix
 

@@ -7,13 +7,13 @@
 enum { TITLE_LINES = 5 }; /* how far down JSON is looked for under a title */
 
 static bool scan_lines(const qd_scan *scan, qd_error *err) {
-    for (qd_lines in = qd_lines_of(qd_source_view(scan->source)); qd_lines_next(&in);)
+    for (qd_lines in = qd_lines_of(qd_corpus_file_view(scan->source)); qd_lines_next(&in);)
         if (!scan->take(scan->context, in.line, in.number, err))
             return false;
     return true;
 }
 
-static const qd_format_reader formats[] = {
+static const qd_corpus_format formats[] = {
     {"text", scan_lines, true, "Line"},   {"jsonl", scan_lines, true, "Line"},
     {"json", qd_json_scan, true, "Line"}, {"csv", qd_csv_scan, false, "Line"},
     {"tsv", qd_tsv_scan, false, "Line"},  {"parquet", qd_parquet_scan, false, "Row"},
@@ -88,9 +88,9 @@ static const char *detect(qd_view file, const char *field, qd_error *err) {
     return format;
 }
 
-const qd_format_reader *qd_format_choose(const qd_source *source, const char *name,
-                                         const char *field, qd_error *err) {
-    name = name ? name : detect(qd_source_view(source), field, err);
+const qd_corpus_format *qd_corpus_format_choose(const qd_corpus_file *source, const char *name,
+                                                const char *field, qd_error *err) {
+    name = name ? name : detect(qd_corpus_file_view(source), field, err);
     if (!name)
         return NULL;
     if (field && strcmp(name, "text") == 0) {

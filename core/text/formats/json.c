@@ -1,6 +1,6 @@
 /* JSON that is not one row to a line: arrays of rows, or indented objects one after another.
  * This only finds where each row ends. It is parsed when it is read. */
-#include "core/text/fields.h"
+#include "core/text/formats/fields.h"
 #include "core/text/formats/format.h"
 
 static void skip_blanks(qd_lines *in) {
@@ -69,7 +69,7 @@ static bool take_array(const qd_scan *scan, qd_lines *in, qd_error *err) {
 }
 
 bool qd_json_scan(const qd_scan *scan, qd_error *err) {
-    qd_lines in = qd_lines_of(qd_source_view(scan->source));
+    qd_lines in = qd_lines_of(qd_corpus_file_view(scan->source));
     for (skip_blanks(&in); in.rest.size; skip_blanks(&in))
         if (!(accept(&in, "[") ? take_array : take_value)(scan, &in, err))
             return false;

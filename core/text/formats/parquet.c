@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "core/base/memory.h"
-#include "core/text/fields.h"
 #include "core/text/formats/duckdb.h"
+#include "core/text/formats/fields.h"
 #include "core/text/formats/format.h"
 
 typedef struct {

@@ -25,14 +25,14 @@ void qd_records_close(qd_records *in) {
     json_decref(in->cells);
 }
 
-qd_view qd_cell(const json_t *cells, size_t index) {
+qd_view qd_record_cell(const json_t *cells, size_t index) {
     const json_t *cell = json_array_get(cells, index);
     return (qd_view){cell ? json_string_value(cell) : "", json_string_length(cell)};
 }
 
 size_t qd_cells_filled(const json_t *cells) {
     size_t count = json_array_size(cells);
-    while (count && !qd_view_trim_end(qd_cell(cells, count - 1)).size)
+    while (count && !qd_view_trim_end(qd_record_cell(cells, count - 1)).size)
         count--;
     return count;
 }

@@ -3,7 +3,7 @@
 
 #include <csv.h>
 
-#include "core/text/formats/lines.h"
+#include "core/base/lines.h"
 
 typedef struct {
     char separator; /* 0: there is one column */
@@ -25,6 +25,6 @@ void qd_records_close(qd_records *in);
 /* Moves to the next record that is not all blank. Line ends inside a cell become LF. */
 bool qd_records_next(qd_records *in, qd_error *err);
 
-qd_view qd_cell(const json_t *cells, size_t index);
+qd_view qd_record_cell(const json_t *cells, size_t index);
 /* How many cells there are, up to the last that is not blank. */
 size_t qd_cells_filled(const json_t *cells);

@@ -13,11 +13,11 @@ enum { MAX_RATIO = 200, ALWAYS_ALLOWED = 256 << 20, PIECE = 1 << 16 };
 /* More than a piece, since a page fault also maps pages before its own. */
 enum { EVICTED = 2 << 20 };
 
-qd_view qd_source_view(const qd_source *source) {
+qd_view qd_corpus_file_view(const qd_corpus_file *source) {
     return (qd_view){(const char *)source->content.bytes, source->content.size};
 }
 
-bool qd_source_check_expansion(const qd_source *source, uint64_t size, qd_error *err) {
+bool qd_corpus_file_check_expansion(const qd_corpus_file *source, uint64_t size, qd_error *err) {
     return size <= source->limit ||
            qd_fail(err, QD_TOO_LARGE,
                    "The corpus expands to over %" PRIu64 " MiB, the limit for a file of its size. "
@@ -26,7 +26,7 @@ bool qd_source_check_expansion(const qd_source *source, uint64_t size, qd_error 
 }
 
 /* Makes `copy` the content if it was `filled`. Takes it either way. */
-static bool adopt(qd_source *source, FILE *copy, bool filled, qd_error *err) {
+static bool adopt(qd_corpus_file *source, FILE *copy, bool filled, qd_error *err) {
     qd_spool_close(source->copy);
     source->copy = copy;
     if (!filled)
@@ -63,12 +63,12 @@ static bool is_content(struct archive_entry *entry) {
            strcmp(name, ".DS_Store") != 0;
 }
 
-static bool copy_entry(qd_source *source, struct archive *archive, FILE *copy, qd_error *err) {
+static bool copy_entry(qd_corpus_file *source, struct archive *archive, FILE *copy, qd_error *err) {
     char piece[PIECE];
     uint64_t total = 0;
     la_ssize_t size = 0;
     while (!source->cut && (size = archive_read_data(archive, piece, sizeof piece)) > 0) {
-        if (!qd_source_check_expansion(source, total += (uint64_t)size, err) ||
+        if (!qd_corpus_file_check_expansion(source, total += (uint64_t)size, err) ||
             !qd_spool_add(copy, piece, (size_t)size, err))
             return false;
         source->cut = total > source->enough;
@@ -76,9 +76,9 @@ static bool copy_entry(qd_source *source, struct archive *archive, FILE *copy, q
     return size >= 0 || fail_unpacking(archive, err);
 }
 
-static bool unpack(qd_source *source, FILE *copy, qd_error *err) {
+static bool unpack(qd_corpus_file *source, FILE *copy, qd_error *err) {
     struct archive *archive = archive_read_new();
-    if (qd_view_starts(qd_source_view(source), QD_VIEW("PK"))) {
+    if (qd_view_starts(qd_corpus_file_view(source), QD_VIEW("PK"))) {
         archive_read_support_format_zip(archive);
     } else {
         archive_read_support_filter_gzip(archive);
@@ -117,8 +117,8 @@ static const char *wide_encoding(qd_view file) {
     return marked ? "UTF-16" : NULL;
 }
 
-static bool transcode(qd_source *source, FILE *copy, qd_error *err) {
-    const char *encoding = wide_encoding(qd_source_view(source));
+static bool transcode(qd_corpus_file *source, FILE *copy, qd_error *err) {
+    const char *encoding = wide_encoding(qd_corpus_file_view(source));
     iconv_t converter = iconv_open("UTF-8", encoding);
     if ((intptr_t)converter == -1)
         return qd_fail_errno(err, "This server cannot convert %s, so send UTF-8", encoding);
@@ -165,25 +165,25 @@ static bool check_kind(qd_view file, qd_error *err) {
     return true;
 }
 
-bool qd_source_open(qd_source *source, const char *path, size_t enough, qd_error *err) {
-    *source = (qd_source){.path = qd_format("%s", path), .enough = enough};
+bool qd_corpus_file_open(qd_corpus_file *source, const char *path, size_t enough, qd_error *err) {
+    *source = (qd_corpus_file){.path = qd_format("%s", path), .enough = enough};
     if (!qd_mapping_open(&source->content, path, err))
         return false;
     source->limit = ALWAYS_ALLOWED + (uint64_t)MAX_RATIO * source->content.size;
-    if (is_packed(qd_source_view(source))) {
+    if (is_packed(qd_corpus_file_view(source))) {
         FILE *copy = qd_spool_open(path, err);
         if (!adopt(source, copy, copy && unpack(source, copy, err), err))
             return false;
     }
-    if (wide_encoding(qd_source_view(source))) {
+    if (wide_encoding(qd_corpus_file_view(source))) {
         FILE *copy = qd_spool_open(path, err);
         if (!adopt(source, copy, copy && transcode(source, copy, err), err))
             return false;
     }
-    return check_kind(qd_source_view(source), err);
+    return check_kind(qd_corpus_file_view(source), err);
 }
 
-void qd_source_close(qd_source *source) {
+void qd_corpus_file_close(qd_corpus_file *source) {
     qd_mapping_close(&source->content);
     qd_spool_close(source->copy);
     free(source->path);

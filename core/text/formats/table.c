@@ -5,7 +5,7 @@
 #include <ctype.h>
 
 #include "core/base/memory.h"
-#include "core/text/fields.h"
+#include "core/text/formats/fields.h"
 #include "core/text/formats/format.h"
 #include "core/text/formats/records.h"
 
@@ -52,8 +52,8 @@ static evidence weigh(qd_records *in, qd_dialect dialect, bool first, const char
     size_t width = json_array_size(in->cells);
     bool known = false, named = true;
     for (size_t i = 0; i < width; i++) {
-        known |= qd_field_is_read(qd_cell(in->cells, i), field);
-        named &= is_name(qd_cell(in->cells, i));
+        known |= qd_field_is_read(qd_record_cell(in->cells, i), field);
+        named &= is_name(qd_record_cell(in->cells, i));
     }
     if (width == 1)
         return known && first && !dialect.separator ? KNOWN_NAME : PROSE;
@@ -105,10 +105,10 @@ static bool check_header(const json_t *header, const char *field, qd_error *err)
     QD_AUTOFREE char *names = NULL;
     json_auto_t *known = json_object();
     for (size_t i = 0; i < json_array_size(header); i++) {
-        QD_AUTOFREE char *name = qd_field_fold(qd_cell(header, i));
+        QD_AUTOFREE char *name = qd_field_fold(qd_record_cell(header, i));
         if (json_object_get(known, name))
             return qd_fail(err, QD_INVALID, "Two columns are named \"%s\". Rename one.", name);
-        if (qd_field_is_read(qd_cell(header, i), field))
+        if (qd_field_is_read(qd_record_cell(header, i), field))
             json_object_set_new(known, name, json_true());
         if (i < LISTED_NAMES)
             qd_list_add(&names, name);
@@ -136,10 +136,10 @@ static json_t *pick_columns(const json_t *header, const char *field, size_t *nee
     json_t *columns = json_object();
     *needed = 0;
     for (size_t i = 0; i < json_array_size(header); i++) {
-        QD_AUTOFREE char *name = qd_field_fold(qd_cell(header, i));
-        if (i < LISTED_NAMES || qd_field_is_used(qd_cell(header, i), field))
+        QD_AUTOFREE char *name = qd_field_fold(qd_record_cell(header, i));
+        if (i < LISTED_NAMES || qd_field_is_used(qd_record_cell(header, i), field))
             json_object_set_new(columns, name, json_integer((json_int_t)i));
-        if (qd_field_is_read(qd_cell(header, i), field))
+        if (qd_field_is_read(qd_record_cell(header, i), field))
             *needed = i + 1;
     }
     return columns;
@@ -168,7 +168,7 @@ static bool take_records(const qd_scan *scan, qd_records *in, const json_t *head
 }
 
 /* Spreadsheets and pandas quote the cells of a TSV, and other writers never do. */
-static bool quotes_are_sound(layout table, const qd_source *source) {
+static bool quotes_are_sound(layout table, const qd_corpus_file *source) {
     qd_records in;
     qd_error ignored;
     bool ok;
@@ -182,7 +182,7 @@ static bool quotes_are_sound(layout table, const qd_source *source) {
 }
 
 static bool scan_table(const qd_scan *scan, char usual, qd_error *err) {
-    layout table = find_header(qd_source_view(scan->source), scan->field, usual);
+    layout table = find_header(qd_corpus_file_view(scan->source), scan->field, usual);
     if (usual == '\t')
         table.dialect.quoted = quotes_are_sound(table, scan->source);
     qd_records in;

@@ -2,11 +2,11 @@
 #include "core/text/template/chat.h"
 
 #include "core/base/file.h"
+#include "core/base/json_limits.h"
 #include "core/base/memory.h"
-#include "core/text/json_limits.h"
 #include "core/text/template/sources.h"
 #include "core/text/template/syntax.h"
-#include "core/text/tokenizer_files.h"
+#include "core/text/tokenizer/tokenizer_files.h"
 
 enum { MAX_TEMPLATE_KIB = 256 };
 

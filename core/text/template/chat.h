@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/base/error.h"
-#include "core/text/view.h"
+#include "core/base/view.h"
 
 typedef struct qd_chat qd_chat;
 

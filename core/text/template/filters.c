@@ -217,7 +217,7 @@ static const qd_items *sort_keys(qd_sandbox *box, const qd_items *items, qd_valu
     for (size_t i = 0; i < items->count; i++) {
         qd_value key = follow(box, items->at[i], path, QD_NONE);
         if (key.kind == QD_VALUE_STRING && !qd_value_truth(case_sensitive))
-            key.text = qd_string_recase(box, key.text, QD_LOWER);
+            key.text = qd_string_recase(box, key.text, QD_LOWER_CASE);
         qd_items_add(box, keys, key);
     }
     return keys;
@@ -328,8 +328,8 @@ const qd_builtin qd_filters[] = {
     {"default d", or_default, "default_value boolean"},
     {"string", to_string, "", 0, QD_VALUE_STRING},
     {"safe", to_string, "", 0, QD_VALUE_MARKUP},
-    {"lower", recase, "", 0, QD_LOWER},
-    {"upper", recase, "", 0, QD_UPPER},
+    {"lower", recase, "", 0, QD_LOWER_CASE},
+    {"upper", recase, "", 0, QD_UPPER_CASE},
     {"capitalize", recase, "", 0, QD_CAPITALIZED},
     {"replace", replace, "old new count", 2},
     {"indent", indent, "width first blank"},

@@ -6,7 +6,7 @@
 #include <setjmp.h>
 
 #include "core/base/error.h"
-#include "core/text/view.h"
+#include "core/base/view.h"
 
 /* Start it zeroed. */
 typedef struct {

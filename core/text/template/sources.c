@@ -4,8 +4,8 @@
 
 #include "core/base/file.h"
 #include "core/base/json.h"
+#include "core/base/json_limits.h"
 #include "core/base/memory.h"
-#include "core/text/json_limits.h"
 
 #define NAMED "additional_chat_templates"
 

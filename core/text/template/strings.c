@@ -116,13 +116,13 @@ qd_view qd_string_recase(qd_sandbox *box, qd_view text, qd_letter_case to) {
     qd_text result = {0};
     while (text.size) {
         int32_t point = qd_string_take(&text);
-        bool lowers = to == QD_LOWER || (to == QD_CAPITALIZED && result.size);
+        bool lowers = to == QD_LOWER_CASE || (to == QD_CAPITALIZED && result.size);
         if (has_special_casing(point, lowers))
             qd_sandbox_refuse(box, "changing the case of U+%04X", (unsigned)point);
         qd_string_add_character(box, &result,
-                                lowers           ? utf8proc_tolower(point)
-                                : to == QD_UPPER ? utf8proc_toupper(point)
-                                                 : utf8proc_totitle(point));
+                                lowers                ? utf8proc_tolower(point)
+                                : to == QD_UPPER_CASE ? utf8proc_toupper(point)
+                                                      : utf8proc_totitle(point));
     }
     return qd_text_view(&result);
 }

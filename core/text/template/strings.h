@@ -4,7 +4,7 @@
 #include "core/text/template/sandbox.h"
 
 typedef enum { QD_LEFT = 1, QD_RIGHT = 2, QD_BOTH_SIDES = 3 } qd_sides;
-typedef enum { QD_LOWER, QD_UPPER, QD_CAPITALIZED } qd_letter_case;
+typedef enum { QD_LOWER_CASE, QD_UPPER_CASE, QD_CAPITALIZED } qd_letter_case;
 
 static inline bool qd_string_equal(qd_view a, qd_view b) {
     return a.size == b.size && qd_view_starts(a, b);

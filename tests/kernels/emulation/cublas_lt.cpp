@@ -238,7 +238,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, Operation *operation, const void
                         if (scaled)
                             sum *= operation->scales[0][i] * operation->scales[1][j];
                         float old = keep == 0 ? 0 : keep * qd_load(c_data, type_of(*c), at);
-                        qd_store(d_data, type_of(*d), at, weight * sum + old);
+                        qd_store_value(d_data, type_of(*d), at, weight * sum + old);
                     });
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -1,7 +1,0 @@
-/* Checks a device against the CPU. */
-#pragma once
-
-#include "core/model/device.h"
-
-/* The quick form, which a worker runs before it trusts a device. The CPU is trusted. */
-bool qd_selftest_trust(qd_device *device, qd_error *err);

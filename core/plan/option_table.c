@@ -1,0 +1,463 @@
+#include "core/plan/option_table.h"
+
+#include <assert.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/base/memory.h"
+#include "core/export/format.h"
+#include "core/plan/methods.h"
+
+enum {
+    Q = QD_QUANTIZE,
+    P = QD_PROBE,
+    E = QD_EVALUATE,
+    G = QD_GENERATE,
+    M = QD_IMPORT,
+    U = QD_PUBLISH,
+    ALL = Q | P | E | G | M | U,
+    MOST_SAMPLES = 16384,
+    LONGEST = 32768,
+    WIDEST = 4096,
+};
+
+static const qd_option_choice job_types[] = {{"quantize", QD_QUANTIZE},
+                                             {"probe", QD_PROBE},
+                                             {"evaluate", QD_EVALUATE},
+                                             {"generate", QD_GENERATE},
+                                             {"import", QD_IMPORT},
+                                             {"publish", QD_PUBLISH},
+                                             {0}};
+static const qd_option_choice import_kinds[] = {
+    {"checkpoint", QD_IMPORT_CHECKPOINT}, {"corpus", QD_IMPORT_CORPUS}, {0}};
+static const qd_option_choice targets[] = {
+    {"all", QD_ALL_LINEARS}, {"experts", QD_EXPERTS_ONLY}, {0}};
+static const qd_option_choice states[] = {
+    {"text", QD_TEXT_STATES}, {"decoding", QD_DECODING_STATES}, {0}};
+static const qd_option_choice weightings[] = {{"uniform", QD_UNIFORM_WEIGHTING},
+                                              {"prior", QD_PRIOR_WEIGHTING},
+                                              {"window", QD_WINDOW_WEIGHTING},
+                                              {"frontier", QD_FRONTIER_WEIGHTING},
+                                              {0}};
+static const qd_option_choice transforms[] = {
+    {"none", QD_NO_TRANSFORM}, {"learned", QD_LEARNED}, {"hadamard", QD_HADAMARD}, {0}};
+static const qd_option_choice block_inputs[] = {
+    {"teacher", QD_TEACHER_INPUT}, {"quantized", QD_QUANTIZED_INPUT}, {0}};
+static const qd_option_choice roundings[] = {
+    {"nearest", QD_NEAREST_ROUNDING}, {"gptq", QD_GPTQ_ROUNDING}, {0}};
+static const qd_option_choice corrections[] = {{"none", QD_UNCORRECTED},
+                                               {"half", QD_HALF_CORRECTED},
+                                               {"full", QD_CORRECTED},
+                                               {"auto", QD_BEST_CORRECTED},
+                                               {0}};
+static const qd_option_choice aggregations[] = {
+    {"routing", QD_BY_ROUTING}, {"equal", QD_EQUALLY}, {"primary", QD_PRIMARY_ONLY}, {0}};
+static const qd_option_choice schedules[] = {
+    {"early", QD_EARLY}, {"late", QD_LATE}, {"uniform", QD_EVEN}, {0}};
+static const qd_option_choice reliabilities[] = {
+    {"probability", QD_BY_PROBABILITY}, {"entropy", QD_BY_ENTROPY}, {"margin", QD_BY_MARGIN}, {0}};
+static const qd_option_choice prior_terms[] = {{"both", QD_BOTH_TERMS},
+                                               {"frontier", QD_FRONTIER_TERM},
+                                               {"reliability", QD_RELIABILITY_TERM},
+                                               {0}};
+static const qd_option_choice policies[] = {{"low_confidence", QD_LOW_CONFIDENCE},
+                                            {"random", QD_RANDOM},
+                                            {"origin", QD_ORIGIN},
+                                            {"maskgit_plus", QD_MASKGIT_PLUS},
+                                            {"topk_margin", QD_TOPK_MARGIN},
+                                            {"entropy", QD_ENTROPY},
+                                            {"greedy", QD_GREEDY},
+                                            {0}};
+
+static const char *family_name(size_t index) {
+    return index < qd_family_count ? qd_families[index].name : NULL;
+}
+
+static const char *method_name(size_t index) {
+    return index < qd_method_count ? qd_methods[index].name : NULL;
+}
+
+static const char *scheme_name(size_t index) {
+    static const char *const names[] = {"w2a4",  "w2a8",  "w2a16", "w3a4",  "w3a8",
+                                        "w3a16", "w4a4",  "w4a8",  "w4a16", "w8a4",
+                                        "w8a8",  "w8a16", "fp8",   "nvfp4", "mxfp4"};
+    return index < QD_COUNT(names) ? names[index] : NULL;
+}
+
+static const char *format_name(size_t index) {
+    return index < QD_FORMATS ? qd_format_names[index] : NULL;
+}
+
+#define OPTION(name, member)                                                                       \
+    .path = (name), .offset = offsetof(qd_job_options, member),                                    \
+    .size = sizeof(__typeof__(((qd_job_options *)0)->member))
+
+// clang-format off
+const qd_option qd_option_table[] = {
+    {OPTION("type", type), .types = ALL, .kind = QD_CHOICE, .fallback = "\"quantize\"",
+     .choices = job_types,
+     .help = "What the job does."},
+    {OPTION("checkpoint", checkpoint), .types = Q | P | E, .kind = QD_NAME,
+     .help = "The model to quantize or probe, by its name or as a source to import. For "
+             "`evaluate`, the teacher: by default the artifact's source."},
+    {OPTION("adapter", adapter), .types = Q | P | E | G, .kind = QD_NAME,
+     .help = "A LoRA adapter to merge into the checkpoint first, by its name among the "
+             "checkpoints or as a source to import. For `evaluate`, by default the artifact's."},
+    {OPTION("family", family), .types = Q | P | E | G, .kind = QD_KEYWORD, .keyword = family_name,
+     .help = "What the checkpoint is, where its config leaves that in doubt. For `evaluate`, by "
+             "default the artifact's."},
+    {OPTION("corpus", corpus), .types = Q | P, .kind = QD_NAME,
+     .help = "The text to calibrate on, by its name or as a source to import. Plain rounding "
+             "needs none."},
+    {OPTION("artifact", artifact), .types = E | U, .kind = QD_NAME,
+     .help = "The artifact to evaluate or publish."},
+    {OPTION("model", model), .types = G, .kind = QD_NAME,
+     .help = "The checkpoint or artifact to generate with."},
+    {OPTION("name", name), .types = Q | M, .kind = QD_NAME, .metadata_only = true,
+     .help = "The name of what is made or imported. By default one is made up."},
+    {OPTION("seed", seed), .types = Q | P | E | G, .kind = QD_INTEGER, .fallback = "0", .low = 0,
+     .high = 9007199254740991,
+     .help = "Keys everything that is random."},
+    {OPTION("exact", exact), .types = Q | P | E | G, .kind = QD_FLAG, .fallback = "false",
+     .help = "On the CPU, whether products take fp32 inputs. Otherwise they may take 16-bit "
+             "ones, which is twice as quick and still finer than a GPU's bf16."},
+    {OPTION("devices", devices), .types = Q | P | E | G, .kind = QD_INTEGER, .low = 1, .high = 64,
+     .metadata_only = true,
+     .help = "The most devices that share the job; 1 if absent. More save time, and change no "
+             "result."},
+    {OPTION("memory_limit", memory_limit), .types = Q | P | E | G, .kind = QD_INTEGER, .low = 1,
+     .high = 9007199254740991, .metadata_only = true,
+     .help = "The most bytes that its tensors may take on the device. A lower limit costs time, "
+             "and changes no result."},
+
+    {OPTION("labels", labels), .types = ALL, .kind = QD_LABELS, .metadata_only = true,
+     .help = "To find the job, and what it stores, in lists."},
+    {OPTION("priority", priority), .types = ALL, .kind = QD_INTEGER, .fallback = "0", .low = -100,
+     .high = 100, .metadata_only = true,
+     .help = "Higher starts sooner. A running job is never set aside."},
+    {OPTION("webhook", webhook), .types = ALL, .kind = QD_NAME, .metadata_only = true,
+     .help = "A URL that is told when the job ends."},
+    {OPTION("destination", destination), .types = Q | U, .kind = QD_NAME, .metadata_only = true,
+     .help = "s3://BUCKET/PREFIX, where the artifact's files are copied once its gates are met."},
+    {OPTION("publish_missed_gates", publish_missed_gates), .types = Q | U, .kind = QD_FLAG,
+     .metadata_only = true,
+     .help = "Whether an artifact goes to `destination` although it has missed a gate."},
+
+    {OPTION("source", source), .types = M, .kind = QD_NAME,
+     .help = "What to import: an hf://, https://, s3:// or file:// URL."},
+    {OPTION("kind", kind), .types = M, .kind = QD_CHOICE, .fallback = "\"checkpoint\"",
+     .choices = import_kinds,
+     .help = "What the source is."},
+    {OPTION("sha256", sha256), .types = M, .kind = QD_NAME,
+     .help = "What the file, the archive or the folder must hash to."},
+    {OPTION("corpus_format", corpus_format), .types = M, .kind = QD_NAME,
+     .help = "A corpus's format. By default it is told from the content."},
+    {OPTION("field", field), .types = M, .kind = QD_NAME,
+     .help = "The column or member that holds a corpus's text."},
+
+    {OPTION("method", method), .types = Q, .kind = QD_KEYWORD, .fallback = "\"auto\"",
+     .keyword = method_name,
+     .help = "A named choice of the recipe's options."},
+    {OPTION("scheme", scheme), .types = Q, .kind = QD_KEYWORD, .fallback = "\"w4a16\"",
+     .keyword = scheme_name,
+     .help = "The bits of weights and of activations, or a float grid."},
+    {OPTION("group_size", group_size), .types = Q, .kind = QD_INTEGER, .low = 0, .high = 131072,
+     .help = "Columns that share a scale; 0 is a whole row. By default 0 when activations are "
+             "quantized, else the largest of 128, 64 and 32 that divides every width."},
+    {OPTION("symmetric", symmetric), .types = Q, .kind = QD_FLAG,
+     .help = "Whether weights have no zero points. By default true, except for weight-only 2 and "
+             "3 bits where the format's loaders take zero points."},
+    {OPTION("targets", targets), .types = Q, .kind = QD_CHOICE, .fallback = "\"all\"",
+     .choices = targets, .absent = QD_ALL_LINEARS,
+     .help = "Every linear of every layer, or only routed and always-on experts. Never routers."},
+    {OPTION("always_on_bits", always_on_bits), .types = Q, .kind = QD_INTEGER, .low = 2, .high = 8,
+     .help = "The bits of always-on experts' weights. clha-mp makes it one more than the "
+             "scheme's."},
+    {OPTION("format", format), .types = Q, .kind = QD_KEYWORD, .keyword = format_name,
+     .help = "By default the first that can hold the result."},
+    {OPTION("tensor_parallel", tensor_parallel), .types = Q, .kind = QD_INTEGER, .low = 1,
+     .high = 16,
+     .help = "The number of GPUs that the artifact must divide among; it also limits the default "
+             "group size."},
+
+    {OPTION("states", states), .types = Q, .kind = QD_CHOICE, .choices = states,
+     .absent = QD_TEXT_STATES,
+     .help = "What is calibrated on: text, or the teacher's own decoding of the prompts that "
+             "`probe` describes. By default the method's."},
+    {OPTION("weighting", weighting), .types = Q, .kind = QD_CHOICE, .choices = weightings,
+     .absent = QD_UNIFORM_WEIGHTING,
+     .help = "Token weights: all equal, FAIR-Calib's position prior, 1 over its window, or "
+             "nearness to a commit. By default the method's."},
+    {OPTION("transform", transform), .types = Q, .kind = QD_CHOICE, .choices = transforms,
+     .absent = QD_NO_TRANSFORM,
+     .help = "What is applied to each input before rounding. By default the method's."},
+    {OPTION("centred", centred), .types = Q, .kind = QD_FLAG,
+     .help = "With learned transforms: whether each input's mean is taken out before rounding. "
+             "By default the method's."},
+    {OPTION("block_input", block_input), .types = Q, .kind = QD_CHOICE, .choices = block_inputs,
+     .absent = QD_TEACHER_INPUT,
+     .help = "What a block is calibrated on: the teacher's states, or those of the quantized "
+             "blocks before it. By default the method's."},
+    {OPTION("rounding", rounding), .types = Q, .kind = QD_CHOICE, .choices = roundings,
+     .absent = QD_NEAREST_ROUNDING,
+     .help = "By default the method's."},
+    {OPTION("clip_search", clip_search), .types = Q, .kind = QD_FLAG,
+     .help = "Whether each group's range is shrunk to what gives the least error, in place of "
+             "any learned clips. By default true with GPTQ."},
+    {OPTION("damping", damping), .types = Q, .kind = QD_NUMBER, .low = 1e-9, .high = 1,
+     .help = "GPTQ: the share of a Hessian's mean diagonal that is added to it. By default 0.01."},
+    {OPTION("sequential", sequential), .types = Q, .kind = QD_FLAG,
+     .help = "GPTQ: whether a linear sees the rounding of those before it in its block. By "
+             "default true with a correction."},
+    {OPTION("correction", correction), .types = Q, .kind = QD_CHOICE, .choices = corrections,
+     .absent = QD_UNCORRECTED,
+     .help = "GPTQ: how far weights make up for the error in their input; auto chooses on "
+             "held-back samples. By default the method's."},
+    {OPTION("by_share", by_share), .types = Q, .kind = QD_FLAG,
+     .help = "GPTQ: whether an expert's token counts by the square of its routing weight. By "
+             "default the method's."},
+    {OPTION("aggregation", aggregation), .types = Q, .kind = QD_CHOICE, .choices = aggregations,
+     .absent = QD_BY_ROUTING,
+     .help = "GPTQ: how the layers that share an expert weigh in its Hessian. By default "
+             "routing."},
+    {OPTION("router_sharpness", router_sharpness), .types = Q | E, .kind = QD_NUMBER, .low = 0.01,
+     .high = 100,
+     .help = "Multiplies routers' logits, in calibration and evaluation only."},
+    {OPTION("prior", prior), .types = Q | P, .kind = QD_NAME,
+     .help = "The id of a job that probed. `quantize` uses its prior in place of probing; "
+             "`probe` reports Spearman's correlation with it."},
+
+    {OPTION("calibration", calibration.enabled), .types = Q, .kind = QD_SECTION,
+     .help = "The samples, and the training of transforms."},
+    {OPTION("calibration.samples", calibration.text.samples), .types = Q, .kind = QD_INTEGER,
+     .fallback = "128", .low = 1, .high = MOST_SAMPLES,
+     .help = "Samples to calibrate on."},
+    {OPTION("calibration.length", calibration.text.length), .types = Q, .kind = QD_INTEGER,
+     .low = 2, .high = LONGEST,
+     .help = "Tokens per sample. By default 1024 for fair-calib and 2048 otherwise."},
+    {OPTION("calibration.epochs", calibration.epochs), .types = Q, .kind = QD_INTEGER,
+     .fallback = "15", .low = 0, .high = 10000,
+     .help = "Passes over the samples for each block."},
+    {OPTION("calibration.batch", calibration.batch), .types = Q, .kind = QD_INTEGER,
+     .fallback = "4", .low = 1, .high = 1024,
+     .help = "Samples per training step."},
+    {OPTION("calibration.learning_rate", calibration.learning_rate), .types = Q, .kind = QD_NUMBER,
+     .fallback = "0.005", .low = 0, .high = 1000,
+     .help = "For the transforms."},
+    {OPTION("calibration.clip_learning_rate", calibration.clip_learning_rate), .types = Q,
+     .kind = QD_NUMBER, .fallback = "0.05", .low = 0, .high = 1000,
+     .help = "For the clips."},
+    {OPTION("calibration.final_learning_rate", calibration.final_learning_rate), .types = Q,
+     .kind = QD_NUMBER, .fallback = "5e-6", .low = 0, .high = 1000,
+     .help = "Where the cosine decay ends."},
+    {OPTION("calibration.weight_decay", calibration.weight_decay), .types = Q, .kind = QD_NUMBER,
+     .fallback = "0.01", .low = 0, .high = 1,
+     .help = "AdamW's."},
+    {OPTION("calibration.smoothing", calibration.smoothing), .types = Q, .kind = QD_NUMBER,
+     .fallback = "0.7", .low = 0, .high = 1,
+     .help = "A column's scale starts at its largest weight to this power, over its largest "
+             "input to the rest."},
+    {OPTION("calibration.clip_start", calibration.clip_start), .types = Q, .kind = QD_NUMBER,
+     .fallback = "4.0", .low = -4, .high = 20,
+     .help = "The logit that clips start at."},
+
+    {OPTION("probe", probe.enabled), .types = Q | P, .kind = QD_SECTION,
+     .help = "FAIR-Calib's first stage, and how its prior is laid on samples."},
+    {OPTION("probe.samples", probe.text.samples), .types = Q | P, .kind = QD_INTEGER,
+     .fallback = "512", .low = 1, .high = MOST_SAMPLES,
+     .help = "Prompts to decode."},
+    {OPTION("probe.window", probe.text.window), .types = Q | P, .kind = QD_INTEGER,
+     .fallback = "256", .low = 1, .high = WIDEST,
+     .help = "Masks after each prompt."},
+    {OPTION("probe.steps", probe.text.steps), .types = Q | P, .kind = QD_INTEGER, .fallback = "32",
+     .low = 1, .high = WIDEST,
+     .help = "Decoding steps."},
+    {OPTION("probe.block_length", probe.text.block_length), .types = Q | P, .kind = QD_INTEGER,
+     .low = 1, .high = WIDEST,
+     .help = "By default the whole window."},
+    {OPTION("probe.prompt_length", probe.text.prompt_length), .types = Q | P, .kind = QD_INTEGER,
+     .fallback = "128", .low = 1, .high = LONGEST,
+     .help = "Tokens taken from a row that has no prompt."},
+    {OPTION("probe.schedule", probe.schedule), .types = Q | P, .kind = QD_CHOICE,
+     .fallback = "\"early\"", .choices = schedules, .absent = QD_EARLY,
+     .help = "Which steps' commits count most."},
+    {OPTION("probe.schedule_floor", probe.schedule_floor), .types = Q | P, .kind = QD_NUMBER,
+     .fallback = "0.1", .low = 0, .high = 1,
+     .help = "The least that a commit counts."},
+    {OPTION("probe.reliability", probe.reliability), .types = Q | P, .kind = QD_CHOICE,
+     .fallback = "\"probability\"", .choices = reliabilities, .absent = QD_BY_PROBABILITY,
+     .help = "How confidence at a mask is measured."},
+    {OPTION("probe.terms", probe.terms), .types = Q | P, .kind = QD_CHOICE, .fallback = "\"both\"",
+     .choices = prior_terms, .absent = QD_BOTH_TERMS,
+     .help = "The terms that make up the prior."},
+    {OPTION("probe.balance", probe.balance), .types = Q | P, .kind = QD_NUMBER, .fallback = "0.0",
+     .low = 0, .high = 1e6,
+     .help = "The reliability term's factor; 0 gives the two terms equal totals."},
+    {OPTION("probe.floor", probe.floor), .types = Q | P, .kind = QD_NUMBER, .fallback = "0.1",
+     .low = 0, .high = 1000,
+     .help = "The weight of positions outside the window, or of every token under `frontier`."},
+    {OPTION("probe.horizon", probe.horizon), .types = Q, .kind = QD_NUMBER, .fallback = "0.125",
+     .low = 0.001, .high = 1000,
+     .help = "Under `frontier`: the share of the steps over which a coming commit's weight falls "
+             "by e."},
+    {OPTION("probe.doubt", probe.doubt), .types = Q, .kind = QD_NUMBER, .fallback = "0.8", .low = 0,
+     .high = 1,
+     .help = "Under `frontier`: the share of a commit's weight that is lost when its margin is "
+             "1."},
+
+    {OPTION("evaluation", evaluation.enabled), .types = Q | E, .kind = QD_SECTION,
+     .may_be_false = true,
+     .help = "How the artifact is measured; false skips that."},
+    {OPTION("evaluation.corpus", evaluation.corpus), .types = Q | E, .kind = QD_NAME,
+     .help = "Held-out text. Without it, about a tenth of the job's corpus is set aside."},
+    {OPTION("evaluation.samples", evaluation.text.samples), .types = Q | E, .kind = QD_INTEGER,
+     .fallback = "32", .low = 1, .high = MOST_SAMPLES,
+     .help = "Prompts to decode, and samples to score."},
+    {OPTION("evaluation.length", evaluation.text.length), .types = Q | E, .kind = QD_INTEGER,
+     .low = 2, .high = LONGEST,
+     .help = "Tokens per sample, for perplexity. By default 2048, or a diffusion model's window."},
+    {OPTION("evaluation.draws", evaluation.draws), .types = Q | E, .kind = QD_INTEGER,
+     .fallback = "4", .low = 0, .high = 1024,
+     .help = "Maskings of each sample, for a diffusion model's perplexity; 0 leaves that out."},
+    {OPTION("evaluation.own_text", evaluation.own_text), .types = Q | E, .kind = QD_FLAG,
+     .fallback = "true",
+     .help = "Whether the artifact also decodes freely, for lag, mse_prob and accuracy."},
+    {OPTION("evaluation.trajectories", evaluation.trajectories), .types = Q | E, .kind = QD_INTEGER,
+     .fallback = "8", .low = 1, .high = 64,
+     .help = "Prompts whose whole trajectories are reported, and that mse_prob covers."},
+    {OPTION("evaluation.reference", evaluation.reference), .types = Q | E, .kind = QD_FLAG,
+     .fallback = "true",
+     .help = "Whether plain rounding is measured beside it."},
+    {OPTION("evaluation.window", evaluation.text.window), .types = Q | E, .kind = QD_INTEGER,
+     .fallback = "256", .low = 1, .high = WIDEST,
+     .help = "Tokens to generate after each."},
+    {OPTION("evaluation.steps", evaluation.text.steps), .types = Q | E, .kind = QD_INTEGER,
+     .fallback = "64", .low = 1, .high = WIDEST,
+     .help = "Decoding steps."},
+    {OPTION("evaluation.block_length", evaluation.text.block_length), .types = Q | E,
+     .kind = QD_INTEGER, .low = 1, .high = WIDEST,
+     .help = "By default the whole window."},
+    {OPTION("evaluation.prompt_length", evaluation.text.prompt_length), .types = Q | E,
+     .kind = QD_INTEGER, .fallback = "128", .low = 1, .high = LONGEST,
+     .help = "Tokens taken from a row that has no prompt."},
+    {OPTION("evaluation.policy", evaluation.text.policy), .types = Q | E, .kind = QD_CHOICE,
+     .choices = policies,
+     .help = "By default the family's usual one."},
+
+    {OPTION("gates", gates.enabled), .types = Q | E, .kind = QD_SECTION, .metadata_only = true,
+     .help = "Limits on the evaluation. A miss fails the job with the code gate-missed, and "
+             "keeps the artifact."},
+    {OPTION("gates.flips", gates.flips), .types = Q | E, .kind = QD_NUMBER, .low = 0, .high = 1e9,
+     .help = "The most flips per sequence."},
+    {OPTION("gates.commit_kl", gates.commit_kl), .types = Q | E, .kind = QD_NUMBER, .low = 0,
+     .high = 1e9,
+     .help = "The most KL at commits."},
+    {OPTION("gates.kl", gates.kl), .types = Q | E, .kind = QD_NUMBER, .low = 0, .high = 1e9,
+     .help = "The most KL on held-out text."},
+    {OPTION("gates.perplexity", gates.perplexity), .types = Q | E, .kind = QD_NUMBER, .low = 0,
+     .high = 1e9,
+     .help = "The highest perplexity."},
+    {OPTION("gates.perplexity_ratio", gates.perplexity_ratio), .types = Q | E, .kind = QD_NUMBER,
+     .low = 0, .high = 1e9,
+     .help = "The highest perplexity, over the teacher's."},
+    {OPTION("gates.accuracy", gates.accuracy), .types = Q | E, .kind = QD_NUMBER, .low = 0,
+     .high = 1,
+     .help = "The least share of right answers."},
+    {OPTION("gates.accuracy_drop", gates.accuracy_drop), .types = Q | E, .kind = QD_NUMBER,
+     .low = 0, .high = 1,
+     .help = "The most that this share may lie under the teacher's."},
+
+    {OPTION("prompts", prompts), .types = G, .kind = QD_TEXTS, .low = 1, .high = 1024,
+     .help = "Used as given, with no chat template."},
+    {OPTION("messages", messages), .types = G, .kind = QD_OBJECTS, .low = 1, .high = 1024,
+     .help = "In place of prompts: one conversation, which goes through the model's chat "
+             "template."},
+    {OPTION("window", generation.window), .types = G, .kind = QD_INTEGER, .fallback = "128",
+     .low = 1, .high = WIDEST,
+     .help = "Tokens to generate after each prompt."},
+    {OPTION("steps", generation.steps), .types = G, .kind = QD_INTEGER, .low = 1, .high = WIDEST,
+     .help = "Decoding steps. By default one per token."},
+    {OPTION("block_length", generation.block_length), .types = G, .kind = QD_INTEGER, .low = 1,
+     .high = WIDEST,
+     .help = "By default the whole window."},
+    {OPTION("policy", generation.policy), .types = G, .kind = QD_CHOICE, .choices = policies,
+     .help = "Which positions commit first. By default the family's usual one."},
+    {OPTION("temperature", temperature), .types = G, .kind = QD_NUMBER, .fallback = "0.0", .low = 0,
+     .high = 100,
+     .help = "0 takes the top token."},
+    {OPTION("top_p", top_p), .types = G, .kind = QD_NUMBER, .fallback = "1.0", .low = 0, .high = 1,
+     .help = "Keeps the best tokens up to this probability. Not for LLaDA's policies."},
+    {OPTION("top_k", top_k), .types = G, .kind = QD_INTEGER, .fallback = "0", .low = 0, .high = 1e6,
+     .help = "Keeps so many tokens; 0 keeps all. Not for LLaDA's policies."},
+    {OPTION("order_temperature", order_temperature), .types = G, .kind = QD_NUMBER,
+     .fallback = "0.0", .low = 0, .high = 100,
+     .help = "Above 0, commits are drawn from the softmax of their scores (Dream's alg_temp)."},
+};
+// clang-format on
+
+const size_t qd_option_count = QD_COUNT(qd_option_table);
+
+const qd_option *qd_option_named(const char *path) {
+    QD_EACH_OPTION (option)
+        if (strcmp(option->path, path) == 0)
+            return option;
+    assert(!"the path is an option's");
+    abort();
+}
+
+const qd_option *qd_option_of(const qd_job_options *options, const void *field) {
+    QD_EACH_OPTION (option)
+        if ((const char *)options + option->offset == field)
+            return option;
+    assert(!"the field is an option of this struct");
+    abort();
+}
+
+const char *qd_option_key_in(const qd_option *option, const char *section) {
+    const char *dot = strchr(option->path, '.');
+    size_t length = dot ? (size_t)(dot - option->path) : 0;
+    if (length != strlen(section) || strncmp(option->path, section, length) != 0)
+        return NULL;
+    return dot ? dot + 1 : option->path;
+}
+
+json_t *qd_option_fallback(const qd_option *option) {
+    return option->fallback ? json_loads(option->fallback, JSON_DECODE_ANY, NULL) : NULL;
+}
+
+static const char *name_at(const qd_option *option, size_t index) {
+    assert(option->kind == QD_KEYWORD || option->kind == QD_CHOICE);
+    return option->kind == QD_KEYWORD ? option->keyword(index) : option->choices[index].name;
+}
+
+json_t *qd_option_names(const qd_option *option) {
+    json_t *names = json_array();
+    for (size_t i = 0; name_at(option, i); i++)
+        json_array_append_new(names, json_string(name_at(option, i)));
+    return names;
+}
+
+bool qd_option_takes(const qd_option *option, const char *name) {
+    for (size_t i = 0; name && name_at(option, i); i++)
+        if (strcmp(name_at(option, i), name) == 0)
+            return true;
+    return false;
+}
+
+int qd_option_value(const qd_option *option, const char *name) {
+    assert(option->kind == QD_CHOICE && qd_option_takes(option, name));
+    const qd_option_choice *choice = option->choices;
+    while (strcmp(choice->name, name) != 0)
+        choice++;
+    return choice->value;
+}
+
+const char *qd_option_name(const qd_option *option, int value) {
+    assert(option->kind == QD_CHOICE);
+    const qd_option_choice *choice = option->choices;
+    while (choice->name && choice->value != value)
+        choice++;
+    assert(choice->name);
+    return choice->name;
+}

@@ -1,0 +1,370 @@
+#include "core/plan/plan.h"
+
+#include <stdlib.h>
+
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/base/model_files.h"
+#include "core/model/identity.h"
+#include "core/plan/gates.h"
+#include "core/plan/identity.h"
+#include "core/plan/options.h"
+#include "core/plan/plan_decoding.h"
+#include "core/plan/plan_gates.h"
+#include "core/plan/plan_method.h"
+#include "core/plan/plan_transfer.h"
+#include "core/plan/planner.h"
+#include "core/plan/settings.h"
+
+enum {
+    MOST_TOKENS = 1 << 26, /* of all samples together */
+    MOST_KEPT = 1 << 29,   /* values in a trace */
+};
+
+static const char *input_text(const qd_planner *p, const char *role, const char *key) {
+    return qd_json_string(json_object_get(p->inputs, role), key);
+}
+
+/* A checkpoint or an adapter. An artifact will lack the files that its upload left out. */
+static json_t *find_folder(qd_planner *p, const char *const *field, const char *kind) {
+    json_t *record = qd_plan_input(p, qd_plan_path(p, field), field, kind);
+    QD_AUTOFREE char *left_out = qd_left_out_sentence(json_object_get(record, "left_out"));
+    if (left_out && p->options.type == QD_QUANTIZE)
+        json_array_append_new(p->warnings, json_string(left_out));
+    return record;
+}
+
+static bool find_model(qd_planner *p, const char *const *field) {
+    const char *role = qd_plan_path(p, field);
+    json_auto_t *record = find_folder(p, field, role);
+    if (!record)
+        return false;
+    const char *name = input_text(p, role, "name"), *family = p->options.family;
+    bool adapted = p->options.adapter;
+    bool artifact = qd_json_is(record, "kind", "artifact");
+    if (json_object_get(record, "adapter") && !json_object_get(record, "layers"))
+        return qd_fail(p->err, QD_INVALID,
+                       "%s is a LoRA adapter. Give it as \"adapter\", and name its base model as "
+                       "\"%s\".",
+                       name, role);
+    if (artifact && (adapted || family))
+        return qd_fail(p->err, QD_INVALID,
+                       "%s is an artifact, so it takes no adapter or family. Give them to the job "
+                       "that makes it.",
+                       name);
+    json_auto_t *adapter = adapted ? find_folder(p, &p->options.adapter, "checkpoint") : NULL;
+    if (adapted && !adapter)
+        return false;
+    json_auto_t *stored = p->catalog->read(p->catalog->context, input_text(p, role, "kind"), name,
+                                           "config.json", p->err);
+    json_auto_t *config =
+        stored && !artifact ? qd_config_resolve(stored, family, NULL, p->err) : json_incref(stored);
+    return config && qd_arch_parse(&p->arch, config, p->err);
+}
+
+static bool plan_samples(qd_planner *p, const qd_text_options *section) {
+    qd_plan_shrink(p, &section->length, p->arch.context, "the model's context");
+    int64_t length = section->length;
+    if (length > p->arch.context)
+        return qd_fail(p->err, QD_INVALID,
+                       "%slength is %ld, but the model's context is %d tokens. Lower it.",
+                       section->prefix, length, p->arch.context);
+    return length * section->samples <= MOST_TOKENS ||
+           qd_fail(p->err, QD_INVALID, "%ssamples times %slength is over the limit of %d tokens.",
+                   section->prefix, section->prefix, MOST_TOKENS);
+}
+
+/* A section's prompts are one per row of its corpus. */
+static bool plan_prompts(qd_planner *p, const qd_text_options *section, const char *role,
+                         const char *const *field) {
+    json_auto_t *corpus = qd_plan_input(p, role, field, "corpus");
+    if (!corpus || !qd_plan_decoding(p, section))
+        return false;
+    if (p->arch.causal)
+        return true;
+    qd_plan_shrink(p, &section->samples, qd_json_integer(corpus, "rows"), "the corpus");
+    return true;
+}
+
+static bool plan_evaluation(qd_planner *p, const char *const *corpus) {
+    const qd_text_options *section = &p->options.evaluation.text;
+    if (!plan_prompts(p, section, "evaluation_corpus", corpus))
+        return false;
+    int64_t window = section->window;
+    qd_plan_default(p, &p->options.evaluation.text.length,
+                    json_integer(p->arch.causal ? 2048 : QD_MAX(window, 2)));
+    if (p->arch.causal) {
+        qd_plan_drop(p, &p->options.evaluation.draws, "on a causal model");
+        qd_plan_drop(p, &p->options.evaluation.trajectories, "on a causal model");
+    } else if (section->samples * window * p->arch.width > MOST_KEPT) {
+        return qd_fail(
+            p->err, QD_INVALID,
+            "The teacher's state at each commit is kept, so at this window evaluation.samples "
+            "can be at most %ld. Lower one of them.",
+            MOST_KEPT / (window * p->arch.width));
+    }
+    return plan_samples(p, section);
+}
+
+static bool find_prior(qd_planner *p) {
+    json_auto_t *job = qd_plan_input(p, "prior", &p->options.prior, "job");
+    if (!job)
+        return false;
+    const char *id = p->options.prior;
+    json_auto_t *diagnostics =
+        p->catalog->read(p->catalog->context, "job", id, "diagnostics.json", p->err);
+    size_t window =
+        json_array_size(json_object_get(json_object_get(diagnostics, "prior"), "weights"));
+    if (!window)
+        return qd_fail(p->err, QD_INVALID,
+                       "The job %s has no prior. Name a finished probe or fair-calib job.", id);
+    if (!qd_plan_given(p, &p->options.probe.text.window))
+        qd_plan_give(p, &p->options.probe.text.window, json_integer((json_int_t)window));
+    return (size_t)p->options.probe.text.window == window ||
+           qd_fail(p->err, QD_INVALID,
+                   "The prior of %s has a window of %zu. Leave probe.window out.", id, window);
+}
+
+static bool plan_probing(qd_planner *p) {
+    if (p->arch.causal)
+        return qd_fail(
+            p->err, QD_INVALID,
+            "Priors and decoding states are for diffusion models, and %s models are causal. Choose "
+            "gptq or flatquant.",
+            p->arch.family->name);
+    qd_plan_set(p, &p->options.probe.enabled, json_true());
+    return (!p->options.prior || find_prior(p)) &&
+           plan_prompts(p, &p->options.probe.text, "corpus", &p->options.corpus);
+}
+
+static void drop_unused(qd_planner *p) {
+    const qd_job_options *o = &p->options;
+    const void *const of_training[] = {&o->calibration.epochs,
+                                       &o->calibration.batch,
+                                       &o->calibration.learning_rate,
+                                       &o->calibration.clip_learning_rate,
+                                       &o->calibration.final_learning_rate,
+                                       &o->calibration.weight_decay,
+                                       &o->calibration.smoothing,
+                                       &o->calibration.clip_start};
+    for (size_t i = 0; o->transform != QD_LEARNED && i < QD_COUNT(of_training); i++)
+        qd_plan_drop(p, of_training[i], "without learned transforms");
+    const void *const of_prior[] = {&o->probe.schedule, &o->probe.schedule_floor,
+                                    &o->probe.reliability, &o->probe.terms, &o->probe.balance};
+    for (size_t i = 0; o->weighting != QD_PRIOR_WEIGHTING && i < QD_COUNT(of_prior); i++)
+        qd_plan_drop(p, of_prior[i], "without the weighting prior");
+}
+
+static bool plan_calibration(qd_planner *p) {
+    qd_plan_set(p, &p->options.calibration.enabled, json_true());
+    json_auto_t *corpus = qd_plan_input(p, "corpus", &p->options.corpus, "corpus");
+    if (!corpus)
+        return false;
+    drop_unused(p);
+
+    if (p->options.states == QD_DECODING_STATES) {
+        qd_plan_drop(p, &p->options.calibration.text.length, "on decoding states");
+        return plan_probing(p);
+    }
+    if (!plan_samples(p, &p->options.calibration.text))
+        return false;
+    if (p->options.weighting == QD_UNIFORM_WEIGHTING)
+        return true;
+    int64_t length = p->options.calibration.text.length;
+    qd_plan_shrink(p, &p->options.probe.text.window, QD_MIN(length, p->arch.context / 4),
+                   length < p->arch.context / 4 ? "calibration.length" : "the model's context");
+    if (!plan_probing(p))
+        return false;
+    return p->options.probe.text.window <= length ||
+           qd_fail(p->err, QD_INVALID,
+                   "probe.window is longer than calibration.length, so the prior does not fit on a "
+                   "sample. Change one.");
+}
+
+/* Marks a corpus as one whose held-out rows are kept apart from the rest. `rule` is what chooses
+ * them; NULL means a row's whole content. */
+static void hold_out(qd_planner *p, const char *role, const char *rule) {
+    json_object_update_new(json_object_get(p->inputs, role),
+                           json_pack("{s:b, s:s*}", "held_out", true, "held_out_by", rule));
+}
+
+static bool plan_own_evaluation(qd_planner *p) {
+    bool own = p->options.evaluation.corpus;
+    qd_plan_default(p, &p->options.evaluation.enabled, json_boolean(p->options.corpus));
+    if (!p->options.evaluation.enabled)
+        return true;
+    if (!plan_evaluation(p, own ? &p->options.evaluation.corpus : &p->options.corpus))
+        return false;
+    if (qd_same_input(json_object_get(p->inputs, "corpus"),
+                      json_object_get(p->inputs, "evaluation_corpus"))) {
+        hold_out(p, "corpus", "prompt");
+        hold_out(p, "evaluation_corpus", "prompt");
+    }
+    return true;
+}
+
+static bool plan_quantize(qd_planner *p) {
+    if (!find_model(p, &p->options.checkpoint) || !qd_plan_method(p))
+        return false;
+    if (p->options.prior && p->options.weighting != QD_PRIOR_WEIGHTING)
+        return qd_fail(p->err, QD_INVALID,
+                       "prior is named, but this method does not use one. Set weighting to prior.");
+    /* Sections that the recipe turns out not to use are not shown. */
+    qd_plan_set(p, &p->options.calibration.enabled, NULL);
+    qd_plan_set(p, &p->options.probe.enabled, NULL);
+    qd_recipe recipe = qd_recipe_of(&p->options, QD_F32);
+    if (qd_recipe_needs_text(&recipe))
+        return plan_calibration(p) && plan_own_evaluation(p);
+    /* Plain rounding is measured on the same rows as a method that calibrates. */
+    bool named = p->options.corpus;
+    json_auto_t *corpus = named ? qd_plan_input(p, "corpus", &p->options.corpus, "corpus") : NULL;
+    return (corpus || !named) && plan_own_evaluation(p);
+}
+
+static bool check_made_from(qd_planner *p, const json_t *made_from, const char *const *field) {
+    const char *role = qd_plan_path(p, field);
+    const json_t *before = json_object_get(made_from, role);
+    if (qd_same_input(before, json_object_get(p->inputs, role)))
+        return true;
+    if (!before)
+        return qd_fail(p->err, QD_INVALID, "The artifact was made with no %s. Leave it out.", role);
+    return qd_fail(p->err, QD_INVALID,
+                   "The %s %s is not the one that the artifact was made from. Upload that one, and "
+                   "name it as \"%s\".",
+                   role, *field, role);
+}
+
+/* The very model that an artifact was made from. */
+static bool find_teacher(qd_planner *p, const json_t *artifact) {
+    const void *const inherited[] = {&p->options.checkpoint, &p->options.adapter,
+                                     &p->options.family, &p->options.router_sharpness};
+    const json_t *made_from = json_object_get(artifact, "inputs");
+    const json_t *request = json_object_get(artifact, "request");
+    for (size_t i = 0; i < QD_COUNT(inherited); i++)
+        qd_plan_default(p, inherited[i],
+                        json_incref(json_object_get(request, qd_plan_path(p, inherited[i]))));
+    if (!find_model(p, &p->options.checkpoint) ||
+        !check_made_from(p, made_from, &p->options.checkpoint) ||
+        !check_made_from(p, made_from, &p->options.adapter))
+        return false;
+    return qd_json_is(artifact, "family", p->arch.family->name) ||
+           qd_fail(p->err, QD_INVALID,
+                   "The artifact was made as a %s model, and its teacher would run as %s. Set "
+                   "family to the first, or make the artifact again.",
+                   qd_json_string(artifact, "family"), p->arch.family->name);
+}
+
+/* No row of this corpus was held out. */
+static bool check_flattered(qd_planner *p) {
+    if (qd_has_gates(&p->options))
+        return qd_fail(
+            p->err, QD_INVALID,
+            "The artifact was calibrated on all of this corpus, so no gate can be judged "
+            "on it. Name other text as evaluation.corpus.");
+    json_array_append_new(p->warnings, json_string("The artifact was calibrated on this corpus, so "
+                                                   "the figures will flatter it."));
+    return true;
+}
+
+static bool plan_evaluate(qd_planner *p) {
+    json_auto_t *artifact = qd_plan_input(p, "artifact", &p->options.artifact, "artifact");
+    if (!artifact || !find_teacher(p, artifact))
+        return false;
+    json_t *corpus = json_object_get(json_object_get(artifact, "inputs"), "corpus");
+    qd_plan_set(p, &p->options.evaluation.enabled, json_true());
+    if (qd_json_flag(corpus, "held_out"))
+        qd_plan_default(p, &p->options.evaluation.corpus,
+                        json_incref(json_object_get(corpus, "name")));
+    if (!plan_evaluation(p, &p->options.evaluation.corpus))
+        return false;
+    if (!qd_same_input(corpus, json_object_get(p->inputs, "evaluation_corpus")))
+        return qd_plan_given(p, &p->options.evaluation.corpus) ||
+               qd_fail(p->err, QD_INVALID,
+                       "The corpus %s is no longer the one whose rows the artifact held out. Name "
+                       "the text to measure on as evaluation.corpus.",
+                       qd_json_string(corpus, "name"));
+    if (qd_json_flag(corpus, "held_out"))
+        hold_out(p, "evaluation_corpus", qd_json_string(corpus, "held_out_by"));
+    else if (json_object_get(json_object_get(artifact, "request"), "calibration"))
+        return check_flattered(p);
+    return true;
+}
+
+static bool plan_generate(qd_planner *p) {
+    if (!p->options.prompts == !p->options.messages)
+        return qd_fail(p->err, QD_INVALID,
+                       "A generate job needs \"prompts\", a list of strings, or \"messages\", one "
+                       "conversation, but not both.");
+    return find_model(p, &p->options.model) && qd_plan_decoding(p, &p->options.generation);
+}
+
+static bool plan_probe(qd_planner *p) {
+    return find_model(p, &p->options.checkpoint) && plan_probing(p);
+}
+
+/* What can be told before a request's sources are fetched. */
+static bool check_deferred(qd_planner *p) {
+    bool evaluated =
+        !json_is_false(qd_job_options_get(&p->options, &p->options.evaluation.enabled)) &&
+        (p->options.type == QD_EVALUATE || p->options.corpus || p->options.evaluation.corpus);
+    qd_plan_set(p, &p->options.evaluation.enabled, json_boolean(evaluated));
+    return qd_plan_check_names(p) && (evaluated || qd_plan_gates(p));
+}
+
+static bool plan_type(qd_planner *p) {
+    switch (p->options.type) {
+    case QD_QUANTIZE:
+        return plan_quantize(p);
+    case QD_PROBE:
+        return plan_probe(p);
+    case QD_EVALUATE:
+        return plan_evaluate(p);
+    case QD_GENERATE:
+        return plan_generate(p);
+    case QD_IMPORT:
+        return qd_plan_import(p);
+    case QD_PUBLISH:
+        return qd_plan_publish(p);
+    }
+    abort();
+}
+
+static json_t *make_plan(qd_planner *p) {
+    qd_job_type type = p->options.type;
+    bool imports = qd_plan_names_sources(p->urls), deferred = imports && type != QD_IMPORT;
+    json_auto_t *submitted = qd_job_options_request(&p->given);
+    if (deferred ? !check_deferred(p) : !(plan_type(p) && qd_plan_gates(p)))
+        return NULL;
+    const char *lane = imports ? "import" : type == QD_PUBLISH ? "publish" : "device";
+    json_t *plan = json_pack("{s:O, s:o, s:O, s:O, s:O, s:s}", "submitted", submitted, "request",
+                             qd_job_options_request(deferred ? &p->given : &p->options), "inputs",
+                             p->inputs, "warnings", p->warnings, "urls", p->urls, "lane", lane);
+    if (!deferred && type == QD_QUANTIZE)
+        json_object_set_new(plan, "fingerprint",
+                            json_string(qd_fingerprint(&p->options, p->inputs).hex));
+    return plan;
+}
+
+json_t *qd_job_plan(const json_t *request, const qd_catalog *catalog, qd_error *err) {
+    QD_JOB_OPTIONS given = {0};
+    if (!qd_job_options_read(&given, request, err))
+        return NULL;
+    if (given.publish_missed_gates && !given.destination) {
+        qd_error_set(err, QD_INVALID, "publish_missed_gates needs a \"destination\".");
+        return NULL;
+    }
+    json_auto_t *inputs = json_object();
+    json_auto_t *warnings = json_array();
+    qd_planner p = {.catalog = catalog,
+                    .given = qd_job_options_copy(&given),
+                    .options = qd_job_options_copy(&given),
+                    .inputs = inputs,
+                    .warnings = warnings,
+                    .err = err};
+    qd_job_options_add_defaults(&p.options);
+    json_auto_t *urls = p.urls = qd_plan_urls(&p);
+    json_t *plan = make_plan(&p);
+    qd_job_options_free(&p.given);
+    qd_job_options_free(&p.options);
+    return plan;
+}

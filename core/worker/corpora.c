@@ -1,0 +1,135 @@
+#include "core/worker/corpora.h"
+
+#include <string.h>
+
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/worker/events.h"
+
+/* Evaluation takes rows in the file's order, so that they are the same for every seed. The
+ * selection's corpus is NULL on failure. */
+static qd_selection select_rows(qd_worker *w, const qd_arch *arch, const char *role) {
+    QD_AUTOFREE char *path = qd_worker_input_path(w, role);
+    json_t *input = qd_worker_input(w, role);
+    bool calibrating = strcmp(role, "corpus") == 0;
+    qd_part part = !qd_json_flag(input, "held_out") ? QD_ALL_ROWS
+                   : calibrating                    ? QD_CALIBRATION_ROWS
+                                                    : QD_HELD_OUT_ROWS;
+    qd_corpus **corpus =
+        calibrating || part == QD_HELD_OUT_ROWS ? &w->corpus : &w->evaluation_corpus;
+    if (!*corpus)
+        *corpus = (w->previews ? qd_corpus_preview : qd_corpus_open)(
+            path, qd_json_string(input, "format"), qd_json_string(input, "field"), w->err);
+    return (qd_selection){.corpus = *corpus,
+                          .tokenizer = w->tokenizer,
+                          .part = part,
+                          .by_whole_row = !qd_json_is(input, "held_out_by", "prompt"),
+                          .shuffle = calibrating,
+                          .seed = (uint64_t)w->options.seed,
+                          .vocabulary = arch->vocabulary,
+                          .end_token = arch->end_tokens[0],
+                          .model_folder = w->tokenizer_folder};
+}
+
+/* A preview that gives too few has not shown that the corpus does. */
+static void note_count(qd_worker *w, qd_selection from, int32_t count, int32_t wanted) {
+    w->preview_ran_short |= from.corpus && count < wanted && !qd_corpus_is_whole(from.corpus);
+}
+
+bool qd_worker_lacks_text(qd_worker *w, const qd_arch *arch, const char *role) {
+    qd_selection from = select_rows(w, arch, role);
+    qd_samples one = {0};
+    bool lacking =
+        from.corpus && qd_samples_pack(&one, from, 1, 2, w->err) && one.count * one.length < 2;
+    note_count(w, from, !lacking, 1);
+    free(one.ids);
+    return lacking;
+}
+
+/* A job may have two. Gives false. */
+static bool blame_corpus(const qd_worker *w, const char *role) {
+    return qd_fail_within(w->err, "The corpus %s",
+                          qd_json_string(qd_worker_input(w, role), "name"));
+}
+
+/* An evaluation takes both prompts and samples of text, so `what` tells its two warnings apart. */
+static bool check_count(qd_worker *w, const char *role, const qd_text_options *section,
+                        int32_t count, const char *what) {
+    const char *name = qd_json_string(qd_worker_input(w, role), "name");
+    int32_t wanted = section->samples;
+    if (!count)
+        return qd_fail(w->err, QD_INVALID,
+                       "The corpus %s has no rows left for %ssamples. Upload more text, or give "
+                       "evaluation a corpus of its own.",
+                       name, section->prefix);
+    if (count < wanted)
+        qd_worker_warn(w, "%ssamples was lowered from %d to %d %s to fit the corpus %s.",
+                       section->prefix, wanted, count, what, name);
+    return true;
+}
+
+static void record(qd_worker *w, const qd_text_options *section, json_t *usage) {
+    size_t length = strcspn(section->prefix, ".");
+    json_object_update(usage, json_object_getn(w->result, section->prefix, length));
+    json_object_setn_new(w->result, section->prefix, length, usage);
+}
+
+bool qd_worker_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch, const char *role,
+                       const qd_text_options *section) {
+    qd_selection from = select_rows(w, arch, role);
+    int32_t length = section->length;
+    int32_t wanted = section->samples;
+    json_auto_t *warnings = from.warnings = json_array();
+    qd_samples packed = {0};
+    bool ok = from.corpus && qd_samples_pack(&packed, from, wanted, length, w->err);
+    if (ok)
+        note_count(w, from, packed.count, wanted);
+    qd_worker_warn_all(w, warnings);
+    ok = ok ? check_count(w, role, section, packed.count, "runs of text") : blame_corpus(w, role);
+    if (ok && packed.length < length)
+        qd_worker_warn(w, "%slength was lowered from %d to %d to fit the corpus.", section->prefix,
+                       length, packed.length);
+    for (int64_t i = 0; ok && i < packed.count; i++)
+        qd_sequences_add_copy(samples, packed.ids + i * packed.length, packed.length);
+    record(w, section,
+           json_pack("{s:i, s:i, s:I, s:I, s:I, s:I, s:I, s:I}", "samples", samples->count,
+                     "tokens", qd_sequences_rows(samples), "rows_used",
+                     (json_int_t)packed.rows_used, "rows_split", (json_int_t)packed.rows_split,
+                     "rows_cut", (json_int_t)packed.rows_cut, "tokens_cut",
+                     (json_int_t)packed.tokens_cut, "rows_dropped", (json_int_t)packed.rows_dropped,
+                     "tokens_dropped", (json_int_t)packed.tokens_dropped));
+    free(packed.ids);
+    return ok;
+}
+
+bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, const qd_arch *arch,
+                       const char *role, const qd_text_options *section) {
+    enum { LONGEST_PROMPT = 32768 };
+    qd_selection from = select_rows(w, arch, role);
+    int32_t limit = QD_MIN(arch->context - section->window, LONGEST_PROMPT);
+    int32_t wanted = section->samples;
+    json_auto_t *warnings = from.warnings = json_array();
+    qd_prompts taken = {0};
+    bool ok =
+        from.corpus && qd_prompts_take(&taken, from, wanted, section->prompt_length, limit, w->err);
+    if (ok)
+        note_count(w, from, taken.count, wanted);
+    qd_worker_warn_all(w, warnings);
+    ok = ok ? arch->causal || check_count(w, role, section, taken.count, "prompts")
+            : blame_corpus(w, role);
+    if (ok && taken.cut && !arch->causal)
+        qd_worker_warn(w, "%d prompts were cut to their last %d tokens to leave room for %swindow.",
+                       taken.cut, limit, section->prefix);
+    for (int32_t i = 0; ok && i < taken.count; i++)
+        qd_sequences_add_copy(prompts, taken.items[i].tokens.ids,
+                              (int32_t)taken.items[i].tokens.count);
+    record(w, section,
+           json_pack("{s:i, s:i, s:i, s:I}", "prompts", prompts->count, "prompt_tokens",
+                     qd_sequences_rows(prompts), "prompts_cut", taken.cut, "prompt_tokens_cut",
+                     (json_int_t)taken.tokens_cut));
+    if (rows)
+        *rows = taken;
+    else
+        qd_prompts_free(&taken);
+    return ok;
+}

@@ -1,0 +1,43 @@
+#include "core/worker/review.h"
+
+#include "core/base/memory.h"
+#include "core/base/model_files.h"
+#include "core/export/gguf.h"
+#include "core/plan/settings.h"
+#include "core/worker/events.h"
+
+static bool warn_of_left_out(qd_worker *w, const char *folder) {
+    qd_model_files files;
+    if (!qd_model_files_of_folder(&files, folder, w->err))
+        return false;
+    QD_AUTOFREE char *left_out = qd_left_out_sentence(files.left_out);
+    if (left_out)
+        qd_worker_warn(w, "%s", left_out);
+    qd_model_files_free(&files);
+    return true;
+}
+
+bool qd_review_source(qd_worker *w, const qd_checkpoint *source) {
+    if (json_array_size(source->carried) && w->options.transform == QD_HADAMARD)
+        qd_worker_warn(w, "quarot rotates the hidden state, which the carried tensors were trained "
+                          "on, so they no longer fit this model. Choose gptq to use them.");
+    json_auto_t *warnings = json_array();
+    bool ok = warn_of_left_out(w, w->source_folder) &&
+              (!w->adapter_folder || warn_of_left_out(w, w->adapter_folder)) &&
+              (qd_artifact_format_of(&w->options) != QD_GGUF ||
+               qd_gguf_check(w->tokenizer_folder, &source->weights, warnings, w->err));
+    qd_worker_warn_all(w, warnings);
+    return ok;
+}
+
+void qd_review_tokens(qd_worker *w, const qd_recipe *recipe, const qd_arch *arch, int64_t tokens) {
+    qd_shape widest = {0};
+    for (qd_shape shape = {0}; qd_arch_next_shape(arch, &shape);)
+        if (shape.cols > widest.cols && qd_scheme_grid(&recipe->scheme, arch, shape).bits)
+            widest = shape;
+    if (recipe->rounding.gptq && tokens < widest.cols)
+        qd_worker_warn(w,
+                       "There are fewer calibration tokens (%ld) than columns in %s (%ld), so GPTQ "
+                       "has little to go on. Give it more text.",
+                       tokens, qd_first_module(arch, widest).text, widest.cols);
+}
