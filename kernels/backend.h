@@ -63,12 +63,12 @@ QD_INLINE qd_mat qd_mat_block(qd_mat m, int64_t top, int64_t left, int64_t rows,
 }
 
 /* `zeros` is absent for a symmetric grid. */
-QD_INLINE qd_cell qd_cell_at(qd_mat scales, qd_mat zeros, qd_grid grid, int64_t row,
-                             int64_t group) {
-    qd_cell cell = {((const float *)scales.data)[row * scales.stride + group],
-                    zeros.data ? ((const float *)zeros.data)[row * zeros.stride + group]
-                               : qd_grid_middle(grid)};
-    return cell;
+QD_INLINE qd_qparams qd_qparams_at(qd_mat scales, qd_mat zeros, qd_grid grid, int64_t row,
+                                   int64_t group) {
+    qd_qparams qparams = {((const float *)scales.data)[row * scales.stride + group],
+                          zeros.data ? ((const float *)zeros.data)[row * zeros.stride + group]
+                                     : qd_grid_middle(grid)};
+    return qparams;
 }
 
 enum {
@@ -229,12 +229,12 @@ typedef struct {
     void (*invert_backward)(const qd_transform *d_transforms, const qd_transform *d_inverses,
                             const qd_transform *inverses, int count);
 
-    /* Fills out.scales and out.zeros with the cells that math/search.h finds for the error
+    /* Fills out.scales and out.zeros with what math/search.h finds for the error
      * sum_j importance[j] (x_j - q_j)^2. `importance` has a row for each matrix of the stacked
      * `weight` (real), or is absent for 1. */
     void (*search)(qd_quantized out, qd_mat weight, qd_grid grid, qd_mat importance);
-    void (*nest)(qd_quantized cells, qd_grid grid); /* qd_cells_nest, in place */
-    /* Writes out.codes, nearest on the cells given in out.scales and out.zeros. `weight` is real.
+    void (*round_super_blocks)(qd_quantized out, qd_grid grid); /* qd_super_block_round, in place */
+    /* Writes out.codes, nearest with the given out.scales and out.zeros. `weight` is real.
      */
     void (*encode)(qd_quantized out, qd_mat weight, qd_grid grid);
     /* For stacked symmetric matrices, of which only the upper triangles are read: that of `out`
@@ -243,7 +243,7 @@ typedef struct {
     /* In place, into a qd_factored's factors. A failure is not 0: not positive definite. */
     void (*cholesky)(int32_t *failures, qd_mat matrices);
     void (*solve)(qd_mat m, qd_factored factored); /* m = m H^-1, in the weight's own order */
-    /* GPTQ: writes out.codes, on the cells given in out.scales and out.zeros. From the
+    /* GPTQ: writes out.codes, with the given out.scales and out.zeros. From the
      * last place j to the first, q_j = round(w_j + sum over k > j of (w_k - q_k) U_jk / U_jj). */
     void (*round_columns)(qd_quantized out, qd_mat weight, qd_grid grid, qd_factored factored);
 
@@ -285,7 +285,7 @@ typedef struct {
     X(zero) X(copy) X(transpose) X(add) X(mix) X(add_bias) X(row_dots) X(triangle_dots)            \
     X(column_absmax) X(matmul)                                                                     \
     X(norm) X(norm_backward) X(rope) X(attend) X(attend_backward) X(glu) X(glu_backward)           \
-    X(route) X(quantize) X(quantize_backward) X(invert) X(invert_backward) X(search) X(nest)       \
+    X(route) X(quantize) X(quantize_backward) X(invert) X(invert_backward) X(search) X(round_super_blocks)       \
     X(encode) X(arrange) X(cholesky) X(solve) X(round_columns) X(pack) X(unpack)                   \
     X(matmul_integer) X(loss) X(adamw) X(filter) X(choose) X(compare)
 #define QD_PREPACKING(X) X(prepacked_bytes) X(prepack) X(prepack_codes)

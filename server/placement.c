@@ -1,7 +1,7 @@
 #include "server/placement.h"
 
 #include "core/base/json.h"
-#include "core/model/budget.h"
+#include "core/device/budget.h"
 
 static bool is_largest(const json_t *device, const json_t *all) {
     for (size_t i = 0; i < json_array_size(all); i++)

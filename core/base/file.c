@@ -221,3 +221,16 @@ bool qd_folder_walk(const char *folder, qd_file_visitor *visit, void *context, q
     fts_close(tree);
     return ok;
 }
+
+bool qd_file_copy(const char *from, const char *to, qd_error *err) {
+    enum { PIECE = 8 << 20 };
+    qd_mapping file;
+    qd_writer *writer = qd_mapping_open(&file, from, err) ? qd_writer_open(to, err) : NULL;
+    for (size_t at = 0; writer && at < file.size; at += PIECE) {
+        size_t size = file.size - at < PIECE ? file.size - at : PIECE;
+        qd_writer_add(writer, file.bytes + at, size);
+        qd_mapping_evict(file.bytes + at, size);
+    }
+    qd_mapping_close(&file);
+    return writer && qd_writer_commit(writer, err);
+}

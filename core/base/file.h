@@ -49,6 +49,8 @@ bool qd_folder_make(const char *path, qd_error *err);
 bool qd_folder_make_for(const char *path, qd_error *err);
 /* Makes the name `path` durable by syncing the folder that holds it. */
 bool qd_folder_sync_for(const char *path, qd_error *err);
+/* Durably, as qd_file_write does. */
+bool qd_file_copy(const char *from, const char *to, qd_error *err);
 /* Removes a file or a tree, if it is there. Never follows links. */
 void qd_path_remove(const char *path);
 

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "core/base/file.h"
+#include "core/device/device.h"
 #include "core/device/host_gpu.h"
-#include "core/model/device.h"
 #include "kernels/module.h"
 
 /* Where it has none, *why says what is missing. */

@@ -15,7 +15,7 @@
 #include "core/plan/settings.h"
 #include "core/quant/calibrate.h"
 #include "core/quant/factors.h"
-#include "core/quant/round.h"
+#include "core/quant/solver.h"
 #include "core/worker/cache.h"
 #include "core/worker/progress.h"
 #include "core/worker/worker.h"
@@ -46,7 +46,7 @@ static double tokens_of(qd_extent extent) {
 
 /* One linear, in one layer's use of it. */
 typedef struct {
-    qd_shape shape;
+    qd_place_shape shape;
     qd_grid grid;
     double rows, cols; /* of one expert */
     double visits;     /* experts per token; 0 where the layer has no such site */
@@ -55,14 +55,14 @@ typedef struct {
 
 static use use_at(const tally *t, int32_t place) {
     int32_t layer = place / QD_SITES;
-    qd_shape shape = qd_arch_shape(t->arch, layer, (qd_site)(place % QD_SITES));
+    qd_place_shape shape = qd_shape_at(t->arch, place);
     if (!shape.rows)
-        return (use){shape, .rows = 1, .cols = 1};
+        return (use){.shape = shape, .rows = 1, .cols = 1};
     return (use){shape,
-                 qd_scheme_grid(&t->job->recipe.scheme, t->arch, shape),
+                 qd_grid_at(&t->job->recipe, shape),
                  (double)shape.rows / shape.experts,
                  (double)shape.cols,
-                 qd_site_is_routed(shape.site) ? t->arch->experts.router.top_k : 1,
+                 (shape.site >= QD_EXPERT_GATE_UP) ? t->arch->experts.router.top_k : 1,
                  shape.layer == layer ? (double)(shape.rows * shape.cols) : 0};
 }
 
@@ -92,8 +92,11 @@ static double per_token_at(const tally *t, qd_task task, int32_t place, double l
     double seconds = u.visits * u.rows * u.cols * rate_for(t, task, u);
     if (u.shape.site != QD_QKV)
         return seconds;
-    double keys = arch->causal ? length / 2 + 32 : length; /* tiles overhang the diagonal */
-    keys = fmin(keys, arch->slides[place / QD_SITES] ? arch->window : length);
+    double keys =
+        qd_is_autoregressive(arch) ? length / 2 + 32 : length; /* tiles overhang the diagonal */
+    keys = fmin(keys, u.shape.spec->first_use->attention.mask.window
+                          ? u.shape.spec->first_use->attention.mask.window
+                          : length);
     double rate = qd_rate(t->rates, QD_ATTEND, 4.0 * arch->head_dim);
     if (task == QD_STEP)
         rate += qd_rate(t->rates, QD_ATTEND_BACKWARD, 4.0 * arch->head_dim);
@@ -122,15 +125,15 @@ static double pass_count(const tally *t, qd_extent input) {
 }
 
 static qd_task dense_task(const qd_recipe *recipe) {
-    bool changed = recipe->scheme.activations.bits || recipe->transform == QD_LEARNED;
+    bool changed = recipe->assignment->activations.bits || recipe->transform == QD_LEARNED;
     return changed ? QD_ROUNDED : QD_FORWARD;
 }
 
 static double packed_passing(const tally *t, qd_layer_range range, qd_extent input) {
-    const qd_scheme *scheme = &t->job->recipe.scheme;
+    const qd_assignment *scheme = t->job->recipe.assignment;
     double passes = pass_count(t, input);
     bool integers = scheme->activations.bits && !scheme->activations.levels &&
-                    scheme->weights.symmetric && !scheme->weights.group;
+                    scheme->nominal.grid.symmetric && !scheme->nominal.grid.group;
     double unpacking = per_weight(t, QD_THIN_PACKED, range) - per_weight(t, QD_THIN, range);
     return integers ? passing(t, QD_PACKED_INTEGERS, range, input)
                     : passing(t, dense_task(&t->job->recipe), range, input) +
@@ -207,8 +210,9 @@ static void count_decoding(tally *t, qd_part_kind part, const qd_text_options *s
     if (part == QD_PART_GENERATE) /* later blocks of the window wait their turn */
         masked *= (double)section->block_length / section->window;
     add_part(t, part, 1,
-             model.loading + (t->arch->causal ? completing(t, model, prompts, section)
-                                              : denoising(t, model, prompts, section, masked)));
+             model.loading + (qd_is_autoregressive(t->arch)
+                                  ? completing(t, model, prompts, section)
+                                  : denoising(t, model, prompts, section, masked)));
 }
 
 static bool is_corrected(const qd_recipe *recipe) {
@@ -222,7 +226,7 @@ static double gptq_seconds(const tally *t, qd_layer_range block, qd_extent sampl
     EACH_PLACE (place, block) {
         use u = use_at(t, place);
         if (u.grid.bits) {
-            bool last_use = !qd_site_is_routed(u.shape.site) ||
+            bool last_use = !(u.shape.site >= QD_EXPERT_GATE_UP) ||
                             place / QD_SITES == block.first + block.count - 1;
             reaching = recipe->rounding.sequential ? reaching + last_use * reach : reach;
             gathering += u.visits * u.cols *
@@ -235,8 +239,9 @@ static double gptq_seconds(const tally *t, qd_layer_range block, qd_extent sampl
             solving += u.weights * (work / u.rows / u.cols * rate_for(t, QD_SOLVE, u) +
                                     recipe->rounding.clip_search * (tried ? 4 : 1) * search);
             statistics += u.weights / u.rows / u.cols *
-                          (double)qd_statistics_bytes(u.shape, block.count, recipe->rounding);
-            runs += (u.weights > 0) * ceil((double)u.shape.experts / qd_solved_together(u.shape));
+                          (double)qd_statistics_bytes(u.shape.spec, recipe->rounding);
+            runs += (u.weights > 0) *
+                    ceil((double)u.shape.experts / qd_solved_together(u.shape.spec->shape));
         }
         reach += per_token_at(t, dense_task(recipe), place, samples.length) +
                  corrected * per_token_at(t, QD_FORWARD, place, samples.length);
@@ -265,11 +270,11 @@ static double stored_bytes(const tally *t, use u) {
     double bytes = u.weights * u.grid.bits / 8 +
                    groups_in(u) * (scale_size + (u.grid.symmetric ? 0 : u.grid.bits / 8.0));
     bool transformed = recipe->transform == QD_LEARNED ||
-                       (recipe->transform == QD_HADAMARD && recipe->scheme.activations.bits);
-    qd_transform factors = transformed ? qd_factors_of(t->arch, u.shape) : (qd_transform){0};
+                       (recipe->transform == QD_HADAMARD && recipe->assignment->activations.bits);
+    qd_transform factors = transformed ? qd_factors_of(u.shape.spec) : (qd_transform){0};
     double floats = factors.a * factors.a + factors.c * factors.c +
                     (recipe->transform == QD_LEARNED) * u.cols +
-                    (recipe->centred && !qd_site_is_routed(u.shape.site)) * (u.rows + u.cols);
+                    (recipe->centred && !(u.shape.site >= QD_EXPERT_GATE_UP)) * (u.rows + u.cols);
     return bytes + 4 * floats;
 }
 
@@ -283,8 +288,14 @@ static double weight_file_bytes(const tally *t, bool gguf) {
     EACH_PLACE (place, all_layers(t)) {
         use u = use_at(t, place);
         if (u.grid.bits && u.weights)
-            bytes += (gguf ? u.weights * qd_gguf_bits_per_weight(u.grid) / 8 : stored_bytes(t, u)) -
-                     u.weights * job->value_size;
+            bytes +=
+                (gguf
+                     ? u.weights *
+                           qd_gguf_bits_per_weight(
+                               job->recipe.assignment->tensors[u.shape.spec->index].parts[0].type) /
+                           8
+                     : stored_bytes(t, u)) -
+                u.weights * job->value_size;
     }
     /* GGUF has the vocabulary, more tersely. A packed module has three tensors, each named twice.
      */
@@ -294,8 +305,8 @@ static double weight_file_bytes(const tally *t, bool gguf) {
 static double artifact_bytes(const tally *t) {
     const qd_input_sizes *job = t->job;
     return weight_file_bytes(t, job->gguf) + job->copied_bytes +
-           DESCRIPTION_BYTES * (4.0 + qd_block_count(t->arch)) +
-           (qd_artifact_format_of(job->options) == QD_QUANTD_FORMAT) * (double)qd_loader_size;
+           DESCRIPTION_BYTES * (4.0 + t->arch->block_count) +
+           (qd_artifact_format_of(job->options) == &qd_quantd_format) * (double)qd_loader_size;
 }
 
 static double count_block(tally *t, qd_layer_range block, qd_extent samples) {
@@ -324,7 +335,7 @@ static double count_block(tally *t, qd_layer_range block, qd_extent samples) {
 static void count_quantizing(tally *t) {
     const qd_input_sizes *job = t->job;
     double seconds = 0;
-    for (int32_t block = 0; block < qd_block_count(t->arch); block++)
+    for (int32_t block = 0; block < t->arch->block_count; block++)
         seconds += count_block(t, qd_block_layers(t->arch, block), job->samples);
     add_part(t, QD_PART_CALIBRATE, 1, seconds);
 
@@ -360,7 +371,7 @@ static void count_trajectories(tally *t, resident teacher, resident quantized, d
 static void count_evaluation(tally *t) {
     const qd_text_options *section = &t->job->options->evaluation.text;
     const qd_input_sizes *job = t->job;
-    bool causal = t->arch->causal, reference = job->options->evaluation.reference;
+    bool causal = qd_is_autoregressive(t->arch), reference = job->options->evaluation.reference;
     resident teacher = resident_of(t, false, 0.75), quantized = resident_of(t, true, 0.25);
     qd_extent prompts = job->evaluation_prompts, canvas = canvas_of(prompts, section);
     qd_extent scored = job->evaluation_samples;
@@ -398,7 +409,7 @@ static json_t *estimate_of(const qd_input_sizes *job, const qd_rates *rates) {
     bool quantizes = job->options->type == QD_QUANTIZE;
     if (job->options->type == QD_GENERATE)
         count_decoding(&t, QD_PART_GENERATE, &job->options->generation,
-                       job->recipe.scheme.weights.bits);
+                       job->recipe.assignment->nominal.grid.bits);
     else if (job->prompts.count)
         count_decoding(&t, QD_PART_PROBE, &job->options->probe.text, false);
     if (quantizes)
@@ -421,9 +432,10 @@ static json_t *estimate_of(const qd_input_sizes *job, const qd_rates *rates) {
     double host = (double)rates->idle_bytes + PARSED_BYTES * job->tokenizer_bytes + t.memory.host;
     double artifact = quantizes ? artifact_bytes(&t) : 0;
     double shards = quantizes && job->gguf ? weight_file_bytes(&t, false) : 0;
-    double traces = job->arch.causal ? 0
-                                     : job->evaluation_prompts.count * 4 * job->arch.width *
-                                           job->options->evaluation.text.window;
+    double traces = qd_is_autoregressive(&job->arch)
+                        ? 0
+                        : job->evaluation_prompts.count * 4 * job->arch.width *
+                              job->options->evaluation.text.window;
     return json_pack("{s:{s:o, s:o, s:I, s:I, s:I, s:I, s:o}, s:{s:o, s:o, s:s?}}", "estimate",
                      "seconds", rounded_seconds(start + total), "stage_seconds", stages,
                      "host_bytes", (json_int_t)host, "device_bytes", (json_int_t)t.memory.device,
@@ -438,7 +450,7 @@ json_t *qd_job_estimate(const char *folder, const char *device, qd_error *err) {
     qd_worker w = {.folder = folder, .result = json_object(), .warnings = json_array(), .err = err};
     QD_AUTOFREE char *cache = qd_worker_cache_folder(&w);
     qd_rates rates;
-    qd_input_sizes sizes;
+    qd_input_sizes sizes = {0};
     bool ok = qd_worker_read_plan(&w) && qd_size_inputs(&w, &sizes) && qd_folder_make(cache, err) &&
               qd_rates_obtain(&rates, cache, device, w.options.exact, err);
     json_t *estimate = ok ? estimate_of(&sizes, &rates) : NULL;
@@ -448,6 +460,7 @@ json_t *qd_job_estimate(const char *folder, const char *device, qd_error *err) {
         json_object_set(estimate, "expected", w.result);
         json_object_set(estimate, "warnings", w.warnings);
     }
+    qd_input_sizes_free(&sizes);
     qd_worker_close(&w);
     return estimate;
 }

@@ -2,7 +2,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
-#include "core/model/budget.h"
+#include "core/device/budget.h"
 
 bool qd_job_fits(const json_t *plan, int64_t device_bytes, qd_error *err) {
     const json_t *estimate = json_object_get(plan, "estimate");

@@ -6,7 +6,7 @@
 #include "core/estimate/workspace.h"
 #include "core/quant/calibrate.h"
 #include "core/quant/factors.h"
-#include "core/quant/round.h"
+#include "core/quant/solver.h"
 
 /* With memory to spare, each chunk of an arena keeps the largest size that was ever asked of it. */
 #define SCRATCH_SLACK 1.3
@@ -43,10 +43,9 @@ static void hold(tally *t, double lasting, double scratch, const char *advice) {
 #define EACH_USE(shape, arch, range)                                                               \
     for (int32_t place = (range).first * QD_SITES;                                                 \
          place < ((range).first + (range).count) * QD_SITES; place++)                              \
-        for (qd_shape shape = qd_arch_shape(arch, place / QD_SITES, (qd_site)(place % QD_SITES));  \
-             (shape).rows; (shape).rows = 0)
+        for (qd_place_shape shape = qd_shape_at(arch, place); (shape).rows; (shape).rows = 0)
 
-static double weights_of(qd_shape shape) {
+static double weights_of(qd_place_shape shape) {
     return (double)(shape.rows * shape.cols);
 }
 
@@ -54,7 +53,7 @@ double qd_linears_bytes(const qd_input_sizes *job, const qd_rates *rates, qd_lay
                         bool packed) {
     double bytes = 0;
     EACH_USE (shape, &job->arch, range) {
-        qd_grid grid = qd_scheme_grid(&job->recipe.scheme, &job->arch, shape);
+        qd_grid grid = qd_grid_at(&job->recipe, shape);
         double each = (double)rates->work_size;
         if (packed && grid.bits)
             each = grid.bits / 8.0 +
@@ -76,7 +75,7 @@ static double largest(const tally *t, qd_layer_range block, bool one_expert) {
 static double parameter_bytes(const tally *t, qd_layer_range block) {
     double floats = 0;
     EACH_USE (shape, t->arch, block) {
-        qd_transform factors = qd_factors_of(t->arch, shape);
+        qd_transform factors = qd_factors_of(shape.spec);
         if (shape.layer == place / QD_SITES && t->job->recipe.transform != QD_NO_TRANSFORM)
             floats += (double)(factors.a * factors.a + factors.c * factors.c + shape.cols +
                                2 * shape.rows);
@@ -94,13 +93,12 @@ static double block_bytes(const tally *t, qd_layer_range block, bool packed) {
 static double rotating_bytes(const tally *t, qd_layer_range block, double tokens) {
     double most = 2 * tokens * t->arch->width;
     EACH_USE (shape, t->arch, block)
-        most = fmax(most,
-                    (qd_site_writes_state(shape.site) ? 6 : 2) * weights_of(shape) / shape.experts);
+        most = fmax(most, (shape.spec->ends_sublayer ? 6 : 2) * weights_of(shape) / shape.experts);
     return t->job->recipe.transform == QD_HADAMARD ? 4 * most : 0;
 }
 
 static double state_bytes(const tally *t, double tokens) {
-    return 4 * tokens * (double)qd_state_width(t->arch);
+    return 4 * tokens * (double)t->arch->state_width;
 }
 
 static double rope_bytes(const tally *t, qd_extent input) {
@@ -124,17 +122,17 @@ static const char *if_long(const tally *t, qd_extent input, const char *advice) 
     return input.longest > qd_pass_rows(t->arch) ? advice : NULL;
 }
 
-static double visits_of(const tally *t, qd_shape shape) {
-    return qd_site_is_routed(shape.site) ? t->arch->experts.router.top_k : 1;
+static double visits_of(const tally *t, qd_place_shape shape) {
+    return (shape.site >= QD_EXPERT_GATE_UP) ? t->arch->experts.router.top_k : 1;
 }
 
 /* Per token, what a linear leaves in scratch: its input in each form, and its output. */
-static double site_bytes(const tally *t, qd_shape shape, bool quantized) {
+static double site_bytes(const tally *t, qd_place_shape shape, bool quantized) {
     const qd_recipe *recipe = &t->job->recipe;
-    bool routed = qd_site_is_routed(shape.site);
-    bool changed = recipe->scheme.activations.bits || recipe->transform == QD_LEARNED;
+    bool routed = (shape.site >= QD_EXPERT_GATE_UP);
+    bool changed = recipe->assignment->activations.bits || recipe->transform == QD_LEARNED;
     double inputs = 1 + quantized * (changed + (recipe->centred && !routed));
-    double outputs = routed || !qd_site_writes_state(shape.site);
+    double outputs = routed || !shape.spec->ends_sublayer;
     double values = inputs * (double)shape.cols + outputs * (double)shape.rows / shape.experts;
     double routing = 2 * t->work * t->arch->width + 4.0 * t->arch->experts.count;
     return visits_of(t, shape) * values * t->work + (shape.site == QD_EXPERT_GATE_UP) * routing;
@@ -163,7 +161,7 @@ static double gradient_bytes(const tally *t, qd_layer_range block) {
     EACH_USE (shape, t->arch, block) {
         double inputs = visits_of(t, shape) * (double)shape.cols;
         double heads = shape.site == QD_QKV ? (double)shape.rows * t->work : 0;
-        bytes += inputs /* codes */ + t->arch->family->qk_norm * heads;
+        bytes += inputs /* codes */ + (shape.spec->first_use->query_norm != NULL) * heads;
         if (place / QD_SITES == block.first)
             halves[shape.site >= QD_GATE_UP] += inputs * t->work + heads;
     }
@@ -172,8 +170,8 @@ static double gradient_bytes(const tally *t, qd_layer_range block) {
 
 /* A packed weight is unpacked for each product, unless that runs on integers. */
 static double unpacking_bytes(const tally *t, qd_layer_range block) {
-    const qd_scheme *scheme = &t->job->recipe.scheme;
-    return qd_multiplies_codes(scheme->activations, scheme->weights)
+    const qd_assignment *scheme = t->job->recipe.assignment;
+    return qd_multiplies_codes(scheme->activations, scheme->nominal.grid)
                ? 0
                : largest(t, block, true) * t->work;
 }
@@ -184,7 +182,7 @@ static void hold_running(tally *t, bool packed, qd_extent input, double beside, 
                          double models, const char *advice) {
     double tokens = pass_tokens(t, input), ropes = models * rope_bytes(t, input);
     bool reference = packed && t->job->options->evaluation.reference;
-    for (int32_t i = 0; i < qd_block_count(t->arch); i++) {
+    for (int32_t i = 0; i < t->arch->block_count; i++) {
         qd_layer_range block = qd_block_layers(t->arch, i);
         double passing =
             tokens * plain_bytes(t, block, packed) + packed * unpacking_bytes(t, block);
@@ -216,8 +214,9 @@ static void hold_decoding(tally *t, bool packed, qd_extent prompts, const qd_tex
     const qd_arch *arch = t->arch;
     qd_extent canvas = canvas_of(prompts, section);
     double tokens = pass_tokens(t, canvas);
-    double rows = fmin(tokens, prompts.count * (arch->causal ? 1 : section->window));
-    double cache = tokens * arch->layers * 2 * arch->kv_heads * arch->head_dim * arch->causal;
+    double rows = fmin(tokens, prompts.count * (qd_is_autoregressive(arch) ? 1 : section->window));
+    double cache =
+        tokens * arch->layers * 2 * arch->kv_heads * arch->head_dim * qd_is_autoregressive(arch);
     hold_running(t, packed, canvas, (cache + 2 * rows * arch->width) * t->work, rows, models,
                  advice);
 }
@@ -230,9 +229,10 @@ static void count_decoding(tally *t, bool packed, const qd_text_options *section
 }
 
 /* The scratch of one solve: see round.c. */
-static double solver_bytes(const tally *t, qd_shape shape) {
+static double solver_bytes(const tally *t, qd_place_shape shape) {
     qd_rounding rounding = t->job->recipe.rounding;
-    double count = qd_solved_together(shape), weights = count * weights_of(shape) / shape.experts;
+    double count = qd_solved_together(shape.spec->shape),
+           weights = count * weights_of(shape) / shape.experts;
     double hessians = 4 * count * (double)(shape.cols * shape.cols);
     double pooled = hessians + (rounding.correction ? 4 * weights : 0);
     double judging = t->work * weights + fmax(4 * weights, hessians);
@@ -251,11 +251,10 @@ static void hold_gptq(tally *t, qd_layer_range block, qd_extent samples, double 
     double tapes = taped_bytes(t, block, true) + corrected * taped_bytes(t, block, false) +
                    state_bytes(t, 1 + corrected);
     EACH_USE (shape, t->arch, block) {
-        if (!qd_scheme_grid(&recipe->scheme, t->arch, shape).bits ||
-            shape.layer != place / QD_SITES)
+        if (!qd_grid_at(recipe, shape).bits || shape.layer != place / QD_SITES)
             continue;
-        double each = (double)qd_statistics_bytes(shape, block.count, rounding);
-        double run = each * qd_solved_together(shape);
+        double each = (double)qd_statistics_bytes(shape.spec, rounding);
+        double run = each * qd_solved_together(shape.spec->shape);
         together = each * shape.experts + (rounding.sequential ? 0 : together);
         t->kept = states + fmax(fmin(together, (double)t->found.budget.statistics) - run, 0);
         double gaps =
@@ -311,7 +310,7 @@ static void count_quantizing(tally *t) {
     bool kept = qd_budget_keep_states(&t->found.budget, (int64_t)states);
     t->kept = kept * states;
     t->found.files = !kept * states;
-    for (int32_t i = 0; i < qd_block_count(t->arch); i++) {
+    for (int32_t i = 0; i < t->arch->block_count; i++) {
         qd_layer_range block = qd_block_layers(t->arch, i);
         t->mapped = block_bytes(t, block, true) + (samples.count ? embedding_bytes(t) : 0) +
                     !t->rates->on_host * t->found.files;
@@ -340,7 +339,7 @@ static void hold_comparing(tally *t, qd_extent input, double rows, const char *a
 static void hold_layers(tally *t, qd_extent input, const char *advice) {
     double tokens = pass_tokens(t, input), states = state_bytes(t, 4 * tokens);
     double ropes = 3 * rope_bytes(t, input);
-    for (int32_t i = 0; i < qd_block_count(t->arch); i++) {
+    for (int32_t i = 0; i < t->arch->block_count; i++) {
         qd_layer_range block = qd_block_layers(t->arch, i);
         double exact =
             fmax(tokens * plain_bytes(t, block, false), rotating_bytes(t, block, tokens));
@@ -355,7 +354,7 @@ static void count_evaluation(tally *t) {
     static const char by_length[] = "lower evaluation.length",
                       by_window[] = "lower evaluation.window or evaluation.prompt_length";
     const qd_input_sizes *job = t->job;
-    bool causal = t->arch->causal, own_text = job->options->evaluation.own_text;
+    bool causal = qd_is_autoregressive(t->arch), own_text = job->options->evaluation.own_text;
     qd_extent prompts = job->evaluation_prompts, canvas = canvas_of(prompts, section);
     double window = section->window;
     t->kept = resident_bytes(t, false, 0.75) + resident_bytes(t, true, 0.25);
@@ -384,7 +383,7 @@ static qd_footprint count(const qd_input_sizes *job, const qd_rates *rates, doub
                       .workspace = qd_workspace_bytes(job, rates)};
     t.found.budget = qd_budget_of(rates->device_bytes, rates->on_host, needs);
     if (job->options->type == QD_GENERATE)
-        count_decoding(&t, job->recipe.scheme.weights.bits, &job->options->generation,
+        count_decoding(&t, job->recipe.assignment->nominal.grid.bits, &job->options->generation,
                        "lower window");
     else if (job->prompts.count)
         count_decoding(&t, false, &job->options->probe.text,

@@ -1,6 +1,7 @@
 /* The memory that a job will take, counted from its model's shapes. */
 #pragma once
 
+#include "core/estimate/places.h"
 #include "core/estimate/rates.h"
 #include "core/estimate/sizes.h"
 

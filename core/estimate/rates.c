@@ -13,9 +13,9 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/model/predict.h"
-#include "core/quant/moments.h"
-#include "core/quant/rotate.h"
+#include "core/quant/hessian.h"
 #include "core/quant/round.h"
+#include "core/quant/step.h"
 #include "core/quant/trainer.h"
 #include "core/selftest/selftest.h"
 #include "kernels/math/random.h"
@@ -36,6 +36,7 @@ typedef struct {
     qd_rope rope;
     qd_stream stream;
     qd_block *block;
+    qd_assignment *assignment;
     qd_targets targets;
     qd_trainer *trainer;
     double start; /* of the clock */
@@ -65,8 +66,8 @@ static uint16_t *noise_for(int64_t width) {
 
 static double weight_count(const rig *r) {
     double count = 0;
-    for (qd_shape shape = {0}; qd_arch_next_shape(&r->weights.arch, &shape);)
-        count += (double)(shape.rows * shape.cols);
+    QD_EACH_LINEAR (spec, &r->weights.arch)
+        count += (double)(spec->shape.rows * spec->shape.cols);
     return count;
 }
 
@@ -81,13 +82,24 @@ static double seconds_per(const rig *r, double units) {
     return (qd_seconds_now() - r->start) / units;
 }
 
-static const qd_scheme weight_only = {{.bits = 4, .group = 128, .symmetric = true}};
-static const qd_scheme both_sides = {{.bits = 4, .symmetric = true},
-                                     {.bits = 4, .symmetric = true}};
+static const qd_scheme_request weight_only = {.name = "w4a16", .group = 128, .symmetric = true},
+                               both_sides = {.name = "w4a4", .symmetric = true};
 
-static void aim(rig *r, const qd_scheme *scheme) {
-    r->targets = qd_targets_of(r->block, scheme);
-    qd_targets_round_inputs(r->targets, scheme);
+static void aim(rig *r, const qd_scheme_request *request) {
+    free(r->assignment);
+    r->assignment = qd_assign(&r->weights.arch, qd_scheme_named(*request));
+    r->targets = qd_targets_of(r->block, r->assignment);
+    qd_targets_round_inputs(r->targets);
+}
+
+/* Those with this trait. */
+static void run_steps(rig *r, qd_recipe recipe, const qd_stream *stream, unsigned trait) {
+    json_auto_t *report = json_object();
+    recipe.assignment = r->assignment;
+    QD_EACH_STEP (step, &recipe)
+        if (step->traits(&recipe) & trait)
+            step->run(&(qd_block_work){&recipe, stream, r->targets, .report = report,
+                                       .err = &(qd_error){0}});
 }
 
 static void round_targets(rig *r, bool clip_search) {
@@ -120,7 +132,10 @@ static double load(rig *r) {
 }
 
 static double rotate(rig *r) {
-    qd_weights *rotated = qd_rotated_weights(&r->weights, r->device, 0);
+    aim(r, &weight_only);
+    qd_weights *rotated =
+        qd_recipe_view(&(qd_recipe){.assignment = r->assignment, .transform = QD_HADAMARD},
+                       &r->weights, r->device);
     double seconds = time_loading(r, rotated);
     qd_weights_close(rotated);
     return seconds;
@@ -140,13 +155,13 @@ static double forward(rig *r) {
 
 static double rounded(rig *r) {
     aim(r, &both_sides);
-    qd_targets_rotate_inputs(r->targets, 0);
+    run_steps(r, (qd_recipe){.transform = QD_HADAMARD}, &r->stream, QD_LEAVES_TRANSFORMS);
     return forward(r);
 }
 
 static double integers(rig *r) {
     aim(r, &both_sides);
-    qd_targets_rotate_inputs(r->targets, 0);
+    run_steps(r, (qd_recipe){.transform = QD_HADAMARD}, &r->stream, QD_LEAVES_TRANSFORMS);
     round_targets(r, false);
     return forward(r);
 }
@@ -169,6 +184,8 @@ static double time_attention(rig *r, bool backward) {
         outputs[i] = qd_scratch(device, device->work, rows, x.cols);
     qd_mat log_sums = qd_scratch(device, QD_F32, rows, r->weights.arch.heads);
     qd_attention attention = qd_batch_of_spans(&r->rope, &(qd_span){0, rows, 0, rows}, 1).attention;
+    attention.head_dim = r->weights.arch.head_dim;
+    attention.scale = r->weights.arch.sublayers->attention.scale;
     attention.q = attention.k = attention.v = x;
     start_clock(r);
     device->ops->attend(outputs[0], log_sums, attention);
@@ -230,9 +247,9 @@ static double search(rig *r) {
 static double gather(rig *r) {
     aim(r, &weight_only);
     qd_problem problem = {r->targets.items, 0, 1, 1};
-    QD_AUTOFREE qd_moments *moments = qd_moments_new(&r->block->arena, r->block, problem, false);
+    QD_AUTOFREE qd_hessians *hessians = qd_hessians_new(&r->block->arena, problem, false);
     start_clock(r);
-    qd_moments_gather(&moments, &problem, 1, &r->stream, r->block, NULL, (qd_rounding){true});
+    qd_hessians_gather(&hessians, &problem, 1, &r->stream, r->block, NULL, (qd_rounding){true});
     qd_mat x = r->stream.input.rows;
     return seconds_per(r, (double)(x.rows * x.cols * x.cols) / 2);
 }
@@ -242,13 +259,11 @@ static double solve(rig *r) {
     qd_stream few = r->stream;
     few.statistics_bytes = r->device->budget.statistics;
     few.samples = &(qd_sequences){r->samples.tokens, r->samples.starts, 1};
-    json_auto_t *report = json_object();
     double work = 0;
-    for (qd_shape shape = {0}; qd_arch_next_shape(&r->weights.arch, &shape);)
-        work += qd_solver_work((double)shape.rows, (double)shape.cols);
+    QD_EACH_LINEAR (spec, &r->weights.arch)
+        work += qd_solver_work((double)spec->shape.rows, (double)spec->shape.cols);
     start_clock(r);
-    qd_round_gptq(r->targets, NULL, &few, (qd_rounding){true, .damping = 1}, report,
-                  &(qd_error){0});
+    run_steps(r, (qd_recipe){.rounding = {.gptq = true, .damping = 1}}, &few, QD_NEEDS_TEXT);
     return seconds_per(r, work);
 }
 
@@ -317,12 +332,11 @@ static double measure_width(qd_rates *rates, qd_device *device, int32_t width) {
     QD_AUTOFREE uint16_t *noise = noise_for(width);
     rig r = {{.has = has_no_bias, .read = read_noise}, noise, device};
     json_auto_t *config =
-        json_pack("{s:[s], s:i, s:i, s:i, s:i, s:i, s:i}", "architectures", "LlamaForCausalLM",
+        json_pack("{s:[s], s:i, s:i, s:i, s:i, s:i, s:i}", "architectures", "A2DQwen2LMHeadModel",
                   "num_hidden_layers", 1, "hidden_size", width, "intermediate_size", 2 * width,
                   "num_attention_heads", QD_MAX(width / 128, 4), "vocab_size", WIDEST,
                   "max_position_embeddings", WIDEST);
     qd_arch_parse(&r.weights.arch, config, &(qd_error){0});
-    r.weights.arch.causal = false;
     r.rope = (qd_rope){&r.weights.arch, {device}};
     int32_t rows = QD_MAX(width, 512);
     while (qd_sequences_rows(&r.samples) < rows)
@@ -349,6 +363,8 @@ static double measure_width(qd_rates *rates, qd_device *device, int32_t width) {
     qd_scratch_rewind(device, mark);
     qd_arena_free(&r.rope.arena);
     qd_sequences_free(&r.samples);
+    free(r.assignment);
+    qd_arch_free(&r.weights.arch);
     return last;
 }
 

@@ -2,7 +2,7 @@
  * So a faster kernel changes the estimates by itself. */
 #pragma once
 
-#include "core/model/device.h"
+#include "core/device/device.h"
 
 /* Each names its unit. A "product" is one multiply-add of a linear's forward pass. */
 typedef enum {

@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 
 #include "core/base/memory.h"
+#include "core/checkpoint/adapter.h"
 #include "core/export/side_files.h"
-#include "core/model/adapter.h"
 #include "core/plan/options.h"
 #include "core/plan/settings.h"
 #include "core/worker/corpora.h"
@@ -29,7 +29,7 @@ static double tokenizer_bytes(const char *folder) {
     return whole ? whole : file_bytes(folder, "vocab.json") + file_bytes(folder, "merges.txt");
 }
 
-/* core/model/merge.c works on fp32 copies of a piece of a tensor, and of its factors. */
+/* core/checkpoint/merge.c works on fp32 copies of a piece of a tensor, and of its factors. */
 static double merging_bytes(const qd_checkpoint *source) {
     enum { PIECE = 1 << 20, PIECE_COPIES = 12, FACTOR_COPIES = 6 };
     if (!source || !source->adapter)
@@ -43,9 +43,14 @@ static double merging_bytes(const qd_checkpoint *source) {
     return 4 * (PIECE_COPIES * piece + FACTOR_COPIES * factor);
 }
 
+static void use_recipe(qd_input_sizes *sizes, const qd_job_options *options, qd_type type) {
+    free((void *)sizes->recipe.assignment);
+    sizes->recipe = qd_recipe_of(options, qd_assignment_of(options, &sizes->arch, type));
+}
+
 static bool size_source(qd_input_sizes *sizes, qd_worker *w, const qd_checkpoint *source) {
-    sizes->recipe = qd_recipe_of(&w->options, source->type);
-    sizes->gguf = qd_artifact_format_of(&w->options) == QD_GGUF;
+    use_recipe(sizes, &w->options, source->type);
+    sizes->gguf = !qd_artifact_format_of(&w->options)->keeps_shards;
     sizes->tensor_count = (double)source->tensors.count;
     for (size_t i = 0; i < source->tensors.count; i++)
         sizes->tensor_bytes += (double)source->tensors.items[i].size;
@@ -63,7 +68,7 @@ static bool size_artifact(qd_input_sizes *sizes, qd_worker *w, const char *role)
     QD_JOB_OPTIONS options = {0};
     if (!qd_artifact_options(&options, folder, w->err))
         return false;
-    sizes->recipe = qd_recipe_of(&options, QD_BF16);
+    use_recipe(sizes, &options, QD_BF16);
     return true;
 }
 
@@ -169,6 +174,7 @@ static bool blame_damage(const qd_worker *w, json_int_t largest) {
 
 bool qd_size_inputs(qd_worker *w, qd_input_sizes *sizes) {
     enum { QUICKLY_HASHED = 128 << 20 };
+    *sizes = (qd_input_sizes){0};
     const char *role = qd_worker_input(w, "model") ? "model" : "checkpoint";
     qd_weights *weights = qd_worker_open_model(w, role);
     if (!weights)
@@ -179,19 +185,26 @@ bool qd_size_inputs(qd_worker *w, qd_input_sizes *sizes) {
                               .tokenizer_bytes = tokenizer_bytes(w->tokenizer_folder),
                               .merging_bytes = merging_bytes(source),
                               .value_size = qd_type_size(source ? source->type : QD_BF16)};
+    sizes->weights = weights;
+    sizes->recipe.assignment = qd_assignment_new(&sizes->arch);
     bool ok = true;
     if (!source || qd_worker_input(w, "artifact"))
         ok = size_artifact(sizes, w, source ? "artifact" : role);
     else if (w->options.type == QD_QUANTIZE)
         ok = size_source(sizes, w, source);
-    qd_weights_close(weights);
     return (ok && size_corpora(sizes, w)) || blame_damage(w, QUICKLY_HASHED);
+}
+
+void qd_input_sizes_free(qd_input_sizes *sizes) {
+    free((void *)sizes->recipe.assignment);
+    qd_weights_close(sizes->weights);
 }
 
 bool qd_job_check(const char *folder, qd_error *err) {
     qd_worker w = {.folder = folder, .result = json_object(), .err = err};
-    qd_input_sizes sizes;
+    qd_input_sizes sizes = {0};
     bool ok = qd_worker_read_plan(&w) && qd_size_inputs(&w, &sizes);
+    qd_input_sizes_free(&sizes);
     qd_worker_close(&w);
     return ok;
 }

@@ -12,7 +12,8 @@ typedef struct {
 /* What a job's inputs come to, once read. What the job does not use is 0. */
 typedef struct {
     const qd_job_options *options;
-    qd_arch arch;
+    qd_weights *weights;
+    qd_arch arch;     /* theirs */
     qd_recipe recipe; /* of the artifact that is made or read */
     bool gguf;
     qd_extent samples,
@@ -28,6 +29,7 @@ typedef struct {
 /* Sizes the inputs, with every check and warning of theirs that the job itself would meet. `sizes`
  * borrows the worker's options. */
 bool qd_size_inputs(qd_worker *w, qd_input_sizes *sizes);
+void qd_input_sizes_free(qd_input_sizes *sizes);
 /* Reads the inputs of the job in `folder` as its worker will, and fails where that would. Loads no
  * back end. */
 bool qd_job_check(const char *folder, qd_error *err);

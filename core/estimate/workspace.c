@@ -2,8 +2,9 @@
  * of it. The counts here follow those operations, and must not fall short of them. */
 #include "core/estimate/workspace.h"
 
+#include "core/estimate/places.h"
 #include "core/quant/factors.h"
-#include "core/quant/round.h"
+#include "core/quant/solver.h"
 
 enum {
     /* An allowance for the libraries' code and buffers, and for all that is too small to count. */
@@ -32,23 +33,24 @@ static double most_tokens(const qd_input_sizes *job) {
     return fmax(fmax(qd_pass_rows(&job->arch), batch), fmax(decoded, evaluated));
 }
 
-static void ask_for_linear(buffers *b, const qd_input_sizes *job, qd_shape shape, double tokens) {
+static void ask_for_linear(buffers *b, const qd_input_sizes *job, qd_place_shape shape,
+                           double tokens) {
     const qd_recipe *recipe = &job->recipe;
     bool quantizes = job->options->type == QD_QUANTIZE;
     double rows = (double)shape.rows / shape.experts, cols = (double)shape.cols;
     if (quantizes && recipe->rounding.gptq) { /* gptq.cu: the pulls, and a strip's errors */
-        double solved = rows * qd_solved_together(shape);
+        double solved = rows * qd_solved_together(shape.spec->shape);
         ask(b, 4 * solved * cols, 4 * solved * GPTQ_STRIP, 0);
     }
     /* pack.cu: both sides as bytes, and a band of sums */
-    if (qd_multiplies_codes(recipe->scheme.activations, recipe->scheme.weights))
+    if (qd_multiplies_codes(recipe->assignment->activations, recipe->assignment->nominal.grid))
         ask(b, rows * (cols + 4), tokens * (cols + 4),
             4 * fmin(tokens * rows, MOST_SUMS + BAND_ROWS * rows));
     /* quantize_backward.cu: each block's tiles and partial gradients, and the clips' gradients */
     if (recipe->transform == QD_LEARNED) {
-        qd_transform factors = qd_factors_of(&job->arch, shape);
+        qd_transform factors = qd_factors_of(shape.spec);
         double a = factors.a + TILE_PADDING, c = factors.c + TILE_PADDING;
-        double groups = cols / (double)qd_grid_group(recipe->scheme.weights, shape.cols);
+        double groups = cols / (double)qd_grid_group(recipe->assignment->nominal.grid, shape.cols);
         ask(b, 2.0 * TRANSFORM_BLOCKS * (a * a + c * c + 3 * a * c),
             4.0 * TRANSFORM_BLOCKS * (cols + a * a + c * c), 8 * (double)shape.rows * groups);
     }
@@ -60,7 +62,7 @@ int64_t qd_workspace_bytes(const qd_input_sizes *job, const qd_rates *rates) {
     buffers b = {0};
     double tokens = most_tokens(job);
     for (int32_t place = 0; place < job->arch.layers * QD_SITES; place++) {
-        qd_shape shape = qd_arch_shape(&job->arch, place / QD_SITES, (qd_site)(place % QD_SITES));
+        qd_place_shape shape = qd_shape_at(&job->arch, place);
         if (shape.rows)
             ask_for_linear(&b, job, shape, tokens);
     }

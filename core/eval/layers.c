@@ -5,13 +5,16 @@
 
 /* Runs a block, and returns the tokens that each of its routing layers gave each expert. */
 static json_t *run_counting(qd_model *model, int32_t block, const qd_batch *batch, qd_mat state) {
-    qd_layer_range range = qd_block_layers(model->arch, block);
-    QD_AUTOFREE qd_tape *tapes = QD_NEW(qd_tape, range.count);
+    const qd_block_spec *spec = &model->arch->blocks[block];
+    QD_AUTOFREE qd_tape *tapes = qd_tapes_new(spec);
     qd_mark mark = qd_scratch_mark(model->device);
-    qd_model_run_block(model, block, batch, state, (qd_run){tapes});
+    qd_model_run_block(model, block, batch, state, (qd_run){.tapes = tapes});
     qd_scratch_rewind(model->device, mark);
-    json_t *layers = model->arch->routes[range.first] ? json_array() : NULL;
-    for (int32_t i = 0; layers && i < range.count; i++) {
+    json_t *layers = NULL;
+    for (int32_t i = 0; i < spec->sublayer_count; i++) {
+        if (!spec->sublayers[i].router)
+            continue;
+        layers = layers ? layers : json_array();
         const int32_t *offsets = tapes[i].routing.offsets;
         json_t *tokens = json_array();
         for (int32_t e = 0; e < model->arch->experts.count; e++)
@@ -29,7 +32,7 @@ json_t *qd_layer_errors(qd_model *teacher, qd_model *quantized, const qd_sequenc
     qd_sequences pass = qd_sequences_pass(sequences, 0, teacher->arch);
     qd_mark mark = qd_scratch_mark(device);
     qd_batch batch = qd_batch_of(&teacher->rope, &pass);
-    int64_t rows = qd_sequences_rows(&pass), width = qd_state_width(arch);
+    int64_t rows = qd_sequences_rows(&pass), width = arch->state_width;
     qd_mat exact = qd_scratch(device, QD_F32, rows, width), states[COMPARED];
     for (int i = 0; i < COMPARED; i++)
         states[i] = qd_scratch(device, QD_F32, rows, width);
@@ -38,7 +41,7 @@ json_t *qd_layer_errors(qd_model *teacher, qd_model *quantized, const qd_sequenc
     qd_embed(device, quantized->weights, states[CARRIED], pass.tokens);
     ops->zero(states[NOTHING]);
     json_t *errors = json_array();
-    for (int32_t block = 0; block < qd_block_count(teacher->arch); block++) {
+    for (int32_t block = 0; block < teacher->arch->block_count; block++) {
         ops->copy(states[OWN], exact);
         qd_model_run_block(teacher, block, &batch, exact, (qd_run){0});
         qd_model_run_block(quantized, block, &batch, states[OWN], (qd_run){0});

@@ -107,7 +107,7 @@ static void score_pass(void *context, int32_t first, qd_progress progress) {
     QD_AUTOFREE double *shares = QD_NEW(double, most);
     questions q = {{0}, 0, rows, samples, targets, shares};
     for (int32_t i = 0; i < pass.count; i++)
-        if (arch->causal)
+        if (qd_is_autoregressive(arch))
             ask_causally(&q, pass.tokens + pass.starts[i], qd_sequence_length(&pass, i), first + i);
         else
             ask_with_masks(&q, arch, pass.tokens + pass.starts[i], qd_sequence_length(&pass, i),

@@ -4,8 +4,6 @@
 #include "core/base/memory.h"
 #include "core/export/card.h"
 #include "core/export/config.h"
-#include "core/export/gguf.h"
-#include "core/export/loader/loader.h"
 #include "core/export/shards.h"
 #include "core/export/side_files.h"
 
@@ -34,7 +32,7 @@ json_t *qd_file_listing(const char *path, qd_error *err) {
 static bool list_file(void *context, const char *relative, qd_error *err) {
     const walk *w = context;
     QD_AUTOFREE char *path = qd_format("%s/%s", w->folder, relative);
-    json_t *known = json_object_get(w->listings, path),
+    json_t *known = json_object_get(w->listings, relative),
            *file = qd_json_find(w->files, "path", relative);
     if (!file) {
         file = json_pack("{s:s}", "path", relative);
@@ -44,55 +42,22 @@ static bool list_file(void *context, const char *relative, qd_error *err) {
            0;
 }
 
-/* Counts all that is stored for the quantized modules, but for their biases. */
 static void measure(json_t *manifest, const qd_export *export, const qd_tensors *shards) {
-    const qd_tensors *source = &export->source->tensors;
-    double bits = 0, weights = 0;
-    for (qd_shape shape = {0}; qd_arch_next_shape(export->arch, &shape);) {
-        qd_grid grid = qd_scheme_grid(export->scheme, export->arch, shape);
-        double count = grid.bits ? (double)(shape.rows * shape.cols) : 0;
-        weights += count;
-        bits += export->format == QD_GGUF ? count * qd_gguf_bits_per_weight(grid) : 0;
-    }
-    for (size_t i = 0; export->format != QD_GGUF && i < shards->count; i++) {
-        const qd_tensor *tensor = &shards->items[i],
-                        *original = qd_tensors_find(source, tensor->name);
-        if (qd_tensor_layer(export->arch, tensor->name) >= 0 &&
-            (!original || strcmp(original->dtype, tensor->dtype) != 0))
-            bits += 8.0 * (double)tensor->size;
-    }
+    double bits = export->format->stored_bits(export, shards), weights = 0;
+    for (qd_assigned a = {0}; qd_next_assigned(&a, export->arch, export->assignment);)
+        weights += (double)a.weights;
     json_object_set_new(manifest, "bits_per_weight", qd_json_number(bits / weights));
     json_object_set_new(manifest, "quantized_share",
                         qd_json_number(weights / (double)qd_checkpoint_parameters(export->source)));
 }
 
-static bool write_index(const qd_export *export, const qd_tensors *shards, qd_error *err) {
-    json_t *map = json_object(), *header, *entry;
-    json_int_t total = 0;
-    size_t i;
-    const char *name;
-    json_array_foreach (shards->headers, i, header) {
-        QD_AUTOFREE char *path = qd_shard_path("", export->arch, QD_OUTER_SHARD + (int32_t)i);
-        json_object_foreach (header, name, entry)
-            if (qd_tensors_find(shards, name)) {
-                json_object_set_new(map, name, json_string(qd_path_name(path)));
-                total += (json_int_t)qd_tensors_find(shards, name)->size;
-            }
-    }
-    json_auto_t *index =
-        json_pack("{s:{s:I}, s:o}", "metadata", "total_size", total, "weight_map", map);
-    return save(export->folder, "model.safetensors.index.json", index, err);
-}
-
 static bool write_weights(const qd_export *export, json_t *manifest, qd_error *err) {
     qd_checkpoint shards;
     bool ok = qd_shards_open(&shards, export->shard_folder, export->source, QD_OUTER_SHARD,
-                             qd_block_count(export->arch), err);
+                             export->arch->block_count, err);
     shards.weights.arch = *export->arch;
     measure(manifest, export, &shards.tensors);
-    ok = ok && (export->format == QD_GGUF
-                    ? qd_gguf_write(export->folder, export->device, &shards, export->scheme, err)
-                    : write_index(export, &shards.tensors, err));
+    ok = ok && export->format->write(export, &shards, err);
     qd_tensors_close(&shards.tensors);
     return ok;
 }
@@ -114,12 +79,6 @@ static bool write_card(const char *folder, const json_t *manifest, const json_t 
     return qd_file_write(path, text, strlen(text), err);
 }
 
-static bool write_loader(const qd_export *export, qd_error *err) {
-    QD_AUTOFREE char *path = qd_format("%s/quantd_loader.py", export->folder);
-    return export->format != QD_QUANTD_FORMAT ||
-           qd_file_write(path, qd_loader_source, qd_loader_size, err);
-}
-
 /* Saves the manifest without its own entry, which it cannot hold, and then gives it that. */
 static bool write_manifest(const char *folder, json_t *manifest, qd_error *err) {
     walk w = {.folder = folder, .files = json_object_get(manifest, "files")};
@@ -134,16 +93,11 @@ static bool write_manifest(const char *folder, json_t *manifest, qd_error *err) 
 
 static void describe(json_t *manifest, const qd_export *export) {
     const qd_checkpoint *source = export->source;
-    json_object_update_new(
-        manifest,
-        json_pack("{s:s, s:i, s:o, s:o*, s:O*}", "format", qd_format_names[export->format],
-                  "format_version", QD_FORMAT_VERSION, "runtimes",
-                  qd_format_runtimes(export->format, export->scheme, export->arch, source->config),
-                  "tensor_parallel_sizes",
-                  export->format == QD_COMPRESSED_TENSORS
-                      ? qd_tensor_parallel_sizes(export->scheme, export->arch)
-                      : NULL,
-                  "carried", json_array_size(source->carried) ? source->carried : NULL));
+    json_object_update_new(manifest, json_pack("{s:s, s:i}", "format", export->format->name,
+                                               "format_version", QD_FORMAT_VERSION));
+    export->format->describe(manifest, export);
+    if (json_array_size(source->carried))
+        json_object_set(manifest, "carried", source->carried);
     if (source->adapter)
         json_object_set_new(manifest, "adapter_merged", json_true());
 }
@@ -157,7 +111,7 @@ bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t 
     return qd_config_write(export, err) && qd_side_files_copy(export->origin, folder, err) &&
            qd_checkpoint_carry(export->source, folder, err) &&
            write_weights(export, manifest, err) && write_card(folder, manifest, layers, err) &&
-           write_loader(export, err) && qd_folder_walk(folder, list_file, &w, err) &&
+           qd_folder_walk(folder, list_file, &w, err) &&
            json_object_set(manifest, "files", files) == 0 && write_manifest(folder, manifest, err);
 }
 
@@ -177,16 +131,9 @@ qd_weights *qd_artifact_open(const char *folder, qd_error *err) {
     json_auto_t *manifest = qd_artifact_manifest(folder, err);
     if (!manifest)
         return NULL;
-    if (qd_json_integer(manifest, "format_version") > QD_FORMAT_VERSION) {
-        qd_error_set(err, QD_INVALID,
-                     "The artifact is in a later format. Upgrade quantd to open it.");
-        return NULL;
-    }
-    if (qd_json_is(manifest, "format", qd_format_names[QD_GGUF]))
-        return qd_gguf_open(folder, err);
-    qd_checkpoint *artifact = qd_checkpoint_open(folder, err);
-    if (!artifact)
-        return NULL;
-    artifact->weights.read_packed = qd_shards_read_packed;
-    return &artifact->weights;
+    const qd_artifact_format *format = qd_artifact_format_named(qd_json_string(manifest, "format"));
+    if (format && qd_json_integer(manifest, "format_version") <= QD_FORMAT_VERSION)
+        return format->open(folder, err);
+    qd_error_set(err, QD_INVALID, "The artifact is in a later format. Upgrade quantd to open it.");
+    return NULL;
 }

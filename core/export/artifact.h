@@ -2,21 +2,6 @@
 #pragma once
 
 #include "core/export/format.h"
-#include "core/model/origin.h"
-
-enum { QD_FORMAT_VERSION = 1 };
-
-typedef struct {
-    qd_format_kind format;
-    const char *folder;
-    const char *shard_folder; /* the same, unless the shards only lead up to a GGUF file */
-    qd_origin origin;         /* the folders that `source` was opened from */
-    const qd_checkpoint *source;
-    const qd_arch *arch; /* the written model's */
-    const qd_scheme *scheme;
-    qd_device *device;
-    const json_t *listings; /* qd_file_listing of files that are hashed already, by their paths */
-} qd_export;
 
 /* A file's "bytes" and "sha256", as a manifest lists them. */
 json_t *qd_file_listing(const char *path, qd_error *err);

@@ -50,6 +50,10 @@ static void write_gates(FILE *card, const json_t *gates) {
     fputc('\n', card);
 }
 
+static const qd_artifact_format *format_of(const json_t *manifest) {
+    return qd_artifact_format_named(qd_json_string(manifest, "format"));
+}
+
 static void write_carried(FILE *card, const json_t *manifest) {
     size_t count = json_array_size(json_object_get(manifest, "carried"));
     if (!count)
@@ -58,74 +62,9 @@ static void write_carried(FILE *card, const json_t *manifest) {
             "\nThe model's forward pass does not use %zu of the source's tensors, which "
             "`quantd.json` lists as `carried`. They are left out of %s, and lie unchanged in "
             "safetensors files of their own.\n",
-            count, qd_json_is(manifest, "format", "gguf") ? "`model.gguf`" : "the index");
+            count, format_of(manifest)->keeps_shards ? "the index" : "the model's file");
     if (qd_json_is(json_object_get(manifest, "request"), "transform", "hadamard"))
         fputs("This model's hidden state is rotated, so those that read it no longer fit.\n", card);
-}
-
-static bool runs_in(const json_t *manifest, const char *runtime) {
-    size_t i;
-    json_t *name;
-    json_array_foreach (json_object_get(manifest, "runtimes"), i, name)
-        if (strcmp(json_string_value(name), runtime) == 0)
-            return true;
-    return false;
-}
-
-static void write_llama_cpp(FILE *card, const qd_family *family, bool diffusion) {
-    if (diffusion)
-        fprintf(card,
-                "With llama.cpp's program for diffusion models. Programs that decode from left to "
-                "right, such as Ollama, load the file and write nonsense.\n\n"
-                "```sh\nllama-diffusion-cli -m model.gguf -p Hello -ub 256 %s\n```\n",
-                family->shift ? "--diffusion-eps 0.001" : "--diffusion-block-length 32");
-    else
-        fputs("With llama.cpp:\n\n```sh\nllama-cli -m model.gguf\n```\n", card);
-}
-
-/* The diffusion families' code offers the class that has the head as AutoModel. */
-static void write_python(FILE *card, const json_t *manifest, bool own, bool diffusion) {
-    bool loader = qd_json_is(manifest, "format", "quantd");
-    const char *trust = own ? ", trust_remote_code=True" : "";
-    const char *auto_class = diffusion ? "AutoModel" : "AutoModelForCausalLM";
-    if (own && !runs_in(manifest, loader ? "pytorch" : "transformers"))
-        fputs("The source came without the model's code, so first add its makers' Python files, "
-              "and their `auto_map` to `config.json`.\n\n",
-              card);
-    fprintf(card, "With transformers %s, and %s:\n\n```python\n",
-            own ? "4.57, which the model's own code needs" : "5",
-            loader ? "the loader that lies beside the weights" : "compressed-tensors");
-    if (loader)
-        fprintf(card, "from quantd_loader import load\n\nmodel = load(\"FOLDER\"%s)\n```\n", trust);
-    else
-        fprintf(card,
-                "from transformers import %s\n\n"
-                "model = %s.from_pretrained(\"FOLDER\", dtype=\"auto\"%s)\n```\n",
-                auto_class, auto_class, trust);
-}
-
-static void write_loading(FILE *card, const json_t *manifest) {
-    const qd_family *family = qd_families;
-    while (family < qd_families + qd_family_count - 1 &&
-           !qd_json_is(manifest, "family", family->name))
-        family++;
-    bool own = qd_family_has_own_code(family), diffusion = strcmp(family->policy, "greedy") != 0;
-    bool compressed = qd_json_is(manifest, "format", "compressed-tensors");
-    fputs("\n## Loading\n\n", card);
-    if (qd_json_is(manifest, "format", "gguf"))
-        write_llama_cpp(card, family, diffusion);
-    else if (compressed && own && !qd_json_flag(json_object_get(manifest, "request"), "symmetric"))
-        fputs(
-            "With quantd only. The model's own code needs transformers 4.57, which cannot load "
-            "zero points in this format. For PyTorch, quantize again with `symmetric` or with the "
-            "format `quantd`.\n",
-            card);
-    else if (compressed && !own && !runs_in(manifest, "transformers"))
-        fputs("With vLLM. transformers cannot load experts in this scheme.\n\n"
-              "```sh\nvllm serve FOLDER\n```\n",
-              card);
-    else
-        write_python(card, manifest, own, diffusion);
 }
 
 static double total_of(const json_t *linears, const char *key) {
@@ -193,7 +132,9 @@ char *qd_card_text(const json_t *manifest, const json_t *layers, const char *sou
               ").\n",
               card);
     write_carried(card, manifest);
-    write_loading(card, manifest);
+    fputs("\n## Loading\n\n", card);
+    format_of(manifest)->write_loading(card, manifest,
+                                       qd_family_named(qd_json_string(manifest, "family")));
     QD_AUTOFREE char *recipe = qd_json_text(request);
     fprintf(card,
             "\n## Recipe\n\n`quantd.json` has the hashes of the inputs and of every file.\n\n"

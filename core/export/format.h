@@ -1,35 +1,63 @@
-/* The formats of artifacts, and what each can hold. */
+/* The formats of artifacts. Each is a file in formats/, and is listed in format.c.
+ * docs/extending.md says how to add one. */
 #pragma once
 
+#include <stdio.h>
+
+#include "core/checkpoint/origin.h"
 #include "core/quant/recipe.h"
 
-/* In the order of the option `format`, which is also the order of preference. */
-typedef enum { QD_COMPRESSED_TENSORS, QD_QUANTD_FORMAT, QD_GGUF, QD_FORMATS } qd_format_kind;
+enum { QD_FORMAT_VERSION = 1 };
 
-extern const char *const qd_format_names[QD_FORMATS];
+typedef struct qd_artifact_format qd_artifact_format;
 
-/* What a job asks of its weights and activations. */
+/* An artifact that is being made, from shards that are all written. */
 typedef struct {
-    const char *name; /* "w4a16", "fp8", ... */
-    int32_t group;
-    bool symmetric;
-    qd_type type; /* the checkpoint's */
-} qd_scheme_choice;
+    const qd_artifact_format *format;
+    const char *folder, *shard_folder;
+    qd_origin origin; /* the folders that `source` was opened from */
+    const qd_checkpoint *source;
+    const qd_arch *arch; /* the written model's */
+    const qd_assignment *assignment;
+    qd_device *device;
+    const json_t *listings; /* qd_file_listing of files that are hashed already, by their names */
+} qd_export;
 
-/* Sets the grids of a scheme to those that the format stores without loss. */
-void qd_format_set_grids(qd_scheme *scheme, qd_format_kind format, qd_scheme_choice choice);
+struct qd_artifact_format {
+    const char *name;
+    /* What it can hold beside integer weights. */
+    bool float_grids, ggml_types, transforms, packed_tables;
+    bool keeps_shards; /* as its own files, so that they are worth hashing as they are written */
+    int32_t group;     /* the default, or 0 for the largest that fits the model */
+
+    /* Optional: changes a scheme's grids to those that it stores without loss. */
+    void (*adapt)(qd_scheme *);
+    /* Optional: why it cannot hold these grids, to follow "cannot hold this job:", or NULL. */
+    const char *(*objection)(const qd_arch *, const qd_assignment *);
+    /* Optional: the objections that need the checkpoint and the tokenizer's folder. Adds a sentence
+     * to `warnings` for each thing that the artifact will lack. */
+    bool (*check)(const char *folder, const qd_weights *, json_t *warnings, qd_error *);
+
+    /* Adds "runtimes", and whatever else says where it runs. */
+    void (*describe)(json_t *manifest, const qd_export *);
+    /* Optional: completes config.json, which has a quantization_config that names the format. */
+    void (*configure)(json_t *config, const qd_export *);
+    /* Writes the weights' files, beside the config and the side files. */
+    bool (*write)(const qd_export *, const qd_checkpoint *shards, qd_error *);
+    /* Of all that it stores for the quantized modules, but for their biases. */
+    double (*stored_bits)(const qd_export *, const qd_tensors *shards);
+    /* The card's lines on loading it. */
+    void (*write_loading)(FILE *card, const json_t *manifest, const qd_family *);
+    qd_weights *(*open)(const char *folder, qd_error *);
+};
+
+extern const qd_artifact_format qd_compressed_tensors_format, qd_quantd_format, qd_gguf_format;
+/* In the order of preference, and NULL after the last. */
+extern const qd_artifact_format *const qd_artifact_formats[];
+
+/* NULL if there is none. */
+const qd_artifact_format *qd_artifact_format_named(const char *name);
 
 /* NULL if the format can hold what the recipe makes of this model, or else why it cannot. */
-const char *qd_format_objection(qd_format_kind format, const qd_recipe *recipe,
-                                const qd_arch *arch);
-
-/* Whether transformers lacks the family, so that a model has to bring its own code. */
-bool qd_family_has_own_code(const qd_family *family);
-/* transformers fuses the experts of its own families as it loads them, and then leaves out w8a8's
- * scales and nvfp4's global scales. */
-bool qd_transformers_misreads(const qd_scheme *scheme, const qd_arch *arch);
-/* The runtimes that load such an artifact. `config` is its config.json. */
-json_t *qd_format_runtimes(qd_format_kind format, const qd_scheme *scheme, const qd_arch *arch,
-                           const json_t *config);
-/* The numbers of GPUs, up to 16, that its heads, groups and vocabulary can be divided among. */
-json_t *qd_tensor_parallel_sizes(const qd_scheme *scheme, const qd_arch *arch);
+const char *qd_artifact_format_objection(const qd_artifact_format *format, const qd_recipe *recipe,
+                                         const qd_arch *arch);

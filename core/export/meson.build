@@ -1,3 +1,4 @@
-core_sources += files('artifact.c', 'card.c', 'config.c', 'config_text.c', 'format.c', 'packed.c',
-                      'shards.c', 'side_files.c')
+core_sources += files('artifact.c', 'card.c', 'config.c', 'config_text.c', 'format.c',
+                      'formats/compressed_tensors.c', 'formats/gguf.c', 'formats/quantd.c',
+                      'formats/sharded.c', 'packed.c', 'shards.c', 'side_files.c')
 subdir('gguf')

@@ -1,5 +1,7 @@
 #include "core/export/packed.h"
 
+#include <assert.h>
+
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/model/linear.h"
@@ -27,29 +29,25 @@ typedef struct {
     const char *name;
     const char *codes, *codes_dtype; /* the tensor that holds the bit streams */
     const char *scales_dtype;        /* NULL for a float type */
-    qd_levels levels;
-    qd_scaling scaling;
 } layout;
 
-enum { PACKED, SIGNED_BYTES, FP8, NVFP4, MXFP4 };
+/* Integer weights of integer activations are signed bytes to compressed-tensors. */
+enum { SIGNED_BYTES = QD_MXFP4_LAYOUT + 1 };
 
 static const layout layouts[] = {
-    [PACKED] = {"pack-quantized", "weight_packed", "I32"},
-    [SIGNED_BYTES] = {"int-quantized", "weight", "I8"},
-    [FP8] = {"float-quantized", "weight", "F8_E4M3", NULL, QD_E4M3},
-    [NVFP4] = {"nvfp4-pack-quantized", "weight_packed", "U8", "F8_E4M3", QD_E2M1, QD_E4M3_SCALE},
-    [MXFP4] = {"mxfp4-pack-quantized", "weight_packed", "U8", "U8", QD_E2M1, QD_POWER_SCALE},
+    [QD_PACKED_LAYOUT] = {"pack-quantized", "weight_packed", "I32", NULL},
+    [QD_FP8_LAYOUT] = {"float-quantized", "weight", "F8_E4M3", NULL},
+    [QD_NVFP4_LAYOUT] = {"nvfp4-pack-quantized", "weight_packed", "U8", "F8_E4M3"},
+    [QD_MXFP4_LAYOUT] = {"mxfp4-pack-quantized", "weight_packed", "U8", "U8"},
+    [SIGNED_BYTES] = {"int-quantized", "weight", "I8", NULL},
 };
 
-static const layout *layout_of(qd_grid weights, qd_grid activations) {
-    return &layouts[weights.levels == QD_E4M3                    ? FP8
-                    : weights.scaling == QD_E4M3_SCALE           ? NVFP4
-                    : weights.scaling == QD_POWER_SCALE          ? MXFP4
-                    : activations.bits && activations.full_range ? SIGNED_BYTES
-                                                                 : PACKED];
+static const layout *layout_of(const qd_grid_type *weights, qd_grid activations) {
+    bool bytes = weights->layout == QD_PACKED_LAYOUT && activations.bits && activations.full_range;
+    return &layouts[bytes ? SIGNED_BYTES : (int)weights->layout];
 }
 
-const char *qd_layout_name(qd_grid weights, qd_grid activations) {
+const char *qd_layout_name(const qd_grid_type *weights, qd_grid activations) {
     return layout_of(weights, activations)->name;
 }
 
@@ -62,14 +60,6 @@ typedef struct {
     qd_tensor_list *written;
     const qd_tensors *stored;
 } module;
-
-static void select_module(module *m, const qd_packed *whole, const qd_slice *slice) {
-    m->name = slice->module.text;
-    m->packed = *whole;
-    m->packed.words = qd_mat_rows(whole->words, slice->first, slice->rows);
-    m->packed.scales = qd_mat_rows(whole->scales, slice->first, slice->rows);
-    m->packed.zeros = qd_mat_rows(whole->zeros, slice->first, slice->rows);
-}
 
 /* A tensor's bytes: new ones to fill when writing, and the stored ones when reading. */
 static void *bytes_of(const module *m, const char *suffix, const char *dtype, int64_t rows,
@@ -93,7 +83,7 @@ static void move_matrix(const module *m, const char *suffix, qd_type type, qd_ma
 /* Byte layouts drop the padding of each row's last word, and signed bytes flip the top bit. */
 static void move_codes(const module *m) {
     qd_mat words = m->packed.words;
-    if (m->layout == &layouts[PACKED]) {
+    if (m->layout == &layouts[QD_PACKED_LAYOUT]) {
         move_matrix(m, m->layout->codes, QD_I32, words);
         return;
     }
@@ -119,7 +109,7 @@ static void move_scales(const module *m) {
         move_matrix(m, "weight_scale", m->packed.grid.scale_type, scales);
         return;
     }
-    bool power = m->layout->scaling == QD_POWER_SCALE;
+    bool power = m->packed.grid.scaling == QD_POWER_SCALE;
     float *global = power ? NULL : bytes_of(m, "weight_global_scale", "F32", 0, 1);
     uint8_t *bytes = bytes_of(m, "weight_scale", m->layout->scales_dtype, scales.rows, scales.cols);
     QD_AUTOFREE float *values = QD_NEW(float, scales.rows *scales.cols);
@@ -169,11 +159,11 @@ static void move_module(const module *m) {
     move_codes(m);
     move_scales(m);
     /* Fractions of zeros are only ever stored on the way to a GGUF file. */
-    if (m->packed.zeros.data && m->packed.grid.nested_bits)
+    if (m->packed.zeros.data && m->packed.grid.scale_bits)
         move_matrix(m, "weight_zeros", QD_F32, m->packed.zeros);
     else if (m->packed.zeros.data)
         move_zeros(m);
-    if (m->written && m->layout == &layouts[PACKED])
+    if (m->written && m->layout == &layouts[QD_PACKED_LAYOUT])
         memcpy(bytes_of(m, "weight_shape", "I64", 0, 2),
                (int64_t[]){m->packed.words.rows, m->packed.cols}, 16);
 }
@@ -186,17 +176,28 @@ static void store_floats(const module *m, const char *suffix, const float *data,
                        (size_t)(QD_MAX(rows, 1) * cols * 4));
 }
 
-json_t *qd_packed_store(qd_tensor_list *list, qd_device *device, const qd_arch *arch,
-                        const qd_linear *linear) {
-    qd_grid grid = linear->packed.grid;
-    module m = {device, layout_of(grid, linear->input.grid), .written = list};
-    json_t *modules = json_array();
-    qd_slice slice;
-    for (int i = 0; qd_arch_slice(&slice, arch, linear->shape, i); i++) {
-        select_module(&m, &linear->packed, &slice);
+/* Returns the names of the band's modules. */
+static json_t *move_band(module m, const qd_linear *linear, const qd_band *band) {
+    json_t *names = json_array();
+    for (qd_module own = {0}; qd_next_module(&own, linear->spec);) {
+        if (own.first < band->first || own.first >= band->first + band->packed.words.rows)
+            continue;
+        m.name = own.name.text;
+        m.packed = qd_linear_packed_rows(linear, own.first, own.rows);
         move_module(&m);
-        json_array_append_new(modules, json_string(m.name));
+        json_array_append_new(names, json_string(m.name));
     }
+    return names;
+}
+
+/* Each band repeats the input's tensors, so that a loader can take it for a stack of its own. */
+json_t *qd_packed_store(qd_tensor_list *list, qd_device *device, const qd_linear *linear,
+                        const qd_band *band) {
+    assert(linear->band_count == 1 || !linear->output_offset);
+    qd_grid grid = band->packed.grid;
+    module m = {
+        .device = device, .layout = layout_of(band->type, linear->input.grid), .written = list};
+    json_t *modules = move_band(m, linear, band);
     m.name = json_string_value(json_array_get(modules, 0));
     qd_transform t = linear->input.transform;
     store_floats(&m, "transform_scale", t.scale, 0, linear->shape.cols);
@@ -205,10 +206,10 @@ json_t *qd_packed_store(qd_tensor_list *list, qd_device *device, const qd_arch *
     store_floats(&m, "input_offset", linear->input_offset, 0, linear->shape.cols);
     store_floats(&m, "output_offset", linear->output_offset, 0, linear->shape.rows);
     store_floats(&m, "input_clips", linear->input.clips, 0, 2);
-    return json_pack("{s:o, s:s, s:i, s:i, s:b, s:i, s:o*}", "modules", modules, "layout",
+    return json_pack("{s:o, s:s, s:i, s:i, s:b, s:i, s:s*}", "modules", modules, "layout",
                      m.layout->name, "bits", grid.bits, "group_size", grid.group, "symmetric",
-                     grid.symmetric, "activation_bits", linear->input.grid.bits, "nested_bits",
-                     grid.nested_bits ? json_integer(grid.nested_bits) : NULL);
+                     grid.symmetric, "activation_bits", linear->input.grid.bits, "type",
+                     band->type->ggml_block ? band->type->name : NULL);
 }
 
 /* NULL if it is not there. *rows gets its first dimension. */
@@ -219,25 +220,50 @@ static float *restore_floats(const module *m, qd_arena *arena, const char *suffi
     return tensor ? qd_arena_copy(arena, tensor->bytes, tensor->size) : NULL;
 }
 
-void qd_packed_restore(qd_linear *linear, qd_arena *arena, const qd_checkpoint *artifact,
+/* ggml's types, which are stored so only on the way to a GGUF file, go by name. */
+static qd_typed_grid grid_of(const json_t *entry, const layout *stored) {
+    const qd_grid_type *type = qd_grid_type_named(qd_json_string(entry, "type"));
+    qd_grid input = {.bits = 8, .full_range = stored == &layouts[SIGNED_BYTES]};
+    for (const qd_grid_type *other = qd_grid_types; !type && other->name; other++)
+        if (layout_of(other, input) == stored && other->grid.bits == qd_json_integer(entry, "bits"))
+            type = other;
+    qd_typed_grid grid = type ? qd_plain_grid(type) : (qd_typed_grid){0};
+    grid.grid.group = (int32_t)qd_json_integer(entry, "group_size");
+    grid.grid.symmetric = qd_json_flag(entry, "symmetric");
+    return grid;
+}
+
+static int64_t rows_of(const qd_linear *linear, const json_t *entry) {
+    if (qd_is_routed(linear->spec))
+        return linear->shape.rows;
+    int64_t rows = 0;
+    json_t *names = json_object_get(entry, "modules"), *name;
+    size_t i;
+    for (qd_module own = {0}; qd_next_module(&own, linear->spec);)
+        json_array_foreach (names, i, name)
+            rows += strcmp(json_string_value(name), own.name.text) == 0 ? own.rows : 0;
+    return rows;
+}
+
+void qd_packed_restore(qd_linear *linear, qd_arena *arena, const qd_tensors *stored,
                        const json_t *entry) {
-    module m = {arena->device, &layouts[QD_COUNT(layouts) - 1], .stored = &artifact->tensors};
+    module m = {
+        .device = arena->device, .layout = &layouts[QD_COUNT(layouts) - 1], .stored = stored};
     while (m.layout > layouts && !qd_json_is(entry, "layout", m.layout->name))
         m.layout--;
-    qd_grid grid = {(int32_t)qd_json_integer(entry, "bits"),
-                    (int32_t)qd_json_integer(entry, "group_size"), qd_json_flag(entry, "symmetric"),
-                    .levels = m.layout->levels,
-                    .nested_bits = (int32_t)qd_json_integer(entry, "nested_bits")};
-    linear->packed = qd_packed_new(arena, linear->shape, grid);
-    qd_slice slice;
-    for (int i = 0; qd_arch_slice(&slice, &artifact->weights.arch, linear->shape, i); i++) {
-        select_module(&m, &linear->packed, &slice);
-        move_module(&m);
-    }
+    qd_typed_grid grid = grid_of(entry, m.layout);
+    if (!grid.type)
+        arena->device->fault(false, "a shard has a grid that quantd does not know");
+    json_decref(
+        move_band(m, linear, qd_linear_add_band(linear, arena, grid, rows_of(linear, entry))));
+    if (linear->band_count > 1)
+        return;
     m.name = json_string_value(json_array_get(json_object_get(entry, "modules"), 0));
     qd_quantizer *input = &linear->input;
-    input->grid = (qd_grid){(int32_t)qd_json_integer(entry, "activation_bits"), 0, true,
-                            m.layout == &layouts[SIGNED_BYTES], .levels = grid.levels};
+    input->grid = (qd_grid){.bits = (int32_t)qd_json_integer(entry, "activation_bits"),
+                            .symmetric = true,
+                            .full_range = m.layout == &layouts[SIGNED_BYTES],
+                            .levels = grid.grid.levels};
     linear->input_offset = restore_floats(&m, arena, "input_offset", NULL);
     linear->output_offset = restore_floats(&m, arena, "output_offset", NULL);
     input->clips = restore_floats(&m, arena, "input_clips", NULL);

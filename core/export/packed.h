@@ -2,7 +2,7 @@
  * docs/artifacts.md gives their bytes. */
 #pragma once
 
-#include "core/model/checkpoint.h"
+#include "core/checkpoint/checkpoint.h"
 
 /* Tensors that own their names and bytes. Start it zeroed. */
 typedef struct {
@@ -16,11 +16,11 @@ void *qd_tensor_list_add(qd_tensor_list *list, const char *name, const char *dty
 void qd_tensor_list_free(qd_tensor_list *list);
 
 /* compressed-tensors' name for how weights and activations on these grids are stored. */
-const char *qd_layout_name(qd_grid weights, qd_grid activations);
+const char *qd_layout_name(const qd_grid_type *weights, qd_grid activations);
 
-/* Adds the tensors of each of its modules, and returns its entry for the shard's metadata. */
-json_t *qd_packed_store(qd_tensor_list *list, qd_device *device, const qd_arch *arch,
-                        const qd_linear *linear);
-/* Fills `packed` and `input`, given that entry. */
-void qd_packed_restore(qd_linear *linear, qd_arena *arena, const qd_checkpoint *artifact,
+/* Adds the tensors of one band's modules, and returns its entry for the shard's metadata. */
+json_t *qd_packed_store(qd_tensor_list *list, qd_device *device, const qd_linear *linear,
+                        const qd_band *band);
+/* Adds the band that has that entry. The first also fills `input`. */
+void qd_packed_restore(qd_linear *linear, qd_arena *arena, const qd_tensors *stored,
                        const json_t *entry);

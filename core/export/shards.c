@@ -5,8 +5,7 @@
 #include "core/export/packed.h"
 
 char *qd_shard_path(const char *folder, const qd_arch *arch, int32_t index) {
-    return qd_format("%s/model-%05d-of-%05d.safetensors", folder, index + 2,
-                     qd_block_count(arch) + 1);
+    return qd_format("%s/model-%05d-of-%05d.safetensors", folder, index + 2, arch->block_count + 1);
 }
 
 struct qd_shard {
@@ -24,8 +23,8 @@ static void add_item(qd_shard *s, qd_tensor tensor) {
     s->items[s->count++] = tensor;
 }
 
-static void add_linear(qd_shard *s, const qd_linear *linear) {
-    json_auto_t *entry = qd_packed_store(&s->made, s->device, &s->weights->arch, linear);
+static void add_band(qd_shard *s, const qd_linear *linear, const qd_band *band) {
+    json_auto_t *entry = qd_packed_store(&s->made, s->device, linear, band);
     json_t *modules = json_object_get(entry, "modules"), *module;
     size_t i;
     json_array_foreach (modules, i, module)
@@ -34,6 +33,21 @@ static void add_linear(qd_shard *s, const qd_linear *linear) {
     QD_AUTOFREE char *text = json_dumps(entry, JSON_COMPACT);
     json_object_set_new(s->metadata, json_string_value(json_array_get(modules, 0)),
                         json_string(text));
+}
+
+static void add_edited(qd_shard *s, const qd_tensor_spec *spec, qd_mat values) {
+    qd_name name = qd_spec_name(spec);
+    const qd_tensor *like = qd_tensors_find(&s->source->tensors, name.text);
+    qd_type type;
+    qd_tensor_type(like, &type);
+    qd_mark mark = qd_scratch_mark(s->device);
+    qd_mat stored = qd_duplicate(s->device, values, QD_F32);
+    qd_add_constant(s->device, stored, -spec->offset);
+    s->device->ops->download(qd_tensor_list_add(&s->made, name.text, like->dtype,
+                                                like->rank > 1 ? stored.rows : 0, stored.cols),
+                             type, stored);
+    qd_scratch_rewind(s->device, mark);
+    json_object_set_new(s->replaced, name.text, json_true());
 }
 
 /* A tensor as the view has it, in the type and shape of `like`. The embedding and the head, which
@@ -53,13 +67,12 @@ static void add_changed(qd_shard *s, const char *name, const qd_tensor *like) {
     }
 }
 
-static void add_unquantized(qd_shard *s, qd_layer_range range) {
+static void add_unquantized(qd_shard *s, const qd_block_spec *block) {
     const qd_arch *arch = &s->weights->arch;
-    const qd_module_names *names = arch->family->modules;
     const qd_tensors *tensors = &s->source->tensors;
     for (const qd_tensor *t = tensors->items; t < tensors->items + tensors->count; t++) {
         int32_t layer = qd_tensor_layer(arch, t->name);
-        if (layer < range.first || layer >= range.first + range.count ||
+        if (layer < block->first_layer || layer >= block->first_layer + block->layer_count ||
             json_object_get(s->replaced, t->name))
             continue;
         if (t->bytes && s->weights == &s->source->weights) /* a merged one has no bytes */
@@ -67,21 +80,27 @@ static void add_unquantized(qd_shard *s, qd_layer_range range) {
         else
             add_changed(s, t->name, t);
     }
-    qd_name head = qd_tensor_name(names->head, "weight");
-    if (range.first < 0 && !arch->tied && !qd_tensors_find(tensors, head.text))
-        add_changed(s, head.text,
-                    qd_tensors_find(tensors, qd_tensor_name(names->embedding, "weight").text));
+    qd_name head = qd_spec_name(arch->head);
+    if (block->first_layer == QD_NO_LAYER && !arch->tied && !qd_tensors_find(tensors, head.text) &&
+        !json_object_get(s->replaced, head.text))
+        add_changed(s, head.text, qd_tensors_find(tensors, qd_spec_name(arch->embedding).text));
 }
 
-qd_shard *qd_shard_new(qd_device *device, const qd_checkpoint *source, const qd_weights *weights,
-                       int32_t index, const qd_block *block) {
+qd_shard *qd_shard_new(const qd_checkpoint *source, const qd_weights *weights,
+                       const qd_block *block) {
     qd_shard *s = QD_NEW(qd_shard, 1);
-    *s = (qd_shard){source, weights, device, .metadata = json_pack("{s:s}", "format", "pt"),
+    *s = (qd_shard){.source = source,
+                    .weights = weights,
+                    .device = block->arena.device,
+                    .metadata = json_pack("{s:s}", "format", "pt"),
                     .replaced = json_object()};
-    for (int32_t i = 0; block && i < block->linear_count; i++)
-        if (!block->linears[i].weight.data)
-            add_linear(s, &block->linears[i]);
-    add_unquantized(s, block ? qd_block_layers(&weights->arch, index) : (qd_layer_range){-1, 1});
+    for (const qd_linear *l = block->linears; l < block->linears + block->linear_count; l++)
+        for (int32_t band = 0; !l->weight.data && band < l->band_count; band++)
+            add_band(s, l, &l->bands[band]);
+    for (int32_t i = 0; i < block->spec->tensor_count; i++)
+        if (block->edited[i])
+            add_edited(s, &block->spec->tensors[i], block->tensors[i]);
+    add_unquantized(s, block->spec);
     s->copied_count = s->count;
     for (size_t i = 0; i < s->made.count; i++)
         add_item(s, s->made.items[i]);
@@ -104,20 +123,26 @@ bool qd_shard_write(const qd_shard *shard, const char *path, qd_error *err) {
     return qd_safetensors_write(path, shard->items, shard->count, shard->metadata, err);
 }
 
-bool qd_shards_read_packed(const qd_weights *self, qd_arena *arena, qd_linear *linear) {
-    const qd_checkpoint *artifact = (const qd_checkpoint *)self;
-    qd_name module = qd_first_module(&self->arch, linear->shape);
+/* NULL unless the module is the first of a band. */
+static json_t *entry_of(const qd_tensors *tensors, const char *module) {
     size_t i;
     json_t *header;
-    json_array_foreach (artifact->tensors.headers, i, header) {
-        const char *text = qd_json_string(json_object_get(header, "__metadata__"), module.text);
-        if (text) {
-            json_auto_t *entry = json_loads(text, 0, NULL);
-            qd_packed_restore(linear, arena, artifact, entry);
-            return true;
-        }
+    json_array_foreach (tensors->headers, i, header) {
+        const char *text = qd_json_string(json_object_get(header, "__metadata__"), module);
+        if (text)
+            return json_loads(text, 0, NULL);
     }
-    return false;
+    return NULL;
+}
+
+bool qd_shards_read_packed(const qd_weights *self, qd_arena *arena, qd_linear *linear) {
+    const qd_tensors *tensors = &((const qd_checkpoint *)self)->tensors;
+    for (qd_module module = {0}; qd_next_module(&module, linear->spec) && !module.expert;) {
+        json_auto_t *entry = entry_of(tensors, module.name.text);
+        if (entry)
+            qd_packed_restore(linear, arena, tensors, entry);
+    }
+    return linear->band_count;
 }
 
 /* As yet with no tensors. */

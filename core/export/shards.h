@@ -1,9 +1,10 @@
-/* An artifact's safetensors shards: first everything outside the blocks, then one per block, so
- * that finished work is on disk at once. docs/artifacts.md describes their bytes. */
+/* A job's finished work, as safetensors: one shard for everything outside the blocks, and one for
+ * each block. They lie in the job's work folder, where a later pass may replace one, and a format
+ * makes its files from them at the end. docs/artifacts.md describes their bytes. */
 #pragma once
 
+#include "core/checkpoint/checkpoint.h"
 #include "core/model/block.h"
-#include "core/model/checkpoint.h"
 
 enum { QD_OUTER_SHARD = -1 }; /* in place of a block's index */
 
@@ -13,10 +14,10 @@ char *qd_shard_path(const char *folder, const qd_arch *arch, int32_t index);
 /* One in host memory. It needs no device, so any thread can write it. */
 typedef struct qd_shard qd_shard;
 
-/* Of a block's packed linears, with its other tensors. `block` is NULL for the outer shard.
- * `weights` is the source's own, whose tensors are copied, or a view that changes them. */
-qd_shard *qd_shard_new(qd_device *device, const qd_checkpoint *source, const qd_weights *weights,
-                       int32_t index, const qd_block *block);
+/* Of a block's packed linears and edited tensors. The rest comes from `weights`: the source's own,
+ * whose tensors are copied, or a view that changes them. */
+qd_shard *qd_shard_new(const qd_checkpoint *source, const qd_weights *weights,
+                       const qd_block *block);
 /* Accepts NULL. */
 void qd_shard_free(qd_shard *shard);
 bool qd_shard_write(const qd_shard *shard, const char *path, qd_error *err);

@@ -1,7 +1,7 @@
 /* The files that an artifact takes over from its origin. */
 #pragma once
 
-#include "core/model/origin.h"
+#include "core/checkpoint/origin.h"
 
 /* An object: each one's path in the artifact, and the path that it is copied from. */
 json_t *qd_side_files(qd_origin origin, qd_error *err);

@@ -1,45 +1,137 @@
-/* One model's architecture, as its config.json gives it. */
+/* The description of one model, which its family builds from config.json.
+ *
+ * A model is an embedding, layers, a final norm and a head. A layer is a list of sublayers, each of
+ * which adds to the state, and every weight is a row in one table of tensors. */
 #pragma once
 
 #include "core/model/family.h"
+#include "core/model/tensor_spec.h"
 #include "kernels/backend.h"
 
-enum { QD_MAX_LAYERS = 512, QD_MAX_EXPERTS = 1024, QD_MAX_END_TOKENS = 64 };
+enum {
+    QD_MAX_LAYERS = 512,
+    QD_MAX_EXPERTS = 1024,
+    QD_MAX_END_TOKENS = 64,
+    QD_MAX_LINEARS = 4, /* of a sublayer */
+    QD_MAX_ROPES = 2,
+};
 
 typedef struct {
-    int32_t count, ffn;
-    int32_t always_on_ffn; /* 0: none */
-    int32_t first_layer;
-    int32_t share; /* adjacent layers that use one pool; the first of them stores it */
-    bool pre_gate; /* a router reads the normed state of the layer before its own */
-    qd_router router;
-} qd_experts;
-
-/* RoPE's scaling, for a runtime that works the frequencies out itself. */
-typedef struct {
+    int32_t width; /* of each head's part that turns */
+    double theta;
+    float frequencies[QD_MAX_HEAD_DIM / 2]; /* scaled */
+    float gain;                             /* multiplies the cosines and sines */
+    /* The scaling, for a runtime that works the frequencies out itself. */
     double factor;
     int32_t yarn_context; /* the original context; 0 unless it is YaRN */
     bool custom;          /* neither linear nor YaRN with its default ramp */
-} qd_rope_scaling;
+} qd_rope_spec;
 
 typedef struct {
+    int32_t heads, kv_heads, head_dim;
+    qd_mask mask;
+    float scale;  /* of the scores */
+    int32_t rope; /* which of the model's */
+} qd_attention_spec;
+
+/* x += residual_factor * post_norm(type(norm(x))) */
+typedef struct qd_sublayer {
+    const struct qd_sublayer_type *type;
+    int32_t layer;
+    const qd_tensor_spec *norm, *post_norm; /* the second may be NULL */
+    float residual_factor;
+    bool saves_input; /* norm(x) goes on beside the state, for the next layer's router */
+    const qd_tensor_spec *linears[QD_MAX_LINEARS]; /* in the order that they run; some NULL */
+    int64_t cache_first, cache_width;              /* among the values that a token caches */
+
+    /* Each type uses some of these. */
+    qd_attention_spec attention;
+    const qd_tensor_spec *query_norm, *key_norm;
+    qd_activation activation;
+    const qd_tensor_spec *router, *router_bias;
+} qd_sublayer;
+
+/* The layers that are loaded, calibrated and written together: one, or all that share a pool of
+ * experts. */
+typedef struct {
+    int32_t first_layer, layer_count;
+    const qd_sublayer *sublayers;
+    int32_t sublayer_count;
+    const qd_tensor_spec *tensors;
+    int32_t tensor_count;
+} qd_block_spec;
+
+/* What llama.cpp calls the model, and what it computes for that name. */
+typedef struct {
+    const char *name;      /* NULL if it lacks the family */
+    const char *objection; /* why it would compute something else for this config, or NULL */
+    bool interleaved;      /* RoPE turns adjacent rows, where the source pairs j with j + half */
+    bool frequencies;      /* takes a factor for each of RoPE's frequencies */
+    bool square;           /* the heads must fill the width exactly */
+    bool normalizes;       /* the chosen experts' weights */
+    bool needs_head;       /* of its own, even if it is tied */
+} qd_gguf_dialect;
+
+/* A copy borrows the tables. */
+typedef struct {
     const qd_family *family;
-    int32_t layers, width, ffn, heads, kv_heads, head_dim, vocabulary, context;
-    float epsilon;
-    bool causal;
+    int32_t layers, width, heads, kv_heads, head_dim, vocabulary, context;
+    int32_t ffn;         /* of its dense layers; 0 if it has none */
+    int32_t state_width; /* twice `width` where a sublayer saves its input */
+    int64_t cache_width;
+    float epsilon, embedding_scale, logit_scale;
     bool tied;                             /* the head is the embedding */
     int32_t mask_token;                    /* -1 where the config leaves it to the tokenizer */
     int32_t end_tokens[QD_MAX_END_TOKENS]; /* -1 after the last; the first closes documents */
-    double rope_theta;
-    float frequencies[QD_MAX_HEAD_DIM / 2]; /* RoPE's, scaled */
-    float rope_gain;                        /* multiplies its cosines and sines */
-    qd_rope_scaling rope_scaling;
-    qd_experts experts;
-    int32_t window; /* of the layers that slide */
-    bool slides[QD_MAX_LAYERS], routes[QD_MAX_LAYERS];
+    qd_rope_spec ropes[QD_MAX_ROPES];
+    int32_t rope_count;
+    struct {
+        int32_t count, ffn;
+        qd_router router;
+    } experts;
+    qd_gguf_dialect gguf;
+
+    qd_tensor_spec *tensors;
+    qd_sublayer *sublayers;
+    qd_block_spec *blocks;
+    int32_t tensor_count, sublayer_count, block_count;
+    const qd_tensor_spec *embedding, *final_norm, *head;
 } qd_arch;
 
+/* Leaves nothing to free on failure. */
 bool qd_arch_parse(qd_arch *arch, const json_t *config, qd_error *err);
+/* Accepts one that is zeroed. */
+void qd_arch_free(qd_arch *arch);
+
+#define QD_EACH_TENSOR(spec, table)                                                                \
+    for (const qd_tensor_spec *spec = (table)->tensors;                                            \
+         (spec) < (table)->tensors + (table)->tensor_count; (spec)++)
+#define QD_EACH_LINEAR(spec, table)                                                                \
+    QD_EACH_TENSOR (spec, table)                                                                   \
+        if ((spec)->kind == QD_LINEAR)
+#define QD_EACH_SUBLAYER(sublayer, table)                                                          \
+    for (const qd_sublayer *sublayer = (table)->sublayers;                                         \
+         (sublayer) < (table)->sublayers + (table)->sublayer_count; (sublayer)++)
+
+static inline bool qd_is_autoregressive(const qd_arch *arch) {
+    return arch->family->objective == QD_AUTOREGRESSIVE;
+}
+
+/* The tensor that the logits are made with. */
+static inline const qd_tensor_spec *qd_arch_head(const qd_arch *arch) {
+    return arch->tied ? arch->embedding : arch->head;
+}
+
+/* Whether any layers use one pool of experts. */
+bool qd_arch_shares_pools(const qd_arch *arch);
+/* The sublayer that is a linear's use number `use`. */
+const qd_sublayer *qd_use_of(const qd_tensor_spec *linear, int32_t use);
+
+/* The layer that a tensor's name puts it in, or QD_NO_LAYER. */
+int32_t qd_tensor_layer(const qd_arch *arch, const char *name);
+/* {name: {"shape": [...], "optional": bool}} for every tensor that a checkpoint may hold. */
+json_t *qd_arch_tensors(const qd_arch *arch);
+
 /* Adds the ids of a config's "eos_token_id", which may be a list. */
 bool qd_arch_add_end_tokens(qd_arch *arch, const json_t *config, qd_error *err);
 bool qd_arch_ends_with(const qd_arch *arch, int32_t token);

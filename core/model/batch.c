@@ -73,25 +73,30 @@ qd_sequences qd_sequences_canvas(const qd_sequences *prompts, int32_t first, int
 }
 
 /* Angles are rounded to fp32, as in the code that the models were trained with. */
-static void grow_table(qd_rope *rope, int64_t positions) {
-    int64_t dim = rope->arch->head_dim, half = dim / 2;
-    QD_AUTOFREE float *table = QD_NEW(float, positions *dim);
+static qd_mat table_of(qd_arena *arena, const qd_rope_spec *spec, int64_t positions) {
+    int64_t width = spec->width, half = width / 2;
+    QD_AUTOFREE float *values = QD_NEW(float, positions *width);
     for (int64_t j = 0; j < half; j++) {
         for (int64_t position = 0; position < positions; position++) {
-            float angle = (float)position * rope->arch->frequencies[j];
-            table[position * dim + j] = rope->arch->rope_gain * cosf(angle);
-            table[position * dim + half + j] = rope->arch->rope_gain * sinf(angle);
+            float angle = (float)position * spec->frequencies[j];
+            values[position * width + j] = spec->gain * cosf(angle);
+            values[position * width + half + j] = spec->gain * sinf(angle);
         }
     }
+    qd_mat table = qd_arena_mat(arena, QD_F32, positions, width);
+    arena->device->ops->upload(table, values, QD_F32);
+    return table;
+}
+
+static void grow_tables(qd_rope *rope, int64_t positions) {
     qd_arena_free(&rope->arena);
-    rope->table = qd_arena_mat(&rope->arena, QD_F32, positions, dim);
-    rope->arena.device->ops->upload(rope->table, table, QD_F32);
+    for (int32_t i = 0; i < rope->arch->rope_count; i++)
+        rope->tables[i] = table_of(&rope->arena, &rope->arch->ropes[i], positions);
 }
 
 qd_batch qd_batch_of_spans(qd_rope *rope, const qd_span *spans, int32_t count) {
     qd_device *device = rope->arena.device;
-    qd_attention attention = {.span_count = count, .head_dim = rope->arch->head_dim};
-    attention.scale = 1 / sqrtf((float)attention.head_dim);
+    qd_attention attention = {.span_count = count};
     size_t rows = (size_t)spans[count - 1].first_query + (size_t)spans[count - 1].queries;
     QD_AUTOFREE int32_t *positions = QD_NEW(int32_t, rows);
     for (const qd_span *span = spans; span < spans + count; span++) {
@@ -100,12 +105,16 @@ qd_batch qd_batch_of_spans(qd_rope *rope, const qd_span *spans, int32_t count) {
         for (int32_t i = 0; i < span->queries; i++)
             positions[span->first_query + i] = span->keys - span->queries + i;
     }
-    if (attention.most_keys > rope->table.rows)
-        grow_table(rope, 2 * (int64_t)attention.most_keys);
+    if (attention.most_keys > rope->tables[0].rows)
+        grow_tables(rope, 2 * (int64_t)attention.most_keys);
     attention.spans = qd_arena_copy(&device->scratch, spans, (size_t)count * sizeof *spans);
-    return (qd_batch){device,      rope->arch,
-                      rope->table, qd_arena_copy(&device->scratch, positions, rows * 4),
-                      attention,   (int64_t)rows};
+    qd_batch batch = {.device = device,
+                      .arch = rope->arch,
+                      .positions = qd_arena_copy(&device->scratch, positions, rows * 4),
+                      .attention = attention,
+                      .rows = (int64_t)rows};
+    memcpy(batch.ropes, rope->tables, sizeof batch.ropes);
+    return batch;
 }
 
 qd_batch qd_batch_of(qd_rope *rope, const qd_sequences *sequences) {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/base/hash.h"
+#include "core/device/device.h"
 #include "core/model/arch.h"
-#include "core/model/device.h"
 
 /* On the host. Start it zeroed. */
 typedef struct {
@@ -42,26 +42,32 @@ static inline int32_t qd_sequences_rows(const qd_sequences *sequences) {
     return sequences->count ? sequences->starts[sequences->count] - sequences->starts[0] : 0;
 }
 
-/* RoPE's table on a device, which grows as positions need it. Start it as {arch, {device}}. */
+/* RoPE's tables on a device, which grow as positions need. Start it as {arch, {device}}. */
 typedef struct {
     const qd_arch *arch;
     qd_arena arena;
-    qd_mat table;
+    qd_mat tables[QD_MAX_ROPES];
 } qd_rope;
 
-/* What a layer needs to know of its rows, in the device's scratch. */
+/* What a sublayer needs to know of its rows, in the device's scratch. */
 typedef struct {
     qd_device *device;
     const qd_arch *arch;
-    qd_mat rope;
+    qd_mat ropes[QD_MAX_ROPES];
     const int32_t *positions;
-    qd_attention attention; /* the spans; the layer adds the rest */
+    qd_attention attention; /* the spans; the sublayer adds the rest */
     int64_t rows;
-    /* Optional: the first layer's keys and values, with each later layer's after them, and the
-     * spans on the host. */
+    /* Optional: room for arch->cache_width values of each token, and the spans on the host. */
     qd_mat cache;
     const qd_span *host_spans;
 } qd_batch;
+
+/* A sublayer's share of the cache, with a row for each token. */
+static inline qd_mat qd_batch_cache(const qd_batch *batch, const qd_sublayer *sublayer) {
+    qd_mat all = batch->cache;
+    return qd_mat_of(qd_mat_at(all, 0, all.rows * sublayer->cache_first), all.type, all.rows,
+                     sublayer->cache_width);
+}
 
 /* `spans` is on the host. */
 qd_batch qd_batch_of_spans(qd_rope *rope, const qd_span *spans, int32_t count);

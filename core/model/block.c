@@ -1,122 +1,93 @@
 #include "core/model/block.h"
 
+#include <assert.h>
+
 #include "core/base/memory.h"
-#include "core/model/linear.h"
 
-/* The layers before the first pool are a block each. */
-static int32_t lone_layers(const qd_arch *arch) {
-    return arch->experts.share > 1 ? QD_MIN(arch->experts.first_layer, arch->layers) : arch->layers;
-}
+enum { OUTER_LINEARS = 2 }; /* the embedding and the head, for a block that holds just those */
 
-int32_t qd_block_count(const qd_arch *arch) {
-    int32_t lone = lone_layers(arch);
-    return lone == arch->layers
-               ? lone
-               : lone + (int32_t)qd_ceil_div(arch->layers - lone, arch->experts.share);
-}
-
-qd_layer_range qd_block_layers(const qd_arch *arch, int32_t index) {
-    int32_t lone = lone_layers(arch), first = lone + (index - lone) * arch->experts.share;
-    return index < lone
-               ? (qd_layer_range){index, 1}
-               : (qd_layer_range){first, QD_MIN(arch->experts.share, arch->layers - first)};
-}
-
-float *qd_weights_vector(const qd_weights *weights, qd_arena *arena, const char *module,
-                         const char *suffix, int64_t size) {
-    qd_mat vector = qd_arena_mat(arena, QD_F32, 1, size);
-    weights->read(weights, arena->device, vector, qd_tensor_name(module, suffix).text,
-                  (qd_rows){0});
-    return vector.data;
-}
-
-qd_mat qd_weights_stack(const qd_weights *weights, qd_arena *arena, qd_shape shape) {
-    qd_mat stack = qd_arena_mat(arena, arena->device->work, shape.rows, shape.cols);
-    qd_slice slice;
-    for (int i = 0; qd_arch_slice(&slice, &weights->arch, shape, i); i++)
-        weights->read(weights, arena->device, qd_mat_rows(stack, slice.first, slice.rows),
-                      qd_tensor_name(slice.module.text, "weight").text, (qd_rows){0});
+qd_mat qd_weights_load(const qd_weights *weights, qd_arena *arena, const qd_tensor_spec *spec) {
+    qd_device *device = arena->device;
+    qd_shape shape = spec->shape;
+    if (!shape.cols) {
+        qd_mat vector = qd_arena_mat(arena, QD_F32, 1, shape.rows);
+        weights->read(weights, device, vector, qd_spec_name(spec).text, (qd_rows){0});
+        qd_add_constant(device, vector, spec->offset);
+        return vector;
+    }
+    qd_mat stack = qd_arena_mat(arena, device->work, shape.rows, shape.cols);
+    for (qd_module module = {0}; qd_next_module(&module, spec);)
+        weights->read(weights, device, qd_mat_rows(stack, module.first, module.rows),
+                      qd_tensor_name(module.name.text, "weight").text, (qd_rows){0});
     return stack;
 }
 
 static void load_linear(qd_linear *linear, qd_block *block, const qd_weights *weights) {
     qd_arena *arena = &block->arena;
-    qd_device *device = arena->device;
-    qd_shape shape = linear->shape;
+    const qd_tensor_spec *spec = linear->spec;
     if (!weights->read_packed || !weights->read_packed(weights, arena, linear))
-        linear->weight = qd_weights_stack(weights, &block->dense, shape);
-    qd_slice slice;
-    for (int i = 0; qd_arch_slice(&slice, &weights->arch, shape, i); i++) {
-        qd_name bias = qd_tensor_name(slice.module.text, "bias");
-        if (qd_site_is_routed(shape.site) || !weights->has(weights, bias.text))
+        linear->weight = qd_weights_load(weights, &block->dense, spec);
+    for (qd_module module = {0}; !qd_is_routed(spec) && qd_next_module(&module, spec);) {
+        qd_name bias = qd_tensor_name(module.name.text, "bias");
+        if (!weights->has(weights, bias.text))
             continue;
         if (!linear->bias)
-            linear->bias = qd_arena_floats(arena, shape.rows);
-        weights->read(weights, device, qd_vector(linear->bias + slice.first, slice.rows), bias.text,
-                      (qd_rows){0});
+            linear->bias = qd_arena_floats(arena, spec->shape.rows);
+        weights->read(weights, arena->device, qd_vector(linear->bias + module.first, module.rows),
+                      bias.text, (qd_rows){0});
     }
 }
 
-static float *load_norm(qd_block *block, const qd_weights *weights, int32_t layer,
-                        const char *module, int64_t size) {
-    return qd_weights_vector(weights, &block->arena,
-                             qd_layer_module(block->arch, layer, module).text, "weight", size);
-}
-
-static void load_router(qd_layer *layer, qd_block *block, const qd_weights *weights) {
-    const qd_arch *arch = block->arch;
-    const qd_expert_names *names = arch->family->experts;
-    qd_device *device = block->arena.device;
-    qd_name router = qd_layer_module(arch, layer->index, names->router);
-    layer->router = qd_arena_mat(&block->arena, device->work, arch->experts.count, arch->width);
-    weights->read(weights, device, layer->router, qd_tensor_name(router.text, "weight").text,
-                  (qd_rows){0});
-    if (names->router_bias)
-        layer->router_bias = qd_weights_vector(weights, &block->arena, router.text,
-                                               names->router_bias, arch->experts.count);
-}
-
-static void load_layer(qd_layer *layer, qd_block *block, const qd_weights *weights) {
-    const qd_arch *arch = block->arch;
-    const qd_module_names *names = arch->family->modules;
-    layer->attention_norm =
-        load_norm(block, weights, layer->index, names->attention_norm, arch->width);
-    layer->mlp_norm = load_norm(block, weights, layer->index, names->mlp_norm, arch->width);
-    for (int i = 0; arch->family->qk_norm && i < 2; i++)
-        layer->qk_norms[i] =
-            load_norm(block, weights, layer->index, names->qk_norms[i], arch->head_dim);
-    if (arch->routes[layer->index])
-        load_router(layer, block, weights);
-    for (qd_site site = 0; site < QD_SITES; site++) {
-        qd_shape shape = qd_arch_shape(arch, layer->index, site);
-        if (shape.layer != layer->index) {
-            layer->linears[site] = block->layers[0].linears[site];
-        } else if (shape.rows) {
-            qd_linear *linear = layer->linears[site] = &block->linears[block->linear_count++];
-            linear->shape = shape;
-            load_linear(linear, block, weights);
-        }
-    }
+qd_block *qd_block_new(qd_device *device, const qd_arch *arch, const qd_block_spec *spec) {
+    qd_block *block = QD_NEW(qd_block, 1);
+    *block = (qd_block){.arch = arch,
+                        .spec = spec,
+                        .arena = {device},
+                        .tensors = QD_NEW(qd_mat, spec->tensor_count),
+                        .edited = QD_NEW(bool, spec->tensor_count),
+                        .linears = QD_NEW(qd_linear, spec->tensor_count + OUTER_LINEARS),
+                        .dense = {device}};
+    return block;
 }
 
 qd_block *qd_block_load(qd_device *device, const qd_weights *weights, int32_t index) {
-    qd_layer_range range = qd_block_layers(&weights->arch, index);
-    qd_block *block = QD_NEW(qd_block, 1);
-    *block = (qd_block){&weights->arch,
-                        {device},
-                        QD_NEW(qd_layer, range.count),
-                        range.count,
-                        QD_NEW(qd_linear, range.count * QD_SITES),
-                        .dense = {device}};
-    for (int32_t i = 0; i < range.count; i++) {
-        block->layers[i].index = range.first + i;
-        load_layer(&block->layers[i], block, weights);
-    }
-    if (index + 1 < qd_block_count(&weights->arch)) {
-        qd_layer_range next = qd_block_layers(&weights->arch, index + 1);
-        qd_weights_read_ahead(weights, next.first, next.count);
-    }
+    const qd_arch *arch = &weights->arch;
+    qd_block *block = qd_block_new(device, arch, &arch->blocks[index]);
+    QD_EACH_TENSOR (spec, block->spec)
+        if (spec->kind == QD_LINEAR) {
+            qd_linear *linear = &block->linears[block->linear_count++];
+            *linear = qd_linear_of(spec);
+            load_linear(linear, block, weights);
+        } else {
+            block->tensors[spec - block->spec->tensors] =
+                qd_weights_load(weights, &block->arena, spec);
+        }
+    if (index + 1 < arch->block_count)
+        qd_weights_read_ahead(weights, block->spec[1].first_layer, block->spec[1].layer_count);
     return block;
+}
+
+const qd_linear *qd_block_linear(const qd_block *block, const qd_tensor_spec *spec) {
+    const qd_linear *linear = block->linears;
+    while (linear->spec && linear->spec->index != spec->index)
+        linear++;
+    assert(linear->spec);
+    return linear;
+}
+
+static int32_t place_of(const qd_block *block, const qd_tensor_spec *spec) {
+    int32_t place = spec->index - block->spec->tensors->index;
+    assert(place >= 0 && place < block->spec->tensor_count && spec->kind != QD_LINEAR);
+    return place;
+}
+
+qd_mat qd_block_tensor(const qd_block *block, const qd_tensor_spec *spec) {
+    return block->tensors[place_of(block, spec)];
+}
+
+qd_mat qd_block_edit(qd_block *block, const qd_tensor_spec *spec) {
+    block->edited[place_of(block, spec)] = true;
+    return qd_block_tensor(block, spec);
 }
 
 int64_t qd_block_settle(qd_block *block, int64_t room) {
@@ -142,7 +113,8 @@ void qd_block_free(qd_block *block) {
         return;
     qd_arena_free(&block->arena);
     qd_arena_free(&block->dense);
-    free(block->layers);
+    free(block->tensors);
+    free(block->edited);
     free(block->linears);
     free(block);
 }

@@ -1,42 +1,36 @@
-/* A block: the layers that are loaded, calibrated and written together. That is one layer, or all
- * that share a pool of experts. */
+/* A block's tensors on a device. */
 #pragma once
 
-#include "core/model/weights.h"
-
-typedef struct {
-    int32_t index;
-    float *attention_norm, *mlp_norm, *qk_norms[2];
-    qd_mat router; /* work; absent in a dense layer */
-    float *router_bias;
-    qd_linear *linears[QD_SITES]; /* NULL for a site that it lacks */
-} qd_layer;
+#include "core/model/linear.h"
 
 typedef struct {
     const qd_arch *arch;
+    const qd_block_spec *spec;
     qd_arena arena; /* holds every other tensor */
-    qd_layer *layers;
-    int32_t layer_count;
+    /* For each of its tensors that is no linear. A norm's is its gain, and a router's is work. */
+    qd_mat *tensors;
+    bool *edited;
     qd_linear *linears; /* each one once */
     int32_t linear_count;
     qd_arena dense; /* the linears' unquantized weights */
 } qd_block;
 
-typedef struct {
-    int32_t first, count;
-} qd_layer_range;
-
-int32_t qd_block_count(const qd_arch *arch);
-qd_layer_range qd_block_layers(const qd_arch *arch, int32_t index);
-
+/* With room for its tensors, and none of them. */
+qd_block *qd_block_new(qd_device *device, const qd_arch *arch, const qd_block_spec *spec);
 qd_block *qd_block_load(qd_device *device, const qd_weights *weights, int32_t index);
 /* Readies a block to run forward many times, and for nothing else, if it then takes at most `room`
  * bytes. Returns what it takes, or 0 where that is too much. */
 int64_t qd_block_settle(qd_block *block, int64_t room);
 void qd_block_free(qd_block *block);
 
-/* A module's one-dimensional tensor, such as a norm's "weight". */
-float *qd_weights_vector(const qd_weights *weights, qd_arena *arena, const char *module,
-                         const char *suffix, int64_t size);
-/* A linear's dense weight, as work. */
-qd_mat qd_weights_stack(const qd_weights *weights, qd_arena *arena, qd_shape shape);
+const qd_linear *qd_block_linear(const qd_block *block, const qd_tensor_spec *spec);
+qd_mat qd_block_tensor(const qd_block *block, const qd_tensor_spec *spec);
+/* The same, for a step to change. The artifact then gets it from the block, not from the source. */
+qd_mat qd_block_edit(qd_block *block, const qd_tensor_spec *spec);
+
+static inline const float *qd_block_gain(const qd_block *block, const qd_tensor_spec *norm) {
+    return qd_block_tensor(block, norm).data;
+}
+
+/* A tensor of any kind, as a block holds it. A linear's is its dense weight, as work. */
+qd_mat qd_weights_load(const qd_weights *weights, qd_arena *arena, const qd_tensor_spec *spec);

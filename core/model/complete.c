@@ -88,9 +88,7 @@ static void complete_group(void *context, int32_t first, qd_progress progress) {
     }
     qd_mark mark = qd_scratch_mark(model->device);
     int64_t rows = qd_sequences_rows(&g.canvas);
-    g.cache = qd_mat_rows(qd_scratch(model->device, model->device->work, rows * arch->layers,
-                                     2 * (int64_t)arch->kv_heads * arch->head_dim),
-                          0, rows);
+    g.cache = qd_scratch(model->device, model->device->work, rows, arch->cache_width);
     for (int32_t step = 0; g.live && step < window; step++) {
         qd_progress_report(progress, step, window);
         take_step(&g, step);

@@ -1,5 +1,7 @@
 #include "core/model/linear.h"
 
+#include <assert.h>
+
 #include "kernels/math/pack.h"
 
 static bool changes_input(const qd_linear *linear) {
@@ -14,8 +16,8 @@ bool qd_multiplies_codes(qd_grid input, qd_grid weight) {
 
 /* A linear that is being trained has its weight in both forms. */
 static bool runs_on_integers(const qd_linear *linear) {
-    return (!linear->weight.data || linear->grad.weight.data) &&
-           qd_multiplies_codes(linear->input.grid, linear->packed.grid);
+    return (!linear->weight.data || linear->grad.weight.data) && linear->band_count == 1 &&
+           qd_multiplies_codes(linear->input.grid, linear->bands[0].packed.grid);
 }
 
 qd_mat qd_expert_entries(qd_mat m, const int32_t *offsets, int32_t expert) {
@@ -27,11 +29,48 @@ qd_mat qd_expert_rows(qd_mat m, qd_shape shape, int32_t first, int32_t count) {
     return qd_mat_rows(m, first * height, count * height);
 }
 
-qd_packed qd_packed_experts(qd_packed packed, qd_shape shape, int32_t first, int32_t count) {
-    packed.words = qd_expert_rows(packed.words, shape, first, count);
-    packed.scales = qd_expert_rows(packed.scales, shape, first, count);
-    packed.zeros = qd_expert_rows(packed.zeros, shape, first, count);
+qd_packed qd_packed_rows(qd_packed packed, int64_t first, int64_t count) {
+    packed.words = qd_mat_rows(packed.words, first, count);
+    packed.scales = qd_mat_rows(packed.scales, first, count);
+    packed.zeros = qd_mat_rows(packed.zeros, first, count);
     return packed;
+}
+
+qd_band qd_band_experts(const qd_linear *linear, int32_t band, int32_t first, int32_t count) {
+    qd_band view = linear->bands[band];
+    int64_t height = view.packed.words.rows / linear->shape.experts;
+    view.packed = qd_packed_rows(view.packed, first * height, count * height);
+    return view;
+}
+
+qd_band *qd_linear_add_band(qd_linear *linear, qd_arena *arena, qd_typed_grid grid, int64_t rows) {
+    assert(linear->band_count < (linear->shape.experts > 1 ? 1 : QD_MAX_PARTS));
+    qd_band *band = &linear->bands[linear->band_count++];
+    int64_t cols = linear->shape.cols, groups = cols / qd_grid_group(grid.grid, cols);
+    *band = (qd_band){.type = grid.type, .packed = {.grid = grid.grid, .cols = cols}};
+    if (band > linear->bands)
+        band->first = band[-1].first + band[-1].packed.words.rows;
+    band->packed.words = qd_arena_mat(arena, QD_I32, rows, qd_packed_words(cols, grid.grid.bits));
+    band->packed.scales = qd_arena_mat(arena, QD_F32, rows, groups);
+    if (!grid.grid.symmetric)
+        band->packed.zeros = qd_arena_mat(arena, QD_F32, rows, groups);
+    return band;
+}
+
+qd_packed qd_linear_packed_rows(const qd_linear *linear, int64_t first, int64_t count) {
+    const qd_band *band = &linear->bands[linear->band_count - 1];
+    while (band->first > first)
+        band--;
+    assert(first + count <= band->first + band->packed.words.rows);
+    return qd_packed_rows(band->packed, first - band->first, count);
+}
+
+void qd_linear_unpack(const qd_device *device, qd_mat out, const qd_linear *linear, int32_t first) {
+    int32_t count = (int32_t)(out.rows / (linear->shape.rows / linear->shape.experts));
+    for (int32_t i = 0; i < linear->band_count; i++) {
+        qd_band band = qd_band_experts(linear, i, first, count);
+        device->ops->unpack(qd_mat_rows(out, band.first, band.packed.words.rows), band.packed);
+    }
 }
 
 qd_mat qd_linear_shift(qd_device *device, const qd_linear *linear, qd_mat in) {
@@ -62,7 +101,7 @@ static qd_mat dense_weight(qd_device *device, const qd_linear *linear, int32_t e
     qd_mat weight = qd_expert_rows(linear->weight, linear->shape, expert, 1);
     if (!weight.data) {
         weight = qd_scratch(device, device->work, weight.rows, linear->shape.cols);
-        device->ops->unpack(weight, qd_packed_experts(linear->packed, linear->shape, expert, 1));
+        qd_linear_unpack(device, weight, linear, expert);
     }
     return weight;
 }
@@ -74,7 +113,7 @@ int64_t qd_linear_prepacked_bytes(const qd_device *device, const qd_linear *line
     return shape.experts *
            device->ops->prepacked_bytes(shape.rows / shape.experts, shape.cols,
                                         runs_on_integers(linear) ? linear->input.grid.bits : 0,
-                                        linear->packed.grid.bits);
+                                        linear->bands[0].packed.grid.bits);
 }
 
 void qd_linear_prepack(qd_linear *linear, qd_arena *arena) {
@@ -86,8 +125,7 @@ void qd_linear_prepack(qd_linear *linear, qd_arena *arena) {
         void *out = qd_mat_at(linear->prepacked, expert, 0);
         qd_mark mark = qd_scratch_mark(device);
         if (runs_on_integers(linear))
-            device->ops->prepack_codes(out,
-                                       qd_packed_experts(linear->packed, linear->shape, expert, 1),
+            device->ops->prepack_codes(out, qd_band_experts(linear, 0, expert, 1).packed,
                                        linear->input.grid.bits);
         else
             device->ops->prepack(out, dense_weight(device, linear, expert));
@@ -98,7 +136,7 @@ void qd_linear_prepack(qd_linear *linear, qd_arena *arena) {
 
 static void multiply(qd_device *device, qd_mat out, const qd_linear *linear, qd_quantized x,
                      const int32_t *offsets, int32_t expert, bool accumulate) {
-    qd_packed packed = qd_packed_experts(linear->packed, linear->shape, expert, 1);
+    qd_packed packed = qd_band_experts(linear, 0, expert, 1).packed;
     void *prepacked = qd_mat_rows(linear->prepacked, expert, 1).data;
     if (x.codes.data) {
         packed.prepacked = prepacked;
@@ -131,6 +169,7 @@ void qd_linear_forward(qd_device *device, qd_mat out, const qd_linear *linear,
 
 qd_mat qd_linear_backward(qd_device *device, const qd_linear *linear, qd_linear_input input,
                           const int32_t *offsets, qd_mat d_out, bool wanted) {
+    assert(linear->weight.data);
     qd_mat d_in = qd_scratch(device, device->work, input.raw.rows, input.raw.cols);
     d_out = qd_as_type(device, d_out, device->work);
     for (int32_t expert = 0; expert < linear->shape.experts; expert++) {
@@ -148,14 +187,4 @@ qd_mat qd_linear_backward(qd_device *device, const qd_linear *linear, qd_linear_
         device->ops->quantize_backward(wanted ? d_in : (qd_mat){0}, linear->grad.transform,
                                        linear->grad.clips, d_in, input.shifted, linear->input);
     return d_in;
-}
-
-qd_packed qd_packed_new(qd_arena *arena, qd_shape shape, qd_grid grid) {
-    int64_t groups = shape.cols / qd_grid_group(grid, shape.cols);
-    qd_packed packed = {.grid = grid, .cols = shape.cols};
-    packed.words = qd_arena_mat(arena, QD_I32, shape.rows, qd_packed_words(shape.cols, grid.bits));
-    packed.scales = qd_arena_mat(arena, QD_F32, shape.rows, groups);
-    if (!grid.symmetric)
-        packed.zeros = qd_arena_mat(arena, QD_F32, shape.rows, groups);
-    return packed;
 }

@@ -3,6 +3,16 @@
 
 #include "core/model/weights.h"
 
+static inline qd_linear qd_linear_of(const qd_tensor_spec *spec) {
+    return (qd_linear){.spec = spec, .shape = spec->shape};
+}
+
+/* The same for some rows of an embedding or a head. */
+static inline qd_linear qd_linear_piece(const qd_tensor_spec *spec, int64_t rows) {
+    return (qd_linear){.spec = spec,
+                       .shape = {.rows = rows, .cols = spec->shape.cols, .experts = 1}};
+}
+
 /* `offsets`, on the host, divides the rows of inputs and outputs among the experts (see routing.h).
  * It is NULL for a linear that is not routed. */
 
@@ -37,7 +47,13 @@ void qd_linear_prepack(qd_linear *linear, qd_arena *arena);
 /* Views: one expert's rows of an input or output, and some experts' rows of a weight. */
 qd_mat qd_expert_entries(qd_mat m, const int32_t *offsets, int32_t expert);
 qd_mat qd_expert_rows(qd_mat m, qd_shape shape, int32_t first, int32_t count);
-qd_packed qd_packed_experts(qd_packed packed, qd_shape shape, int32_t first, int32_t count);
+qd_packed qd_packed_rows(qd_packed packed, int64_t first, int64_t count);
+/* Of a band. Its `first` then counts from the first of those experts. */
+qd_band qd_band_experts(const qd_linear *linear, int32_t band, int32_t first, int32_t count);
 
-/* Room for a packed weight. */
-qd_packed qd_packed_new(qd_arena *arena, qd_shape shape, qd_grid grid);
+/* Makes room for the next `rows` of a packed weight. */
+qd_band *qd_linear_add_band(qd_linear *linear, qd_arena *arena, qd_typed_grid grid, int64_t rows);
+/* A view of packed rows that lie in one band. */
+qd_packed qd_linear_packed_rows(const qd_linear *linear, int64_t first, int64_t count);
+/* out (real) = the packed weights of the experts from `first` on. */
+void qd_linear_unpack(const qd_device *device, qd_mat out, const qd_linear *linear, int32_t first);

@@ -1,5 +1,6 @@
-core_sources += files('adapter.c', 'adapter_apply.c', 'adapter_config.c', 'arch.c', 'batch.c',
-                      'block.c', 'carried.c', 'checkpoint.c', 'complete.c', 'denoise.c', 'device.c',
-                      'family.c', 'identity.c', 'inventory.c', 'layer.c', 'layout.c', 'linear.c',
-                      'merge.c', 'model.c', 'origin.c', 'predict.c', 'routing.c', 'safetensors.c',
-                      'synthetic.c', 'trace.c')
+core_sources += files('arch.c', 'batch.c', 'block.c', 'builder.c', 'complete.c', 'denoise.c',
+                      'families/llada.c', 'families/llama.c', 'families/megrez.c',
+                      'families/mistral.c', 'families/qwen.c', 'family.c', 'grid_type.c',
+                      'linear.c', 'model.c', 'predict.c', 'rope.c', 'routing.c', 'sublayer.c',
+                      'sublayers/attention.c', 'sublayers/mlp.c', 'sublayers/moe.c', 'synthetic.c',
+                      'tensor_spec.c', 'trace.c')

@@ -4,11 +4,9 @@
 
 /* The head's rows from `first` on that are multiplied at once. */
 static qd_linear read_head(const qd_model *model, qd_arena *arena, int64_t first) {
-    const qd_module_names *names = model->arch->family->modules;
-    qd_name name = qd_tensor_name(model->arch->tied ? names->embedding : names->head, "weight");
-    qd_linear piece = {{.rows = QD_MIN(QD_HEAD_ROWS, model->arch->vocabulary - first),
-                        .cols = model->arch->width,
-                        .experts = 1}};
+    const qd_tensor_spec *spec = qd_arch_head(model->arch);
+    qd_name name = qd_spec_name(spec);
+    qd_linear piece = qd_linear_piece(spec, QD_MIN(QD_HEAD_ROWS, spec->shape.rows - first));
     piece.weight = qd_arena_mat(arena, model->device->work, piece.shape.rows, piece.shape.cols);
     model->weights->read(model->weights, model->device, piece.weight, name.text, (qd_rows){first});
     return piece;
@@ -17,8 +15,8 @@ static qd_linear read_head(const qd_model *model, qd_arena *arena, int64_t first
 static void keep_head(qd_model *model, int64_t budget) {
     qd_device *device = model->device;
     int64_t rows = model->arch->vocabulary, cols = model->arch->width;
-    int64_t prepacked =
-        qd_linear_prepacked_bytes(device, &(qd_linear){{.rows = rows, .cols = cols, .experts = 1}});
+    qd_linear whole = qd_linear_of(model->arch->head);
+    int64_t prepacked = qd_linear_prepacked_bytes(device, &whole);
     if ((prepacked ? prepacked : rows * cols * qd_type_size(device->work)) > budget)
         return;
     model->head = QD_NEW(qd_linear, qd_ceil_div(rows, QD_HEAD_ROWS));
@@ -35,11 +33,15 @@ static void keep_head(qd_model *model, int64_t budget) {
 qd_model *qd_model_new(qd_device *device, const qd_weights *weights, int64_t budget) {
     const qd_arch *arch = &weights->arch;
     qd_model *model = QD_NEW(qd_model, 1);
-    *model =
-        (qd_model){device,           weights,  arch,
-                   {arch, {device}}, {device}, .blocks = QD_NEW(qd_block *, qd_block_count(arch))};
-    model->final_norm = qd_weights_vector(weights, &model->arena, arch->family->modules->final_norm,
-                                          "weight", arch->width);
+    *model = (qd_model){.device = device,
+                        .weights = weights,
+                        .arch = arch,
+                        .rope = {.arch = arch, .arena = {device}},
+                        .arena = {device},
+                        .blocks = QD_NEW(qd_block *, arch->block_count)};
+    qd_mat gain = qd_weights_load(weights, &model->arena, arch->final_norm);
+    qd_rescale(device, gain, arch->logit_scale); /* the head is linear, so this scales its output */
+    model->final_norm = gain.data;
     keep_head(model, budget);
     model->budget = budget - qd_arena_bytes(&model->arena);
     return model;
@@ -48,7 +50,7 @@ qd_model *qd_model_new(qd_device *device, const qd_weights *weights, int64_t bud
 void qd_model_free(qd_model *model) {
     if (!model)
         return;
-    for (int32_t i = 0; i < qd_block_count(model->arch); i++)
+    for (int32_t i = 0; i < model->arch->block_count; i++)
         qd_block_free(model->blocks[i]);
     qd_arena_free(&model->rope.arena);
     qd_arena_free(&model->arena);
@@ -58,11 +60,13 @@ void qd_model_free(qd_model *model) {
 }
 
 void qd_embed(qd_device *device, const qd_weights *weights, qd_mat state, const int32_t *tokens) {
-    qd_name name = qd_tensor_name(weights->arch.family->modules->embedding, "weight");
-    if (state.cols > weights->arch.width)
+    const qd_arch *arch = &weights->arch;
+    if (state.cols > arch->width)
         device->ops->zero(state);
-    weights->read(weights, device, qd_residual(&weights->arch, state), name.text,
+    qd_mat x = qd_residual(arch, state);
+    weights->read(weights, device, x, qd_spec_name(arch->embedding).text,
                   (qd_rows){.list = tokens});
+    qd_rescale(device, x, arch->embedding_scale);
 }
 
 void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_mat state,
@@ -83,11 +87,11 @@ void qd_model_run(qd_model *model, qd_mat hidden, const qd_batch *batch, const i
                   const int32_t *rows) {
     qd_device *device = model->device;
     qd_mark mark = qd_scratch_mark(device);
-    qd_mat state = qd_scratch(device, QD_F32, batch->rows, qd_state_width(model->arch));
+    qd_mat state = qd_scratch(device, QD_F32, batch->rows, model->arch->state_width);
     qd_embed(device, model->weights, state, tokens);
     qd_run last = {.wanted = qd_arena_copy(&device->scratch, rows, (size_t)hidden.rows * 4),
                    .wanted_count = hidden.rows};
-    for (int32_t i = 0, count = qd_block_count(model->arch); i < count; i++)
+    for (int32_t i = 0, count = model->arch->block_count; i < count; i++)
         qd_model_run_block(model, i, batch, state, i == count - 1 ? last : (qd_run){0});
     device->ops->norm(hidden, qd_mat_rows(qd_residual(model->arch, state), 0, hidden.rows),
                       model->final_norm, hidden.cols, model->arch->epsilon);

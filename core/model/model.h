@@ -1,7 +1,7 @@
 /* A whole model on a device. What fits its budget stays there; the rest is read for each pass. */
 #pragma once
 
-#include "core/model/layer.h"
+#include "core/model/sublayer.h"
 
 enum { QD_HEAD_ROWS = 8192 }; /* that are multiplied at once */
 

@@ -29,5 +29,5 @@ static void read_rows(const qd_weights *self, qd_device *device, qd_mat into, co
 }
 
 qd_weights qd_synthetic_weights(const qd_arch *arch) {
-    return (qd_weights){*arch, has, read_rows};
+    return (qd_weights){.arch = *arch, .has = has, .read = read_rows};
 }

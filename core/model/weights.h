@@ -2,14 +2,24 @@
  * up. Tensors go by their names in the checkpoint. Reading one that is not there is a fault. */
 #pragma once
 
-#include "core/model/device.h"
-#include "core/model/layout.h"
+#include "core/device/device.h"
+#include "core/model/arch.h"
+#include "core/model/grid_type.h"
+
+/* Adjacent parts of a linear that are packed on one grid. A routed linear is one band. */
+typedef struct {
+    const qd_grid_type *type;
+    int64_t first; /* row */
+    qd_packed packed;
+} qd_band;
 
 /* y = quantize(x + input_offset, input) weight^T + output_offset + bias */
 typedef struct {
-    qd_shape shape;
-    qd_mat weight; /* work; absent when it is packed */
-    qd_packed packed;
+    const qd_tensor_spec *spec;
+    qd_shape shape; /* the spec's, or that of a piece of its rows */
+    qd_mat weight;  /* work; absent when it is packed */
+    qd_band bands[QD_MAX_PARTS];
+    int32_t band_count;
     qd_mat prepacked; /* optional, for either: the back end's own form, a row of bytes per expert */
     qd_quantizer input;
     float *bias, *input_offset, *output_offset; /* each may be NULL */
@@ -33,7 +43,7 @@ struct qd_weights {
     /* Fills `into`, which is real. A vector is one row. */
     void (*read)(const qd_weights *self, qd_device *device, qd_mat into, const char *name,
                  qd_rows rows);
-    /* Given `shape`, fills `packed` and `input`, or returns false for a linear that is not
+    /* Given `spec`, adds the bands and fills `input`, or returns false for a linear that is not
      * quantized. NULL when none is. */
     bool (*read_packed)(const qd_weights *self, qd_arena *arena, qd_linear *linear);
     void (*close)(qd_weights *self);

@@ -71,7 +71,7 @@ static const qd_option_choice policies[] = {{"low_confidence", QD_LOW_CONFIDENCE
                                             {0}};
 
 static const char *family_name(size_t index) {
-    return index < qd_family_count ? qd_families[index].name : NULL;
+    return qd_families[index] ? qd_families[index]->name : NULL;
 }
 
 static const char *method_name(size_t index) {
@@ -86,7 +86,7 @@ static const char *scheme_name(size_t index) {
 }
 
 static const char *format_name(size_t index) {
-    return index < QD_FORMATS ? qd_format_names[index] : NULL;
+    return qd_artifact_formats[index] ? qd_artifact_formats[index]->name : NULL;
 }
 
 #define OPTION(name, member)                                                                       \
@@ -399,17 +399,17 @@ const qd_option qd_option_table[] = {
 const size_t qd_option_count = QD_COUNT(qd_option_table);
 
 const qd_option *qd_option_named(const char *path) {
-    QD_EACH_OPTION (option)
-        if (strcmp(option->path, path) == 0)
-            return option;
+    QD_EACH_OPTION(option)
+    if (strcmp(option->path, path) == 0)
+        return option;
     assert(!"the path is an option's");
     abort();
 }
 
 const qd_option *qd_option_of(const qd_job_options *options, const void *field) {
-    QD_EACH_OPTION (option)
-        if ((const char *)options + option->offset == field)
-            return option;
+    QD_EACH_OPTION(option)
+    if ((const char *)options + option->offset == field)
+        return option;
     assert(!"the field is an option of this struct");
     abort();
 }

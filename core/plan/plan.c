@@ -5,7 +5,7 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/base/model_files.h"
-#include "core/model/identity.h"
+#include "core/checkpoint/identity.h"
 #include "core/plan/gates.h"
 #include "core/plan/identity.h"
 #include "core/plan/options.h"
@@ -59,6 +59,7 @@ static bool find_model(qd_planner *p, const char *const *field) {
                                            "config.json", p->err);
     json_auto_t *config =
         stored && !artifact ? qd_config_resolve(stored, family, NULL, p->err) : json_incref(stored);
+    qd_arch_free(&p->arch);
     return config && qd_arch_parse(&p->arch, config, p->err);
 }
 
@@ -80,7 +81,7 @@ static bool plan_prompts(qd_planner *p, const qd_text_options *section, const ch
     json_auto_t *corpus = qd_plan_input(p, role, field, "corpus");
     if (!corpus || !qd_plan_decoding(p, section))
         return false;
-    if (p->arch.causal)
+    if (qd_is_autoregressive(&p->arch))
         return true;
     qd_plan_shrink(p, &section->samples, qd_json_integer(corpus, "rows"), "the corpus");
     return true;
@@ -92,8 +93,8 @@ static bool plan_evaluation(qd_planner *p, const char *const *corpus) {
         return false;
     int64_t window = section->window;
     qd_plan_default(p, &p->options.evaluation.text.length,
-                    json_integer(p->arch.causal ? 2048 : QD_MAX(window, 2)));
-    if (p->arch.causal) {
+                    json_integer(qd_is_autoregressive(&p->arch) ? 2048 : QD_MAX(window, 2)));
+    if (qd_is_autoregressive(&p->arch)) {
         qd_plan_drop(p, &p->options.evaluation.draws, "on a causal model");
         qd_plan_drop(p, &p->options.evaluation.trajectories, "on a causal model");
     } else if (section->samples * window * p->arch.width > MOST_KEPT) {
@@ -126,7 +127,7 @@ static bool find_prior(qd_planner *p) {
 }
 
 static bool plan_probing(qd_planner *p) {
-    if (p->arch.causal)
+    if (qd_is_autoregressive(&p->arch))
         return qd_fail(
             p->err, QD_INVALID,
             "Priors and decoding states are for diffusion models, and %s models are causal. Choose "
@@ -212,7 +213,8 @@ static bool plan_quantize(qd_planner *p) {
     /* Sections that the recipe turns out not to use are not shown. */
     qd_plan_set(p, &p->options.calibration.enabled, NULL);
     qd_plan_set(p, &p->options.probe.enabled, NULL);
-    qd_recipe recipe = qd_recipe_of(&p->options, QD_F32);
+    QD_AUTOFREE qd_assignment *assignment = qd_assignment_of(&p->options, &p->arch, QD_F32);
+    qd_recipe recipe = qd_recipe_of(&p->options, assignment);
     if (qd_recipe_needs_text(&recipe))
         return plan_calibration(p) && plan_own_evaluation(p);
     /* Plain rounding is measured on the same rows as a method that calibrates. */
@@ -364,6 +366,7 @@ json_t *qd_job_plan(const json_t *request, const qd_catalog *catalog, qd_error *
     qd_job_options_add_defaults(&p.options);
     json_auto_t *urls = p.urls = qd_plan_urls(&p);
     json_t *plan = make_plan(&p);
+    qd_arch_free(&p.arch);
     qd_job_options_free(&p.given);
     qd_job_options_free(&p.options);
     return plan;

@@ -44,12 +44,13 @@ bool qd_plan_decoding(qd_planner *p, const qd_text_options *section) {
                        "tokens. Lower one.",
                        section->prefix, context);
     if (section != &p->options.probe.text)
-        qd_plan_default(p, &section->policy, json_string(p->arch.family->policy));
-    if (p->arch.causal != (qd_decoding_of(&p->options, section).policy == QD_GREEDY))
+        qd_plan_default(p, &section->policy, json_string(qd_family_policy(p->arch.family)));
+    if (qd_is_autoregressive(&p->arch) !=
+        (qd_decoding_of(&p->options, section).policy == QD_GREEDY))
         return qd_fail(p->err, QD_INVALID,
                        "That policy is not for %s models. Choose %s, or leave %spolicy out.",
-                       p->arch.family->name, p->arch.family->policy, section->prefix);
-    if (p->arch.causal) {
+                       p->arch.family->name, qd_family_policy(p->arch.family), section->prefix);
+    if (qd_is_autoregressive(&p->arch)) {
         const void *const unused[] = {&section->steps, &section->block_length,
                                       &p->options.order_temperature};
         for (size_t i = 0; i < QD_COUNT(unused); i++)

@@ -1,11 +1,12 @@
 #include "core/plan/plan_format.h"
 
 #include "core/base/memory.h"
+#include "core/export/formats/compressed_tensors.h"
 #include "core/plan/options.h"
 #include "core/plan/settings.h"
 
-static bool divides_among(const qd_scheme *scheme, const qd_planner *p) {
-    json_auto_t *sizes = qd_tensor_parallel_sizes(scheme, &p->arch);
+static bool divides_among(const qd_assignment *assignment, const qd_planner *p) {
+    json_auto_t *sizes = qd_tensor_parallel_sizes(&p->arch, assignment);
     int32_t wanted = p->options.tensor_parallel;
     for (size_t i = 0; wanted && i < json_array_size(sizes); i++)
         if (json_integer_value(json_array_get(sizes, i)) == wanted)
@@ -13,41 +14,43 @@ static bool divides_among(const qd_scheme *scheme, const qd_planner *p) {
     return !wanted;
 }
 
-static int32_t default_group(qd_scheme scheme, qd_format_kind format, const qd_planner *p) {
-    if (format == QD_GGUF)
-        return 32;
-    for (int32_t group = 128; !scheme.activations.bits && group >= 32; group /= 2) {
-        scheme.weights.group = group;
-        if (qd_scheme_takes_group(&scheme, &p->arch, group) && divides_among(&scheme, p))
+static int32_t default_group(qd_scheme scheme, const qd_artifact_format *format,
+                             const qd_planner *p) {
+    for (int32_t group = 128; !format->group && !scheme.activations.bits && group >= 32;
+         group /= 2) {
+        scheme.weights.grid.group = group;
+        QD_AUTOFREE qd_assignment *assignment = qd_assign(&p->arch, scheme);
+        if (!qd_group_misfit(&p->arch, assignment, group) && divides_among(assignment, p))
             return group;
     }
-    return 0;
+    return format->group;
 }
 
 /* Loaders drop the zero points of routed experts. A family's own code needs transformers 4, which
  * cannot load any. */
-static bool loads_zero_points(qd_format_kind format, const qd_arch *arch) {
-    return format != QD_COMPRESSED_TENSORS ||
-           (!qd_family_has_own_code(arch->family) && !arch->experts.count);
+static bool loads_zero_points(const qd_artifact_format *format, const qd_arch *arch) {
+    return format != &qd_compressed_tensors_format ||
+           (!arch->family->own_code && !arch->experts.count);
 }
 
 /* Sets the format, and the grid's defaults in it. */
-static void choose_format(qd_planner *p, qd_format_kind format) {
+static void choose_format(qd_planner *p, const qd_artifact_format *format) {
     qd_scheme scheme = qd_scheme_of(&p->options, QD_F32);
-    bool symmetric =
-        scheme.activations.bits || scheme.weights.bits > 3 || !loads_zero_points(format, &p->arch);
-    qd_plan_set(p, &p->options.format, json_string(qd_format_names[format]));
+    bool symmetric = scheme.activations.bits || scheme.weights.grid.bits > 3 ||
+                     !loads_zero_points(format, &p->arch);
+    qd_plan_set(p, &p->options.format, json_string(format->name));
     qd_plan_default(p, &p->options.group_size, json_integer(default_group(scheme, format, p)));
     qd_plan_default(p, &p->options.symmetric, json_boolean(symmetric));
 }
 
-static const char *objection_to(const qd_planner *p, qd_format_kind format) {
+static const char *objection_to(const qd_planner *p, const qd_artifact_format *format) {
     qd_planner trial = *p;
     trial.options = qd_job_options_copy(&p->options);
     choose_format(&trial, format);
-    qd_recipe recipe = qd_recipe_of(&trial.options, QD_F32);
+    QD_AUTOFREE qd_assignment *assignment = qd_assignment_of(&trial.options, &p->arch, QD_F32);
+    qd_recipe recipe = qd_recipe_of(&trial.options, assignment);
     qd_job_options_free(&trial.options);
-    return qd_format_objection(format, &recipe, &p->arch);
+    return qd_artifact_format_objection(format, &recipe, &p->arch);
 }
 
 /* Sets an option to what the grid makes it, unless the user gave something else. Steals `actual`.
@@ -64,50 +67,50 @@ static bool settle(qd_planner *p, const void *field, json_t *actual) {
 /* Float grids and GGUF's blocks come with their own groups, which the job should then show. */
 static bool settle_grid(qd_planner *p) {
     qd_scheme scheme = qd_scheme_of(&p->options, QD_F32);
-    if (!settle(p, &p->options.group_size, json_integer(scheme.weights.group)) ||
-        !settle(p, &p->options.symmetric, json_boolean(scheme.weights.symmetric)))
+    if (!settle(p, &p->options.group_size, json_integer(scheme.weights.grid.group)) ||
+        !settle(p, &p->options.symmetric, json_boolean(scheme.weights.grid.symmetric)))
         return false;
-    for (qd_shape shape = {0}; scheme.weights.nested_bits && qd_arch_next_shape(&p->arch, &shape);)
-        if (shape.cols % QD_NEST && qd_scheme_grid(&scheme, &p->arch, shape).bits) {
-            json_array_append_new(
-                p->warnings,
-                json_sprintf(
-                    "Linears whose width 256 does not divide, such as %s, are stored as Q4_0.",
-                    qd_first_module(&p->arch, shape).text));
-            break;
-        }
-    if (qd_artifact_format_of(&p->options) == QD_COMPRESSED_TENSORS &&
-        qd_transformers_misreads(&scheme, &p->arch))
+    QD_AUTOFREE qd_assignment *assignment = qd_assign(&p->arch, scheme);
+    const qd_grid_type *type = scheme.weights.type;
+    const qd_tensor_spec *misfit =
+        type->fallback ? qd_group_misfit(&p->arch, assignment, type->ggml_block) : NULL;
+    if (misfit)
+        json_array_append_new(
+            p->warnings,
+            json_sprintf("Linears whose width %d does not divide, such as %s, are stored as %s.",
+                         type->ggml_block, qd_first_module(misfit).text, type->fallback));
+    if (qd_artifact_format_of(&p->options) == &qd_compressed_tensors_format &&
+        qd_transformers_misreads(&p->arch, assignment))
         json_array_append_new(p->warnings,
                               json_string("This artifact is for vLLM: transformers cannot "
                                           "load experts in this scheme."));
-    json_auto_t *sizes = qd_tensor_parallel_sizes(&scheme, &p->arch);
+    json_auto_t *sizes = qd_tensor_parallel_sizes(&p->arch, assignment);
     QD_AUTOFREE char *fitting = json_dumps(sizes, 0);
-    return divides_among(&scheme, p) || qd_fail(p->err, QD_INVALID,
-                                                "This model's heads and groups do not divide among "
-                                                "tensor_parallel GPUs. The sizes that "
-                                                "fit are %s; a smaller group_size may add more.",
-                                                fitting);
+    return divides_among(assignment, p) ||
+           qd_fail(p->err, QD_INVALID,
+                   "This model's heads and groups do not divide among "
+                   "tensor_parallel GPUs. The sizes that "
+                   "fit are %s; a smaller group_size may add more.",
+                   fitting);
 }
 
 bool qd_plan_format(qd_planner *p) {
     bool zero_points = json_is_false(qd_plan_given(p, &p->options.symmetric));
-    if (zero_points && !loads_zero_points(QD_COMPRESSED_TENSORS, &p->arch) &&
-        !objection_to(p, QD_QUANTD_FORMAT))
-        qd_plan_default(p, &p->options.format, json_string(qd_format_names[QD_QUANTD_FORMAT]));
+    if (zero_points && !loads_zero_points(&qd_compressed_tensors_format, &p->arch) &&
+        !objection_to(p, &qd_quantd_format))
+        qd_plan_default(p, &p->options.format, json_string(qd_quantd_format.name));
     QD_AUTOFREE char *able = NULL;
-    for (qd_format_kind format = 0; format < QD_FORMATS; format++)
-        if (!objection_to(p, format)) {
-            qd_list_add(&able, qd_format_names[format]);
-            qd_plan_default(p, &p->options.format, json_string(qd_format_names[format]));
+    for (const qd_artifact_format *const *each = qd_artifact_formats; *each; each++)
+        if (!objection_to(p, *each)) {
+            qd_list_add(&able, (*each)->name);
+            qd_plan_default(p, &p->options.format, json_string((*each)->name));
         }
-    qd_format_kind format = qd_artifact_format_of(&p->options);
+    const qd_artifact_format *format = qd_artifact_format_of(&p->options);
     const char *objection = objection_to(p, format);
     if (objection)
-        return qd_fail(p->err, QD_INVALID,
-                       "The format %s cannot hold this job: %s. Formats that can: %s.",
-                       qd_format_names[format], objection,
-                       able ? able : "none, so change the scheme or method");
+        return qd_fail(
+            p->err, QD_INVALID, "The format %s cannot hold this job: %s. Formats that can: %s.",
+            format->name, objection, able ? able : "none, so change the scheme or method");
     choose_format(p, format);
     return settle_grid(p);
 }

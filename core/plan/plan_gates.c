@@ -7,17 +7,18 @@ static const char *obstacle(const qd_planner *p, qd_gate_part part) {
     if (!p->options.evaluation.enabled)
         return "the job is not evaluated";
     if (part == QD_GATE_ON_FLIPS)
-        return p->arch.causal ? "only diffusion models have commits" : NULL;
+        return qd_is_autoregressive(&p->arch) ? "only diffusion models have commits" : NULL;
     if (part == QD_GATE_ON_ACCURACY)
         return p->options.evaluation.own_text ? NULL : "evaluation.own_text is false";
-    return p->arch.causal || p->options.evaluation.draws ? NULL : "evaluation.draws is 0";
+    return qd_is_autoregressive(&p->arch) || p->options.evaluation.draws ? NULL
+                                                                         : "evaluation.draws is 0";
 }
 
 bool qd_plan_gates(const qd_planner *p) {
-    QD_EACH_GATE (gate, &p->options)
-        if (obstacle(p, gate->part))
-            return qd_fail(p->err, QD_INVALID,
-                           "gates.%s cannot be checked, since %s. Change that, or drop the gate.",
-                           gate->name, obstacle(p, gate->part));
+    QD_EACH_GATE(gate, &p->options)
+    if (obstacle(p, gate->part))
+        return qd_fail(p->err, QD_INVALID,
+                       "gates.%s cannot be checked, since %s. Change that, or drop the gate.",
+                       gate->name, obstacle(p, gate->part));
     return true;
 }

@@ -33,7 +33,7 @@ static void drop_unused(qd_planner *p) {
         qd_plan_drop(p, &p->options.probe.horizon, "without the weighting frontier");
         qd_plan_drop(p, &p->options.probe.doubt, "without the weighting frontier");
     }
-    if (p->arch.experts.share <= 1)
+    if (!qd_arch_shares_pools(&p->arch))
         qd_plan_drop(p, &p->options.aggregation, "where no experts are shared");
     if (!p->arch.experts.count) {
         qd_plan_drop(p, &p->options.by_share, "on a model with no experts");
@@ -41,14 +41,14 @@ static void drop_unused(qd_planner *p) {
     }
 }
 
-static void plan_recipe(qd_planner *p, qd_scheme scheme) {
+static void plan_recipe(qd_planner *p, const qd_assignment *asked) {
     const qd_method *method = qd_method_named(p->options.method);
     bool on_text = qd_plan_given(p, &p->options.states) && p->options.states == QD_TEXT_STATES;
     qd_plan_set(p, &p->options.method, json_string(method->name));
     prefer(p, qd_method_defaults);
     prefer(p, method->always);
-    prefer(p, p->arch.causal || on_text ? NULL : method->for_diffusion);
-    prefer(p, scheme.activations.bits == 4 ? method->for_4_bits : NULL);
+    prefer(p, qd_is_autoregressive(&p->arch) || on_text ? NULL : method->for_diffusion);
+    prefer(p, asked->activations.bits == 4 ? method->for_4_bits : NULL);
     qd_plan_default(
         p, &p->options.states,
         json_string(p->options.weighting == QD_FRONTIER_WEIGHTING ? "decoding" : "text"));
@@ -58,25 +58,37 @@ static void plan_recipe(qd_planner *p, qd_scheme scheme) {
                     json_boolean(p->options.correction != QD_UNCORRECTED));
     /* From 4 bits up, the teacher's states measure as well as the quantized ones, and save a pass.
      */
-    qd_recipe recipe = qd_recipe_of(&p->options, QD_F32);
+    qd_recipe recipe = qd_recipe_of(&p->options, asked);
     qd_plan_default(p, &p->options.block_input,
-                    json_string(scheme.weights.bits >= 4 && qd_recipe_only_rounds(&recipe)
+                    json_string(asked->nominal.grid.bits >= 4 && qd_recipe_only_rounds(&recipe)
                                     ? "teacher"
                                     : "quantized"));
     if (method->extra_shared_expert_bits)
         qd_plan_default(p, &p->options.always_on_bits,
-                        json_integer(scheme.weights.bits + method->extra_shared_expert_bits));
+                        json_integer(asked->nominal.grid.bits + method->extra_shared_expert_bits));
     drop_unused(p);
 }
 
+static bool has_shared_expert(const qd_arch *arch) {
+    QD_EACH_LINEAR (spec, arch)
+        if (spec->expert == QD_SHARED_EXPERT)
+            return true;
+    return false;
+}
+
 bool qd_plan_method(qd_planner *p) {
-    qd_scheme scheme = qd_scheme_of(&p->options, QD_F32);
-    plan_recipe(p, scheme);
-    qd_recipe recipe = qd_recipe_of(&p->options, QD_F32);
-    if (recipe.scheme.always_on_bits > 8 || (recipe.scheme.always_on_bits && scheme.weights.levels))
+    QD_AUTOFREE qd_assignment *asked = qd_assignment_of(&p->options, &p->arch, QD_F32);
+    plan_recipe(p, asked);
+    qd_recipe recipe = qd_recipe_of(&p->options, asked);
+    int32_t shared_bits = p->options.always_on_bits;
+    if (shared_bits > 8 || (shared_bits && asked->nominal.grid.levels))
         return qd_fail(p->err, QD_INVALID,
                        "There is no bit to add to 8-bit or float weights. Choose clha.");
-    if (recipe.transform == QD_LEARNED && scheme.weights.levels)
+    if (shared_bits && !has_shared_expert(&p->arch))
+        return qd_fail(p->err, QD_INVALID,
+                       "This model has no always-on expert to give more bits to. Choose clha, and "
+                       "leave always_on_bits out.");
+    if (recipe.transform == QD_LEARNED && !asked->nominal.type->trainable)
         return qd_fail(p->err, QD_INVALID,
                        "Learned transforms need an integer scheme. Choose gptq, or w4a16.");
     if (!qd_recipe_needs_text(&recipe) && p->options.weighting != QD_UNIFORM_WEIGHTING)
@@ -88,6 +100,7 @@ bool qd_plan_method(qd_planner *p) {
                        "The weighting frontier needs commits. Set states to decoding.");
     if (!qd_plan_format(p))
         return false;
-    recipe = qd_recipe_of(&p->options, QD_F32);
+    QD_AUTOFREE qd_assignment *assignment = qd_assignment_of(&p->options, &p->arch, QD_F32);
+    recipe = qd_recipe_of(&p->options, assignment);
     return qd_recipe_check(&recipe, &p->arch, p->err);
 }

@@ -1,39 +1,35 @@
 #include "core/plan/settings.h"
 
 #include <assert.h>
-#include <string.h>
 
 #include "core/plan/option_table.h"
 #include "kernels/math/random.h"
 
-qd_format_kind qd_artifact_format_of(const qd_job_options *options) {
-    for (qd_format_kind format = 0; options->format && format < QD_FORMATS; format++)
-        if (strcmp(options->format, qd_format_names[format]) == 0)
-            return format;
-    assert(!options->format);
-    return QD_COMPRESSED_TENSORS;
+const qd_artifact_format *qd_artifact_format_of(const qd_job_options *options) {
+    return options->format ? qd_artifact_format_named(options->format) : qd_artifact_formats[0];
 }
 
 qd_scheme qd_scheme_of(const qd_job_options *options, qd_type type) {
     assert(options->scheme);
-    qd_scheme scheme = {.experts_only = options->targets == QD_EXPERTS_ONLY,
-                        .always_on_bits = options->always_on_bits};
-    qd_format_set_grids(&scheme, qd_artifact_format_of(options),
-                        (qd_scheme_choice){.name = options->scheme,
-                                           .group = options->group_size,
-                                           .symmetric = options->symmetric,
-                                           .type = type});
+    qd_scheme scheme = qd_scheme_named((qd_scheme_request){.name = options->scheme,
+                                                           .group = options->group_size,
+                                                           .symmetric = options->symmetric,
+                                                           .source_type = type});
+    scheme.experts_only = options->targets == QD_EXPERTS_ONLY;
+    scheme.shared_expert_bits = options->always_on_bits;
+    const qd_artifact_format *format = qd_artifact_format_of(options);
+    if (format->adapt)
+        format->adapt(&scheme);
     return scheme;
 }
 
-json_t *qd_scheme_key(const qd_job_options *options) {
-    return json_pack("[s s? i b i i]", options->scheme, options->format, options->group_size,
-                     options->symmetric, options->targets, options->always_on_bits);
+qd_assignment *qd_assignment_of(const qd_job_options *options, const qd_arch *arch, qd_type type) {
+    return qd_assign(arch, qd_scheme_of(options, type));
 }
 
-qd_recipe qd_recipe_of(const qd_job_options *options, qd_type type) {
+qd_recipe qd_recipe_of(const qd_job_options *options, const qd_assignment *assignment) {
     return (qd_recipe){
-        .scheme = qd_scheme_of(options, type),
+        .assignment = assignment,
         .transform = options->transform,
         .centred = options->centred,
         .block_input = options->block_input,
@@ -90,5 +86,5 @@ qd_probing qd_probing_of(const qd_job_options *options) {
 }
 
 qd_policy qd_usual_policy(const qd_family *family) {
-    return (qd_policy)qd_option_value(qd_option_named("policy"), family->policy);
+    return (qd_policy)qd_option_value(qd_option_named("policy"), qd_family_policy(family));
 }

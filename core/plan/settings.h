@@ -5,12 +5,12 @@
 #include "core/plan/job_options.h"
 
 /* The most preferred one, until planning has chosen. */
-qd_format_kind qd_artifact_format_of(const qd_job_options *options);
-/* Both are for a quantize job's options. `type` is the checkpoint's, which scales are stored in. */
+const qd_artifact_format *qd_artifact_format_of(const qd_job_options *options);
+/* These are for a quantize job's options. `type` is the checkpoint's, which scales are stored in.
+ */
 qd_scheme qd_scheme_of(const qd_job_options *options, qd_type type);
-qd_recipe qd_recipe_of(const qd_job_options *options, qd_type type);
-/* All the options that qd_scheme_of reads, to stand for a scheme in a cache's key. */
-json_t *qd_scheme_key(const qd_job_options *options);
+qd_assignment *qd_assignment_of(const qd_job_options *options, const qd_arch *arch, qd_type type);
+qd_recipe qd_recipe_of(const qd_job_options *options, const qd_assignment *assignment);
 
 /* `section` is one of the options' own. */
 qd_decoding qd_decoding_of(const qd_job_options *options, const qd_text_options *section);

@@ -1,12 +1,17 @@
+/* The driver of every method.
+ *
+ * A model is quantized one block at a time, so that memory does not grow with its depth. The states
+ * of all calibration tokens wait between two blocks. Each block is loaded, taken through the
+ * recipe's steps, and handed back packed; then the states move on through it. Up to three sets of
+ * states are kept: the block's input, and the teacher's output and input where a step aims at them.
+ * This is the layer-wise scheme of GPTQ (Frantar et al., arXiv:2210.17323). */
 #include "core/quant/calibrate.h"
 
 #include "core/base/memory.h"
 #include "core/model/model.h"
-#include "core/quant/centre.h"
-#include "core/quant/findings.h"
-#include "core/quant/learn.h"
-#include "core/quant/rotate.h"
-#include "core/quant/round.h"
+#include "core/quant/finite.h"
+#include "core/quant/report.h"
+#include "core/quant/step.h"
 
 struct qd_calibration {
     const qd_weights *teacher;
@@ -18,16 +23,17 @@ struct qd_calibration {
 };
 
 int qd_calibration_depths(const qd_recipe *recipe) {
-    if (recipe->rounding.gptq && recipe->rounding.correction)
+    unsigned traits = qd_recipe_traits(recipe);
+    if (traits & QD_NEEDS_TEACHER_INPUT)
         return 3;
-    return 1 + (recipe->transform == QD_LEARNED ||
+    return 1 + (traits & QD_NEEDS_TEACHER_OUTPUT ||
                 (recipe->block_input == QD_TEACHER_INPUT && !qd_recipe_takes_one_pass(recipe)));
 }
 
 static bool make_states(qd_calibration *c, const char *folder, qd_error *err) {
     qd_stream *stream = &c->stream;
     qd_states *all[] = {&stream->input, &stream->target, &stream->teacher_input};
-    int64_t rows = qd_sequences_rows(stream->samples), width = qd_state_width(&c->teacher->arch);
+    int64_t rows = qd_sequences_rows(stream->samples), width = c->teacher->arch.state_width;
     int64_t count = qd_calibration_depths(c->recipe);
     qd_budget budget = stream->device->budget;
     bool kept = qd_budget_keep_states(&budget, 4 * count * rows * width);
@@ -44,8 +50,11 @@ qd_calibration *qd_calibration_new(qd_device *device, const qd_weights *teacher,
                                    const qd_recipe *recipe, const qd_sequences *samples,
                                    const float *token_weights, const char *folder, qd_error *err) {
     qd_calibration *c = QD_NEW(qd_calibration, 1);
-    *c = (qd_calibration){
-        teacher, recipe, {device}, {&teacher->arch, {device}}, {device, samples, &c->rope}};
+    *c = (qd_calibration){.teacher = teacher,
+                          .recipe = recipe,
+                          .arena = {device},
+                          .rope = {.arch = &teacher->arch, .arena = {device}},
+                          .stream = {.device = device, .samples = samples, .rope = &c->rope}};
     qd_stream *stream = &c->stream;
     int64_t rows = qd_sequences_rows(samples);
     if (!rows)
@@ -79,109 +88,33 @@ void qd_calibration_free(qd_calibration *calibration) {
     free(calibration);
 }
 
-/* Takes stream.target through the teacher's block, noting how large each input column gets. */
-static void run_teacher(const qd_stream *stream, const qd_block *teacher, qd_targets targets) {
-    qd_device *device = stream->device;
-    qd_block *block = targets.block;
-    QD_AUTOFREE qd_tape *tapes = QD_NEW(qd_tape, block->layer_count);
-    for (qd_target *target = targets.items; target < targets.items + targets.count; target++)
-        target->input_absmax = qd_arena_floats(&block->arena, target->linear->shape.cols);
-    for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
-        qd_mat state = qd_pass_open(&pass, stream->target);
-        if (stream->teacher_input.rows.data)
-            qd_pass_write(&pass, stream->teacher_input, state);
-        qd_block_forward(teacher, &pass.batch, state, (qd_run){tapes});
-        qd_pass_write(&pass, stream->target, state);
-        for (qd_target *target = targets.items; target < targets.items + targets.count; target++)
-            for (int32_t i = 0; i < block->layer_count; i++) {
-                qd_site site = target->linear->shape.site;
-                if (block->layers[i].linears[site] == target->linear)
-                    device->ops->column_absmax(
-                        target->input_absmax,
-                        qd_linear_shift(device, target->linear, tapes[i].inputs[site].raw));
-            }
-    }
-}
-
-/* x - x is 0 unless x is infinite or NaN. */
-static bool is_finite(qd_device *device, qd_mat states) {
-    qd_mark mark = qd_scratch_mark(device);
-    float *loss = qd_arena_floats(&device->scratch, 1), found;
-    device->ops->loss(loss, (qd_mat){0}, states, states, NULL);
-    qd_device_read(device, &found, loss, sizeof found);
-    qd_scratch_rewind(device, mark);
-    return found == 0;
-}
-
-/* The first sample whose states are not finite, or -1. */
-static int32_t first_broken(const qd_stream *stream, qd_states states) {
-    const qd_sequences *samples = stream->samples;
-    int32_t broken = -1;
-    for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
-        qd_mat state = qd_pass_open(&pass, states);
-        if (broken >= 0 || is_finite(stream->device, state))
-            continue;
-        broken = pass.next - pass.batch.attention.span_count;
-        while (is_finite(stream->device, qd_mat_rows(state, samples->starts[broken] - pass.first,
-                                                     qd_sequence_length(samples, broken))))
-            broken++;
-    }
-    return broken;
-}
-
-static int32_t last_layer(const qd_calibration *c, int32_t index) {
-    qd_layer_range range = qd_block_layers(&c->teacher->arch, index);
-    return range.first + range.count - 1;
-}
-
-static bool check_finite(const qd_stream *stream, qd_states states, int32_t layer, qd_error *err) {
-    int32_t i = states.rows.data ? first_broken(stream, states) : -1;
-    if (i < 0)
-        return true;
-    return qd_fail(err, QD_INVALID,
-                   "The output of layer %d is not finite on calibration sample %d. Check that the "
-                   "checkpoint itself runs. The layers before it are kept.",
-                   layer, i);
-}
-
-static bool quantize(const qd_calibration *c, int32_t index, const qd_block *teacher,
-                     qd_targets targets, json_t *report, qd_progress progress, qd_error *err) {
-    const qd_stream *stream = &c->stream;
-    const qd_recipe *recipe = c->recipe;
-    if (recipe->centred)
-        qd_centre_inputs(targets, stream);
-    if (teacher)
-        run_teacher(stream, teacher, targets);
-    if (!check_finite(stream, stream->target, last_layer(c, index), err))
-        return false;
-    qd_targets_round_inputs(targets, &recipe->scheme);
-    if (recipe->transform == QD_HADAMARD && recipe->scheme.activations.bits)
-        qd_targets_rotate_inputs(targets, recipe->seed);
-    if (recipe->transform == QD_LEARNED)
-        json_object_set_new(report, "loss", qd_learn(targets, stream, recipe, progress));
-    if (!recipe->rounding.gptq) {
-        for (int32_t i = 0; i < targets.count; i++)
-            qd_round_nearest(&targets.block->arena, &targets.items[i],
-                             recipe->rounding.clip_search);
-        return true;
-    }
-    if (qd_round_gptq(targets, stream->teacher_input.rows.data ? teacher : NULL, stream,
-                      recipe->rounding, report, err))
-        return true;
-    /* In one pass the block's output is known too, and may tell which sample overflowed. */
-    check_finite(stream, stream->input, last_layer(c, index), err);
-    return false;
+static bool run_steps(const qd_block_work *work) {
+    QD_EACH_STEP (step, work->recipe)
+        if (!step->run(work)) {
+            /* In one pass the block's output is known too, and may tell which sample overflowed. */
+            qd_check_finite(work->stream, work->stream->input, work->targets.block->spec,
+                            work->err);
+            return false;
+        }
+    return true;
 }
 
 qd_block *qd_calibration_quantize(qd_calibration *c, int32_t index, json_t *report,
                                   qd_progress progress, qd_error *err) {
     qd_block *block = qd_block_load(c->stream.device, c->teacher, index);
-    qd_targets targets = qd_targets_of(block, &c->recipe->scheme);
+    qd_targets targets = qd_targets_of(block, c->recipe->assignment);
     /* A copy that nothing changes, so the targets are exactly those that a resumed job computes. */
     qd_block *teacher = targets.count && c->stream.target.rows.data
                             ? qd_block_load(c->stream.device, c->teacher, index)
                             : NULL;
-    bool ok = !targets.count || quantize(c, index, teacher, targets, report, progress, err);
+    qd_block_work work = {.recipe = c->recipe,
+                          .stream = &c->stream,
+                          .targets = targets,
+                          .teacher = teacher,
+                          .report = report,
+                          .progress = progress,
+                          .err = err};
+    bool ok = !targets.count || run_steps(&work);
     c->taught = teacher || (targets.count && c->stream.one_pass) ? index + 1 : c->taught;
     qd_block_free(teacher);
     free(targets.items);
@@ -205,7 +138,7 @@ bool qd_calibration_advance(qd_calibration *c, int32_t index, const qd_block *st
         qd_stream_advance(stream, stream->input, stored);
     else if (!stream->one_pass)
         qd_stream_copy(stream, stream->input, stream->target);
-    return check_finite(stream, stream->input, last_layer(c, index), err);
+    return qd_check_finite(stream, stream->input, &c->teacher->arch.blocks[index], err);
 }
 
 json_t *qd_calibration_largest(const qd_calibration *c) {

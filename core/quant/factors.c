@@ -3,13 +3,23 @@
 #include "core/base/memory.h"
 #include "kernels/math/random.h"
 
-qd_transform qd_factors_of(const qd_arch *arch, qd_shape shape) {
-    if (shape.site == QD_OUT)
-        return (qd_transform){.a = arch->heads, .c = arch->head_dim};
-    int32_t width = (int32_t)shape.cols, a = (int32_t)sqrt(width);
+qd_transform qd_factors_of(const qd_tensor_spec *linear) {
+    int32_t width = (int32_t)linear->shape.cols, a = (int32_t)sqrt(width);
+    if (linear->reads == QD_READS_HEADS)
+        return (qd_transform){.a = width / linear->head_dim, .c = linear->head_dim};
     while (a > 1 && (width % a || (width % 4 != 2 && (a + width / a) % 2)))
         a--;
     return (qd_transform){.a = a, .c = width / a};
+}
+
+bool qd_check_factors(const qd_arch *arch, qd_error *err) {
+    QD_EACH_LINEAR (spec, arch)
+        if (qd_factors_of(spec).c > QD_MAX_FACTOR)
+            return qd_fail(err, QD_INVALID,
+                           "The %ld columns of %s have no two factors of at most %d, which a "
+                           "transform needs. Choose a method without one.",
+                           spec->shape.cols, qd_first_module(spec).text, QD_MAX_FACTOR);
+    return true;
 }
 
 /* Gram-Schmidt on Gaussian rows. */

@@ -1,11 +1,13 @@
 /* The Kronecker factors of transforms: their sizes and starting values. */
 #pragma once
 
-#include "core/model/layout.h"
+#include "core/model/arch.h"
 
 /* Sets only `a` and `c`: heads by head size for attention's output, and otherwise the closest
  * factors of equal parity, or just the closest where the width is 2 mod 4. */
-qd_transform qd_factors_of(const qd_arch *arch, qd_shape shape);
+qd_transform qd_factors_of(const qd_tensor_spec *linear);
+/* Refuses a model with a width whose factors are too large. */
+bool qd_check_factors(const qd_arch *arch, qd_error *err);
 
 /* Fills an n x n matrix on the host, uniformly over the orthogonal ones. */
 void qd_random_orthogonal(float *matrix, int64_t n, uint64_t key);

@@ -6,8 +6,8 @@
 typedef struct {
     qd_weights weights;
     const qd_weights *source;
-    qd_scheme scheme;
+    const qd_assignment *assignment;
 } qd_plain_weights;
 
 /* Borrows `source`. There is nothing to close. */
-qd_plain_weights qd_plainly_rounded(const qd_weights *source, qd_scheme scheme);
+qd_plain_weights qd_plainly_rounded(const qd_weights *source, const qd_assignment *assignment);

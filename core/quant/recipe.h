@@ -3,15 +3,7 @@
 #pragma once
 
 #include "core/model/block.h"
-
-typedef struct {
-    qd_grid weights;
-    qd_grid
-        activations;  /* symmetric, with one scale per token; no bits if they are not quantized */
-    qd_grid fallback; /* for widths that nested weights do not divide */
-    bool experts_only;
-    int32_t always_on_bits; /* of always-on experts' weights; 0: as the rest */
-} qd_scheme;
+#include "core/quant/assignment.h"
 
 typedef enum { QD_NO_TRANSFORM, QD_LEARNED, QD_HADAMARD } qd_transform_kind;
 typedef enum { QD_TEACHER_INPUT, QD_QUANTIZED_INPUT } qd_block_input;
@@ -24,7 +16,6 @@ typedef struct {
 } qd_training;
 
 typedef enum { QD_BY_ROUTING, QD_EQUALLY, QD_PRIMARY_ONLY } qd_aggregation;
-/* The first three are twice the correction's strength. */
 typedef enum { QD_UNCORRECTED, QD_HALF_CORRECTED, QD_CORRECTED, QD_BEST_CORRECTED } qd_correction;
 
 typedef struct {
@@ -37,7 +28,7 @@ typedef struct {
 } qd_rounding;
 
 typedef struct {
-    qd_scheme scheme;
+    const qd_assignment *assignment; /* borrowed */
     qd_transform_kind transform;
     bool centred;
     qd_block_input block_input;
@@ -58,8 +49,9 @@ typedef enum {
 /* A linear that is being quantized. The quantizer of its input is linear->input. */
 typedef struct {
     qd_linear *linear;
-    qd_quantizer quantizer;
-    float *input_absmax; /* per column, over the teacher's inputs; for learned transforms */
+    const qd_tensor_grids *grids;
+    qd_quantizer quantizer; /* of its weight; the grid is its first part's */
+    float *input_absmax;    /* per column, over the teacher's inputs; for learned transforms */
 } qd_target;
 
 typedef struct {
@@ -68,16 +60,33 @@ typedef struct {
     int32_t count;
 } qd_targets;
 
-/* A linear's weight grid, which has 0 bits if the scheme leaves it alone. */
-qd_grid qd_scheme_grid(const qd_scheme *scheme, const qd_arch *arch, qd_shape shape);
+/* For a linear that has a grid. */
+static inline qd_target qd_target_of(qd_linear *linear, const qd_assignment *assignment) {
+    const qd_tensor_grids *grids = &assignment->tensors[linear->spec->index];
+    return (qd_target){.linear = linear,
+                       .grids = grids,
+                       .quantizer = {.grid = grids->parts[0].grid, .per_row = true}};
+}
 
-/* The block's linears that the scheme quantizes, each with its weight grid. Free `items`. */
-qd_targets qd_targets_of(qd_block *block, const qd_scheme *scheme);
+/* All such linears of a block. Free `items`. */
+qd_targets qd_targets_of(qd_block *block, const qd_assignment *assignment);
 /* Turns on the rounding of their inputs, after which the block is no longer the teacher's. */
-void qd_targets_round_inputs(qd_targets targets, const qd_scheme *scheme);
+void qd_targets_round_inputs(qd_targets targets);
 
-/* Whether a group size divides every quantized width. */
-bool qd_scheme_takes_group(const qd_scheme *scheme, const qd_arch *arch, int32_t group);
+/* What a step needs and does. The driver and the planner go by these, never by a step's name. */
+enum {
+    QD_RUNS = 1,
+    QD_NEEDS_TEXT = 2,
+    QD_NEEDS_TEACHER_OUTPUT = 4, /* the teacher's states after the block */
+    QD_NEEDS_TEACHER_INPUT = 8,  /* and those before it */
+    QD_CHANGES_STATES = 16,      /* its passes are not just the teacher's own */
+    QD_LEAVES_TRANSFORMS = 32,   /* that a runtime must apply to inputs */
+};
+
+/* Of all its steps together. */
+unsigned qd_recipe_traits(const qd_recipe *recipe);
+/* The view that is calibrated in place of the source, which it borrows; NULL if there is none. */
+qd_weights *qd_recipe_view(const qd_recipe *recipe, const qd_weights *source, qd_device *device);
 /* Refuses what the model's shape does not allow. */
 bool qd_recipe_check(const qd_recipe *recipe, const qd_arch *arch, qd_error *err);
 bool qd_recipe_needs_text(const qd_recipe *recipe);

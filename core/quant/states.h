@@ -2,7 +2,7 @@
  * device or else in a mapped file, from which rows are brought in as they are needed. */
 #pragma once
 
-#include "core/model/device.h"
+#include "core/device/device.h"
 
 /* Absent where rows.data is NULL. */
 typedef struct {

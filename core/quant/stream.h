@@ -1,7 +1,7 @@
 /* Calibration samples on their way through a model: their states at one depth. */
 #pragma once
 
-#include "core/model/layer.h"
+#include "core/model/sublayer.h"
 #include "core/quant/states.h"
 
 typedef struct {

@@ -11,22 +11,25 @@ typedef struct {
 } parameters;
 
 /* Attention's output is mixed across and within heads, but not scaled. */
-static int64_t scale_size(qd_shape shape) {
-    return shape.site == QD_OUT ? 0 : shape.cols;
+static int64_t scale_size(const qd_tensor_spec *spec) {
+    return spec->reads == QD_READS_HEADS ? 0 : spec->shape.cols;
 }
 
-static int64_t parameter_count(const qd_arch *arch, qd_shape shape) {
-    qd_transform t = qd_factors_of(arch, shape);
-    return scale_size(shape) + (int64_t)t.a * t.a + (int64_t)t.c * t.c + 2 + 2 * shape.rows;
+static int64_t parameter_count(const qd_tensor_spec *spec) {
+    qd_transform t = qd_factors_of(spec);
+    return scale_size(spec) + (int64_t)t.a * t.a + (int64_t)t.c * t.c + 2 + 2 * spec->shape.rows;
 }
 
-static parameters parameters_at(float *start, const qd_arch *arch, qd_shape shape) {
-    qd_transform t = qd_factors_of(arch, shape);
-    t.scale = scale_size(shape) ? start : NULL;
-    t.left = start + scale_size(shape);
+static parameters parameters_at(float *start, const qd_tensor_spec *spec) {
+    qd_transform t = qd_factors_of(spec);
+    t.scale = scale_size(spec) ? start : NULL;
+    t.left = start + scale_size(spec);
     t.right = t.left + (int64_t)t.a * t.a;
     float *clips = t.right + (int64_t)t.c * t.c;
-    return (parameters){t, clips, clips + 2, start + parameter_count(arch, shape)};
+    return (parameters){.transform = t,
+                        .input_clips = clips,
+                        .weight_clips = clips + 2,
+                        .end = start + parameter_count(spec)};
 }
 
 /* Balances each column's largest weight against its largest input. */
@@ -53,7 +56,7 @@ static void start_parameters(qd_trainer *trainer, uint64_t key) {
     float *next = values;
     for (int32_t i = 0; i < trainer->targets.count; i++) {
         const qd_target *target = &trainer->targets.items[i];
-        parameters p = parameters_at(next, trainer->targets.block->arch, target->linear->shape);
+        parameters p = parameters_at(next, target->linear->spec);
         if (p.transform.scale)
             start_scale(p.transform.scale, trainer, target);
         qd_random_orthogonal(p.transform.left, p.transform.a, qd_key(key, 2 * (uint64_t)i));
@@ -71,7 +74,6 @@ static void start_parameters(qd_trainer *trainer, uint64_t key) {
 
 /* Points each linear and its quantizers at the parameters. */
 static void attach(qd_trainer *trainer) {
-    const qd_arch *arch = trainer->targets.block->arch;
     float *inverses = qd_arena_floats(&trainer->targets.block->arena, trainer->count);
     float *d_inverses = trainer->grads + trainer->count;
     int64_t at = 0;
@@ -79,14 +81,14 @@ static void attach(qd_trainer *trainer) {
         qd_target *target = &trainer->targets.items[i];
         qd_linear *linear = target->linear;
         qd_shape shape = linear->shape;
-        parameters value = parameters_at(trainer->values + at, arch, shape);
-        parameters grad = parameters_at(trainer->grads + at, arch, shape);
+        parameters value = parameters_at(trainer->values + at, linear->spec);
+        parameters grad = parameters_at(trainer->grads + at, linear->spec);
         linear->input.transform = trainer->transforms[i] = value.transform;
         linear->input.clips = linear->input.grid.bits ? value.input_clips : NULL;
         linear->grad.transform = trainer->d_transforms[i] = grad.transform;
         linear->grad.clips = grad.input_clips;
-        trainer->inverses[i] = parameters_at(inverses + at, arch, shape).transform;
-        trainer->d_inverses[i] = parameters_at(d_inverses + at, arch, shape).transform;
+        trainer->inverses[i] = parameters_at(inverses + at, linear->spec).transform;
+        trainer->d_inverses[i] = parameters_at(d_inverses + at, linear->spec).transform;
         target->quantizer.transform = trainer->inverses[i];
         target->quantizer.clips = value.weight_clips;
         trainer->originals[i] = linear->weight;
@@ -94,17 +96,18 @@ static void attach(qd_trainer *trainer) {
         linear->weight = qd_arena_mat(&trainer->arena, work, shape.rows, shape.cols);
         linear->grad.weight = qd_arena_mat(&trainer->arena, work, shape.rows, shape.cols);
         if (qd_multiplies_codes(linear->input.grid, target->quantizer.grid))
-            linear->packed = qd_packed_new(&trainer->arena, shape, target->quantizer.grid);
-        at += parameter_count(arch, shape);
+            qd_linear_add_band(linear, &trainer->arena, target->grids->parts[0], shape.rows);
+        at += parameter_count(linear->spec);
     }
 }
 
 qd_trainer *qd_trainer_new(qd_targets targets, qd_training settings, uint64_t key) {
     qd_device *device = targets.block->arena.device;
     qd_trainer *trainer = QD_NEW(qd_trainer, 1);
-    *trainer = (qd_trainer){targets, settings, device, {device}};
+    *trainer =
+        (qd_trainer){.targets = targets, .settings = settings, .device = device, .arena = {device}};
     for (int32_t i = 0; i < targets.count; i++)
-        trainer->count += parameter_count(targets.block->arch, targets.items[i].linear->shape);
+        trainer->count += parameter_count(targets.items[i].linear->spec);
     start_parameters(trainer, key);
     /* The second half holds the gradients of the inverses. */
     trainer->grads = qd_arena_floats(&trainer->arena, 2 * trainer->count);
@@ -123,7 +126,8 @@ void qd_trainer_free(qd_trainer *trainer) {
     for (int32_t i = 0; i < trainer->targets.count; i++) {
         qd_linear *linear = trainer->targets.items[i].linear;
         linear->weight = trainer->originals[i];
-        linear->packed = (qd_packed){0};
+        linear->bands[0] = (qd_band){0};
+        linear->band_count = 0;
         memset(&linear->grad, 0, sizeof linear->grad);
     }
     qd_arena_free(&trainer->arena);
@@ -137,7 +141,7 @@ void qd_trainer_refresh(qd_trainer *trainer) {
     ops->invert(trainer->inverses, trainer->transforms, trainer->targets.count);
     for (int32_t i = 0; i < trainer->targets.count; i++) {
         const qd_target *target = &trainer->targets.items[i];
-        qd_packed packed = target->linear->packed;
+        qd_packed packed = target->linear->bands[0].packed;
         qd_quantized out = {target->linear->weight, .scales = packed.scales};
         qd_mark mark = qd_scratch_mark(trainer->device);
         if (packed.words.data)
@@ -154,10 +158,10 @@ void qd_trainer_gradients(qd_trainer *trainer, float *loss, const qd_batch *batc
     const qd_ops *ops = trainer->device->ops;
     const qd_block *block = trainer->targets.block;
     qd_mark mark = qd_scratch_mark(trainer->device);
-    QD_AUTOFREE qd_tape *tapes = QD_NEW(qd_tape, block->layer_count);
+    QD_AUTOFREE qd_tape *tapes = qd_tapes_new(block->spec);
     qd_trainer_refresh(trainer);
     ops->zero(qd_vector(trainer->grads, 2 * trainer->count));
-    qd_block_forward(block, batch, state, (qd_run){tapes, .for_gradients = true});
+    qd_block_forward(block, batch, state, (qd_run){.tapes = tapes, .for_gradients = true});
     qd_mat x = qd_residual(block->arch, state);
     ops->loss(loss, x, x, qd_residual(block->arch, target), weights);
     qd_block_backward(block, batch, x, tapes);

@@ -4,7 +4,7 @@
  * parameters live in the block's arena, so the targets' quantizers stay valid afterwards. */
 #pragma once
 
-#include "core/model/layer.h"
+#include "core/model/sublayer.h"
 #include "core/quant/recipe.h"
 
 typedef struct {

@@ -40,9 +40,10 @@ static float *training_step(qd_device *device, const qd_weights *weights, int64_
     qd_block *block = qd_block_load(device, weights, 0);
     qd_block_forward(block, &batch, target, (qd_run){0});
 
-    qd_scheme scheme = {{.bits = 8, .symmetric = true}, {.bits = 8, .symmetric = true}};
-    qd_targets targets = qd_targets_of(block, &scheme);
-    qd_targets_round_inputs(targets, &scheme);
+    QD_AUTOFREE qd_assignment *assignment =
+        qd_assign(arch, qd_scheme_named((qd_scheme_request){.name = "w8a8", .symmetric = true}));
+    qd_targets targets = qd_targets_of(block, assignment);
+    qd_targets_round_inputs(targets);
     for (int32_t i = 0; i < targets.count; i++)
         targets.items[i].input_absmax =
             qd_arena_floats(&block->arena, block->linears[i].shape.cols);
@@ -72,6 +73,7 @@ static bool check_training_step(qd_device *device, qd_device *cpu, FILE *log) {
     int64_t count;
     QD_AUTOFREE float *found = training_step(device, &weights, &count);
     QD_AUTOFREE float *wanted = training_step(cpu, &weights, &count);
+    qd_arch_free(&arch);
     double gap = 0, size = 0;
     for (int64_t i = 1; i <= count; i++) {
         gap += ((double)found[i] - wanted[i]) * ((double)found[i] - wanted[i]);

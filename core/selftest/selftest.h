@@ -1,7 +1,7 @@
 /* Checks a device against the CPU. */
 #pragma once
 
-#include "core/model/device.h"
+#include "core/device/device.h"
 
 /* Checks every operation and a whole training step against the CPU, printing a line for each. */
 bool qd_selftest_run(const char *id);

@@ -54,7 +54,7 @@ static bool choose_form(qd_row_order *rows, qd_error *err) {
 static bool visit(qd_row_order *rows, int32_t index, qd_error *err) {
     if (!qd_corpus_read(rows->from.corpus, index, &rows->row, err))
         return false;
-    qd_part part = rows->from.part;
+    qd_corpus_part part = rows->from.part;
     bool empty = qd_row_is_empty(&rows->row);
     if (!empty && part != QD_ALL_ROWS &&
         qd_split_holds_out(rows->split, &rows->row) != (part == QD_HELD_OUT_ROWS))

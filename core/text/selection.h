@@ -5,12 +5,12 @@
 #include "core/text/tokenizer/tokenizer.h"
 
 /* About a tenth of the rows are held out, as held_out.h describes. */
-typedef enum { QD_ALL_ROWS, QD_CALIBRATION_ROWS, QD_HELD_OUT_ROWS } qd_part;
+typedef enum { QD_ALL_ROWS, QD_CALIBRATION_ROWS, QD_HELD_OUT_ROWS } qd_corpus_part;
 
 typedef struct {
     qd_corpus *corpus;
     qd_tokenizer *tokenizer;
-    qd_part part;
+    qd_corpus_part part;
     bool shuffle; /* by `seed`; else rows come in the file's order */
     uint64_t seed;
     int32_t vocabulary;       /* a row of token ids must stay below it */

@@ -1,6 +1,6 @@
 #include "core/worker/check_checkpoint.h"
 
-#include "core/model/adapter.h"
+#include "core/checkpoint/adapter.h"
 #include "core/worker/models.h"
 
 static bool check_tokenizer(const char *folder, qd_checkpoint *checkpoint, qd_error *err) {

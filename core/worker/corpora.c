@@ -12,9 +12,9 @@ static qd_selection select_rows(qd_worker *w, const qd_arch *arch, const char *r
     QD_AUTOFREE char *path = qd_worker_input_path(w, role);
     json_t *input = qd_worker_input(w, role);
     bool calibrating = strcmp(role, "corpus") == 0;
-    qd_part part = !qd_json_flag(input, "held_out") ? QD_ALL_ROWS
-                   : calibrating                    ? QD_CALIBRATION_ROWS
-                                                    : QD_HELD_OUT_ROWS;
+    qd_corpus_part part = !qd_json_flag(input, "held_out") ? QD_ALL_ROWS
+                          : calibrating                    ? QD_CALIBRATION_ROWS
+                                                           : QD_HELD_OUT_ROWS;
     qd_corpus **corpus =
         calibrating || part == QD_HELD_OUT_ROWS ? &w->corpus : &w->evaluation_corpus;
     if (!*corpus)
@@ -115,9 +115,9 @@ bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, co
     if (ok)
         note_count(w, from, taken.count, wanted);
     qd_worker_warn_all(w, warnings);
-    ok = ok ? arch->causal || check_count(w, role, section, taken.count, "prompts")
+    ok = ok ? qd_is_autoregressive(arch) || check_count(w, role, section, taken.count, "prompts")
             : blame_corpus(w, role);
-    if (ok && taken.cut && !arch->causal)
+    if (ok && taken.cut && !qd_is_autoregressive(arch))
         qd_worker_warn(w, "%d prompts were cut to their last %d tokens to leave room for %swindow.",
                        taken.cut, limit, section->prefix);
     for (int32_t i = 0; ok && i < taken.count; i++)

@@ -13,10 +13,10 @@ bool qd_worker_publish(qd_worker *w, json_t *parts) {
 json_t *qd_worker_layers(qd_worker *w, const qd_arch *arch) {
     if (!json_object_get(w->diagnostics, "layers")) {
         json_t *layers = json_array();
-        for (int32_t i = 0; i < qd_block_count(arch); i++) {
-            qd_layer_range range = qd_block_layers(arch, i);
-            json_array_append_new(
-                layers, json_pack("{s:i, s:i}", "layer", range.first, "count", range.count));
+        for (int32_t i = 0; i < arch->block_count; i++) {
+            const qd_block_spec *block = &arch->blocks[i];
+            json_array_append_new(layers, json_pack("{s:i, s:i}", "layer", block->first_layer,
+                                                    "count", block->layer_count));
         }
         json_object_set_new(w->diagnostics, "layers", layers);
     }

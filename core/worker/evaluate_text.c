@@ -34,10 +34,11 @@ static json_t *marked_outputs(const qd_evaluation *e, int side) {
     qd_decoding settings = qd_decoding_of(&e->w->options, &e->w->options.evaluation.text);
     QD_AUTOFREE char *journal =
         qd_evaluation_journal(e, side == QD_TEACHER ? "answers" : "own-answers");
-    if (e->arch->causal)
+    if (qd_is_autoregressive(e->arch))
         qd_generate(&outputs, e->models[side], &e->prompts, settings, journal,
                     qd_worker_begin(e->w, QD_PART_ANSWERS));
-    for (int32_t prompt = 0; !e->arch->causal && prompt < e->prompts.count; prompt++) {
+    for (int32_t prompt = 0; !qd_is_autoregressive(e->arch) && prompt < e->prompts.count;
+         prompt++) {
         int32_t *ids = qd_sequences_add(&outputs, settings.window);
         for (int32_t i = 0; i < settings.window; i++)
             ids[i] = qd_trace_window(&e->traces[side], prompt)[i].token;
@@ -63,7 +64,7 @@ static void add_accuracy(const qd_evaluation *e) {
 
 void qd_evaluate_own_text(qd_evaluation *e) {
     qd_worker *w = e->w;
-    if (!e->arch->causal) {
+    if (!qd_is_autoregressive(e->arch)) {
         int32_t shown = w->options.evaluation.trajectories;
         e->traces[QD_QUANTIZED] =
             qd_trace_new(e->arch, &e->prompts, e->traces[QD_TEACHER].settings, false);

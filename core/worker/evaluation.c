@@ -55,7 +55,7 @@ bool qd_evaluation_read(qd_evaluation *e) {
                           "an evaluate job on other text.");
         return true;
     }
-    bool scored = e->arch->causal || w->options.evaluation.draws;
+    bool scored = qd_is_autoregressive(e->arch) || w->options.evaluation.draws;
     if (!qd_worker_prompts(w, &e->prompts, &e->rows, e->arch, role, section) ||
         (scored && !qd_worker_samples(w, &e->samples, e->arch, role, section)))
         return false;

@@ -10,6 +10,7 @@
 #include "core/plan/identity.h"
 #include "core/plan/options.h"
 #include "core/plan/settings.h"
+#include "core/quant/round.h"
 #include "core/worker/diagnostics.h"
 #include "core/worker/events.h"
 #include "core/worker/judge.h"
@@ -43,11 +44,13 @@ static bool export(const qd_quantizing *q) {
                       .origin = qd_worker_origin(w),
                       .source = q->source,
                       .arch = &q->weights->arch,
-                      .scheme = &q->recipe.scheme,
+                      .assignment = q->recipe.assignment,
                       .device = w->device,
                       .listings = q->listings};
     QD_AUTOFREE char *outer_path = qd_shard_path(q->shard_folder, plan.arch, QD_OUTER_SHARD);
-    qd_shard *outer = qd_shard_new(w->device, q->source, q->weights, QD_OUTER_SHARD, NULL);
+    qd_block *tables = qd_round_tables(w->device, q->weights, &q->recipe);
+    qd_shard *outer = qd_shard_new(q->source, q->weights, tables);
+    qd_block_free(tables);
     bool written = qd_shard_write(outer, outer_path, w->err);
     qd_shard_free(outer);
     return written && qd_artifact_finish(&plan, manifest, qd_worker_layers(w, plan.arch), w->err) &&

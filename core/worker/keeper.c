@@ -61,7 +61,7 @@ static void report_parts(qd_keeper *k, int32_t index, int64_t parts) {
     pthread_mutex_lock(&k->lock);
     qd_progress_report(k->progress,
                        (int64_t)k->published * k->parts + (index == k->published ? parts : 0),
-                       (int64_t)qd_block_count(k->arch) * k->parts);
+                       (int64_t)k->arch->block_count * k->parts);
     pthread_mutex_unlock(&k->lock);
 }
 
@@ -115,8 +115,8 @@ static void *write_block(void *context) {
     ok = ok && publish(k);
     if (ok)
         report_parts(k, block.index, 0);
-    k->failed = !ok || (k->listings &&
-                        json_object_set_new(k->listings, path, qd_file_listing(path, err)) != 0);
+    k->failed = !ok || (k->listings && json_object_set_new(k->listings, qd_path_name(path),
+                                                           qd_file_listing(path, err)) != 0);
     return NULL;
 }
 
@@ -141,7 +141,7 @@ bool qd_keeper_wait(qd_keeper *keeper) {
 bool qd_keeper_collect(qd_keeper *keeper) {
     if (!qd_keeper_wait(keeper))
         return false;
-    for (int32_t index = keeper->published; index < qd_block_count(keeper->arch); index++) {
+    for (int32_t index = keeper->published; index < keeper->arch->block_count; index++) {
         qd_claim_wait(keeper->claims, index);
         qd_claim_release(keeper->claims, index);
     }
@@ -149,5 +149,5 @@ bool qd_keeper_collect(qd_keeper *keeper) {
 }
 
 bool qd_keeper_is_complete(const qd_keeper *keeper) {
-    return keeper->published == qd_block_count(keeper->arch);
+    return keeper->published == keeper->arch->block_count;
 }

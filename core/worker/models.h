@@ -1,7 +1,7 @@
 /* Opens a job's models. */
 #pragma once
 
-#include "core/model/origin.h"
+#include "core/checkpoint/origin.h"
 #include "core/worker/worker.h"
 
 /* Opens a checkpoint, with the job's adapter and family, or an artifact. The first model that is

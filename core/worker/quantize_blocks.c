@@ -25,9 +25,8 @@ static qd_shard *make_block(sweeper *s, json_t *report, qd_error *err) {
     const qd_quantizing *q = s->job;
     qd_block *made = qd_calibration_quantize(
         s->calibration, s->block, report, (qd_progress){.report = report_block, .context = s}, err);
-    qd_shard *shard = made && qd_keeper_wait(s->keeper)
-                          ? qd_shard_new(q->w->device, q->source, q->weights, s->block, made)
-                          : NULL;
+    qd_shard *shard =
+        made && qd_keeper_wait(s->keeper) ? qd_shard_new(q->source, q->weights, made) : NULL;
     qd_block_free(made);
     return shard;
 }
@@ -77,7 +76,7 @@ static void warn_of_fallbacks(qd_worker *w, const json_t *layers) {
 static bool sweep(sweeper *s) {
     const qd_quantizing *q = s->job;
     qd_worker *w = q->w;
-    int32_t count = qd_block_count(&q->source->weights.arch);
+    int32_t count = q->source->weights.arch.block_count;
     QD_AUTOFREE char *work = qd_worker_path(w, "work");
     s->calibration = qd_calibration_new(w->device, q->weights, &q->recipe, &q->samples,
                                         q->token_weights, work, w->err);

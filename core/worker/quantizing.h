@@ -1,7 +1,7 @@
 /* What the steps of a `quantize` job share. */
 #pragma once
 
-#include "core/model/checkpoint.h"
+#include "core/checkpoint/checkpoint.h"
 #include "core/worker/worker.h"
 
 typedef struct {

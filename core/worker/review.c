@@ -2,7 +2,6 @@
 
 #include "core/base/memory.h"
 #include "core/base/model_files.h"
-#include "core/export/gguf.h"
 #include "core/plan/settings.h"
 #include "core/worker/events.h"
 
@@ -21,23 +20,25 @@ bool qd_review_source(qd_worker *w, const qd_checkpoint *source) {
     if (json_array_size(source->carried) && w->options.transform == QD_HADAMARD)
         qd_worker_warn(w, "quarot rotates the hidden state, which the carried tensors were trained "
                           "on, so they no longer fit this model. Choose gptq to use them.");
+    const qd_artifact_format *format = qd_artifact_format_of(&w->options);
     json_auto_t *warnings = json_array();
-    bool ok = warn_of_left_out(w, w->source_folder) &&
-              (!w->adapter_folder || warn_of_left_out(w, w->adapter_folder)) &&
-              (qd_artifact_format_of(&w->options) != QD_GGUF ||
-               qd_gguf_check(w->tokenizer_folder, &source->weights, warnings, w->err));
+    bool ok =
+        warn_of_left_out(w, w->source_folder) &&
+        (!w->adapter_folder || warn_of_left_out(w, w->adapter_folder)) &&
+        (!format->check || format->check(w->tokenizer_folder, &source->weights, warnings, w->err));
     qd_worker_warn_all(w, warnings);
     return ok;
 }
 
 void qd_review_tokens(qd_worker *w, const qd_recipe *recipe, const qd_arch *arch, int64_t tokens) {
-    qd_shape widest = {0};
-    for (qd_shape shape = {0}; qd_arch_next_shape(arch, &shape);)
-        if (shape.cols > widest.cols && qd_scheme_grid(&recipe->scheme, arch, shape).bits)
-            widest = shape;
-    if (recipe->rounding.gptq && tokens < widest.cols)
+    const qd_tensor_spec *widest = NULL;
+    QD_EACH_LINEAR (spec, arch)
+        if (qd_grids_of(recipe->assignment, spec) &&
+            (!widest || spec->shape.cols > widest->shape.cols))
+            widest = spec;
+    if (recipe->rounding.gptq && widest && tokens < widest->shape.cols)
         qd_worker_warn(w,
                        "There are fewer calibration tokens (%ld) than columns in %s (%ld), so GPTQ "
                        "has little to go on. Give it more text.",
-                       tokens, qd_first_module(arch, widest).text, widest.cols);
+                       tokens, qd_first_module(widest).text, widest->shape.cols);
 }

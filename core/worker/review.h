@@ -1,7 +1,7 @@
 /* What a quantize job says of its inputs, both when it is submitted and when it runs. */
 #pragma once
 
-#include "core/model/checkpoint.h"
+#include "core/checkpoint/checkpoint.h"
 #include "core/worker/worker.h"
 
 /* Fails if the job's format cannot hold the checkpoint, and warns of what the artifact will lack.

@@ -12,11 +12,11 @@
 #include "core/plan/options.h"
 #include "core/plan/settings.h"
 #include "core/quant/plain.h"
-#include "core/quant/rotate.h"
 #include "core/worker/cache.h"
 #include "core/worker/conditions.h"
 #include "core/worker/diagnostics.h"
 #include "core/worker/evaluate_text.h"
+#include "core/worker/grids.h"
 #include "core/worker/judge.h"
 #include "core/worker/models.h"
 #include "core/worker/progress.h"
@@ -41,7 +41,7 @@ static json_t *measure(const qd_evaluation *e, qd_model *quantized, json_t *deta
     QD_AUTOFREE char *flips = qd_evaluation_journal(e, reference ? "reference-flips" : "flips");
     QD_AUTOFREE char *scores = qd_evaluation_journal(e, reference ? "reference-scores" : "scores");
     json_t *parts = json_object();
-    if (!e->arch->causal)
+    if (!qd_is_autoregressive(e->arch))
         json_object_set_new(parts, "flips",
                             qd_flips(details, &e->traces[QD_TEACHER], teacher, quantized, flips,
                                      qd_worker_begin(w, QD_PART_FLIPS)));
@@ -53,16 +53,16 @@ static json_t *measure(const qd_evaluation *e, qd_model *quantized, json_t *deta
     return parts;
 }
 
-static bool add_reference(qd_evaluation *e, const qd_job_options *options, int64_t budget) {
+static bool add_reference(qd_evaluation *e, const qd_recipe *recipe, int64_t budget) {
     qd_worker *w = e->w;
-    QD_AUTOFREE char *path = qd_worker_cache_path(
-        w, "reference", json_pack("[o, o]", qd_evaluation_conditions(e), qd_scheme_key(options)));
+    QD_AUTOFREE char *path =
+        qd_worker_cache_path(w, "reference",
+                             json_pack("[o, o]", qd_evaluation_conditions(e),
+                                       qd_assignment_to_json(e->arch, recipe->assignment)));
     if (!path || qd_path_exists(path))
         return path &&
                json_object_set_new(e->parts, "reference", qd_json_load(path, 0, w->err)) == 0;
-    const qd_checkpoint *source = (const qd_checkpoint *)e->models[QD_TEACHER]->weights;
-    qd_plain_weights plain =
-        qd_plainly_rounded(&source->weights, qd_scheme_of(options, source->type));
+    qd_plain_weights plain = qd_plainly_rounded(e->models[QD_TEACHER]->weights, recipe->assignment);
     qd_model *model = qd_model_new(w->device, &plain.weights, budget);
     json_t *parts = measure(e, model, NULL);
     qd_model_free(model);
@@ -72,20 +72,18 @@ static bool add_reference(qd_evaluation *e, const qd_job_options *options, int64
 
 /* A rotated artifact's states can only be compared with those of a teacher that is turned alike.
  * Returns whether the errors are finite. */
-static bool add_layer_errors(const qd_evaluation *e, const qd_job_options *options) {
+static bool add_layer_errors(const qd_evaluation *e, const qd_recipe *recipe) {
     qd_model *teacher = e->models[QD_TEACHER];
-    qd_weights *rotated = NULL;
+    qd_weights *rotated = qd_recipe_view(recipe, teacher->weights, e->w->device);
     qd_progress_report(qd_worker_begin(e->w, QD_PART_LAYERS), 0, 1);
-    if (options->transform == QD_HADAMARD) {
-        rotated = qd_rotated_weights(teacher->weights, e->w->device, (uint64_t)options->seed);
+    if (rotated)
         teacher = qd_model_new(e->w->device, rotated, 0);
-    }
     qd_sequences halfway = {0};
-    for (int32_t prompt = 0; !e->arch->causal && prompt < e->prompts.count; prompt++)
+    for (int32_t prompt = 0; !qd_is_autoregressive(e->arch) && prompt < e->prompts.count; prompt++)
         qd_trace_state(&halfway, &e->traces[QD_TEACHER], prompt,
                        e->traces[QD_TEACHER].settings.steps / 2);
-    json_auto_t *errors =
-        qd_layer_errors(teacher, e->models[QD_QUANTIZED], e->arch->causal ? &e->samples : &halfway);
+    json_auto_t *errors = qd_layer_errors(teacher, e->models[QD_QUANTIZED],
+                                          qd_is_autoregressive(e->arch) ? &e->samples : &halfway);
     qd_sequences_free(&halfway);
     if (rotated)
         qd_model_free(teacher);
@@ -111,23 +109,23 @@ static void drop_evaluation(json_t *diagnostics) {
     }
 }
 
-/* `options` are those that the artifact was made with. */
-static bool evaluate(qd_evaluation *e, const qd_job_options *options, int64_t budget) {
+/* `recipe` is the one that the artifact was made with. */
+static bool evaluate(qd_evaluation *e, const qd_recipe *recipe, int64_t budget) {
     qd_worker *w = e->w;
-    if (!e->arch->causal && !trace_teacher(e))
+    if (!qd_is_autoregressive(e->arch) && !trace_teacher(e))
         return false;
-    json_t *details = e->arch->causal ? NULL : json_array();
+    json_t *details = qd_is_autoregressive(e->arch) ? NULL : json_array();
     json_object_update_new(e->parts, measure(e, e->models[QD_QUANTIZED], details));
     json_object_update_new(e->parts, json_pack("{s:o*, s:o}", "flip_details", details, "conditions",
                                                qd_evaluation_conditions(e)));
     if (w->options.evaluation.own_text)
         qd_evaluate_own_text(e);
     qd_evaluation_add_token_text(e);
-    bool finite = add_layer_errors(e, options);
+    bool finite = add_layer_errors(e, recipe);
     drop_evaluation(w->diagnostics);
     qd_model_free(e->models[QD_QUANTIZED]); /* the reference takes its place */
     e->models[QD_QUANTIZED] = NULL;
-    return (!w->options.evaluation.reference || add_reference(e, options, budget)) &&
+    return (!w->options.evaluation.reference || add_reference(e, recipe, budget)) &&
            qd_worker_publish(w, json_incref(e->parts)) &&
            (finite ||
             qd_fail(w->err, QD_INVALID,
@@ -138,9 +136,11 @@ static bool evaluate(qd_evaluation *e, const qd_job_options *options, int64_t bu
 bool qd_evaluation_run(qd_evaluation *e, const qd_weights *teacher, const char *artifact_folder) {
     qd_worker *w = e->w;
     QD_JOB_OPTIONS options = {0};
-    qd_weights *quantized = qd_artifact_options(&options, artifact_folder, w->err)
-                                ? qd_worker_open_artifact(w, artifact_folder)
-                                : NULL;
+    QD_AUTOFREE qd_assignment *assignment =
+        qd_artifact_options(&options, artifact_folder, w->err)
+            ? qd_worker_assignment(w, &options, (const qd_checkpoint *)teacher)
+            : NULL;
+    qd_weights *quantized = assignment ? qd_worker_open_artifact(w, artifact_folder) : NULL;
     if (!quantized)
         return false;
     /* Packed weights take about a third of what the teacher's do. */
@@ -148,7 +148,8 @@ bool qd_evaluation_run(qd_evaluation *e, const qd_weights *teacher, const char *
     e->models[QD_TEACHER] = qd_model_new(w->device, teacher, 3 * quarter);
     e->models[QD_QUANTIZED] = qd_model_new(w->device, quantized, quarter);
     e->parts = json_object();
-    bool ok = evaluate(e, &options, quarter) && qd_judge(w);
+    qd_recipe recipe = qd_recipe_of(&options, assignment);
+    bool ok = evaluate(e, &recipe, quarter) && qd_judge(w);
     for (int side = 0; side < QD_SIDES; side++) {
         qd_model_free(e->models[side]);
         qd_trace_free(&e->traces[side]);

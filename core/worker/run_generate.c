@@ -25,7 +25,7 @@ static bool encode_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch *a
                          "prompts[%zu] has %zu tokens, but the model's context has room for %d "
                          "beside the window. Shorten it, or lower window.",
                          i, tokens.count, room);
-        if (ok && !tokens.count && arch->causal)
+        if (ok && !tokens.count && qd_is_autoregressive(arch))
             ok = qd_fail(w->err, QD_INVALID,
                          "prompts[%zu] is empty. A causal model needs a token to go on from.", i);
         if (ok)
@@ -89,7 +89,7 @@ static json_t *outputs_of(const qd_worker *w, const qd_sequences *outputs) {
 
 void qd_generate(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
                  qd_decoding settings, const char *journal, qd_progress progress) {
-    if (model->arch->causal)
+    if (qd_is_autoregressive(model->arch))
         qd_complete(outputs, model, prompts, settings, journal, progress);
     else
         qd_denoise(outputs, model, prompts, settings, (qd_watcher){0}, journal, progress);

@@ -4,10 +4,10 @@
 #include "core/base/memory.h"
 #include "core/plan/gates.h"
 #include "core/plan/settings.h"
-#include "core/quant/rotate.h"
 #include "core/worker/calibration_data.h"
 #include "core/worker/evaluation.h"
 #include "core/worker/export.h"
+#include "core/worker/grids.h"
 #include "core/worker/models.h"
 #include "core/worker/progress.h"
 #include "core/worker/quantize_blocks.h"
@@ -21,24 +21,27 @@ static bool make_artifact(qd_quantizing *q) {
     if (!qd_review_source(w, q->source) || !qd_folder_make(q->folder, w->err))
         return false;
     if (!w->team.member)
-        qd_take_over(w, &q->weights->arch, qd_path_name(q->shard_folder));
+        qd_take_over(w, &q->weights->arch);
     return qd_quantize_collect_samples(q) && qd_quantize_blocks(q) && qd_quantize_export(q);
 }
 
 bool qd_run_quantize(qd_worker *w) {
     qd_weights *teacher = qd_worker_open_model(w, "checkpoint");
-    if (!teacher)
+    QD_AUTOFREE qd_assignment *assignment =
+        teacher ? qd_worker_assignment(w, &w->options, (qd_checkpoint *)teacher) : NULL;
+    if (!assignment) {
+        qd_weights_close(teacher);
         return false;
+    }
     qd_quantizing q = {.w = w,
                        .source = (qd_checkpoint *)teacher,
-                       .weights = teacher,
-                       .folder = qd_worker_path(w, "artifact")};
-    bool gguf = qd_artifact_format_of(&w->options) == QD_GGUF;
-    q.shard_folder = qd_worker_path(w, gguf ? "work" : "artifact");
-    q.listings = gguf ? NULL : json_object();
-    q.recipe = qd_recipe_of(&w->options, q.source->type);
-    if (q.recipe.transform == QD_HADAMARD)
-        q.weights = qd_rotated_weights(teacher, w->device, q.recipe.seed);
+                       .recipe = qd_recipe_of(&w->options, assignment),
+                       .folder = qd_worker_path(w, "artifact"),
+                       .shard_folder = qd_worker_path(w, "work"),
+                       .listings =
+                           qd_artifact_format_of(&w->options)->keeps_shards ? json_object() : NULL};
+    qd_weights *view = qd_recipe_view(&q.recipe, teacher, w->device);
+    q.weights = view ? view : teacher;
     bool made = qd_artifact_is_made(w);
     static const qd_part_kind making[] = {QD_PART_PROBE, QD_PART_CALIBRATE, QD_PART_EXPORT};
     for (size_t i = 0; made && i < QD_COUNT(making); i++)
@@ -49,8 +52,7 @@ bool qd_run_quantize(qd_worker *w) {
               (qd_has_gates(&w->options) || qd_announce_artifact(w, w->err)) &&
               (qd_evaluation_is_empty(&e) || qd_evaluation_run(&e, teacher, q.folder));
     qd_evaluation_free(&e);
-    if (q.weights != teacher)
-        qd_weights_close(q.weights);
+    qd_weights_close(view);
     qd_sequences_free(&q.samples);
     free(q.token_weights);
     json_decref(q.listings);

@@ -44,14 +44,14 @@ static bool is_sound(const handover *h, const json_t *manifest, const char *shar
 }
 
 /* Returns how many it took. A shard on disk must mean that its report is, so those come first. */
-static int32_t take_blocks(const handover *h, const qd_arch *arch, const char *shards) {
+static int32_t take_blocks(const handover *h, const qd_arch *arch) {
     QD_AUTOFREE char *work = qd_format("%s/work", h->from);
     QD_AUTOFREE char *record = qd_format("%s/artifact.json", h->from);
     json_auto_t *manifest = qd_json_load(record, 0, &(qd_error){0});
     qd_folder_walk(work, take_work, (void *)h, &(qd_error){0});
     int32_t count = 0;
-    for (int32_t block = 0; block < qd_block_count(arch); block++) {
-        QD_AUTOFREE char *shard = qd_shard_path(shards, arch, block);
+    for (int32_t block = 0; block < arch->block_count; block++) {
+        QD_AUTOFREE char *shard = qd_shard_path("work", arch, block);
         QD_AUTOFREE char *own = qd_format("%s/%s", h->to, shard);
         QD_AUTOFREE char *report = qd_block_report_path(h->to, block);
         count += !qd_path_exists(own) && qd_path_exists(report) && is_sound(h, manifest, shard) &&
@@ -67,7 +67,7 @@ static bool has_work(const char *folder, const char *key) {
     return qd_path_exists(mark) && qd_path_exists(provenance);
 }
 
-void qd_take_over(qd_worker *w, const qd_arch *arch, const char *shards) {
+void qd_take_over(qd_worker *w, const qd_arch *arch) {
     QD_AUTOFREE char *cache = qd_worker_path(w, "cache");
     QD_AUTOFREE char *own = realpath(w->folder, NULL);
     json_t *inputs = json_object_get(w->plan, "inputs");
@@ -88,7 +88,7 @@ void qd_take_over(qd_worker *w, const qd_arch *arch, const char *shards) {
         if (strcmp(folder, own) == 0)
             listed = true;
         else if (has_work(folder, key))
-            count += take_blocks(&(handover){.from = folder, .to = own}, arch, shards);
+            count += take_blocks(&(handover){.from = folder, .to = own}, arch);
     }
     if (!listed)
         fprintf(list, "%s\n", own);

@@ -5,6 +5,6 @@
 
 #include "core/worker/worker.h"
 
-/* Links what is there, and offers this job's work in turn. `shards` is the folder, within a job's,
- * that holds them. What cannot be taken is made again, so this never fails. */
-void qd_take_over(qd_worker *w, const qd_arch *arch, const char *shards);
+/* Links what is there, and offers this job's work in turn. What cannot be taken is made again, so
+ * this never fails. */
+void qd_take_over(qd_worker *w, const qd_arch *arch);

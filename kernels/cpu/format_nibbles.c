@@ -134,7 +134,7 @@ static void multiply(const qd_mat *out, const void *left, const void *right, int
     }
 }
 
-const qd_format qd_nibble_formats[2] = {
+const qd_product_format qd_nibble_formats[2] = {
     {{ROWS, tile_bytes, pack_tokens}, {PANEL, one_plane_bytes, pack_weights}, SLAB, 8, multiply},
     {{ROWS, tile_bytes, pack_tokens}, {PANEL, two_plane_bytes, pack_weights}, SLAB, 4, multiply},
 };

@@ -50,11 +50,11 @@ static void multiply_floats(const qd_mat *out, const void *left, const void *rig
         qd_put_row(qd_row(c, i), block[i], c.cols, PANEL, accumulate);
 }
 
-const qd_format qd_float_format = {.left = {ROWS, left_float_bytes, pack_left_floats},
-                                   .right = {PANEL, right_float_bytes, pack_right_floats},
-                                   .slab = (int64_t)SLAB_WORDS * QD_TILE_PER_WORD,
-                                   .panels = 4,
-                                   .multiply = multiply_floats};
+const qd_product_format qd_float_format = {.left = {ROWS, left_float_bytes, pack_left_floats},
+                                           .right = {PANEL, right_float_bytes, pack_right_floats},
+                                           .slab = (int64_t)SLAB_WORDS * QD_TILE_PER_WORD,
+                                           .panels = 4,
+                                           .multiply = multiply_floats};
 
 /* Tokens are the unsigned side, as their raw codes. Their zero is taken out afterwards, through
  * the sum of each weight row. */
@@ -129,8 +129,8 @@ static void multiply_codes(const qd_mat *out, const void *left, const void *righ
     }
 }
 
-const qd_format qd_byte_format = {.left = {ROWS, tile_bytes, pack_tokens},
-                                  .right = {PANEL, panel_bytes, pack_weights},
-                                  .slab = (int64_t)4 * SLAB_WORDS,
-                                  .panels = 4,
-                                  .multiply = multiply_codes};
+const qd_product_format qd_byte_format = {.left = {ROWS, tile_bytes, pack_tokens},
+                                          .right = {PANEL, panel_bytes, pack_weights},
+                                          .slab = (int64_t)4 * SLAB_WORDS,
+                                          .panels = 4,
+                                          .multiply = multiply_codes};

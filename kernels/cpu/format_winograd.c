@@ -219,11 +219,11 @@ static void multiply_floats(const qd_mat *out, const void *left, const void *rig
         qd_put_row(qd_row(c, i), tile[i], c.cols, PANEL, accumulate);
 }
 
-const qd_format qd_int16_format = {.left = {PANEL, panel_bytes, pack_floats},
-                                   .right = {PANEL, panel_bytes, pack_floats},
-                                   .slab = (int64_t)4 * RUN,
-                                   .panels = 6,
-                                   .multiply = multiply_floats};
+const qd_product_format qd_int16_format = {.left = {PANEL, panel_bytes, pack_floats},
+                                           .right = {PANEL, panel_bytes, pack_floats},
+                                           .slab = (int64_t)4 * RUN,
+                                           .panels = 6,
+                                           .multiply = multiply_floats};
 
 #ifdef __AVX512VNNI__
 /* A slab of codes is one run. They are centred, but a0 and b1 are lifted, since their sum is taken
@@ -279,9 +279,9 @@ static void multiply_codes(const qd_mat *out, const void *left, const void *righ
     }
 }
 
-const qd_format qd_int7_format = {.left = {PANEL, code_bytes, pack_codes},
-                                  .right = {PANEL, code_bytes, pack_codes},
-                                  .slab = SLAB,
-                                  .panels = 8,
-                                  .multiply = multiply_codes};
+const qd_product_format qd_int7_format = {.left = {PANEL, code_bytes, pack_codes},
+                                          .right = {PANEL, code_bytes, pack_codes},
+                                          .slab = SLAB,
+                                          .panels = 8,
+                                          .multiply = multiply_codes};
 #endif

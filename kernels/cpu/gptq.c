@@ -101,9 +101,9 @@ static void round_block(const rounding *r, float *errors, float *pulls, int64_t 
         qd_prefetch(qd_row(r->weights, r->t.order[QD_MAX(j - 2, 0)]), TASK_ROWS);
         add_rows(pull, u + 1, error + TASK_ROWS, end - 1 - j);
         for (int64_t i = 0; i < TASK_ROWS; i++) {
-            qd_cell cell = {scales[i], zeros[i]};
-            float code = qd_cell_code(cell, grid, w[i] + pull[i] / own);
-            error[i] = w[i] - qd_cell_value(cell, code);
+            qd_qparams qparams = {scales[i], zeros[i]};
+            float code = qd_qparams_code(qparams, grid, w[i] + pull[i] / own);
+            error[i] = w[i] - qd_qparams_value(qparams, code);
             w[i] = code;
         }
     }
@@ -144,10 +144,10 @@ void qd_cpu_round_columns(qd_quantized out, qd_mat weight, qd_grid grid, qd_fact
         round_task(out, weight, grid, task_of(weight, factored, index));
 }
 
-static float cell_error(qd_cell cell, qd_grid grid, const float *x, const float *importance,
+static float cell_error(qd_qparams qparams, qd_grid grid, const float *x, const float *importance,
                         float *restrict squares, int64_t count) {
     for (int64_t j = 0; j < count; j++) {
-        float error = x[j] - qd_cell_value(cell, qd_cell_code(cell, grid, x[j]));
+        float error = x[j] - qd_qparams_value(qparams, qd_qparams_code(qparams, grid, x[j]));
         squares[j] = error * error;
     }
     return importance ? qd_dot(squares, importance, count) : qd_sum(squares, count);

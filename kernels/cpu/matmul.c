@@ -6,7 +6,7 @@
 #include "kernels/cpu/vector.h"
 
 /* NULL where only OpenBLAS serves. */
-static const qd_format *float_format(void) {
+static const qd_product_format *float_format(void) {
 #if defined(QD_WINOGRAD)
     return &qd_int16_format;
 #elif defined(__AVX512F__)
@@ -16,7 +16,7 @@ static const qd_format *float_format(void) {
 #endif
 }
 
-static const qd_format *code_format(int input_bits, int weight_bits) {
+static const qd_product_format *code_format(int input_bits, int weight_bits) {
 #if defined(QD_WINOGRAD) && defined(__AVX512VNNI__)
     if (input_bits < 8 && weight_bits < 8)
         return &qd_int7_format;
@@ -84,7 +84,8 @@ void qd_cpu_matmul_integer(qd_mat out, qd_mat codes, const float *scales, int bi
 }
 
 int64_t qd_cpu_prepacked_bytes(int64_t rows, int64_t cols, int input_bits, int weight_bits) {
-    const qd_format *format = input_bits ? code_format(input_bits, weight_bits) : float_format();
+    const qd_product_format *format =
+        input_bits ? code_format(input_bits, weight_bits) : float_format();
     return format ? qd_side_bytes(format, &format->right, rows, cols) : 0;
 }
 

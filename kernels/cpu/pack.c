@@ -68,19 +68,19 @@ void qd_cpu_unpack(qd_mat out, qd_packed weight) {
         float *restrict values = qd_row(out, i);
         qd_cpu_unpack_codes(codes, &weight, i, 0, weight.cols);
         for (int64_t group = 0; group < weight.cols / size; group++) {
-            qd_cell cell = qd_cell_at(weight.scales, weight.zeros, weight.grid, i, group);
+            qd_qparams qparams = qd_qparams_at(weight.scales, weight.zeros, weight.grid, i, group);
             for (int64_t j = group * size; j < (group + 1) * size; j++)
-                values[j] = qd_cell_value(cell, qd_bits_code(weight.grid.levels, codes[j]));
+                values[j] = qd_qparams_value(qparams, qd_bits_code(weight.grid.levels, codes[j]));
         }
     }
 }
 
-void qd_cpu_nest(qd_quantized cells, qd_grid grid) {
-    QD_PARALLEL_ROWS(cells.scales)
-    for (int64_t i = 0; i < cells.scales.rows; i++)
-        for (int64_t first = 0; first < cells.scales.cols; first += QD_NEST / grid.group)
-            qd_cells_nest(grid, qd_row(cells.scales, i) + first,
-                          cells.zeros.data ? qd_row(cells.zeros, i) + first : NULL);
+void qd_cpu_round_super_blocks(qd_quantized out, qd_grid grid) {
+    QD_PARALLEL_ROWS(out.scales)
+    for (int64_t i = 0; i < out.scales.rows; i++)
+        for (int64_t first = 0; first < out.scales.cols; first += QD_SUPER_BLOCK / grid.group)
+            qd_super_block_round(grid, qd_row(out.scales, i) + first,
+                                 out.zeros.data ? qd_row(out.zeros, i) + first : NULL);
 }
 
 void qd_cpu_encode(qd_quantized out, qd_mat weight, qd_grid grid) {
@@ -90,9 +90,9 @@ void qd_cpu_encode(qd_quantized out, qd_mat weight, qd_grid grid) {
         uint8_t *restrict codes = qd_mat_at(out.codes, i, 0);
         const float *x = qd_row(weight, i);
         for (int64_t group = 0; group < weight.cols / size; group++) {
-            qd_cell cell = qd_cell_at(out.scales, out.zeros, grid, i, group);
+            qd_qparams qparams = qd_qparams_at(out.scales, out.zeros, grid, i, group);
             for (int64_t j = group * size; j < (group + 1) * size; j++)
-                codes[j] = (uint8_t)qd_code_bits(grid.levels, qd_cell_code(cell, grid, x[j]));
+                codes[j] = (uint8_t)qd_code_bits(grid.levels, qd_qparams_code(qparams, grid, x[j]));
         }
     }
 }

@@ -20,13 +20,14 @@ typedef struct {
     int64_t line_step, slab_step; /* bytes from one piece to the next */
 } band;
 
-int64_t qd_side_bytes(const qd_format *format, const qd_side *side, int64_t lines, int64_t depth) {
+int64_t qd_side_bytes(const qd_product_format *format, const qd_side *side, int64_t lines,
+                      int64_t depth) {
     int64_t rest = depth % format->slab;
     return qd_ceil_div(lines, side->lines) *
            (depth / format->slab * side->bytes(format->slab) + (rest ? side->bytes(rest) : 0));
 }
 
-static band band_of(const qd_format *format, const qd_side *side, const qd_operand *operand,
+static band band_of(const qd_product_format *format, const qd_side *side, const qd_operand *operand,
                     qd_piece part, void *data) {
     return (band){side,
                   operand,
@@ -37,7 +38,7 @@ static band band_of(const qd_format *format, const qd_side *side, const qd_opera
 }
 
 /* Inside a parallel region. Each thread reads the source in about the order that it is stored. */
-static void pack(const qd_format *format, const band *b) {
+static void pack(const qd_product_format *format, const band *b) {
     int64_t lines = b->side->lines, groups = qd_ceil_div(b->part.count, lines);
     int64_t slabs = qd_ceil_div(b->part.depth, format->slab);
 #pragma omp for nowait
@@ -52,8 +53,8 @@ static void pack(const qd_format *format, const band *b) {
     }
 }
 
-void qd_cpu_pack_right(void *out, const qd_format *format, const qd_operand *right, int64_t lines,
-                       int64_t depth) {
+void qd_cpu_pack_right(void *out, const qd_product_format *format, const qd_operand *right,
+                       int64_t lines, int64_t depth) {
     band b = band_of(format, &format->right, right, (qd_piece){0, lines, 0, depth}, out);
 #pragma omp parallel
     pack(format, &b);
@@ -64,8 +65,8 @@ typedef struct {
 } task_size;
 
 /* `c` is the bands' own block, and the task's part of it starts at `top` and `left`. */
-static void run_task(const qd_format *format, qd_mat c, const band *a, const band *b, int64_t top,
-                     int64_t left, task_size size, int flags) {
+static void run_task(const qd_product_format *format, qd_mat c, const band *a, const band *b,
+                     int64_t top, int64_t left, task_size size, int flags) {
     int64_t rows = a->side->lines, cols = b->side->lines, depth = a->part.depth;
     for (int64_t slab = 0, done = 0; done < depth; slab++, done += format->slab)
         for (int64_t i = top, row = top / rows; i < QD_MIN(top + size.height, c.rows);
@@ -84,7 +85,7 @@ static void run_task(const qd_format *format, qd_mat c, const band *a, const ban
 
 /* Smaller than the cache allows, where threads would otherwise have only a few tasks each. Height
  * goes first, since threads that write narrow columns side by side contend for cache lines. */
-static task_size task_size_for(const qd_format *format, qd_mat c) {
+static task_size task_size_for(const qd_product_format *format, qd_mat c) {
     int64_t across = qd_ceil_div(c.cols, format->right.lines), height = TALLEST_TASK;
     int64_t wanted = 12 * (int64_t)omp_get_max_threads();
     while (height > SHORTEST_TASK && across * qd_ceil_div(c.rows, height) < wanted * format->panels)
@@ -100,7 +101,7 @@ static bool packs_alike(const band *a, const band *b) {
            x->by_columns == y->by_columns && memcmp(&a->part, &b->part, sizeof a->part) == 0;
 }
 
-static void multiply_bands(const qd_format *format, qd_mat c, band a, band b, int flags) {
+static void multiply_bands(const qd_product_format *format, qd_mat c, band a, band b, int flags) {
     int64_t a_bytes = qd_side_bytes(format, a.side, c.rows, a.part.depth);
     int64_t b_bytes =
         b.data || packs_alike(&a, &b) ? 0 : qd_side_bytes(format, b.side, c.cols, b.part.depth);
@@ -120,7 +121,7 @@ static void multiply_bands(const qd_format *format, qd_mat c, band a, band b, in
     }
 }
 
-void qd_cpu_product(const qd_format *format, qd_mat c, const qd_operand *left,
+void qd_cpu_product(const qd_product_format *format, qd_mat c, const qd_operand *left,
                     const qd_operand *right, int64_t depth, int flags) {
     for (int64_t i = 0; i < c.rows; i += BAND)
         for (int64_t j = flags & QD_UPPER ? i : 0; j < c.cols; j += BAND)

@@ -34,19 +34,20 @@ typedef struct {
     /* c, of at most a piece's lines each way, = left right, or +=. */
     void (*multiply)(const qd_mat *c, const void *left, const void *right, int64_t depth,
                      bool accumulate);
-} qd_format;
+} qd_product_format;
 
-extern const qd_format qd_float_format, qd_byte_format; /* format_onednn.c */
-extern const qd_format qd_int16_format, qd_int7_format; /* format_winograd.c */
-extern const qd_format qd_nibble_formats[2]; /* for weights of up to 4 bits, and of more */
+extern const qd_product_format qd_float_format, qd_byte_format; /* format_onednn.c */
+extern const qd_product_format qd_int16_format, qd_int7_format; /* format_winograd.c */
+extern const qd_product_format qd_nibble_formats[2]; /* for weights of up to 4 bits, and of more */
 
 /* Of `flags`, it reads QD_ACCUMULATE and QD_UPPER. The depth is not 0. */
-void qd_cpu_product(const qd_format *format, qd_mat c, const qd_operand *left,
+void qd_cpu_product(const qd_product_format *format, qd_mat c, const qd_operand *left,
                     const qd_operand *right, int64_t depth, int flags);
 
-int64_t qd_side_bytes(const qd_format *format, const qd_side *side, int64_t lines, int64_t depth);
-void qd_cpu_pack_right(void *out, const qd_format *format, const qd_operand *right, int64_t lines,
-                       int64_t depth);
+int64_t qd_side_bytes(const qd_product_format *format, const qd_side *side, int64_t lines,
+                      int64_t depth);
+void qd_cpu_pack_right(void *out, const qd_product_format *format, const qd_operand *right,
+                       int64_t lines, int64_t depth);
 
 static inline qd_mat qd_operand_piece(const qd_operand *operand, qd_piece p) {
     return operand->by_columns ? qd_mat_block(operand->m, p.first, p.line, p.depth, p.count)

@@ -157,7 +157,7 @@ static void round_row(const qd_quantized *out, const tiling *plan, int64_t row,
         if (out->values.data) {
             float *values = qd_row(out->values, row);
             for (int64_t j = first; j < first + size; j++)
-                values[j] = qd_cell_value(group.cell, qd_group_code(group, t[j]));
+                values[j] = qd_qparams_value(group.qparams, qd_group_code(group, t[j]));
         }
         if (out->codes.data) {
             uint8_t *restrict codes = qd_mat_at(out->codes, row, 0);
@@ -165,9 +165,9 @@ static void round_row(const qd_quantized *out, const tiling *plan, int64_t row,
                 codes[j] = (uint8_t)qd_code_bits(group.grid.levels, qd_group_code(group, t[j]));
         }
         if (out->scales.data)
-            qd_row(out->scales, row)[index] = group.cell.scale;
+            qd_row(out->scales, row)[index] = group.qparams.scale;
         if (out->zeros.data)
-            qd_row(out->zeros, row)[index] = group.cell.zero;
+            qd_row(out->zeros, row)[index] = group.qparams.zero;
     }
 }
 

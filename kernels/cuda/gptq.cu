@@ -43,18 +43,18 @@ __global__ void __launch_bounds__(THREADS) strip_kernel(Rounding r, int start, i
     int64_t row = blockIdx.y * r.height + own;
     int end = own < r.height ? width : 0;
     float weights[SLOTS], pulls[SLOTS], inverses[SLOTS];
-    qd_cell cells[SLOTS];
+    qd_qparams qparams[SLOTS];
 #pragma unroll
     for (int slot = 0; slot < SLOTS; slot++) {
         int j = slot * ROW_LANES + lane;
         weights[slot] = pulls[slot] = inverses[slot] = 0;
-        cells[slot] = {1, 0};
+        qparams[slot] = {1, 0};
         if (j < end) {
             int col = r.factored.orders[first + j];
             weights[slot] = load_one(r.weight, row, col);
             pulls[slot] = row_of<float>(r.pulls, row)[start + j];
             inverses[slot] = 1 / row_of<float>(r.factored.factors, first + j)[start + j];
-            cells[slot] = qd_cell_at(r.out.scales, r.out.zeros, r.grid, row, col / size);
+            qparams[slot] = qd_qparams_at(r.out.scales, r.out.zeros, r.grid, row, col / size);
         }
     }
 #pragma unroll
@@ -64,8 +64,9 @@ __global__ void __launch_bounds__(THREADS) strip_kernel(Rounding r, int start, i
         float code = 0, error = 0;
 #pragma unroll 1
         for (int turn = QD_MIN(width - slot * ROW_LANES, ROW_LANES) - 1; turn >= 0; turn--) {
-            code = qd_cell_code(cells[slot], r.grid, weights[slot] + pulls[slot] * inverses[slot]);
-            error = weights[slot] - qd_cell_value(cells[slot], code);
+            code = qd_qparams_code(qparams[slot], r.grid,
+                                   weights[slot] + pulls[slot] * inverses[slot]);
+            error = weights[slot] - qd_qparams_value(qparams[slot], code);
             float settled =
                 qd_bits_float(__shfl_xor_sync(0xFFFFFFFF, qd_float_bits(error), lane ^ turn));
             const float *u = square + lane * PITCH + slot * ROW_LANES + turn;

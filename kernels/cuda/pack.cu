@@ -118,22 +118,21 @@ void matmul_int8(qd_mat out, ScaledBytes x, ScaledBytes w, bool accumulate) {
 
 } // namespace
 
-void nest(qd_quantized cells, qd_grid grid) {
-    int count = QD_NEST / grid.group;
-    each_cell(cells.scales.rows, cells.scales.cols / count,
-              [=] __device__(int64_t row, int64_t index) {
-                  qd_cells_nest(grid, row_of<float>(cells.scales, row) + index * count,
-                                cells.zeros.data ? row_of<float>(cells.zeros, row) + index * count
-                                                 : nullptr);
-              });
+void round_super_blocks(qd_quantized out, qd_grid grid) {
+    int count = QD_SUPER_BLOCK / grid.group;
+    each_cell(out.scales.rows, out.scales.cols / count, [=] __device__(int64_t row, int64_t index) {
+        qd_super_block_round(grid, row_of<float>(out.scales, row) + index * count,
+                             out.zeros.data ? row_of<float>(out.zeros, row) + index * count
+                                            : nullptr);
+    });
 }
 
 void encode(qd_quantized out, qd_mat weight, qd_grid grid) {
     int size = (int)qd_grid_group(grid, weight.cols);
     each_cell(weight.rows, weight.cols, [=] __device__(int64_t row, int64_t col) {
-        qd_cell cell = qd_cell_at(out.scales, out.zeros, grid, row, (int)col / size);
+        qd_qparams qparams = qd_qparams_at(out.scales, out.zeros, grid, row, (int)col / size);
         row_of<uint8_t>(out.codes, row)[col] = (uint8_t)qd_code_bits(
-            grid.levels, qd_cell_code(cell, grid, load_one(weight, row, col)));
+            grid.levels, qd_qparams_code(qparams, grid, load_one(weight, row, col)));
     });
 }
 
@@ -148,17 +147,17 @@ void unpack(qd_mat out, qd_packed weight) {
     int size = (int)qd_grid_group(weight.grid, weight.cols);
     each_quad(out.rows, weight.cols, [=] __device__(int64_t row, int64_t col, int left) {
         auto cell_of = [&](int group) {
-            return qd_cell_at(weight.scales, weight.zeros, weight.grid, row, group);
+            return qd_qparams_at(weight.scales, weight.zeros, weight.grid, row, group);
         };
         uint32_t codes = WeightCodes{weight.words, weight.grid.bits}(row, (int)col, left);
-        qd_cell first = cell_of((int)col / size);
+        qd_qparams first = cell_of((int)col / size);
         int in_first = size - (int)col % size;
         store(out, row, col, left, make_quad([&](int e) {
-                  return e < left
-                             ? qd_cell_value(e < in_first ? first : cell_of(((int)col + e) / size),
-                                             qd_bits_code(weight.grid.levels,
-                                                          (int32_t)(codes >> 8 * e & 255)))
-                             : 0.0F;
+                  return e < left ? qd_qparams_value(e < in_first ? first
+                                                                  : cell_of(((int)col + e) / size),
+                                                     qd_bits_code(weight.grid.levels,
+                                                                  (int32_t)(codes >> 8 * e & 255)))
+                                  : 0.0F;
               }));
     });
 }

@@ -15,22 +15,22 @@ QD_DEVICE void round_row(const qd_quantized &out, const Row &values, int cols,
         return;
     }
     each_group(values, cols, quantizer, row, [&](const Group &group) {
-        qd_cell cell = group.fit.cell;
+        qd_qparams qparams = group.fit.qparams;
         group.team.each_quad(group.first, group.end, [&](int col, int left) {
             Quad x = values.get(col, left);
             Quad codes = make_quad([&](int e) { return qd_group_code(group.fit, x.v[e]); });
             if (out.values.data)
                 store(out.values, row, col, left,
-                      make_quad([&](int e) { return qd_cell_value(cell, codes.v[e]); }));
+                      make_quad([&](int e) { return qd_qparams_value(qparams, codes.v[e]); }));
             if (out.codes.data)
                 store(row_of<uint8_t>(out.codes, row) + col, left, make_quad([&](int e) {
                           return (float)qd_code_bits(quantizer.grid.levels, codes.v[e]);
                       }));
         });
         if (group.leads() && out.scales.data)
-            row_of<float>(out.scales, row)[group.index] = cell.scale;
+            row_of<float>(out.scales, row)[group.index] = qparams.scale;
         if (group.leads() && out.zeros.data)
-            row_of<float>(out.zeros, row)[group.index] = cell.zero;
+            row_of<float>(out.zeros, row)[group.index] = qparams.zero;
     });
 }
 

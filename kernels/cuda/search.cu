@@ -16,7 +16,8 @@ void search(qd_quantized out, qd_mat weight, qd_grid grid, qd_mat importance) {
             team.each_quad(first, end, [&](int col, int left) {
                 Quad x = values.get(col, left);
                 Quad gaps = make_quad([&](int e) {
-                    float rounded = qd_cell_value(s.trial, qd_cell_code(s.trial, grid, x.v[e]));
+                    float rounded =
+                        qd_qparams_value(s.trial, qd_qparams_code(s.trial, grid, x.v[e]));
                     return e < left ? x.v[e] - rounded : 0.0F;
                 });
                 error += dot(gaps, importance.data
@@ -31,7 +32,7 @@ void search(qd_quantized out, qd_mat weight, qd_grid grid, qd_mat importance) {
                 row_of<float>(out.zeros, row)[group] = s.best.zero;
         }
     };
-    /* Every member fits every trial's cell, so short groups give each one more to measure. */
+    /* Every member fits every trial's scale, so short groups give each one more to measure. */
     each_team(weight.rows * groups, team_size(size > 1024 ? size : size / 4, THREADS), run);
 }
 

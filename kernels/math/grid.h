@@ -14,7 +14,7 @@ typedef enum {
     QD_E4M3_SCALE,   /* an E4M3 number times the grid's `unit` */
 } qd_scaling;
 
-enum { QD_NEST = 256 }; /* columns */
+enum { QD_SUPER_BLOCK = 256 }; /* columns */
 
 typedef struct {
     int32_t bits;  /* 0: values are left as they are */
@@ -26,13 +26,13 @@ typedef struct {
     qd_levels levels;
     qd_scaling scaling;
     float unit;
-    int32_t nested_bits; /* GGUF's K-quants: see qd_cells_nest. Their zeros are fractions */
+    int32_t scale_bits; /* GGUF's K-quants: see qd_super_block_round. Their zeros are fractions */
 } qd_grid;
 
 /* One group's grid. */
 typedef struct {
     float scale, zero;
-} qd_cell;
+} qd_qparams;
 
 /* A group's range, always widened to hold 0; also a gradient with respect to one. */
 typedef struct {
@@ -49,7 +49,7 @@ QD_INLINE float qd_grid_top(qd_grid grid) {
                                     : (float)((1 << grid.bits) - 1);
 }
 
-/* The zero of every symmetric cell. */
+/* The zero of every symmetric group. */
 QD_INLINE float qd_grid_middle(qd_grid grid) {
     return grid.levels ? 0.0F : (float)(1 << (grid.bits - 1));
 }
@@ -99,33 +99,34 @@ QD_INLINE float qd_bits_code(qd_levels levels, int32_t bits) {
     return qd_f16_widen((uint16_t)half) * (levels == QD_E2M1 ? 0x1p14F : 0x1p8F);
 }
 
-QD_INLINE qd_cell qd_cell_fit(qd_grid grid, qd_range range) {
+QD_INLINE qd_qparams qd_qparams_fit(qd_grid grid, qd_range range) {
     float span = grid.symmetric ? QD_MAX(range.high, -range.low) : range.high - range.low;
     float scale = span / qd_grid_steps(grid);
     if (grid.scaling == QD_POWER_SCALE) /* the largest magnitude lands between 3.5 and 7 */
         scale = qd_power_below(scale * (6 / 3.5F));
     if (grid.scaling == QD_E4M3_SCALE)
         scale = QD_MAX(qd_small_float(QD_E4M3, scale / grid.unit), 0x1p-9F) * grid.unit;
-    qd_cell cell = {qd_scale_round(scale, grid.scale_type), qd_grid_middle(grid)};
+    qd_qparams qparams = {qd_scale_round(scale, grid.scale_type), qd_grid_middle(grid)};
     if (grid.scaling == QD_SIGNED_SCALE && range.high > -range.low)
-        cell.scale = -cell.scale;
+        qparams.scale = -qparams.scale;
     if (!grid.symmetric) {
-        float zero = -range.low / cell.scale;
-        cell.zero = qd_clamp(grid.nested_bits ? zero : rintf(zero), 0, qd_grid_top(grid));
+        float zero = -range.low / qparams.scale;
+        qparams.zero = qd_clamp(grid.scale_bits ? zero : rintf(zero), 0, qd_grid_top(grid));
     }
-    return cell;
+    return qparams;
 }
 
-QD_INLINE float qd_cell_code(qd_cell cell, qd_grid grid, float x) {
+QD_INLINE float qd_qparams_code(qd_qparams qparams, qd_grid grid, float x) {
     if (grid.levels)
-        return qd_small_float(grid.levels, x / cell.scale);
+        return qd_small_float(grid.levels, x / qparams.scale);
     /* A whole zero is added after rounding, so that it cannot move a tie. */
-    float whole = grid.nested_bits ? 0 : cell.zero;
-    return qd_clamp(rintf(x / cell.scale + (cell.zero - whole)) + whole, 0, qd_grid_top(grid));
+    float whole = grid.scale_bits ? 0 : qparams.zero;
+    return qd_clamp(rintf(x / qparams.scale + (qparams.zero - whole)) + whole, 0,
+                    qd_grid_top(grid));
 }
 
-QD_INLINE float qd_cell_value(qd_cell cell, float code) {
-    return cell.scale * (code - cell.zero);
+QD_INLINE float qd_qparams_value(qd_qparams qparams, float code) {
+    return qparams.scale * (code - qparams.zero);
 }
 
 /* The place of the first value of largest magnitude. */
@@ -139,7 +140,8 @@ QD_INLINE int qd_values_largest(const float *values, int count) {
 /* Makes values whole multiples of one fp16 number. The one of largest magnitude becomes `extreme`
  * times it, from which a writer finds that number again. The others become `least` to `most`
  * times it, and 0 only if `least` is 0. */
-QD_INLINE void qd_values_nest(float *values, int count, float extreme, float least, float most) {
+QD_INLINE void qd_round_to_multiples(float *values, int count, float extreme, float least,
+                                     float most) {
     int largest = qd_values_largest(values, count);
     float unit = values[largest] / extreme;
     unit = copysignf(qd_scale_round(fabsf(unit), QD_F16), unit);
@@ -150,19 +152,20 @@ QD_INLINE void qd_values_nest(float *values, int count, float extreme, float lea
     }
 }
 
-/* Over QD_NEST columns, a K-quant's scales are small integers times one fp16 number, and so are
- * its offsets, scale * zero. `zeros` is NULL for a symmetric grid, whose integers are signed. */
-QD_INLINE void qd_cells_nest(qd_grid grid, float *scales, float *zeros) {
-    int count = QD_NEST / grid.group;
-    float top = (float)((1 << grid.nested_bits) - 1), half = (top + 1) / 2;
+/* Over QD_SUPER_BLOCK columns, a K-quant's scales are small integers times one fp16 number, and so
+ * are its offsets, scale * zero. `zeros` is NULL for a symmetric grid, whose integers are signed.
+ */
+QD_INLINE void qd_super_block_round(qd_grid grid, float *scales, float *zeros) {
+    int count = QD_SUPER_BLOCK / grid.group;
+    float top = (float)((1 << grid.scale_bits) - 1), half = (top + 1) / 2;
     if (!zeros) {
-        qd_values_nest(scales, count, -half, -half, half - 1);
+        qd_round_to_multiples(scales, count, -half, -half, half - 1);
         return;
     }
     for (int i = 0; i < count; i++)
         zeros[i] *= scales[i];
-    qd_values_nest(scales, count, top, 1, top);
-    qd_values_nest(zeros, count, top, 0, top);
+    qd_round_to_multiples(scales, count, top, 1, top);
+    qd_round_to_multiples(zeros, count, top, 0, top);
     for (int i = 0; i < count; i++)
         zeros[i] /= scales[i];
 }
@@ -172,7 +175,7 @@ typedef struct {
     qd_range range;  /* of its values */
     qd_range shrink; /* the sigmoids of the two clips, or 1 */
     qd_range bounds; /* values are clamped to these first: infinite unless `clamp` */
-    qd_cell cell;
+    qd_qparams qparams;
     qd_grid grid;
 } qd_group;
 
@@ -189,13 +192,14 @@ QD_INLINE qd_group qd_group_fit(qd_grid grid, qd_range range, qd_range shrink, b
     qd_range clipped = {range.low * group.shrink.low, range.high * group.shrink.high};
     group.bounds.low = clamp ? clipped.low : -INFINITY;
     group.bounds.high = clamp ? clipped.high : INFINITY;
-    group.cell = qd_cell_fit(grid, clipped);
+    group.qparams = qd_qparams_fit(grid, clipped);
     group.grid = grid;
     return group;
 }
 
 QD_INLINE float qd_group_code(qd_group group, float x) {
-    return qd_cell_code(group.cell, group.grid, qd_clamp(x, group.bounds.low, group.bounds.high));
+    return qd_qparams_code(group.qparams, group.grid,
+                           qd_clamp(x, group.bounds.low, group.bounds.high));
 }
 
 /* One value's share of a group's gradients. All but `x` are summed over the group. */
@@ -208,12 +212,12 @@ typedef struct {
 
 /* Rounding is straight-through. `dy` is the gradient of the rounded value. */
 QD_INLINE qd_group_grad qd_group_backward(qd_group group, float x, float dy) {
-    float steps = qd_clamp(x, group.bounds.low, group.bounds.high) / group.cell.scale;
-    float unbounded = rintf(steps) + group.cell.zero;
+    float steps = qd_clamp(x, group.bounds.low, group.bounds.high) / group.qparams.scale;
+    float unbounded = rintf(steps) + group.qparams.zero;
     float code = qd_clamp(unbounded, 0, qd_grid_top(group.grid));
     float through = code == unbounded ? dy : 0.0F;
     qd_group_grad grad;
-    grad.scale = dy * (code - group.cell.zero) - through * steps;
+    grad.scale = dy * (code - group.qparams.zero) - through * steps;
     grad.off_grid = dy - through;
     grad.low = x < group.bounds.low ? through : 0.0F;
     grad.high = x > group.bounds.high ? through : 0.0F;
@@ -230,7 +234,7 @@ QD_INLINE void qd_group_fit_backward(qd_grid grid, qd_group group, qd_group_grad
     qd_range grad = {sum.low, sum.high};
     if (!grid.symmetric) {
         float span =
-            (sum.scale - sum.off_grid * clipped.low / group.cell.scale) / qd_grid_top(grid);
+            (sum.scale - sum.off_grid * clipped.low / group.qparams.scale) / qd_grid_top(grid);
         grad.low += sum.off_grid - span;
         grad.high += span;
     } else if (clipped.high >= -clipped.low) {

@@ -1,4 +1,5 @@
-/* The clip search: which cells to try for a group. A back end measures each one's error:
+/* The clip search: which scales and zero points to try for a group. A back end measures each one's
+ * error:
  *
  *   qd_search s = qd_search_start(grid, range);
  *   while (qd_search_next(&s)) qd_search_report(&s, the error of s.trial);
@@ -15,15 +16,15 @@ typedef struct {
     qd_grid grid;
     qd_range range;
     qd_range shrink, best_shrink, centre;
-    qd_cell trial, best;
+    qd_qparams trial, best;
     float best_error;
     int32_t tried;
 } qd_search;
 
 QD_INLINE qd_search qd_search_start(qd_grid grid, qd_range range) {
     qd_range whole = {1, 1};
-    qd_cell cell = qd_cell_fit(grid, range);
-    qd_search search = {grid, range, whole, whole, whole, cell, cell, INFINITY, 0};
+    qd_qparams qparams = qd_qparams_fit(grid, range);
+    qd_search search = {grid, range, whole, whole, whole, qparams, qparams, INFINITY, 0};
     return search;
 }
 
@@ -44,7 +45,7 @@ QD_INLINE bool qd_search_next(qd_search *s) {
     if (s->grid.symmetric || round != 1)
         s->shrink.high += offset;
     qd_range clipped = {s->range.low * s->shrink.low, s->range.high * s->shrink.high};
-    s->trial = qd_cell_fit(s->grid, clipped);
+    s->trial = qd_qparams_fit(s->grid, clipped);
     s->tried++;
     return true;
 }

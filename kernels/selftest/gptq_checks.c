@@ -23,8 +23,8 @@ static void check_search(qd_trial *t, const void *settings) {
             out.zeros = qd_trial_output(t, QD_F32, rows, groups_of(s));
         out.codes = qd_trial_output(t, QD_U8, rows, s->n);
         t->ops->search(out, weight, s->grid, importance);
-        if (s->grid.nested_bits)
-            t->ops->nest(out, s->grid);
+        if (s->grid.scale_bits)
+            t->ops->round_super_blocks(out, s->grid);
         t->ops->encode(out, weight, s->grid);
         qd_packed packed = {qd_trial_output(t, QD_I32, rows, qd_packed_words(s->n, s->grid.bits)),
                             out.scales, out.zeros, s->grid, s->n};
@@ -128,8 +128,8 @@ const qd_check qd_gptq_checks[] = {
     {"search: mxfp4", QD_FULL, check_search,
      &(stack){1, 9, 64, {4, 32, true, .levels = QD_E2M1, QD_POWER_SCALE}}},
     {"search: Q3_K", QD_FULL, check_search,
-     &(stack){1, 9, 512, {3, 16, true, .scaling = QD_SIGNED_SCALE, .nested_bits = 6}}},
-    {"search: Q4_K", QD_QUICK, check_search, &(stack){1, 5, 256, {4, 32, .nested_bits = 6}}},
+     &(stack){1, 9, 512, {3, 16, true, .scaling = QD_SIGNED_SCALE, .scale_bits = 6}}},
+    {"search: Q4_K", QD_QUICK, check_search, &(stack){1, 5, 256, {4, 32, .scale_bits = 6}}},
     {"search: no rows", QD_QUICK, check_search, &(stack){1, 0, 8, {4, 0, true}}},
     {"arrange, cholesky, solve", QD_QUICK, check_solving, &(stack){1, 5, 37}},
     {"arrange, cholesky, solve: a batch", QD_QUICK, check_solving, &(stack){3, 4, 22}},

@@ -140,7 +140,7 @@ static void check_matmul_integer(qd_trial *t, const void *settings) {
  */
 static void check_cholesky(qd_trial *t, const void *settings) {
     enum { ENTRIES = 32 };
-    int64_t n = ((const qd_shape *)settings)->rows;
+    int64_t n = ((const qd_trial_sizes *)settings)->rows;
     table m = blank(t, n, n);
     for (int64_t row = 0; row < n; row++) {
         int64_t cols[ENTRIES] = {row};
@@ -201,6 +201,6 @@ const qd_check qd_large_checks[] = {
      &(product){1024, 2048, 4096, .bits = 8}},
     {"large matmul_integer: many rows", QD_LARGE, check_matmul_integer,
      &(product){70000, 16, 32, .bits = 8}},
-    {"large cholesky", QD_LARGE, check_cholesky, &(qd_shape){4096, 4096}},
+    {"large cholesky", QD_LARGE, check_cholesky, &(qd_trial_sizes){4096, 4096}},
     {NULL},
 };

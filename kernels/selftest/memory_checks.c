@@ -3,7 +3,7 @@
 #include "kernels/selftest/trial.h"
 
 static void check_transfers(qd_trial *t, const void *settings) {
-    const qd_shape *s = settings;
+    const qd_trial_sizes *s = settings;
     int64_t count = s->rows * s->cols;
     const qd_type types[] = {QD_F32, QD_BF16, QD_F16};
     const float *values = qd_trial_draw(t, count, 1);
@@ -27,7 +27,7 @@ static void check_transfers(qd_trial *t, const void *settings) {
 
 /* More bytes than a back end is likely to stage at once, in words that no float holds. */
 static void check_long_transfer(qd_trial *t, const void *settings) {
-    const qd_shape *s = settings;
+    const qd_trial_sizes *s = settings;
     int32_t *words = qd_trial_draft(t, s->rows * s->cols, sizeof *words);
     for (int64_t i = 0; i < s->rows * s->cols; i++)
         words[i] = INT32_MAX - (int32_t)i;
@@ -38,7 +38,7 @@ static void check_long_transfer(qd_trial *t, const void *settings) {
 }
 
 static void check_zero(qd_trial *t, const void *settings) {
-    const qd_shape *s = settings;
+    const qd_trial_sizes *s = settings;
     const qd_type types[] = {QD_F32, t->ops->work_type, QD_I32, QD_U8};
     for (int i = 0; i < 4; i++) {
         qd_mat m = qd_trial_output(t, types[i], s->rows, s->cols);
@@ -48,7 +48,7 @@ static void check_zero(qd_trial *t, const void *settings) {
 }
 
 static void check_copies(qd_trial *t, const void *settings) {
-    const qd_shape *s = settings;
+    const qd_trial_sizes *s = settings;
     const qd_type types[] = {QD_F32, t->ops->work_type};
     for (int i = 0; i < 4; i++) {
         qd_mat in = qd_trial_normal(t, types[i / 2], s->rows + 2, s->cols, 1);
@@ -66,7 +66,7 @@ static void check_copies(qd_trial *t, const void *settings) {
 
 static void check_sums(qd_trial *t, const void *settings) {
     enum { TERMS = 3 };
-    const qd_shape *s = settings;
+    const qd_trial_sizes *s = settings;
     const qd_type types[] = {QD_F32, t->ops->work_type};
     int64_t entries = s->rows * TERMS;
     for (int i = 0; i < 4; i++) {
@@ -89,7 +89,7 @@ static void check_sums(qd_trial *t, const void *settings) {
 }
 
 static void check_columns(qd_trial *t, const void *settings) {
-    const qd_shape *s = settings;
+    const qd_trial_sizes *s = settings;
     for (int work = 0; work < 2; work++) {
         qd_mat m = qd_trial_normal(t, work ? t->ops->work_type : QD_F32, s->rows, s->cols, 1);
         qd_mat most = qd_trial_uniform(t, QD_F32, 1, s->cols, 0, 3);
@@ -157,20 +157,20 @@ static void check_long_integer_sums(qd_trial *t, const void *settings) {
 }
 
 const qd_check qd_memory_checks[] = {
-    {"upload, download", QD_QUICK, check_transfers, &(qd_shape){5, 37}},
-    {"upload, download: no rows", QD_QUICK, check_transfers, &(qd_shape){0, 8}},
-    {"upload, download: 9 MB", QD_FULL, check_long_transfer, &(qd_shape){1100, 2051}},
-    {"zero", QD_QUICK, check_zero, &(qd_shape){5, 37}},
-    {"zero: no rows", QD_QUICK, check_zero, &(qd_shape){0, 8}},
-    {"copy, gather, transpose", QD_QUICK, check_copies, &(qd_shape){35, 37}},
-    {"copy, gather, transpose: no rows", QD_QUICK, check_copies, &(qd_shape){0, 8}},
-    {"copy, gather, transpose: wide", QD_FULL, check_copies, &(qd_shape){3, 4100}},
-    {"copy, gather, transpose: tall", QD_FULL, check_copies, &(qd_shape){70000, 1}},
-    {"add, mix, row_dots", QD_QUICK, check_sums, &(qd_shape){19, 37}},
-    {"add, mix, row_dots: no rows", QD_QUICK, check_sums, &(qd_shape){0, 8}},
-    {"add, mix, row_dots: wide", QD_FULL, check_sums, &(qd_shape){5, 4100}},
-    {"column_absmax, add_bias", QD_QUICK, check_columns, &(qd_shape){70, 37}},
-    {"column_absmax, add_bias: no rows", QD_QUICK, check_columns, &(qd_shape){0, 8}},
+    {"upload, download", QD_QUICK, check_transfers, &(qd_trial_sizes){5, 37}},
+    {"upload, download: no rows", QD_QUICK, check_transfers, &(qd_trial_sizes){0, 8}},
+    {"upload, download: 9 MB", QD_FULL, check_long_transfer, &(qd_trial_sizes){1100, 2051}},
+    {"zero", QD_QUICK, check_zero, &(qd_trial_sizes){5, 37}},
+    {"zero: no rows", QD_QUICK, check_zero, &(qd_trial_sizes){0, 8}},
+    {"copy, gather, transpose", QD_QUICK, check_copies, &(qd_trial_sizes){35, 37}},
+    {"copy, gather, transpose: no rows", QD_QUICK, check_copies, &(qd_trial_sizes){0, 8}},
+    {"copy, gather, transpose: wide", QD_FULL, check_copies, &(qd_trial_sizes){3, 4100}},
+    {"copy, gather, transpose: tall", QD_FULL, check_copies, &(qd_trial_sizes){70000, 1}},
+    {"add, mix, row_dots", QD_QUICK, check_sums, &(qd_trial_sizes){19, 37}},
+    {"add, mix, row_dots: no rows", QD_QUICK, check_sums, &(qd_trial_sizes){0, 8}},
+    {"add, mix, row_dots: wide", QD_FULL, check_sums, &(qd_trial_sizes){5, 4100}},
+    {"column_absmax, add_bias", QD_QUICK, check_columns, &(qd_trial_sizes){70, 37}},
+    {"column_absmax, add_bias: no rows", QD_QUICK, check_columns, &(qd_trial_sizes){0, 8}},
     {"pack, unpack: 4 bits", QD_QUICK, check_packing, &(packing){5, 37, 0, {4, 0, true}}},
     {"pack, unpack: 3 bits in groups", QD_QUICK, check_packing, &(packing){5, 90, 0, {3, 6}}},
     {"pack, unpack: 2 bits", QD_FULL, check_packing, &(packing){3, 4096, 0, {2, 128}}},

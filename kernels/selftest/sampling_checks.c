@@ -2,7 +2,7 @@
 #include "kernels/selftest/trial.h"
 
 static void check_filter(qd_trial *t, const void *settings) {
-    const qd_shape *s = settings;
+    const qd_trial_sizes *s = settings;
     const struct {
         float temperature, top_p;
         int32_t top_k;
@@ -29,7 +29,7 @@ static void keep_choices(qd_trial *t, qd_choice *device, int64_t rows) {
 
 /* Row 0 is nearly certain, row 1 has two best tokens, and every row has a filtered one. */
 static void check_choose(qd_trial *t, const void *settings) {
-    const qd_shape *s = settings;
+    const qd_trial_sizes *s = settings;
     float *values = qd_trial_draw(t, s->rows * s->cols, 2);
     qd_draw *draws = qd_trial_draft(t, s->rows, sizeof *draws);
     for (int64_t i = 0; i < s->rows; i++) {
@@ -51,7 +51,7 @@ static void check_choose(qd_trial *t, const void *settings) {
 }
 
 static void check_compare(qd_trial *t, const void *settings) {
-    const qd_shape *s = settings;
+    const qd_trial_sizes *s = settings;
     qd_mat out = qd_trial_output(t, QD_F32, s->rows, 2);
     qd_mat p = qd_trial_normal(t, QD_F32, s->rows, s->cols, 3);
     t->ops->compare(out, p, qd_trial_normal(t, QD_F32, s->rows, s->cols, 3));
@@ -60,14 +60,14 @@ static void check_compare(qd_trial *t, const void *settings) {
 }
 
 const qd_check qd_sampling_checks[] = {
-    {"filter", QD_QUICK, check_filter, &(qd_shape){2, 301}},
-    {"filter: 5000 tokens", QD_FULL, check_filter, &(qd_shape){2, 5000}},
-    {"filter: no rows", QD_QUICK, check_filter, &(qd_shape){0, 8}},
-    {"choose", QD_QUICK, check_choose, &(qd_shape){5, 301}},
-    {"choose: 126464 tokens", QD_FULL, check_choose, &(qd_shape){3, 126464}},
-    {"choose: no rows", QD_QUICK, check_choose, &(qd_shape){0, 8}},
-    {"compare", QD_QUICK, check_compare, &(qd_shape){5, 301}},
-    {"compare: 126464 tokens", QD_FULL, check_compare, &(qd_shape){2, 126464}},
-    {"compare: no rows", QD_QUICK, check_compare, &(qd_shape){0, 8}},
+    {"filter", QD_QUICK, check_filter, &(qd_trial_sizes){2, 301}},
+    {"filter: 5000 tokens", QD_FULL, check_filter, &(qd_trial_sizes){2, 5000}},
+    {"filter: no rows", QD_QUICK, check_filter, &(qd_trial_sizes){0, 8}},
+    {"choose", QD_QUICK, check_choose, &(qd_trial_sizes){5, 301}},
+    {"choose: 126464 tokens", QD_FULL, check_choose, &(qd_trial_sizes){3, 126464}},
+    {"choose: no rows", QD_QUICK, check_choose, &(qd_trial_sizes){0, 8}},
+    {"compare", QD_QUICK, check_compare, &(qd_trial_sizes){5, 301}},
+    {"compare: 126464 tokens", QD_FULL, check_compare, &(qd_trial_sizes){2, 126464}},
+    {"compare: no rows", QD_QUICK, check_compare, &(qd_trial_sizes){0, 8}},
     {NULL},
 };

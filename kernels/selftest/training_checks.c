@@ -2,7 +2,7 @@
 #include "kernels/selftest/trial.h"
 
 static void check_loss(qd_trial *t, const void *settings) {
-    const qd_shape *s = settings;
+    const qd_trial_sizes *s = settings;
     qd_mat loss = qd_trial_output(t, QD_F32, 1, 3);
     float *losses = loss.data;
     qd_mat out = qd_trial_normal(t, QD_F32, s->rows, s->cols, 1);
@@ -16,7 +16,7 @@ static void check_loss(qd_trial *t, const void *settings) {
 }
 
 static void check_adamw(qd_trial *t, const void *settings) {
-    int64_t count = ((const qd_shape *)settings)->cols;
+    int64_t count = ((const qd_trial_sizes *)settings)->cols;
     qd_mat values = qd_trial_normal(t, QD_F32, 1, count, 1);
     qd_mat means = qd_trial_normal(t, QD_F32, 1, count, 1);
     qd_mat squares = qd_trial_uniform(t, QD_F32, 1, count, 0.1F, 1);
@@ -36,11 +36,11 @@ static void check_adamw(qd_trial *t, const void *settings) {
 }
 
 const qd_check qd_training_checks[] = {
-    {"loss", QD_QUICK, check_loss, &(qd_shape){7, 37}},
-    {"loss: 4096 wide", QD_FULL, check_loss, &(qd_shape){5, 4096}},
-    {"loss: many rows", QD_FULL, check_loss, &(qd_shape){300, 5}},
-    {"loss: no rows", QD_QUICK, check_loss, &(qd_shape){0, 8}},
-    {"adamw", QD_QUICK, check_adamw, &(qd_shape){1, 777}},
-    {"adamw: no parameters", QD_QUICK, check_adamw, &(qd_shape){1, 0}},
+    {"loss", QD_QUICK, check_loss, &(qd_trial_sizes){7, 37}},
+    {"loss: 4096 wide", QD_FULL, check_loss, &(qd_trial_sizes){5, 4096}},
+    {"loss: many rows", QD_FULL, check_loss, &(qd_trial_sizes){300, 5}},
+    {"loss: no rows", QD_QUICK, check_loss, &(qd_trial_sizes){0, 8}},
+    {"adamw", QD_QUICK, check_adamw, &(qd_trial_sizes){1, 777}},
+    {"adamw: no parameters", QD_QUICK, check_adamw, &(qd_trial_sizes){1, 0}},
     {NULL},
 };

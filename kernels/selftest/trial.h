@@ -57,7 +57,7 @@ typedef struct {
 /* The settings of most checks. */
 typedef struct {
     int64_t rows, cols;
-} qd_shape;
+} qd_trial_sizes;
 
 extern const qd_check qd_memory_checks[], qd_network_checks[], qd_quantize_checks[],
     qd_gptq_checks[], qd_training_checks[], qd_sampling_checks[], qd_large_checks[];

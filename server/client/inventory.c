@@ -8,7 +8,7 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/base/model_files.h"
-#include "core/model/origin.h"
+#include "core/checkpoint/origin.h"
 #include "core/store/names.h"
 #include "server/client/interrupt.h"
 #include "server/client/screen.h"

@@ -8,8 +8,8 @@
 #include "core/base/json_limits.h"
 #include "core/base/memory.h"
 #include "core/base/model_files.h"
-#include "core/model/adapter_config.h"
-#include "core/model/identity.h"
+#include "core/checkpoint/adapter_config.h"
+#include "core/checkpoint/identity.h"
 #include "core/store/names.h"
 #include "core/store/stage.h"
 

@@ -13,8 +13,9 @@ from support.paths import ROOT
 LAYERS = [
     ["kernels"],
     ["core/base"],
-    ["core/device", "core/model", "core/text"],
-    ["core/quant", "core/store"],
+    ["core/device", "core/text"],
+    ["core/model"],
+    ["core/checkpoint", "core/quant", "core/store"],
     ["core/eval", "core/export", "core/selftest"],
     ["core/plan"],
     ["core/worker"],

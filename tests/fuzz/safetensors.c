@@ -3,7 +3,7 @@
  * that a mutated header can change size. */
 #include <math.h>
 
-#include "core/model/origin.h"
+#include "core/checkpoint/origin.h"
 #include "tests/fuzz/support.h"
 
 static void write_files(qd_view input) {
@@ -39,10 +39,10 @@ static void check_tensors(const qd_tensors *tensors) {
 }
 
 static void check_arch(const qd_arch *arch) {
-    assert(arch->layers > 0 && arch->heads % arch->kv_heads == 0 && isfinite(arch->rope_gain));
+    assert(arch->layers > 0 && arch->heads % arch->kv_heads == 0 && isfinite(arch->ropes->gain));
     assert(arch->mask_token < arch->vocabulary && arch->end_tokens[0] < arch->vocabulary);
-    for (int32_t j = 0; j < arch->head_dim / 2; j++)
-        assert(arch->frequencies[j] >= 0 && arch->frequencies[j] <= 1);
+    for (int32_t j = 0; j < arch->ropes->width / 2; j++)
+        assert(arch->ropes->frequencies[j] >= 0 && arch->ropes->frequencies[j] <= 1);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {

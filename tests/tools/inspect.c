@@ -5,11 +5,10 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/checkpoint/origin.h"
 #include "core/export/artifact.h"
 #include "core/model/model.h"
-#include "core/model/origin.h"
 #include "core/quant/calibrate.h"
-#include "core/quant/rotate.h"
 #include "core/quant/trainer.h"
 #include "kernels/math/random.h"
 
@@ -42,14 +41,18 @@ static qd_sequences sequences_of(json_t *request) {
 
 /* A trainer whose parameters are off their special starting values. */
 static qd_trainer *shaken_trainer(qd_block *block, json_t *request) {
-    qd_scheme scheme = {{(int32_t)qd_json_integer(request, "bits"),
-                         (int32_t)qd_json_integer(request, "group_size"),
-                         qd_json_flag(request, "symmetric"), qd_json_flag(request, "full_range")},
-                        {(int32_t)qd_json_integer(request, "activation_bits"), .symmetric = true}};
+    qd_scheme scheme = {
+        .weights = qd_plain_grid(qd_integer_type(4)),
+        .activations = {.bits = (int32_t)qd_json_integer(request, "activation_bits"),
+                        .symmetric = true}};
+    scheme.weights.grid = (qd_grid){.bits = (int32_t)qd_json_integer(request, "bits"),
+                                    .group = (int32_t)qd_json_integer(request, "group_size"),
+                                    .symmetric = qd_json_flag(request, "symmetric"),
+                                    .full_range = qd_json_flag(request, "full_range")};
     /* On the full range a clipped weight lies exactly on a tie, unless its scale is rounded. */
-    scheme.weights.scale_type = scheme.weights.full_range ? QD_BF16 : QD_F32;
-    qd_targets targets = qd_targets_of(block, &scheme);
-    qd_targets_round_inputs(targets, &scheme);
+    scheme.weights.grid.scale_type = scheme.weights.grid.full_range ? QD_BF16 : QD_F32;
+    qd_targets targets = qd_targets_of(block, qd_assign(block->arch, scheme));
+    qd_targets_round_inputs(targets);
     for (qd_target *target = targets.items; target < targets.items + targets.count; target++)
         target->input_absmax = qd_arena_floats(&block->arena, target->linear->shape.cols);
     qd_trainer *trainer =
@@ -66,8 +69,7 @@ static qd_trainer *shaken_trainer(qd_block *block, json_t *request) {
 static void show_logits(const qd_weights *weights, const qd_sequences *sequences, json_t *request) {
     qd_model *model =
         qd_model_new(device, weights, qd_json_flag(request, "streamed") ? 0 : INT64_MAX);
-    for (int32_t i = 0; qd_json_flag(request, "transformed") && i < qd_block_count(model->arch);
-         i++) {
+    for (int32_t i = 0; qd_json_flag(request, "transformed") && i < model->arch->block_count; i++) {
         model->blocks[i] = qd_block_load(device, weights, i);
         shaken_trainer(model->blocks[i], request);
     }
@@ -83,18 +85,18 @@ static void show_weights(qd_block *block) {
     for (qd_linear *l = block->linears; l < block->linears + block->linear_count; l++) {
         if (!l->weight.data) {
             l->weight = qd_scratch(device, QD_F32, l->shape.rows, l->shape.cols);
-            device->ops->unpack(l->weight, l->packed);
+            qd_linear_unpack(device, l->weight, l, 0);
         }
-        qd_slice slice;
-        for (int i = 0; qd_arch_slice(&slice, block->arch, l->shape, i); i++)
-            output(qd_format("%s.weight", slice.module.text),
-                   qd_mat_rows(l->weight, slice.first, slice.rows));
+        for (qd_module module = {0}; qd_next_module(&module, l->spec);)
+            output(qd_format("%s.weight", module.name.text),
+                   qd_mat_rows(l->weight, module.first, module.rows));
     }
 }
 
 /* GPTQ on the second block, with "memory" bytes for its statistics. */
 static void show_gptq(const qd_weights *weights, const qd_sequences *sequences, json_t *request) {
-    qd_recipe recipe = {{{.bits = 3, .group = 32}},
+    qd_scheme scheme = qd_scheme_named((qd_scheme_request){.name = "w3a16", .group = 32});
+    qd_recipe recipe = {.assignment = qd_assign(&weights->arch, scheme),
                         .block_input = QD_QUANTIZED_INPUT,
                         .rounding = {true, .damping = 0.01F, .correction = QD_BEST_CORRECTED}};
     if (qd_json_flag(request, "one_pass")) {
@@ -119,7 +121,7 @@ static void show_step(const qd_weights *weights, const qd_sequences *sequences, 
     int32_t index = (int32_t)qd_json_integer(request, "block"), rows = qd_sequences_rows(sequences);
     qd_model *model = qd_model_new(device, weights, 0);
     qd_batch batch = qd_batch_of(&model->rope, sequences);
-    qd_mat state = qd_scratch(device, QD_F32, rows, qd_state_width(&weights->arch));
+    qd_mat state = qd_scratch(device, QD_F32, rows, weights->arch.state_width);
     qd_mat target = qd_scratch(device, QD_F32, rows, state.cols);
     qd_embed(device, weights, state, sequences->tokens);
     for (int32_t i = 0; i < index; i++)
@@ -141,7 +143,7 @@ static void show_step(const qd_weights *weights, const qd_sequences *sequences, 
     output("loss", qd_vector(loss, 1));
     for (int32_t i = 0; i < trainer->targets.count; i++) {
         const qd_linear *linear = trainer->targets.items[i].linear;
-        output(qd_format("%s", qd_first_module(model->arch, linear->shape).text), linear->weight);
+        output(qd_format("%s", qd_first_module(linear->spec).text), linear->weight);
     }
     output("grads", qd_vector(trainer->grads, trainer->count));
     for (int32_t step = 0; step < 3; step++)
@@ -181,10 +183,12 @@ static void answer(void) {
     if (!weights)
         fail(false, err.message);
     if (qd_json_flag(request, "rotated"))
-        weights = qd_rotated_weights(weights, device, 0);
+        weights = qd_recipe_view(
+            &(qd_recipe){.assignment = qd_assignment_new(&weights->arch), .transform = QD_HADAMARD},
+            weights, device);
     qd_sequences sequences = sequences_of(request);
     if (qd_json_is(request, "show", "weights"))
-        for (int32_t index = 0; index < qd_block_count(&weights->arch); index++)
+        for (int32_t index = 0; index < weights->arch.block_count; index++)
             show_weights(qd_block_load(device, weights, index));
     else if (qd_json_is(request, "show", "source"))
         show_source((const qd_checkpoint *)weights);

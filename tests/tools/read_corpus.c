@@ -15,7 +15,7 @@ static json_t *list_of(const int32_t *ids, size_t count) {
     return list;
 }
 
-static bool add_tokens(json_t *out, const char *key, qd_selection from, qd_part part,
+static bool add_tokens(json_t *out, const char *key, qd_selection from, qd_corpus_part part,
                        qd_error *err) {
     qd_samples samples;
     from.part = part;

@@ -82,8 +82,8 @@ static void factors_are_flatquants(void **state) {
     static const int32_t cases[][2] = {{64, 64}, {96, 128}, {56, 64}, {128, 148},
                                        {32, 64}, {96, 114}, {9, 10}};
     for (size_t i = 0; i < QD_COUNT(cases); i++) {
-        qd_shape shape = {.site = QD_DOWN, .cols = (int64_t)cases[i][0] * cases[i][1]};
-        assert_int_equal(qd_factors_of(&(qd_arch){0}, shape).a, cases[i][0]);
+        qd_tensor_spec linear = {.shape.cols = (int64_t)cases[i][0] * cases[i][1]};
+        assert_int_equal(qd_factors_of(&linear).a, cases[i][0]);
     }
 }
 

@@ -6,7 +6,7 @@
 #include "kernels/math/pack.h"
 #include "kernels/math/random.h"
 
-enum { COLS = 2 * QD_NEST, CELLS = COLS / 16, KINDS = 6 };
+enum { COLS = 2 * QD_SUPER_BLOCK, CELLS = COLS / 16, KINDS = 6 };
 
 typedef struct {
     uint32_t words[COLS / 4];
@@ -26,33 +26,34 @@ static float round_row(stored_row *out, qd_grid grid, int row) {
         for (int col = g * grid.group; col < (g + 1) * grid.group; col++)
             range = (qd_range){fminf(range.low, weight_at(row, col)),
                                fmaxf(range.high, weight_at(row, col))};
-        qd_cell cell = qd_cell_fit(grid, range);
-        out->scales[g] = cell.scale;
-        out->zeros[g] = grid.symmetric ? 0 : cell.zero;
+        qd_qparams qparams = qd_qparams_fit(grid, range);
+        out->scales[g] = qparams.scale;
+        out->zeros[g] = grid.symmetric ? 0 : qparams.zero;
     }
-    for (int g = 0; grid.nested_bits && g < COLS / grid.group; g += QD_NEST / grid.group)
-        qd_cells_nest(grid, out->scales + g, grid.symmetric ? NULL : out->zeros + g);
+    for (int g = 0; grid.scale_bits && g < COLS / grid.group; g += QD_SUPER_BLOCK / grid.group)
+        qd_super_block_round(grid, out->scales + g, grid.symmetric ? NULL : out->zeros + g);
     uint8_t codes[COLS];
     float largest = 1e-3F, error = 0; /* fp16 has no scales for weights much below that */
     for (int col = 0; col < COLS; col++) {
         int g = col / grid.group;
-        qd_cell cell = {out->scales[g], grid.symmetric ? qd_grid_middle(grid) : out->zeros[g]};
-        float x = weight_at(row, col), code = qd_cell_code(cell, grid, x);
-        assert_true(isfinite(qd_cell_value(cell, code)));
+        qd_qparams qparams = {out->scales[g],
+                              grid.symmetric ? qd_grid_middle(grid) : out->zeros[g]};
+        float x = weight_at(row, col), code = qd_qparams_code(qparams, grid, x);
+        assert_true(isfinite(qd_qparams_value(qparams, code)));
         codes[col] = (uint8_t)code;
         largest = fmaxf(largest, fabsf(x));
-        error = fmaxf(error, fabsf(x - qd_cell_value(cell, code)));
+        error = fmaxf(error, fabsf(x - qd_qparams_value(qparams, code)));
     }
     for (int64_t i = 0; i < qd_packed_words(COLS, grid.bits); i++)
         out->words[i] = qd_pack_word(codes, COLS, grid.bits, i);
     return error / largest;
 }
 
-static void check_type(const char *name, qd_scheme_choice choice) {
-    qd_scheme scheme = {0};
-    qd_format_set_grids(&scheme, QD_GGUF, choice);
-    qd_grid grid = scheme.weights;
-    const qd_gguf_type *type = qd_gguf_type_of(grid);
+static void check_type(const char *name, qd_scheme_request request) {
+    qd_scheme scheme = qd_scheme_named(request);
+    qd_gguf_format.adapt(&scheme);
+    qd_grid grid = scheme.weights.grid;
+    const qd_gguf_type *type = qd_gguf_type_named(scheme.weights.type->name);
     assert_string_equal(type->name, name);
     for (int row = 0; row < 600; row++) {
         stored_row made = {0}, found = {0};
@@ -70,16 +71,16 @@ static void check_type(const char *name, qd_scheme_choice choice) {
 
 static void plain_blocks_lose_nothing(void **state) {
     (void)state;
-    check_type("Q8_0", (qd_scheme_choice){"w8a16", 32, true});
-    check_type("Q4_0", (qd_scheme_choice){"w4a16", 32, true});
-    check_type("Q4_0", (qd_scheme_choice){"w4a16", 128, true});
+    check_type("Q8_0", (qd_scheme_request){"w8a16", 32, true});
+    check_type("Q4_0", (qd_scheme_request){"w4a16", 32, true});
+    check_type("Q4_0", (qd_scheme_request){"w4a16", 128, true});
 }
 
 static void k_quants_lose_nothing(void **state) {
     (void)state;
-    check_type("Q4_K", (qd_scheme_choice){"w4a16", 32, false});
-    check_type("Q3_K", (qd_scheme_choice){"w3a16", 32, false});
-    check_type("Q2_K", (qd_scheme_choice){"w2a16", 32, false});
+    check_type("Q4_K", (qd_scheme_request){"w4a16", 32, false});
+    check_type("Q3_K", (qd_scheme_request){"w3a16", 32, false});
+    check_type("Q2_K", (qd_scheme_request){"w2a16", 32, false});
 }
 
 int main(void) {

@@ -15,27 +15,30 @@ static float level(qd_levels levels, int code) {
     return code < count ? size : -size;
 }
 
-static double least_error(qd_grid grid, qd_cell cell, float x) {
+static double least_error(qd_grid grid, qd_qparams qparams, float x) {
     double least = INFINITY;
     for (int code = 0; code < 1 << grid.bits; code++) {
-        double value = grid.levels ? level(grid.levels, code) : (double)code - cell.zero;
+        double value = grid.levels ? level(grid.levels, code) : (double)code - qparams.zero;
         if (grid.levels != QD_E4M3 || code % 128 != 127) /* those two are NaN */
-            least = fmin(least, fabs(x - cell.scale * value));
+            least = fmin(least, fabs(x - qparams.scale * value));
     }
     return least;
 }
 
-/* One that a job can ask for. test_gguf.c has the nested ones. */
+/* One that a job can ask for. test_gguf.c has the K-quants. */
 static qd_grid draw_grid(void) {
     const char *const names[] = {"w2a16", "w3a16", "w4a16", "w8a16", "w4a4",
                                  "w8a8",  "fp8",   "nvfp4", "mxfp4"};
-    qd_scheme_choice choice = {DRAW_FROM(names), GROUP};
+    qd_scheme_request choice = {.name = DRAW_FROM(names), .group = GROUP};
     choice.symmetric = draw_below(2);
-    choice.type = (qd_type)draw_below(QD_F16 + 1);
-    qd_scheme scheme = {0};
-    qd_format_set_grids(&scheme, (qd_format_kind)draw_below(QD_FORMATS), choice);
-    qd_grid grid = scheme.activations.bits && draw_below(2) ? scheme.activations : scheme.weights;
-    return grid.nested_bits ? draw_grid() : grid;
+    choice.source_type = (qd_type)draw_below(QD_F16 + 1);
+    qd_scheme scheme = qd_scheme_named(choice);
+    const qd_artifact_format *format = qd_artifact_formats[draw_below(3)];
+    if (format->adapt)
+        format->adapt(&scheme);
+    qd_grid grid =
+        scheme.activations.bits && draw_below(2) ? scheme.activations : scheme.weights.grid;
+    return grid.scale_bits ? draw_grid() : grid;
 }
 
 /* Values of about `size`: of both signs, of one, with an outlier, all equal, or all 0. */
@@ -55,14 +58,15 @@ static void values_go_to_the_nearest_level(void **state) {
         qd_grid grid = draw_grid();
         float values[GROUP], size = powf(10, (float)(draw_below(76) - 42));
         grid.unit = fmaxf(size / 1000, 0x1p-100F);
-        qd_cell cell = qd_cell_fit(grid, draw_group(values, size));
-        assert_true(qd_scale_round(fabsf(cell.scale), grid.scale_type) == fabsf(cell.scale));
-        assert_true(qd_cell_value(cell, qd_cell_code(cell, grid, 0)) == 0);
+        qd_qparams qparams = qd_qparams_fit(grid, draw_group(values, size));
+        assert_true(qd_scale_round(fabsf(qparams.scale), grid.scale_type) == fabsf(qparams.scale));
+        assert_true(qd_qparams_value(qparams, qd_qparams_code(qparams, grid, 0)) == 0);
         for (int i = 0; i < GROUP; i++) {
-            float code = qd_cell_code(cell, grid, values[i]), value = qd_cell_value(cell, code);
+            float code = qd_qparams_code(qparams, grid, values[i]),
+                  value = qd_qparams_value(qparams, code);
             assert_true(fabs((double)values[i] - value) <=
-                        least_error(grid, cell, values[i]) + 1e-6 * fabsf(value));
-            assert_true(qd_cell_code(cell, grid, value) == code);
+                        least_error(grid, qparams, values[i]) + 1e-6 * fabsf(value));
+            assert_true(qd_qparams_code(qparams, grid, value) == code);
             int32_t stored = qd_code_bits(grid.levels, code);
             assert_in_range(stored, 0, (1 << grid.bits) - 1);
             assert_true(qd_bits_code(grid.levels, stored) == code);
@@ -81,15 +85,15 @@ static void an_integer_grid_spans_its_values_and_no_more(void **state) {
         float largest = fmaxf(range.high, -range.low), span = range.high - range.low;
         if (grid.levels || largest < 0.02F)
             continue;
-        qd_cell cell = qd_cell_fit(grid, range);
-        float step = fabsf(cell.scale), slack = 0x1p-8F * span, top = qd_grid_top(grid);
+        qd_qparams qparams = qd_qparams_fit(grid, range);
+        float step = fabsf(qparams.scale), slack = 0x1p-8F * span, top = qd_grid_top(grid);
         assert_true(step <= 1.004F * (grid.symmetric ? 2 * largest / (top - 1) : span / top));
         /* A signed scale has one level fewer on the side away from the largest value. */
         float allowed = grid.scaling == QD_SIGNED_SCALE ? step : step / 2;
         for (int i = 0; i < GROUP; i++)
-            assert_true(
-                fabsf(values[i] - qd_cell_value(cell, qd_cell_code(cell, grid, values[i]))) <=
-                allowed + slack);
+            assert_true(fabsf(values[i] - qd_qparams_value(qparams, qd_qparams_code(qparams, grid,
+                                                                                    values[i]))) <=
+                        allowed + slack);
     }
 }
 

@@ -1,7 +1,7 @@
 /* What is packed comes back: codes from words, tensors from a file, and rows from samples. */
 #include "tests/unit/support.h"
 
-#include "core/model/safetensors.h"
+#include "core/checkpoint/safetensors.h"
 #include "core/text/samples.h"
 #include "kernels/math/pack.h"
 #include "tests/unit/draw.h"

@@ -6,7 +6,7 @@
 
 /* A block taken apart. Group g's scale is units[0] * SCALES[g] and its offset units[1] * MINS[g];
  * a block of one group has only units[0]. */
-enum { CODES = 0, SCALES = QD_NEST, MINS = SCALES + 16, VALUES = MINS + 16 };
+enum { CODES = 0, SCALES = QD_SUPER_BLOCK, MINS = SCALES + 16, VALUES = MINS + 16 };
 
 typedef struct {
     uint8_t values[VALUES];
@@ -49,11 +49,11 @@ static const qd_gguf_type types[] = {
     {"F32",   0,  0,   1,   4},
     {"F16",   1,  1,   1,   2},
     {"BF16", 30, 32,   1,   2},
-    {"Q8_0",  8,  7,  32,  34, {8, 32, true}, &q8_0},
-    {"Q4_0",  2,  2,  32,  18, {4, 32, true}, &q4_0},
-    {"Q4_K", 12, 14, 256, 144, {4, 32, false, .nested_bits = 6}, &q4_k},
-    {"Q3_K", 11, 11, 256, 110, {3, 16, true,  .nested_bits = 6}, &q3_k},
-    {"Q2_K", 10, 10, 256,  84, {2, 16, false, .nested_bits = 4}, &q2_k},
+    {"Q8_0",  8,  7,  32,  34, &q8_0},
+    {"Q4_0",  2,  2,  32,  18, &q4_0},
+    {"Q4_K", 12, 14, 256, 144, &q4_k},
+    {"Q3_K", 11, 11, 256, 110, &q3_k},
+    {"Q2_K", 10, 10, 256,  84, &q2_k},
 };
 // clang-format on
 
@@ -71,14 +71,9 @@ const qd_gguf_type *qd_gguf_type_named(const char *name) {
     RETURN_TYPE_WHERE(strcmp(t->name, name) == 0);
 }
 
-const qd_gguf_type *qd_gguf_type_of(qd_grid grid) {
-    RETURN_TYPE_WHERE(t->layout && t->grid.bits == grid.bits &&
-                      t->grid.nested_bits == grid.nested_bits);
-}
-
-double qd_gguf_bits_per_weight(qd_grid grid) {
-    const qd_gguf_type *type = qd_gguf_type_of(grid);
-    return type ? 8.0 * type->bytes / type->cols : 0;
+double qd_gguf_bits_per_weight(const qd_grid_type *type) {
+    const qd_gguf_type *block = qd_gguf_type_named(type->name);
+    return 8.0 * block->bytes / block->cols;
 }
 
 static void copy_bits(uint8_t *restrict to, int to_bit, const uint8_t *restrict from, int from_bit,
@@ -89,8 +84,9 @@ static void copy_bits(uint8_t *restrict to, int to_bit, const uint8_t *restrict 
 }
 
 /* The side that is written starts zeroed. */
-static void move_bytes(const qd_gguf_type *type, uint8_t *block, parts *b, bool encoding) {
-    for (int i = 0; i < (type->grid.symmetric ? 1 : 2); i++) {
+static void move_bytes(const qd_gguf_type *type, qd_grid grid, uint8_t *block, parts *b,
+                       bool encoding) {
+    for (int i = 0; i < (grid.symmetric ? 1 : 2); i++) {
         void *stored = block + type->layout->units[i], *unit = &b->units[i];
         memcpy(encoding ? stored : unit, encoding ? unit : stored, 2);
     }
@@ -120,9 +116,8 @@ QD_INLINE void move_run(uint32_t *restrict words, uint8_t *restrict codes, int b
 }
 
 /* Between the row's bit stream, from column `first` on, and the block's codes. */
-static void move_codes(const qd_gguf_type *type, qd_gguf_row row, int64_t first, parts *b,
+static void move_codes(const qd_gguf_type *type, int bits, qd_gguf_row row, int64_t first, parts *b,
                        bool encoding) {
-    int bits = type->grid.bits;
     for (int k = 0; k < type->cols; k += 32) {
         uint32_t *words = row.words + (first + k) / 32 * bits;
         uint8_t *codes = b->values + k;
@@ -132,6 +127,8 @@ static void move_codes(const qd_gguf_type *type, qd_gguf_row row, int64_t first,
             move_run(words, codes, 3, encoding);
         else if (bits == 4)
             move_run(words, codes, 4, encoding);
+        else if (bits != 8)
+            move_run(words, codes, bits, encoding);
         else
             for (int i = 0; i < 32; i++)
                 *(encoding ? &codes[i] : (uint8_t *)words + i) =
@@ -141,56 +138,58 @@ static void move_codes(const qd_gguf_type *type, qd_gguf_row row, int64_t first,
 
 /* A symmetric K-quant stores its signed multiples raised by this. */
 static int lift_of(qd_grid grid) {
-    return grid.symmetric ? 1 << (grid.nested_bits - 1) : 0;
+    return grid.symmetric ? 1 << (grid.scale_bits - 1) : 0;
 }
 
-/* Undoes qd_values_nest, and returns the unit. */
+/* Undoes qd_round_to_multiples, and returns the unit. */
 static uint16_t find_multiples(uint8_t *multiples, const float *values, qd_grid grid) {
-    int count = QD_NEST / grid.group, lift = lift_of(grid);
-    float extreme = (float)(lift ? -lift : (1 << grid.nested_bits) - 1);
+    int count = QD_SUPER_BLOCK / grid.group, lift = lift_of(grid);
+    float extreme = (float)(lift ? -lift : (1 << grid.scale_bits) - 1);
     uint16_t unit = qd_f16_narrow(values[qd_values_largest(values, count)] / extreme);
     for (int i = 0; i < count; i++)
         multiples[i] = (uint8_t)((int)rintf(values[i] / qd_f16_widen(unit)) + lift);
     return unit;
 }
 
-static void encode_cells(parts *b, qd_grid grid, qd_gguf_row row, int64_t cell) {
-    const float *scales = row.scales + cell;
-    b->units[0] = grid.nested_bits ? find_multiples(b->values + SCALES, scales, grid)
-                                   : qd_f16_narrow(*scales);
+static void encode_scales(parts *b, qd_grid grid, qd_gguf_row row, int64_t group) {
+    const float *scales = row.scales + group;
+    b->units[0] =
+        grid.scale_bits ? find_multiples(b->values + SCALES, scales, grid) : qd_f16_narrow(*scales);
     if (grid.symmetric)
         return;
     float offsets[16] = {0};
-    for (int g = 0; g < QD_NEST / grid.group; g++)
-        offsets[g] = scales[g] * row.zeros[cell + g];
+    for (int g = 0; g < QD_SUPER_BLOCK / grid.group; g++)
+        offsets[g] = scales[g] * row.zeros[group + g];
     b->units[1] = find_multiples(b->values + MINS, offsets, grid);
 }
 
-static void decode_cells(qd_gguf_row row, int64_t cell, qd_grid grid, const parts *b) {
-    float *scales = row.scales + cell, unit = qd_f16_widen(b->units[0]);
+static void decode_scales(qd_gguf_row row, int64_t group, qd_grid grid, const parts *b) {
+    float *scales = row.scales + group, unit = qd_f16_widen(b->units[0]);
     *scales = unit;
-    for (int g = 0; grid.nested_bits && g < QD_NEST / grid.group; g++) {
+    for (int g = 0; grid.scale_bits && g < QD_SUPER_BLOCK / grid.group; g++) {
         scales[g] = unit * (float)(b->values[SCALES + g] - lift_of(grid));
         if (!grid.symmetric)
-            row.zeros[cell + g] = qd_f16_widen(b->units[1]) * b->values[MINS + g] / scales[g];
+            row.zeros[group + g] = qd_f16_widen(b->units[1]) * b->values[MINS + g] / scales[g];
     }
 }
 
 void qd_gguf_encode(const qd_gguf_type *type, uint8_t *blocks, qd_gguf_row row) {
+    qd_grid grid = qd_grid_type_named(type->name)->grid;
     memset(blocks, 0, qd_gguf_size(type, row.cols));
     for (int64_t first = 0; first < row.cols; first += type->cols, blocks += type->bytes) {
         parts b;
-        encode_cells(&b, type->grid, row, first / row.group);
-        move_codes(type, row, first, &b, true);
-        move_bytes(type, blocks, &b, true);
+        encode_scales(&b, grid, row, first / row.group);
+        move_codes(type, grid.bits, row, first, &b, true);
+        move_bytes(type, grid, blocks, &b, true);
     }
 }
 
 void qd_gguf_decode(const qd_gguf_type *type, qd_gguf_row row, const uint8_t *blocks) {
+    qd_grid grid = qd_grid_type_named(type->name)->grid;
     for (int64_t first = 0; first < row.cols; first += type->cols, blocks += type->bytes) {
         parts b = {0};
-        move_bytes(type, (uint8_t *)blocks, &b, false);
-        move_codes(type, row, first, &b, false);
-        decode_cells(row, first / row.group, type->grid, &b);
+        move_bytes(type, grid, (uint8_t *)blocks, &b, false);
+        move_codes(type, grid.bits, row, first, &b, false);
+        decode_scales(row, first / row.group, grid, &b);
     }
 }

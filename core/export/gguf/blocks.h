@@ -1,22 +1,21 @@
-/* ggml's types: floats, and blocks that hold the codes and cells of a run of columns. */
+/* ggml's types: floats, and blocks that hold the codes and scales and zero points of a run of
+ * columns. */
 #pragma once
 
 #include <stddef.h>
 
-#include "kernels/math/grid.h"
+#include "core/model/grid_type.h"
 
 typedef struct {
-    const char *name;       /* a float's is also safetensors' */
-    uint32_t id, file_type; /* in a tensor's record, and as general.file_type */
-    int32_t cols, bytes;    /* of one block */
-    qd_grid grid;           /* no bits for a float */
-    const struct qd_gguf_layout *layout;
+    const char *name;                    /* its grid type's, or a float's in safetensors */
+    uint32_t id, file_type;              /* in a tensor's record, and as general.file_type */
+    int32_t cols, bytes;                 /* of one block */
+    const struct qd_gguf_layout *layout; /* NULL for a float */
 } qd_gguf_type;
 
 /* Each gives NULL if there is none. */
 const qd_gguf_type *qd_gguf_type_numbered(uint32_t id);
 const qd_gguf_type *qd_gguf_type_named(const char *name);
-const qd_gguf_type *qd_gguf_type_of(qd_grid grid);
 
 static inline size_t qd_gguf_size(const qd_gguf_type *type, int64_t values) {
     return (size_t)(values / type->cols * type->bytes);
@@ -29,6 +28,7 @@ typedef struct {
     int64_t cols, group;
 } qd_gguf_row;
 
-/* Nothing is rounded: the cells must be those of the type's grid, but for a longer group. */
+/* Nothing is rounded: the scales and zero points must be those of the type's grid, but for a longer
+ * group. */
 void qd_gguf_encode(const qd_gguf_type *type, uint8_t *blocks, qd_gguf_row row);
 void qd_gguf_decode(const qd_gguf_type *type, qd_gguf_row row, const uint8_t *blocks);

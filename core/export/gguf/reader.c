@@ -9,6 +9,7 @@ typedef struct {
     qd_mapping file;
     qd_gguf_tensors listed;
     qd_tensors stored; /* in the same order, by their sources' names; `dtype` names a GGUF type */
+    size_t *firsts;    /* by a spec's index: its first place in both */
     qd_prefetcher prefetcher;
 } reader;
 
@@ -20,53 +21,89 @@ static bool has(const qd_weights *self, const char *name) {
     return qd_tensors_find(&((const reader *)self)->stored, name);
 }
 
+static qd_typed_grid grid_of(const qd_tensor *stored) {
+    return qd_plain_grid(qd_grid_type_named(stored->dtype));
+}
+
+/* Fills `packed` from these rows of the file's tensor, which are whole heads if it is interleaved.
+ */
+static void decode_rows(const reader *r, const qd_device *device, qd_packed packed,
+                        const qd_tensor *stored, qd_rows from) {
+    const qd_gguf_tensor *t = listing_of(r, stored);
+    const qd_gguf_type *type = qd_gguf_type_named(stored->dtype);
+    size_t size = qd_gguf_size(type, packed.cols);
+    qd_gguf_row rows = qd_gguf_rows_new(packed, packed.words.rows);
+    for (int64_t i = 0; i < packed.words.rows; i++)
+        qd_gguf_decode(type, qd_gguf_row_at(rows, packed, qd_gguf_source_row(t, i)),
+                       (const uint8_t *)stored->bytes +
+                           size * (size_t)(from.list ? from.list[i] : from.first + i));
+    qd_gguf_rows_move(device, rows, packed, true);
+    free(rows.words);
+}
+
+/* Of an embedding or a head. */
+static void read_packed_rows(const reader *r, qd_device *device, qd_mat into,
+                             const qd_tensor *stored, qd_rows rows) {
+    qd_mark mark = qd_scratch_mark(device);
+    qd_linear piece = qd_linear_piece(listing_of(r, stored)->spec, into.rows);
+    qd_packed packed =
+        qd_linear_add_band(&piece, &device->scratch, grid_of(stored), into.rows)->packed;
+    decode_rows(r, device, packed, stored, rows);
+    device->ops->unpack(into, packed);
+    qd_scratch_rewind(device, mark);
+}
+
 /* An interleaved tensor is a layer's, and those are read whole. */
 static void read_rows(const qd_weights *self, qd_device *device, qd_mat into, const char *name,
                       qd_rows rows) {
     const reader *r = (const reader *)self;
-    const qd_gguf_tensor *t = listing_of(r, qd_tensors_need(&r->stored, device, name, 0));
-    QD_AUTOFREE int32_t *order = t->interleaved ? QD_NEW(int32_t, qd_gguf_rows(t)) : NULL;
-    for (int32_t row = 0; order && row < qd_gguf_rows(t); row++)
-        order[qd_gguf_source_row(&self->arch, t, row)] = row;
-    if (order && t->role == QD_GGUF_BIAS)
-        into = qd_mat_of(into.data, into.type, into.cols, 1);
-    qd_tensors_read(&r->stored, device, into, name, order ? (qd_rows){0, order} : rows);
-}
-
-static void read_blocks(const reader *r, const qd_device *device, qd_packed packed,
-                        const qd_tensor *stored) {
-    const qd_arch *arch = &r->weights.arch;
+    const qd_tensor *stored = qd_tensors_need(&r->stored, device, name, 0);
     const qd_gguf_tensor *t = listing_of(r, stored);
-    const qd_gguf_type *type = qd_gguf_type_named(stored->dtype);
-    const uint8_t *blocks = stored->bytes;
-    qd_gguf_row rows = qd_gguf_rows_new(packed, qd_gguf_rows(t));
-    qd_slice slice;
-    for (int expert = 0; qd_gguf_slice(&slice, arch, t, expert); expert++) {
-        for (int64_t row = 0; row < slice.rows; row++, blocks += qd_gguf_size(type, packed.cols))
-            qd_gguf_decode(type, qd_gguf_row_at(rows, packed, qd_gguf_source_row(arch, t, row)),
-                           blocks);
-        qd_gguf_rows_move(device, rows, packed, &slice, true);
+    if (qd_grid_type_named(stored->dtype)) {
+        read_packed_rows(r, device, into, stored, rows);
+        return;
     }
-    free(rows.words);
-    qd_mapping_evict(stored->bytes, stored->size);
+    QD_AUTOFREE int32_t *order = t->interleaved_head ? QD_NEW(int32_t, qd_gguf_rows(t)) : NULL;
+    for (int32_t row = 0; order && row < qd_gguf_rows(t); row++)
+        order[qd_gguf_source_row(t, row)] = row;
+    if (order && t->is_bias)
+        into = qd_mat_of(into.data, into.type, into.cols, 1);
+    qd_tensors_read(&r->stored, device, into, name, order ? (qd_rows){.list = order} : rows);
+    qd_add_constant(device, into, -t->spec->offset);
 }
 
-/* NULL past the stack's last module, and for any but the first expert's. */
-static const qd_tensor *module_of(const reader *r, qd_shape shape, int part) {
-    qd_slice slice;
-    return qd_arch_slice(&slice, &r->weights.arch, shape, part)
-               ? qd_tensors_find(&r->stored, qd_tensor_name(slice.module.text, "weight").text)
-               : NULL;
+/* The file's next tensor of the same stack's weights, or NULL. Begin with NULL. */
+static const qd_tensor *next_part(const reader *r, const qd_tensor_spec *spec,
+                                  const qd_tensor *stored) {
+    stored = stored ? stored + 1 : &r->stored.items[r->firsts[spec->index]];
+    for (; stored < r->stored.items + r->stored.count && listing_of(r, stored)->spec == spec;
+         stored++)
+        if (!listing_of(r, stored)->is_bias)
+            return stored;
+    return NULL;
 }
 
 static bool read_packed(const qd_weights *self, qd_arena *arena, qd_linear *linear) {
     const reader *r = (const reader *)self;
-    const qd_gguf_type *type = qd_gguf_type_named(module_of(r, linear->shape, 0)->dtype);
-    if (!type->layout)
+    const qd_tensor_spec *spec = linear->spec;
+    const qd_tensor *first = next_part(r, spec, NULL);
+    if (!qd_grid_type_named(first->dtype))
         return false;
-    linear->packed = qd_packed_new(arena, linear->shape, type->grid);
-    for (int part = 0; module_of(r, linear->shape, part); part++)
-        read_blocks(r, arena->device, linear->packed, module_of(r, linear->shape, part));
+    for (const qd_tensor *start = first, *end = first; start; start = end) {
+        int64_t rows = 0;
+        for (; end && strcmp(end->dtype, start->dtype) == 0; end = next_part(r, spec, end))
+            rows += qd_gguf_rows(listing_of(r, end)) * spec->shape.experts;
+        qd_linear_add_band(linear, arena, grid_of(start), rows);
+    }
+    for (const qd_tensor *stored = first; stored; stored = next_part(r, spec, stored)) {
+        const qd_gguf_tensor *t = listing_of(r, stored);
+        for (int32_t expert = 0; expert < spec->shape.experts; expert++)
+            decode_rows(
+                r, arena->device,
+                qd_linear_packed_rows(linear, qd_gguf_first_row(t, expert), qd_gguf_rows(t)),
+                stored, (qd_rows){.first = expert * qd_gguf_rows(t)});
+        qd_mapping_evict(stored->bytes, stored->size);
+    }
     return true;
 }
 
@@ -80,25 +117,28 @@ static void close_reader(qd_weights *self) {
     qd_thread_wait(&r->prefetcher.thread);
     qd_tensors_close(&r->stored);
     qd_mapping_close(&r->file);
+    qd_arch_free(&self->arch);
+    free(r->firsts);
     free(r->listed.items);
     free(r);
 }
 
-/* Only linears have blocks, routed ones always do, and a stack has one grid. */
+/* Only large matrices have blocks. A stack has them in all its parts or in none, and a routed one
+ * has one type. */
 static bool type_fits(const reader *r, const qd_gguf_tensor *t, const qd_gguf_type *type) {
-    if (t->role != QD_GGUF_LINEAR)
+    if (t->is_bias || !t->dims[1] || t->spec->kind == QD_ROUTER)
         return !type->layout;
     const qd_gguf_type *first =
-        t->part ? qd_gguf_type_named(module_of(r, t->shape, 0)->dtype) : type;
-    return type->layout == first->layout && t->dims[0] % type->cols == 0 &&
-           (type->layout || !qd_site_is_routed(t->shape.site));
+        t->part ? qd_gguf_type_named(next_part(r, t->spec, NULL)->dtype) : type;
+    return !type->layout == !first->layout && t->dims[0] % type->cols == 0 &&
+           (!qd_is_routed(t->spec) || (type->layout && type == first));
 }
 
 static bool find_tensor(reader *r, size_t place, const qd_gguf_records *records) {
     const qd_gguf_tensor *t = &r->listed.items[place];
     const qd_gguf_record *record = qd_gguf_records_find(records, t->name.text);
     if (!record)
-        return t->role == QD_GGUF_BIAS;
+        return t->is_bias;
     const qd_gguf_type *type = qd_gguf_type_numbered(record->type);
     if (!type || !type_fits(r, t, type) || memcmp(record->dims, t->dims, sizeof t->dims) != 0)
         return false;
@@ -118,6 +158,9 @@ static const char *find_tensors(reader *r, qd_gguf_records *records) {
     r->listed = qd_gguf_tensors_of(&r->weights.arch);
     r->stored =
         (qd_tensors){QD_NEW(qd_tensor, r->listed.count), r->listed.count, .index = json_object()};
+    r->firsts = QD_NEW(size_t, r->weights.arch.tensor_count);
+    for (size_t i = r->listed.count; i--;)
+        r->firsts[r->listed.items[i].spec->index] = i;
     for (size_t i = 0; i < r->listed.count; i++)
         if (!find_tensor(r, i, records))
             return r->listed.items[i].name.text;
@@ -137,7 +180,11 @@ static bool read_header(reader *r, qd_error *err) {
 qd_weights *qd_gguf_open(const char *folder, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/" QD_GGUF_FILE, folder);
     reader *r = QD_NEW(reader, 1);
-    r->weights = (qd_weights){.has = has, read_rows, read_packed, close_reader, read_ahead};
+    r->weights = (qd_weights){.has = has,
+                              .read = read_rows,
+                              .read_packed = read_packed,
+                              .close = close_reader,
+                              .read_ahead = read_ahead};
     json_auto_t *config = qd_config_open(&r->weights.arch, folder, err);
     if (config && qd_mapping_open(&r->file, path, err) && read_header(r, err))
         return &r->weights;

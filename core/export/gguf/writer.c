@@ -1,9 +1,9 @@
 /* Holds one stack of linears at a time. */
 #include "core/base/memory.h"
 #include "core/export/gguf.h"
-#include "core/export/gguf/dialect.h"
 #include "core/export/gguf/metadata.h"
 #include "core/export/gguf/tensors.h"
+#include "core/model/linear.h"
 
 enum { PIECE = 1 << 22 }; /* values of an unquantized tensor that are copied at once */
 
@@ -11,7 +11,7 @@ typedef struct {
     qd_device *device;
     const qd_checkpoint *model;
     const qd_arch *arch;
-    const qd_scheme *scheme;
+    const qd_assignment *assignment;
     qd_writer *file;
     qd_arena arena;
     qd_linear stack; /* in the arena */
@@ -22,8 +22,7 @@ bool qd_gguf_check(const char *folder, const qd_weights *model, json_t *warnings
     qd_gguf_tensors tensors = qd_gguf_tensors_of(arch);
     bool ok = true;
     for (const qd_gguf_tensor *t = tensors.items; ok && t < tensors.items + tensors.count; t++)
-        if (t->role == QD_GGUF_BIAS && model->has(model, t->source.text) &&
-            !(qd_gguf_dialect_of(arch)->biases >> t->shape.site & 1))
+        if (t->is_bias && !t->spec->bias.in_gguf && model->has(model, t->source.text))
             ok = qd_fail(err, QD_INVALID,
                          "llama.cpp does not apply %s in a %s model. Choose another format.",
                          t->source.text, arch->family->name);
@@ -36,12 +35,12 @@ bool qd_gguf_check(const char *folder, const qd_weights *model, json_t *warnings
 
 /* NULL for a bias that the model lacks. */
 static const qd_gguf_type *type_of(const writing *w, const qd_gguf_tensor *t) {
-    const qd_gguf_type *block = t->role == QD_GGUF_LINEAR
-                                    ? qd_gguf_type_of(qd_scheme_grid(w->scheme, w->arch, t->shape))
-                                    : NULL;
+    const qd_tensor_grids *grids = t->is_bias ? NULL : qd_grids_of(w->assignment, t->spec);
+    if (grids)
+        return qd_gguf_type_named(grids->parts[t->part].type->name);
     const qd_tensor *stored = qd_tensors_find(&w->model->tensors, t->source.text);
-    return block || !stored ? block
-                            : qd_gguf_type_named(t->role >= QD_GGUF_MATRIX ? stored->dtype : "F32");
+    bool large = t->dims[1] && t->spec->kind != QD_ROUTER; /* llama.cpp wants the rest in fp32 */
+    return stored ? qd_gguf_type_named(large ? stored->dtype : "F32") : NULL;
 }
 
 static void write_floats(const writing *w, const qd_gguf_tensor *t, const qd_gguf_type *type) {
@@ -49,14 +48,15 @@ static void write_floats(const writing *w, const qd_gguf_tensor *t, const qd_ggu
     qd_type stored;
     qd_tensor_type(&(qd_tensor){.dtype = type->name}, &stored);
     QD_AUTOFREE char *bytes = QD_NEW(char, qd_gguf_size(type, piece * cols));
-    QD_AUTOFREE int32_t *order = t->interleaved ? QD_NEW(int32_t, piece) : NULL;
+    QD_AUTOFREE int32_t *order = t->interleaved_head ? QD_NEW(int32_t, piece) : NULL;
     for (int64_t first = 0; first < rows; first += piece) {
         qd_mark mark = qd_scratch_mark(w->device);
         qd_mat m = qd_scratch(w->device, QD_F32, QD_MIN(piece, rows - first), cols);
         for (int64_t i = 0; order && i < m.rows; i++)
-            order[i] = (int32_t)qd_gguf_source_row(w->arch, t, first + i);
+            order[i] = (int32_t)qd_gguf_source_row(t, first + i);
         qd_tensors_read(&w->model->tensors, w->device, m, t->source.text,
                         (qd_rows){order ? 0 : first, order});
+        qd_add_constant(w->device, m, t->spec->offset); /* the file has a norm's whole gain */
         w->device->ops->download(bytes, stored, m);
         qd_writer_add(w->file, bytes, qd_gguf_size(type, m.rows * cols));
         qd_scratch_rewind(w->device, mark);
@@ -66,19 +66,19 @@ static void write_floats(const writing *w, const qd_gguf_tensor *t, const qd_ggu
 static void write_blocks(writing *w, const qd_gguf_tensor *t, const qd_gguf_type *type) {
     if (t->part == 0) {
         qd_arena_free(&w->arena);
-        w->stack = (qd_linear){t->shape};
+        w->stack = qd_linear_of(t->spec);
         w->model->weights.read_packed(&w->model->weights, &w->arena, &w->stack);
     }
-    qd_packed packed = w->stack.packed;
+    int64_t count = qd_gguf_rows(t);
+    qd_packed packed = qd_linear_packed_rows(&w->stack, qd_gguf_first_row(t, 0), count);
     size_t size = qd_gguf_size(type, packed.cols);
     QD_AUTOFREE uint8_t *blocks = QD_NEW(uint8_t, size);
-    qd_gguf_row rows = qd_gguf_rows_new(packed, qd_gguf_rows(t));
-    qd_slice slice;
-    for (int expert = 0; qd_gguf_slice(&slice, w->arch, t, expert); expert++) {
-        qd_gguf_rows_move(w->device, rows, packed, &slice, false);
-        for (int64_t row = 0; row < slice.rows; row++) {
-            qd_gguf_encode(type, blocks,
-                           qd_gguf_row_at(rows, packed, qd_gguf_source_row(w->arch, t, row)));
+    qd_gguf_row rows = qd_gguf_rows_new(packed, count);
+    for (int32_t expert = 0; expert < t->spec->shape.experts; expert++) {
+        packed = qd_linear_packed_rows(&w->stack, qd_gguf_first_row(t, expert), count);
+        qd_gguf_rows_move(w->device, rows, packed, false);
+        for (int64_t row = 0; row < count; row++) {
+            qd_gguf_encode(type, blocks, qd_gguf_row_at(rows, packed, qd_gguf_source_row(t, row)));
             qd_writer_add(w->file, blocks, size);
         }
     }
@@ -88,10 +88,10 @@ static void write_blocks(writing *w, const qd_gguf_tensor *t, const qd_gguf_type
 /* What each of RoPE's frequencies is divided by. Returns their size in bytes; 0 if none is needed.
  */
 static size_t rope_divisors(float *divisors, const qd_arch *arch) {
-    int32_t count = arch->rope_scaling.custom ? arch->head_dim / 2 : 0;
+    const qd_rope_spec *rope = arch->ropes;
+    int32_t count = rope->custom ? rope->width / 2 : 0;
     for (int32_t j = 0; j < count; j++)
-        divisors[j] =
-            (float)(pow(arch->rope_theta, -2.0 * j / arch->head_dim) / arch->frequencies[j]);
+        divisors[j] = (float)(pow(rope->theta, -2.0 * j / rope->width) / rope->frequencies[j]);
     return (size_t)count * sizeof *divisors;
 }
 
@@ -100,9 +100,10 @@ static void write_file(writing *w, qd_gguf_header *header) {
     float divisors[QD_MAX_HEAD_DIM / 2];
     size_t rope_size = rope_divisors(divisors, w->arch);
     if (rope_size)
-        qd_gguf_add_record(header, "rope_freqs.weight",
-                           (qd_gguf_record){qd_gguf_type_named("F32")->id, {w->arch->head_dim / 2}},
-                           rope_size);
+        qd_gguf_add_record(
+            header, "rope_freqs.weight",
+            (qd_gguf_record){qd_gguf_type_named("F32")->id, {w->arch->ropes->width / 2}},
+            rope_size);
     for (const qd_gguf_tensor *t = tensors.items; t < tensors.items + tensors.count; t++) {
         const qd_gguf_type *type = type_of(w, t);
         if (type)
@@ -128,13 +129,17 @@ static void write_file(writing *w, qd_gguf_header *header) {
 }
 
 bool qd_gguf_write(const char *folder, qd_device *device, const qd_checkpoint *model,
-                   const qd_scheme *scheme, qd_error *err) {
+                   const qd_assignment *assignment, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/" QD_GGUF_FILE, folder);
-    writing w = {device, model, &model->weights.arch, scheme, .arena = {device}};
+    writing w = {.device = device,
+                 .model = model,
+                 .arch = &model->weights.arch,
+                 .assignment = assignment,
+                 .arena = {device}};
     qd_gguf_header header = {0};
     qd_gguf_describe_model(&header, w.arch);
     qd_gguf_set_u32(&header, "general.file_type",
-                    (int32_t)qd_gguf_type_of(scheme->weights)->file_type);
+                    (int32_t)qd_gguf_type_named(assignment->nominal.type->name)->file_type);
     if (qd_gguf_describe_vocabulary(&header, w.arch, folder, NULL, err))
         w.file = qd_writer_open(path, err);
     if (w.file)

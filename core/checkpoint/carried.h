@@ -1,0 +1,16 @@
+/* Tensors that the forward pass never touches, such as a draft model's or a value head's. They go
+ * into the artifact unchanged. */
+#pragma once
+
+#include "core/checkpoint/checkpoint.h"
+
+/* Adds a folder's side files: its safetensors that hold neither a model nor an adapter.
+ * `weight_files` is qd_weight_files' answer, or NULL. */
+bool qd_carried_find(qd_checkpoint *source, const char *folder, const json_t *weight_files,
+                     qd_error *err);
+/* Completes `carried` with the unused tensors, and adds the warning that names them all. */
+void qd_carried_list(qd_checkpoint *source);
+
+/* Writes them into an artifact's folder: side files under their own names, and the rest as
+ * extra.safetensors. None belongs in the index, since vLLM refuses names that it does not know. */
+bool qd_checkpoint_carry(const qd_checkpoint *source, const char *to_folder, qd_error *err);

@@ -1,0 +1,246 @@
+/* compressed-tensors, which transformers, vLLM and SGLang load. */
+#include "core/export/formats/compressed_tensors.h"
+
+#include "core/base/json.h"
+#include "core/base/memory.h"
+#include "core/export/formats/sharded.h"
+#include "core/export/packed.h"
+
+/* The compressed-tensors library spreads an integer activation's absmax over the full range. */
+static void adapt(qd_scheme *scheme) {
+    scheme->activations.full_range = !scheme->activations.levels;
+}
+
+static const char *objection(const qd_arch *arch, const qd_assignment *assignment) {
+    for (qd_assigned a = {0}; qd_next_assigned(&a, arch, assignment);) {
+        if (a.input.bits && (a.input.bits != 8 || a.grid.bits != 8))
+            return "its loaders quantize activations only in w8a8 and fp8";
+        if (a.input.bits && (a.grid.group || !a.grid.symmetric))
+            return "its w8a8 and fp8 are symmetric, with one scale per row";
+    }
+    for (qd_assigned a = {0}; qd_next_assigned(&a, arch, assignment);)
+        if (qd_is_routed(a.spec) && !a.grid.symmetric)
+            return "its loaders drop the zero points of routed experts, so they must be symmetric";
+    return NULL;
+}
+
+bool qd_transformers_misreads(const qd_arch *arch, const qd_assignment *assignment) {
+    for (qd_assigned a = {0}; !arch->family->own_code && qd_next_assigned(&a, arch, assignment);)
+        if (qd_is_routed(a.spec) &&
+            (a.grid.scaling == QD_E4M3_SCALE || (a.input.bits && !a.grid.levels)))
+            return true;
+    return false;
+}
+
+/* vLLM's kernels take groups of 16 or more, and weight-only experts only in groups. */
+static bool vllm_loads(qd_assigned a) {
+    return a.grid.group ? a.grid.group >= 16 : !qd_is_routed(a.spec) || a.input.bits;
+}
+
+/* SGLang has Marlin's grids, and no int8 experts. */
+static bool sglang_loads(qd_assigned a) {
+    qd_grid grid = a.grid;
+    if (a.input.bits)
+        return grid.levels || !qd_is_routed(a.spec);
+    return grid.bits >= 4 && grid.symmetric && !grid.levels &&
+           (!grid.group || grid.group == 32 || grid.group == 64 || grid.group == 128);
+}
+
+/* vLLM splits the embedding by rows too, once it has padded it to a multiple of 64. */
+static bool splits(const qd_arch *arch, const qd_assignment *assignment, int32_t size) {
+    int32_t padded = (arch->vocabulary + 63) / 64 * 64;
+    if (padded % size || arch->heads % size || (arch->kv_heads % size && size % arch->kv_heads))
+        return false;
+    QD_EACH_LINEAR (spec, arch) {
+        qd_grid grid = assignment->tensors[spec->index].parts[0].grid;
+        int64_t cols = spec->shape.cols, part = cols / size;
+        if (spec->split == QD_SPLIT_COLS &&
+            (cols % size ||
+             (grid.bits && size > 1 && (part % QD_MAX(grid.group, 1) || part * grid.bits % 32))))
+            return false;
+    }
+    return true;
+}
+
+json_t *qd_tensor_parallel_sizes(const qd_arch *arch, const qd_assignment *assignment) {
+    json_t *sizes = json_array();
+    for (int32_t size = 1; size <= 16; size++)
+        if (splits(arch, assignment, size))
+            json_array_append_new(sizes, json_integer(size));
+    return sizes;
+}
+
+static void describe(json_t *manifest, const qd_export *export) {
+    const qd_arch *arch = export->arch;
+    const qd_assignment *assignment = export->assignment;
+    bool transformers = qd_has_model_class(export) && !qd_transformers_misreads(arch, assignment);
+    bool vllm = arch->family->in_vllm, sglang = arch->family->in_sglang;
+    for (qd_assigned a = {0}; qd_next_assigned(&a, arch, assignment);) {
+        /* The models' own code needs transformers 4, which fails on packed zero points. */
+        transformers &= a.grid.symmetric || !arch->family->own_code;
+        /* The servers fuse each stack into one matrix. */
+        bool fusable = qd_has_one_grid(qd_grids_of(assignment, a.spec), a.spec);
+        vllm &= fusable && vllm_loads(a);
+        sglang &= fusable && sglang_loads(a);
+    }
+    json_object_set_new(manifest, "runtimes",
+                        json_pack("[s s* s* s*]", "quantd", transformers ? "transformers" : NULL,
+                                  vllm ? "vllm" : NULL, sglang ? "sglang" : NULL));
+    json_object_set_new(manifest, "tensor_parallel_sizes",
+                        qd_tensor_parallel_sizes(arch, assignment));
+}
+
+static json_t *arguments_of(qd_grid grid, bool activations) {
+    bool two_level = grid.scaling == QD_E4M3_SCALE;
+    return json_pack("{s:i, s:s, s:b, s:s, s:o?, s:b, s:s*}", "num_bits", grid.bits, "type",
+                     grid.levels ? "float" : "int", "symmetric", grid.symmetric, "strategy",
+                     activations  ? "token"
+                     : two_level  ? "tensor_group"
+                     : grid.group ? "group"
+                                  : "channel",
+                     "group_size", grid.group ? json_integer(grid.group) : NULL, "dynamic",
+                     activations, "scale_dtype",
+                     two_level                        ? "torch.float8_e4m3fn"
+                     : grid.scaling == QD_POWER_SCALE ? "torch.uint8"
+                                                      : NULL);
+}
+
+/* A pool's modules go by one pattern, since there are thousands. */
+static void add_target(json_t *targets, const qd_tensor_spec *spec, int32_t part) {
+    if (!qd_is_routed(spec) && !qd_part_is_fused(spec, part))
+        json_array_append_new(targets, json_string(qd_part_module(spec, part, 0).text));
+    else if (qd_is_routed(spec) && spec->ends_sublayer)
+        json_array_append_new(
+            targets, json_sprintf("re:.*layers\\.%d\\.[a-z_]+\\.experts\\..*", spec->layer));
+}
+
+/* The group with this grid, which is added if it is new. */
+static json_t *group_for(json_t *groups, const qd_grid_type *type, qd_grid grid, qd_grid input) {
+    json_auto_t *wanted =
+        json_pack("{s:[], s:o, s:o?, s:s}", "targets", "weights", arguments_of(grid, false),
+                  "input_activations", input.bits ? arguments_of(input, true) : NULL, "format",
+                  qd_layout_name(type, input));
+    const char *key;
+    json_t *group;
+    json_object_foreach (groups, key, group)
+        if (json_equal(json_object_get(group, "weights"), json_object_get(wanted, "weights")) &&
+            json_equal(json_object_get(group, "input_activations"),
+                       json_object_get(wanted, "input_activations")))
+            return group;
+    QD_AUTOFREE char *name = qd_format("group_%zu", json_object_size(groups));
+    json_object_set(groups, name, wanted);
+    return json_object_get(groups, name);
+}
+
+/* One grid for every linear is the common case, which every loader knows as the target "Linear".
+ * Otherwise each group lists its modules, so that no two overlap. */
+static json_t *groups_of(const qd_arch *arch, const qd_assignment *assignment) {
+    json_t *groups = json_object();
+    json_t *group = NULL;
+    for (qd_assigned a = {0}; qd_next_assigned(&a, arch, assignment);) {
+        group = group_for(groups, a.type, a.grid, a.input);
+        add_target(json_object_get(group, "targets"), a.spec, a.part);
+    }
+    bool uniform = json_object_size(groups) == 1;
+    QD_EACH_LINEAR (spec, arch)
+        uniform &= qd_grids_of(assignment, spec) != NULL;
+    if (uniform)
+        json_object_set_new(group, "targets", json_pack("[s]", "Linear"));
+    return groups;
+}
+
+/* The library's word for the layout of all the groups together. */
+static const char *layout_of_all(json_t *groups) {
+    const char *key, *layout = NULL;
+    json_t *group;
+    json_object_foreach (groups, key, group) {
+        if (layout && !qd_json_is(group, "format", layout))
+            return "mixed-precision";
+        layout = qd_json_string(group, "format");
+    }
+    return layout;
+}
+
+/* A runtime that builds a module for carried tensors must not take it for a quantized one. */
+static void add_carried(json_t *ignored, const json_t *carried) {
+    size_t i;
+    json_t *tensor;
+    json_array_foreach (carried, i, tensor) {
+        const char *name = json_string_value(tensor), *dot = strrchr(name, '.');
+        if (dot && strcmp(dot, ".weight") == 0)
+            json_array_append_new(ignored, json_stringn(name, (size_t)(dot - name)));
+    }
+}
+
+static json_t *ignored_of(const qd_export *export) {
+    const qd_arch *arch = export->arch;
+    json_t *ignored = json_pack("[s]", qd_first_module(arch->head).text);
+    QD_EACH_TENSOR (spec, arch)
+        if (spec->kind == QD_ROUTER)
+            add_target(ignored, spec, 0);
+    QD_EACH_LINEAR (spec, arch)
+        for (int32_t part = 0; !qd_grids_of(export->assignment, spec) && part < spec->part_count;
+             part++)
+            add_target(ignored, spec, part);
+    add_carried(ignored, export->source->carried);
+    return ignored;
+}
+
+/* Loaders run the model in the config's type. The library unpacks 4-bit floats only to bf16, and
+ * the other tensors must match them. */
+static void match_fp4(json_t *config, const qd_export *export) {
+    for (qd_assigned a = {0}; qd_next_assigned(&a, export->arch, export->assignment);)
+        if (a.grid.levels == QD_E2M1 && export->source->type != QD_BF16) {
+            json_object_update_new(
+                config, json_pack("{s:s, s:s}", "dtype", "bfloat16", "torch_dtype", "bfloat16"));
+            return;
+        }
+}
+
+static void configure(json_t *config, const qd_export *export) {
+    json_t *groups = groups_of(export->arch, export->assignment);
+    json_object_del(config, "quantization_config");
+    match_fp4(config, export);
+    json_object_set_new(config, "quantization_config",
+                        json_pack("{s:s, s:s, s:s, s:o, s:o}", "quant_method", export->format->name,
+                                  "format", layout_of_all(groups), "quantization_status",
+                                  "compressed", "config_groups", groups, "ignore",
+                                  ignored_of(export)));
+}
+
+/* The diffusion families' code offers the class that has the head as AutoModel. */
+static void write_loading(FILE *card, const json_t *manifest, const qd_family *family) {
+    if (family->own_code && !qd_json_flag(json_object_get(manifest, "request"), "symmetric")) {
+        fputs("With quantd only. The model's own code needs transformers 4.57, which cannot load "
+              "zero points in this format. For PyTorch, quantize again with `symmetric` or with "
+              "the format `quantd`.\n",
+              card);
+    } else if (!family->own_code && !qd_manifest_lists_runtime(manifest, "transformers")) {
+        fputs("With vLLM. transformers cannot load experts in this scheme.\n\n"
+              "```sh\nvllm serve FOLDER\n```\n",
+              card);
+    } else {
+        const char *class =
+            family->objective == QD_DIFFUSION ? "AutoModel" : "AutoModelForCausalLM";
+        const char *arguments =
+            qd_card_begin_python(card, manifest, family, "transformers", "compressed-tensors");
+        fprintf(card,
+                "from transformers import %s\n\n"
+                "model = %s.from_pretrained(\"FOLDER\", dtype=\"auto\"%s)\n```\n",
+                class, class, arguments);
+    }
+}
+
+const qd_artifact_format qd_compressed_tensors_format = {
+    .name = "compressed-tensors",
+    .float_grids = true,
+    .keeps_shards = true,
+    .adapt = adapt,
+    .objection = objection,
+    .describe = describe,
+    .configure = configure,
+    .write = qd_sharded_write,
+    .stored_bits = qd_sharded_bits,
+    .write_loading = write_loading,
+    .open = qd_sharded_open,
+};

@@ -1,0 +1,66 @@
+/* Mistral and Ministral: Llama with a sliding window. Mixtral has experts in every layer. */
+#include "core/model/families/llama.h"
+
+static void describe(qd_builder *b) {
+    qd_add_llama_rope(b);
+    b->arch->gguf = (qd_gguf_dialect){
+        .name = "llama", .interleaved = true, .frequencies = true, .normalizes = true};
+}
+
+static void add_attention(qd_builder *b) {
+    qd_attention_config attention = qd_llama_attention(b);
+    attention.spec.mask.window = qd_layer_window(b);
+    qd_add_attention(b, attention);
+}
+
+static void describe_layer(qd_builder *b) {
+    add_attention(b);
+    qd_add_mlp(b, qd_llama_mlp(b, "intermediate_size"));
+}
+
+static void describe_mixtral(qd_builder *b) {
+    describe(b);
+    qd_read_experts(b, "num_experts", "intermediate_size");
+}
+
+static void describe_mixtral_layer(qd_builder *b) {
+    add_attention(b);
+    qd_moe_config moe = qd_llama_moe();
+    moe.router.module = "block_sparse_moe.gate";
+    moe.routed.pool = "block_sparse_moe.experts";
+    moe.routed.gate.module = "w1";
+    moe.routed.up.module = "w3";
+    moe.routed.down.module = "w2";
+    qd_add_moe(b, moe);
+}
+
+// clang-format off
+const qd_family qd_mistral = {
+    .name = "mistral",
+    .architectures = {"MistralForCausalLM", "MinistralForCausalLM"},
+    .types = {"mistral", "ministral"},
+    .in_vllm = true,
+    .in_sglang = true,
+    QD_LLAMA_NAMES,
+    .fixed = QD_LLAMA_FIXED,
+    .defaults = QD_JSON({"sliding_window": 4096, "max_position_embeddings": 131072}),
+    .implied = QD_JSON({"use_sliding_window": true, "max_window_layers": 0}),
+    .describe = describe,
+    .describe_layer = describe_layer,
+};
+
+const qd_family qd_mixtral = {
+    .name = "mixtral",
+    .architectures = {"MixtralForCausalLM"},
+    .types = {"mixtral"},
+    .in_vllm = true,
+    .in_sglang = true,
+    QD_LLAMA_NAMES,
+    .renames = {{".mlp.", ".block_sparse_moe."}}, /* transformers 5's name in memory */
+    .fixed = QD_LLAMA_FIXED,
+    .defaults = QD_JSON({"rope_theta": 1e6, "rms_norm_eps": 1e-5, "max_position_embeddings": 131072}),
+    .implied = QD_JSON({"use_sliding_window": true, "max_window_layers": 0, "norm_topk_prob": true}),
+    .describe = describe_mixtral,
+    .describe_layer = describe_mixtral_layer,
+};
+// clang-format on

@@ -1,0 +1,22 @@
+/* A mixture of experts: the weighted sum of those that a router chooses for each token, and a
+ * shared expert that every token takes. */
+#pragma once
+
+#include "core/model/sublayers/mlp.h"
+
+/* Sizes the model's experts, with a softmax router. A family changes arch->experts.router after. */
+void qd_read_experts(qd_builder *b, const char *count_key, const char *ffn_key);
+
+typedef struct {
+    qd_residual_config residual;
+    qd_activation activation;
+    qd_names router;
+    const char *router_bias; /* a tensor of the router, or NULL */
+    qd_gated_config routed;  /* its `ffn` is the model's experts' */
+    qd_gated_config shared;  /* none where its `ffn` is 0 */
+    /* Earlier sublayers, or NULL: one whose saved input the router reads in place of its own, and
+     * one whose routed experts are used again. */
+    const qd_sublayer *router_follows, *pool_of;
+} qd_moe_config;
+
+qd_sublayer *qd_add_moe(qd_builder *b, qd_moe_config config);

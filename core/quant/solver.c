@@ -1,0 +1,132 @@
+/* GPTQ (Frantar et al., arXiv:2210.17323) on one Hessian H = sum x^T x.
+ *
+ * Columns are rounded one at a time, those with the largest inputs first. Each one's error is made
+ * up for by the columns that are still to come, in the proportions that H gives. With H = U^T U
+ * that takes one Cholesky factor and no inverse. The correction (GPTAQ, arXiv:2504.02692; Qronos,
+ * arXiv:2505.11695) first moves the weights, to make up for the error that the inputs already
+ * have. docs/methods.md has the formulas. */
+#include "core/quant/solver.h"
+
+#include "core/base/memory.h"
+#include "core/quant/round.h"
+
+/* The diagonals of stacked matrices, on the host. The caller frees them. */
+static float *read_diagonals(qd_device *device, qd_problem problem, qd_mat stacked) {
+    float *diagonals = QD_NEW(float, stacked.rows);
+    qd_mat column = qd_scratch(device, QD_F32, stacked.rows, 1);
+    for (int32_t e = 0; e < problem.count; e++) {
+        qd_mat diagonal = qd_mat_cols(qd_problem_part(problem, stacked, e), 0, 1);
+        diagonal.stride++;
+        device->ops->copy(qd_problem_part(problem, column, e), diagonal);
+    }
+    device->ops->download(diagonals, QD_F32, column);
+    return diagonals;
+}
+
+/* Rounding starts from the last place, so the largest diagonal goes there. */
+static int by_diagonal(const void *left, const void *right, void *diagonal) {
+    int32_t i = *(const int32_t *)left, j = *(const int32_t *)right;
+    float a = ((const float *)diagonal)[i], b = ((const float *)diagonal)[j];
+    return a != b ? (a < b ? -1 : 1) : j - i;
+}
+
+/* Raises the damping of each matrix that fails, until none does. A matrix of zeros with a damping
+ * of 1 is the identity, under which GPTQ is nearest rounding. */
+static void factor(qd_solver *s, qd_hessians *pooled, const float *means) {
+    qd_device *device = s->device;
+    int32_t count = s->problem.count;
+    QD_AUTOFREE float *added = QD_NEW(float, count);
+    QD_AUTOFREE int32_t *failures = QD_NEW(int32_t, count);
+    int32_t *found = qd_scratch(device, QD_I32, 1, count).data;
+    for (bool again = true; again;) {
+        for (int32_t e = 0; e < count; e++) {
+            added[e] = s->dampings[e] > 0 ? s->dampings[e] * means[e] : 1;
+            if (s->dampings[e] > 0)
+                continue;
+            device->ops->zero(qd_problem_part(s->problem, pooled->hessian, e));
+            if (pooled->cross.data)
+                device->ops->zero(qd_problem_part(s->problem, pooled->cross, e));
+        }
+        device->ops->arrange(s->factored.factors, pooled->hessian, s->factored.orders,
+                             qd_arena_copy(&device->scratch, added, (size_t)count * 4));
+        device->ops->cholesky(found, s->factored.factors);
+        qd_device_read(device, failures, found, (size_t)count * 4);
+        again = false;
+        for (int32_t e = 0; e < count; e++)
+            if (failures[e] && s->dampings[e] > 0) {
+                s->dampings[e] = s->dampings[e] < 0.999F ? fminf(10 * s->dampings[e], 1) : 0;
+                again = true;
+            }
+    }
+}
+
+bool qd_solver_start(qd_solver *s, qd_device *device, qd_problem problem, qd_hessians *pooled,
+                     float damping) {
+    int64_t n = pooled->hessian.cols;
+    *s = (qd_solver){.device = device, .problem = problem, .shift = pooled->cross};
+    QD_AUTOFREE float *diagonals = read_diagonals(device, problem, pooled->hessian);
+    QD_AUTOFREE int32_t *orders = QD_NEW(int32_t, problem.count * n);
+    QD_AUTOFREE float *means = QD_NEW(float, problem.count);
+    for (int32_t e = 0; e < problem.count; e++) {
+        double sum = 0;
+        for (int32_t j = 0; j < n; j++) {
+            orders[e * n + j] = j;
+            sum += diagonals[e * n + j];
+        }
+        if (!isfinite(sum))
+            return false;
+        qsort_r(orders + e * n, (size_t)n, sizeof *orders, by_diagonal, diagonals + e * n);
+        means[e] = (float)(sum / (double)n);
+        s->dampings[e] = means[e] > 0 ? damping : 0;
+    }
+    s->factored =
+        (qd_factored){qd_scratch(device, QD_F32, problem.count * n, n),
+                      qd_arena_copy(&device->scratch, orders, (size_t)(problem.count * n) * 4)};
+    factor(s, pooled, means);
+    if (s->shift.data)
+        device->ops->solve(s->shift, s->factored);
+    return true;
+}
+
+/* GPTQ's loss is sum_j U_jj^2 (the error at place j)^2, so U_jj^2 is what a column matters. */
+static qd_mat importance_of(const qd_solver *s) {
+    qd_mat factors = s->factored.factors;
+    QD_AUTOFREE float *diagonals = read_diagonals(s->device, s->problem, factors);
+    QD_AUTOFREE int32_t *orders = QD_NEW(int32_t, factors.rows);
+    QD_AUTOFREE float *importance = QD_NEW(float, factors.rows);
+    qd_device_read(s->device, orders, s->factored.orders, (size_t)factors.rows * 4);
+    for (int64_t i = 0; i < factors.rows; i++)
+        importance[i - i % factors.cols + orders[i]] = diagonals[i] * diagonals[i];
+    return qd_mat_of(qd_arena_copy(&s->device->scratch, importance, (size_t)factors.rows * 4),
+                     QD_F32, s->problem.count, factors.cols);
+}
+
+static void round_band(const qd_solver *s, qd_packed packed, qd_mat weight, bool clip_search) {
+    qd_device *device = s->device;
+    qd_quantized out = {.scales = packed.scales, .zeros = packed.zeros};
+    qd_quantizer quantizer = s->problem.target->quantizer;
+    quantizer.grid = packed.grid;
+    quantizer.clips = qd_problem_rows(s->problem, qd_mat_of(quantizer.clips, QD_F32, 0, 2)).data;
+    qd_fit_scales(device, out, weight, quantizer, clip_search,
+                  clip_search ? importance_of(s) : (qd_mat){0});
+    out.codes = qd_scratch(device, QD_U8, weight.rows, weight.cols);
+    device->ops->round_columns(out, weight, packed.grid, s->factored);
+    device->ops->pack(packed.words, out.codes, packed.grid.bits);
+}
+
+void qd_solver_round(const qd_solver *s, const float *strengths, bool clip_search) {
+    qd_device *device = s->device;
+    qd_problem problem = s->problem;
+    const qd_linear *linear = problem.target->linear;
+    qd_mark mark = qd_scratch_mark(device);
+    qd_mat weight = qd_duplicate(device, qd_problem_rows(problem, linear->weight), QD_F32);
+    for (int32_t e = 0; strengths && e < problem.count; e++)
+        device->ops->add(qd_problem_part(problem, weight, e), qd_problem_part(problem, s->shift, e),
+                         strengths[e]);
+    for (int32_t i = 0; i < linear->band_count; i++) {
+        qd_band band = qd_band_experts(linear, i, problem.first, problem.count);
+        round_band(s, band.packed, qd_mat_rows(weight, band.first, band.packed.words.rows),
+                   clip_search);
+    }
+    qd_scratch_rewind(device, mark);
+}
