@@ -7,6 +7,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/checkpoint/inventory.h"
 #include "core/model/arch.h"
 
 /* The family's own spelling of a class, or NULL. FSDP puts its name in front, and a model that is
@@ -76,7 +77,8 @@ static const qd_family *likely_family(const names *n) {
 static char *sign_of_another(const json_t *config, const names *n, const qd_family *family) {
     static const char *const block_keys[] = {"block_size", "block_length", "bd_size"};
     bool causal = family->objective == QD_AUTOREGRESSIVE;
-    if (n->code && (!family->own_code || n->by_code != family))
+    bool leftover = n->code && family->former_code && qd_name_ends(n->code, family->former_code);
+    if (n->code && !leftover && (!family->own_code || n->by_code != family))
         return qd_format("its auto_map points to other model code, %.200s", n->code);
     if (n->architecture && !n->by_architecture)
         return qd_format("its architecture is %.100s", n->architecture);

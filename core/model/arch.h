@@ -61,6 +61,23 @@ typedef struct {
     int32_t tensor_count;
 } qd_block_spec;
 
+typedef struct {
+    const char *name;
+    int32_t value; /* left out if 0 */
+} qd_gguf_size_key;
+
+typedef struct {
+    const char *name;
+    float value;
+} qd_gguf_real_key;
+
+/* A small tensor that comes from the config. */
+typedef struct {
+    const char *name;
+    int32_t count; /* left out if 0 */
+    float values[QD_MAX_HEAD_DIM / 2];
+} qd_gguf_vector;
+
 /* What llama.cpp calls the model, and what it computes for that name. */
 typedef struct {
     const char *name;      /* NULL if it lacks the family */
@@ -70,6 +87,13 @@ typedef struct {
     bool square;           /* the heads must fill the width exactly */
     bool normalizes;       /* the chosen experts' weights */
     bool needs_head;       /* of its own, even if it is tied */
+    bool windows;          /* it applies the sliding windows, which the keys below then describe */
+    int32_t context;       /* where it runs longer sequences than quantd does; else 0 */
+    const char *rstrip_name; /* a general.name for which it drops whitespace after added tokens */
+    /* What the file has besides that which every family's has. Keys get `name` in front. */
+    qd_gguf_size_key sizes[4];
+    qd_gguf_real_key reals[4];
+    qd_gguf_vector vectors[2];
 } qd_gguf_dialect;
 
 /* A copy borrows the tables. */

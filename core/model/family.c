@@ -6,11 +6,13 @@
 #include "core/base/memory.h"
 
 extern const qd_family qd_llada, qd_dream, qd_llada_moe, qd_a2d_qwen2, qd_a2d_qwen3, qd_megrez2,
-    qd_llama, qd_mistral, qd_mixtral, qd_qwen2, qd_qwen3, qd_qwen3_moe;
+    qd_llama, qd_mistral, qd_mixtral, qd_qwen2, qd_qwen3, qd_qwen3_moe, qd_granite, qd_granite_moe,
+    qd_granite4, qd_gemma3, qd_phi3;
 
 const qd_family *const qd_families[] = {
-    &qd_llada,   &qd_dream,   &qd_llada_moe, &qd_a2d_qwen2, &qd_a2d_qwen3, &qd_megrez2, &qd_llama,
-    &qd_mistral, &qd_mixtral, &qd_qwen2,     &qd_qwen3,     &qd_qwen3_moe, NULL};
+    &qd_llada,   &qd_dream,       &qd_llada_moe, &qd_a2d_qwen2, &qd_a2d_qwen3, &qd_megrez2,
+    &qd_llama,   &qd_mistral,     &qd_mixtral,   &qd_qwen2,     &qd_qwen3,     &qd_qwen3_moe,
+    &qd_granite, &qd_granite_moe, &qd_granite4,  &qd_gemma3,    &qd_phi3,      NULL};
 
 const qd_family *qd_family_named(const char *name) {
     QD_EACH_FAMILY (family)
@@ -50,6 +52,13 @@ const qd_family *qd_family_of(const json_t *config, qd_error *err) {
                 return check_fixed(family, config, err) ? family : NULL;
             qd_list_add(&known, family->architectures[i]);
         }
+    if (qd_json_truthy(config, "text_config") && qd_json_truthy(config, "vision_config")) {
+        qd_error_set(err, QD_INVALID,
+                     "config.json describes a multimodal model, %.100s, and quantd takes only text "
+                     "models. Save its language model alone, if that is one of %s.",
+                     wanted ? wanted : "with no architecture", known);
+        return NULL;
+    }
     const char *type = qd_json_string(config, "model_type");
     qd_error_set(err, QD_INVALID,
                  "Unknown model family: config.json has the architecture %.100s and the model_type "

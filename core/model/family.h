@@ -27,7 +27,9 @@ typedef struct {
     const char *architectures[3]; /* as config.json lists them */
     const char *types[3];         /* its values of "model_type" */
     bool own_code;                /* transformers lacks it, so its checkpoints bring their code */
+    const char *former_code; /* the auto_map entry that is left from before transformers had it */
     bool in_vllm, in_sglang;
+    bool only_fused_experts; /* transformers cannot read its experts from a tensor each */
     qd_objective objective;
     const char *policy; /* how a diffusion model is usually decoded */
     bool shift;         /* a diffusion model that predicts position i from the output at i - 1 */

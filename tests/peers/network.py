@@ -77,7 +77,9 @@ class Network:
         self.shift = config["model_type"] == "Dream"
         self.causal = "Causal" in config["architectures"][0]
         self.experts = config.get("n_routed_experts") or config.get("num_local_experts", 0)
-        self.theta = (config.get("rope_parameters") or config)["rope_theta"]
+        self.gemma = config["model_type"] == "gemma3_text"  # of which only local layers are here
+        rope = config.get("rope_parameters") or config
+        self.theta = rope.get("sliding_attention", rope)["rope_theta"]
         tensors, self.activation_bits = read_folder(folder), {}
         for entry in packed_linears(folder):
             self.activation_bits[llama_name(entry["modules"][0])] = entry["activation_bits"]
@@ -106,7 +108,7 @@ class Network:
         return functional.linear(x, weight, bias) + self.w.get(f"{first}.output_offset", 0)
 
     def norm(self, x, name):
-        gain = self.w[f"model.{name}.weight"]
+        gain = self.w[f"model.{name}.weight"] + self.gemma
         return functional.rms_norm(x, gain.shape, gain, self.config["rms_norm_eps"])
 
     def attend(self, layer, qkv):
@@ -126,12 +128,16 @@ class Network:
         seen = torch.ones(len(qkv), len(qkv), dtype=torch.bool)
         if self.causal:
             seen = seen.tril().triu(1 - (self.config.get("sliding_window") or len(qkv)))
-        mixed = functional.scaled_dot_product_attention(turn(q), turn(k), v, seen, enable_gqa=True)
+        scale = self.config.get("attention_multiplier")
+        mixed = functional.scaled_dot_product_attention(
+            turn(q), turn(k), v, seen, scale=scale, enable_gqa=True
+        )
         return mixed.transpose(0, 1).flatten(1)
 
     def mlp(self, layer, prefix, x, expert=0):
         gate, up = self.linear(layer, f"{prefix}gate_up", x, expert).chunk(2, -1)
-        return self.linear(layer, f"{prefix}down", functional.silu(gate) * up, expert)
+        gate = functional.gelu(gate, approximate="tanh") if self.gemma else functional.silu(gate)
+        return self.linear(layer, f"{prefix}down", gate * up, expert)
 
     def routed(self, layer, x, router_input):
         """No gradient flows through the routing."""
@@ -165,16 +171,22 @@ class Network:
             total = total.index_add(0, rows, shares[rows, places, None] * output)
         return total
 
+    def joined(self, layer, sublayer, output):
+        if self.gemma:
+            return self.norm(output, f"layers.{layer}.post_{sublayer}_layernorm")
+        return output * self.config.get("residual_multiplier", 1)
+
     def layer(self, layer, state, lengths):
         """With pre-gating, the state is x followed by the last MLP's input."""
         pre_gate = self.config.get("pre_gate")
         x, last = state.chunk(2, -1) if pre_gate else (state, None)
         qkv = self.linear(layer, "qkv", self.norm(x, f"layers.{layer}.input_layernorm"))
         mixed = torch.cat([self.attend(layer, part) for part in qkv.split(lengths)])
-        x = x + self.linear(layer, "out", mixed)
-        normed = self.norm(x, f"layers.{layer}.post_attention_layernorm")
+        x = x + self.joined(layer, "attention", self.linear(layer, "out", mixed))
+        before_mlp = "pre_feedforward" if self.gemma else "post_attention"
+        normed = self.norm(x, f"layers.{layer}.{before_mlp}_layernorm")
         if self.stacked(layer, "down", "weight") is not None:
-            x = x + self.mlp(layer, "", normed)
+            x = x + self.joined(layer, "feedforward", self.mlp(layer, "", normed))
         if f"model.layers.{layer}.mlp.gate.weight" in self.w:
             x = x + self.routed(layer, normed, last if pre_gate else normed)
         return torch.cat([x, normed], -1) if pre_gate else x

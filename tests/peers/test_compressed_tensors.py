@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from checkpoints import random_model
+from checkpoints import UNLIKE_LLAMA, random_model
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.quantization import QuantizationConfig
 from compressed_tensors.utils import is_match
@@ -31,7 +31,7 @@ SMALL = {
 
 @pytest.fixture(scope="module", autouse=True)
 def stocked(daemon, tmp_path_factory):
-    for name, (model_type, config) in SMALL.items():
+    for name, (model_type, config) in (SMALL | UNLIKE_LLAMA).items():
         folder = tmp_path_factory.mktemp(name)
         random_model(folder, model_type, torch.bfloat16, **config)
         daemon.upload_checkpoint(name, folder)
@@ -113,6 +113,10 @@ def test_small_models(daemon, tmp_path, checkpoint, scheme):
     [
         {"checkpoint": "llama", "method": "quarot"},
         {"checkpoint": "llama", "method": "rtn", "group_size": 0, "symmetric": False},
+        {"checkpoint": "granite", "method": "quarot"},
+        {"checkpoint": "granite4", "method": "gptq"},
+        {"checkpoint": "gemma3", "method": "gptq"},
+        {"checkpoint": "phi3", "method": "quarot"},
         {"checkpoint": "qwen3-moe", "method": "gptq", "targets": "experts"},
         {"checkpoint": "mixtral", "method": "quarot", "targets": "experts"},
     ],
@@ -121,6 +125,15 @@ def test_other_recipes(daemon, tmp_path, options):
     name, folder = quantize(daemon, tmp_path, **options)
     check_decompression(folder)
     check_in_transformers(daemon, name, folder, IDS, 0.01 if "targets" in options else 1e-4)
+
+
+def test_granites_experts_have_the_names_that_vllm_gives_them(daemon, tmp_path):
+    """transformers reads them only from 3-D tensors, which it cannot unpack."""
+    name, folder = quantize(daemon, tmp_path, checkpoint="granite-moe", method="gptq")
+    check_decompression(folder)
+    assert daemon.artifact(name)["runtimes"] == ["quantd", "vllm"]
+    modules = {module for entry in packed_linears(folder) for module in entry["modules"]}
+    assert {f"model.layers.2.block_sparse_moe.experts.3.w{n}" for n in (1, 2, 3)} <= modules
 
 
 @pytest.mark.parametrize("targets", ["all", "experts"])

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from checkpoints import random_model
+from checkpoints import UNLIKE_LLAMA, long_rope, random_model, unlike_llama
 from network import Network
 from tokenizers import Tokenizer
 
@@ -19,6 +19,7 @@ from support.tensors import (
     packed_linears,
     read_config,
     read_folder,
+    relative_gap,
 )
 
 IDS = np.random.default_rng(1).integers(0, 1000, (3, 70))
@@ -28,6 +29,11 @@ SHORT = {"original_max_position_embeddings": 64}
 SLIDING = {"use_sliding_window": True, "sliding_window": 9}
 ALTERNATING = ["sliding_attention", "full_attention", "sliding_attention"]
 EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+TWO_ROPES = {"sliding_attention": {"rope_type": "default", "rope_theta": 100.0}}
+TWO_ROPES["full_attention"] = YARN | {"rope_type": "linear"}
+MULTIMODAL = {"architectures": ["Gemma3ForConditionalGeneration"], "model_type": "gemma3"}
+MULTIMODAL |= {"text_config": {"hidden_size": 64}, "vision_config": {"hidden_size": 64}}
+METHODS = ["rtn", "gptq", "quarot", "flatquant", "fair-calib", "frontier", "clha"]
 CASES = {
     "llama": ("llama", {}),
     "llama-tied": ("llama", {"tie_word_embeddings": True, "head_dim": 24}),
@@ -43,6 +49,9 @@ CASES = {
     "qwen3-moe": ("qwen3_moe", EXPERTS | {"norm_topk_prob": True}),
     "qwen3-moe-mixed": ("qwen3_moe", EXPERTS | SLIDING | {"mlp_only_layers": [1]}),
     "mixtral": ("mixtral", {"num_local_experts": 4, "sliding_window": 20}),
+    **UNLIKE_LLAMA,
+    "gemma3-scaled": unlike_llama("gemma3", query_pre_attn_scalar=20, rope_parameters=TWO_ROPES),
+    "phi3-long": unlike_llama("phi3", sliding_window=9, **long_rope(6, 128)),
 }
 
 
@@ -54,11 +63,16 @@ def rewrite_config(folder, drop=(), **changes):
 def respell_as_of_old(folder):
     config = read_config(folder)
     rope = config["rope_parameters"]
-    older = {"rope_theta": rope.pop("rope_theta"), "torch_dtype": config["dtype"]}
+    older = {"torch_dtype": config["dtype"]}
+    if "full_attention" in rope:
+        older["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
+        older["sliding_window_pattern"] = 2
+        rope = rope["full_attention"]
+    older["rope_theta"] = rope.pop("rope_theta")
     rope["type"] = rope.pop("rope_type")
     older["rope_scaling"] = None if rope["type"] == "default" else rope
     drop = ["rope_parameters", "dtype"]
-    if config["model_type"] != "ministral":
+    if config["model_type"] not in ("ministral", "granitemoehybrid"):
         drop.append("layer_types")
     if config["model_type"] == "qwen3_moe" and "num_local_experts" in config:
         older["num_experts"] = config["num_local_experts"]
@@ -71,7 +85,8 @@ def test_logits_and_greedy_text(daemon, tmp_path, case):
     model = random_model(tmp_path, CASES[case][0], **CASES[case][1])
     wanted = model(torch.tensor(IDS)).logits.flatten(0, 1)
     assert largest_gap(logits(tmp_path, IDS), wanted) < 1e-4
-    assert largest_gap(logits(tmp_path, IDS, rotated=True), wanted) < 1e-4
+    if "gemma" not in case:
+        assert largest_gap(logits(tmp_path, IDS, rotated=True), wanted) < 1e-4
     respell_as_of_old(tmp_path)
     assert largest_gap(logits(tmp_path, IDS), wanted) < 1e-4
 
@@ -108,13 +123,89 @@ def test_diffusion_families_are_those_blocks_without_a_mask(daemon, tmp_path, ar
     assert job["result"]["outputs"][0]["ids"] == first[0, 1:].argmax(-1).tolist()
 
 
-@pytest.mark.parametrize("case", ["qwen3-moe-mixed", "mixtral"])
+@pytest.mark.parametrize("case", ["qwen3-moe-mixed", "mixtral", "granite-moe"])
 def test_experts_saved_fused(tmp_path, case):
     model = random_model(tmp_path, CASES[case][0], **CASES[case][1])
     model.save_pretrained(tmp_path, save_original_format=False)
-    assert "model.layers.0.mlp.experts.gate_up_proj" in read_folder(tmp_path)
+    assert any(name.endswith(".experts.gate_up_proj") for name in read_folder(tmp_path))
     wanted = model(torch.tensor(IDS)).logits.flatten(0, 1)
     assert largest_gap(logits(tmp_path, IDS), wanted) < 1e-4
+
+
+def fuse_experts(tensors):
+    def take(pool, part):
+        count = sum(name.startswith(pool) and f".{part}_proj." in name for name in tensors)
+        return np.stack([tensors.pop(f"{pool}{e}.{part}_proj.weight") for e in range(count)])
+
+    first = "0.up_proj.weight"
+    for pool in [n.removesuffix(first) for n in tensors if n.endswith(f".experts.{first}")]:
+        tensors[f"{pool}gate_up_proj"] = np.concatenate([take(pool, "gate"), take(pool, "up")], 1)
+        tensors[f"{pool}down_proj"] = take(pool, "down")
+
+
+@pytest.mark.parametrize("family", ["megrez2", "llada-moe"])
+def test_fused_experts_of_families_that_transformers_lacks(tmp_path, family):
+    source = MODELS / "tiny-megrez"
+    if family == "llada-moe":
+        random_model(source := tmp_path / "source", "qwen3_moe", torch.bfloat16, **EXPERTS)
+        rewrite_config(source, architectures=["LLaDAMoEModelLM"], expert_intermediate_size=32)
+    fused = edited_copy(source, tmp_path / "fused", fuse_experts)
+    assert {tensor.ndim for name, tensor in read_folder(fused).items() if ".experts." in name} == {
+        3
+    }
+    assert largest_gap(logits(fused, IDS[:1]), logits(source, IDS[:1])) == 0
+
+
+@pytest.mark.parametrize(
+    ("case", "changes", "words"),
+    [
+        ("granite4", {"layer_types": ["attention", "mamba", "attention"]}, "layer 1 a Mamba"),
+        ("granite4", {"position_embedding_type": "nope"}, "position_embedding_type"),
+        ("granite4", {"num_local_experts": 4}, "num_local_experts"),
+        ("gemma3", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ("gemma3", MULTIMODAL, "multimodal model, Gemma3ForConditionalGeneration"),
+        ("phi3", long_rope(5, 128), "short_factor as a list of 6"),
+    ],
+)
+def test_what_a_family_does_not_implement_is_named(daemon, tmp_path, case, changes, words):
+    random_model(tmp_path, CASES[case][0], **CASES[case][1])
+    rewrite_config(tmp_path, **changes)
+    assert words in problem(daemon.put("/v1/checkpoints/odd", data=tar_of(tmp_path)), 422)
+
+
+def test_phi3_as_it_was_published(daemon, tmp_path):
+    """It still names its own code, and its passes end where the long factors would begin."""
+    random_model(tmp_path, CASES["phi3-long"][0], **CASES["phi3-long"][1])
+    rewrite_config(tmp_path, auto_map={"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"})
+    record = daemon.upload_checkpoint("published", tmp_path)
+    assert (record["family"], record["context"]) == ("phi3", 128)
+
+
+@pytest.mark.parametrize("case", UNLIKE_LLAMA)
+def test_every_method_keeps_the_function_or_is_refused(daemon, tmp_path, case):
+    """At 8 bits any method is near the source, unless it has misread the layer."""
+    model = random_model(tmp_path / "source", CASES[case][0], **CASES[case][1])
+    wanted = model(torch.tensor(IDS[:1])).logits[0].numpy()
+    daemon.upload_checkpoint(f"{case}-source", tmp_path / "source")
+    daemon.upload_corpus("ids", rows_of_ids(IDS))
+    request = {"checkpoint": f"{case}-source", "corpus": "ids", "evaluation": False}
+    request["calibration"] = {"samples": 3, "length": 32}
+    refused = {}
+    for method in METHODS:
+        scheme = "w8a8" if method in ("quarot", "flatquant", "fair-calib") else "w8a16"
+        response = daemon.post("/v1/jobs", json=request | {"method": method, "scheme": scheme})
+        if response.status_code != 202:
+            refused[method] = problem(response, 422)
+            continue
+        job = daemon.wait(response.json())
+        assert job["state"] == "succeeded", job["error"]
+        found = logits(daemon.download(job["name"], tmp_path / method), IDS[:1])
+        gaps = [relative_gap(*rows) for rows in zip(found, wanted, strict=True)]
+        assert np.median(gaps) < 0.05, method
+    if case == "gemma3":
+        assert "post_attention_layernorm" in refused.pop("quarot")
+    assert set(refused) == {"fair-calib"}  # which is for diffusion models
 
 
 @pytest.mark.parametrize(("groups", "kept"), [(4, 2), (8, 1), (2, 1)])

@@ -8,13 +8,13 @@ import gguf
 import numpy as np
 import pytest
 import torch
-from checkpoints import random_model
-from test_families import EXPERTS, LLAMA3, SHORT, YARN, rewrite_config
+from checkpoints import UNLIKE_LLAMA, long_rope, random_model, unlike_llama
+from test_families import EXPERTS, LLAMA3, SHORT, TWO_ROPES, YARN, rewrite_config
 from test_tokenizer import LLAMA2, PHRASES, then_bytes
 from test_tokenizer import LLAMA3 as LLAMA3_PATTERN
-from tokenizers import Regex, Tokenizer, models, processors, trainers
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
-from transformers import AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support import CORPORA, MODELS, real_model
 from support.folders import plain_llama, update_json
@@ -52,7 +52,7 @@ def keys_of(folder):
     return {key: field.contents() for key, field in fields.items()}
 
 
-def gap_to_llama_cpp(folder, *options):
+def gap_to_llama_cpp(folder, *options, reference=logits):
     """The median over tokens, since a near tie between experts may fall either way."""
     out = folder.with_name("results.gguf")
     exact = ["--flash-attn", "off", "-ctk", "f32", "-ctv", "f32", "-c", 256, *options]
@@ -60,7 +60,7 @@ def gap_to_llama_cpp(folder, *options):
     results = {tensor.name: tensor.data for tensor in gguf.GGUFReader(out).tensors}
     ids = results["tokens"]
     assert len(ids) > 40
-    ours = logits(folder, [ids])
+    ours = reference(folder, [ids])
     theirs = results["logits"].reshape(ours.shape)
     gap = np.median([relative_gap(*rows) for rows in zip(theirs, ours, strict=True)])
     print(f"gap {gap:.1e}")
@@ -86,6 +86,7 @@ def text_of_diffusion_cli(*arguments):
 # From 32 tokens up, llama.cpp multiplies dequantized weights with BLAS. For fewer, and for routed
 # experts, its own kernels round each input to 8 bits, for K-quants in runs of 256.
 EXACT, ROUNDING = 1e-4, 0.05
+GELU = 2e-3  # which it looks up in fp16
 
 
 @pytest.mark.parametrize("name", TYPES)
@@ -118,6 +119,10 @@ FAMILIES = {
     "qwen2-yarn": ("qwen2", {"rope_parameters": YARN | SHORT}),
     "qwen2-gain": ("qwen2", {"rope_parameters": YARN | SHORT | {"attention_factor": 0.8}}),
     "qwen3-moe": ("qwen3_moe", MOE | {"norm_topk_prob": True, "head_dim": 32}),
+    **UNLIKE_LLAMA,
+    "granite4": unlike_llama("granite4", layer_types=["attention"] * 2),
+    "granite-3": unlike_llama("granite", rope_parameters=LLAMA3 | SHORT | {"rope_theta": 500.0}),
+    "gemma3-scaled": unlike_llama("gemma3", rope_parameters=TWO_ROPES),
     "A2DQwen2LMHeadModel": ("qwen2", {"tie_word_embeddings": True}),
     "LLaDAMoEModelLM": ("qwen3_moe", MOE | {"tie_word_embeddings": True}),
 }
@@ -132,8 +137,41 @@ def test_family(quantize, tmp_path, case):
     folder = quantize(source, **{"targets": "experts"} if case == "mixtral" else {})
     keys = keys_of(folder)
     routed = any(key.endswith(".expert_count") for key in keys)
-    assert gap_to_llama_cpp(folder) < (ROUNDING if routed else EXACT)
+    assert gap_to_llama_cpp(folder) < (ROUNDING if routed else GELU if "gemma" in case else EXACT)
     assert keys.get("diffusion.shift_logits") is (False if "Model" in case else None)
+
+
+def test_long_rope_has_both_lists_of_factors(quantize, tmp_path):
+    """llama.cpp chooses by the context that it is given, and transformers by the length."""
+    model_type, config = unlike_llama("phi3", max_position_embeddings=1024, **long_rope(24, 256))
+    random_model(tmp_path / "source", model_type, **WIDE | config)
+    folder = quantize(tmp_path / "source")
+    assert keys_of(folder)["phi3.context_length"] == 1024
+    assert gap_to_llama_cpp(folder) < EXACT
+    model = AutoModelForCausalLM.from_pretrained(tmp_path / "source").requires_grad_(False)
+    for name, weight in inspect(folder, [], "weights").items():
+        model.get_parameter(name).copy_(torch.tensor(weight))
+
+    def in_a_long_text(_, sequences):
+        (ids,) = sequences
+        return model(torch.tensor([[*ids, *[0] * 256]])).logits[0, : len(ids)].numpy()
+
+    assert gap_to_llama_cpp(folder, "-c", 512, reference=in_a_long_text) < EXACT
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "words"),
+    [
+        ("gemma3", {"query_pre_attn_scalar": 20}, "query_pre_attn_scalar"),
+        ("gemma3", {"layer_types": ["full_attention", *["sliding_attention"] * 2]}, "layer_types"),
+        ("phi3", {"sliding_window": 128, **long_rope(6, 128)}, "sliding window"),
+    ],
+)
+def test_what_llama_cpp_would_compute_otherwise(quantize, tmp_path, name, changes, words):
+    model_type, config = unlike_llama(name, **changes)
+    random_model(tmp_path / "source", model_type, **config)
+    with pytest.raises(AssertionError, match=words):
+        quantize(tmp_path / "source")
 
 
 def test_a_rotated_model(quantize, daemon, tmp_path):
@@ -183,6 +221,7 @@ BYTES = {
     "gpt-2": (pre.ByteLevel(add_prefix_space=False), False),
     "llama-bpe": (split_by(LLAMA3_PATTERN), True),
     "dbrx": (split_by(LLAMA3_PATTERN), False),
+    "dbrx/inverted": (then_bytes(pre.Split(Regex(LLAMA3_PATTERN), "removed", True)), False),
     "tekken": (split_by(TEKKEN), True),
 }
 
@@ -197,8 +236,8 @@ def trained(pre_tokenizer, size, alphabet):
     return json.loads(tokenizer.to_str())
 
 
-def model_with(folder, tokenizer):
-    random_model(folder, "llama", num_hidden_layers=1)
+def model_with(folder, tokenizer, model_type="llama"):
+    random_model(folder, model_type, num_hidden_layers=1, pad_token_id=None)
     tokenizer.save(str(folder / "tokenizer.json"))
     config = {"eos_token": {"content": "</s>"}, "chat_template": "older"}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
@@ -215,7 +254,7 @@ def test_byte_level_tokenizer(quantize, tmp_path, name):
     folder = quantize(model_with(tmp_path / "source", tokenizer))
     assert ids_of_llama_cpp(folder, TEXT) == tokenizer.encode(TEXT).ids
     keys = keys_of(folder)
-    assert keys["tokenizer.ggml.pre"] == name
+    assert keys["tokenizer.ggml.pre"] == name.partition("/")[0]
     assert [keys[f"tokenizer.ggml.{role}_token_id"] for role in ("eos", "eot")] == [2, 1016]
     assert keys["tokenizer.chat_template"] == "{{ messages[0].content }}"
 
@@ -233,15 +272,25 @@ def metaspace_tokenizer(*, converted):
     return Tokenizer.from_str(json.dumps(spec))
 
 
-@pytest.mark.parametrize("style", ["llama2", "mistral"])
+@pytest.mark.parametrize("style", ["llama2", "mistral", "gemma", "phi3"])
 def test_metaspace_tokenizer(quantize, tmp_path, style):
     tokenizer, text = metaspace_tokenizer(converted=True), TEXT
     if style == "llama2":
         tokenizer.normalizer = LLAMA2
+    elif style == "gemma":
+        tokenizer.normalizer = normalizers.Replace(" ", "▁")
+        tokenizer.pre_tokenizer = pre.Split(" ", "merged_with_previous")
+        tokenizer.add_tokens([AddedToken(run, normalized=False) for run in ("\n\n", "\n\n\n")])
+    elif style == "phi3":
+        tokenizer.normalizer = LLAMA2
+        stripping = [AddedToken(name, rstrip=True) for name in ("</s>", "<|user|>")]
+        tokenizer.add_special_tokens(["<|endoftext|>", *stripping])
+        text = f"<|user|>\n{TEXT}</s> a<|endoftext|> b"
     else:  # llama.cpp, like SentencePiece, also puts a space after a special token
         tokenizer.pre_tokenizer = pre.Metaspace(prepend_scheme="first", split=False)
         text = TEXT.replace("<s>", "").lstrip()
-    folder = quantize(model_with(tmp_path / "source", tokenizer))
+    model_type = "phi3" if style == "phi3" else "llama"
+    folder = quantize(model_with(tmp_path / "source", tokenizer, model_type))
     assert ids_of_llama_cpp(folder, text) == tokenizer.encode(text).ids
 
 

@@ -5,13 +5,14 @@ from itertools import product
 
 import pytest
 import torch
-from checkpoints import random_model
+from checkpoints import GEMMA, GRANITE, random_model
 from network import SITES, Network, fake_quantize, llama_name, transformed
 from torch.nn import functional
 
 from support import MODELS
 from support.tensors import inspect, largest_gap, read_file, relative_gap
 
+JOINED = {"granite": GRANITE, "gemma3_text": GEMMA}  # a scaled residual, and norms after sublayers
 FACTORS = {128: (8, 16), 384: (16, 24), 160: (10, 16), 352: (16, 22), 64: (8, 8), 32: (4, 8)}
 
 
@@ -76,7 +77,7 @@ def compare_step(folder, layers, scheme, ids):
     return step, gaps
 
 
-@pytest.mark.parametrize("model", ["tiny-llada", "tiny-dream", "tiny-megrez", "qwen3_moe"])
+@pytest.mark.parametrize("model", ["tiny-llada", "tiny-dream", "tiny-megrez", "qwen3_moe", *JOINED])
 @pytest.mark.parametrize(
     ("bits", "activation_bits", "group_size", "symmetric"),
     [(4, 4, 0, True), (2, 4, 0, True), (3, 0, 32, False), (4, 0, 32, True)],
@@ -88,6 +89,8 @@ def test_every_gradient(tmp_path, model, bits, activation_bits, group_size, symm
     if model == "qwen3_moe":
         config = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
         random_model(folder := tmp_path, model, use_sliding_window=True, sliding_window=9, **config)
+    elif model in JOINED:
+        random_model(folder := tmp_path, model, intermediate_size=128, **JOINED[model])
     ids = read_file(MODELS / "expected/tiny-llada.safetensors")["input_ids"].ravel()
     # One activation on a tie changes all that follows it. That is rare, and a wrong gradient would
     # show on every batch.

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from checkpoints import random_model
+from checkpoints import UNLIKE_LLAMA, random_model
 from safetensors.torch import load_file, save_file
 
 from support import MODELS, ROOT
@@ -30,6 +30,7 @@ RANDOM = {
     "qwen3-moe": ("qwen3_moe", EXPERTS | {"mlp_only_layers": [1]}),
     "mixtral": ("mixtral", {"num_local_experts": 4}),
     "llada-moe": ("qwen3_moe", EXPERTS),
+    **UNLIKE_LLAMA,
 }
 LLADA_MOE = {"architectures": ["LLaDAMoEModelLM"], "model_type": "llada", "num_experts": 6}
 LLADA_MOE |= {"expert_intermediate_size": 32, "moe_layer_freq": [1] * 3, "rope_theta": 1e4}
@@ -87,8 +88,11 @@ def test_weight_only_logits_are_quantds(quantize, source):
     assert relative_gap(run(folder, packed=False), wanted) < 1e-5
 
 
-@pytest.mark.parametrize("method", ["flatquant", "quarot", "frontier"])
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize(
+    ("source", "method"),
+    [(source, "frontier") for source in SOURCES]
+    + [(s, m) for s in SOURCES if s not in UNLIKE_LLAMA for m in ("flatquant", "quarot")],
+)
 def test_w4a4_logits_are_quantds(quantize, sources, source, method):
     """Sums in another order can tip an activation that lies on a rounding boundary, and the rest of
     that sequence then rounds differently. That is rare, so most short sequences must agree to fp32

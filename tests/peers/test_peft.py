@@ -4,7 +4,7 @@ import peft
 import pytest
 import torch
 import transformers
-from checkpoints import random_model
+from checkpoints import UNLIKE_LLAMA, random_model
 
 from support.llama import quantize, upload
 from support.tensors import inspect, largest_gap, logits, read_folder
@@ -48,6 +48,10 @@ CASES = {  # the family, its config, the adapter's, and the rows that the embedd
     "experts' down": ("qwen3_moe", EXPERTS, QV | {"target_parameters": FUSED[1:]}, None),
     "experts' gate and up": ("qwen3_moe", EXPERTS, QV | {"target_parameters": FUSED[:1]}, None),
     "mixtral": ("mixtral", {"num_local_experts": 4}, ALL, None),
+    **{
+        name: (*UNLIKE_LLAMA[name], ALL | {"use_dora": True}, None) for name in ("phi3", "granite4")
+    },
+    "gemma3": (*UNLIKE_LLAMA["gemma3"], ALL, None),
 }
 # Here PEFT's merge adds the one update twice, and so is no longer the model that was trained.
 KEPT_TIED = ("llama", TIED, TABLES | {"ensure_weight_tying": True}, None)
@@ -100,6 +104,12 @@ def test_the_logits_are_those_of_the_unmerged_fine_tune(tmp_path, case):
     ids = [[5, 900, 17, 5, 1000, 3]]
     wanted = fine_tune(tmp_path, case, torch.float32)(torch.tensor(ids)).logits[0].detach()
     assert largest_gap(logits(tmp_path / "base", ids, adapter=tmp_path / "adapter"), wanted) < 1e-4
+
+
+def test_an_adapter_on_granites_experts_and_router(tmp_path):
+    fused = ["experts.gate_up_proj", "experts.down_proj", "router.weight"]
+    case = (*UNLIKE_LLAMA["granite-moe"], QV | {"target_parameters": fused}, None)
+    test_the_logits_are_those_of_the_unmerged_fine_tune(tmp_path, case)
 
 
 def test_the_artifact_loads_as_the_fine_tune(daemon, tmp_path):

@@ -27,7 +27,8 @@ static const char *objection(const qd_arch *arch, const qd_assignment *assignmen
 bool qd_transformers_misreads(const qd_arch *arch, const qd_assignment *assignment) {
     for (qd_assigned a = {0}; !arch->family->own_code && qd_next_assigned(&a, arch, assignment);)
         if (qd_is_routed(a.spec) &&
-            (a.grid.scaling == QD_E4M3_SCALE || (a.input.bits && !a.grid.levels)))
+            (arch->family->only_fused_experts || a.grid.scaling == QD_E4M3_SCALE ||
+             (a.input.bits && !a.grid.levels)))
             return true;
     return false;
 }
@@ -216,7 +217,7 @@ static void write_loading(FILE *card, const json_t *manifest, const qd_family *f
               "the format `quantd`.\n",
               card);
     } else if (!family->own_code && !qd_manifest_lists_runtime(manifest, "transformers")) {
-        fputs("With vLLM. transformers cannot load experts in this scheme.\n\n"
+        fputs("With vLLM. transformers cannot load these quantized experts.\n\n"
               "```sh\nvllm serve FOLDER\n```\n",
               card);
     } else {

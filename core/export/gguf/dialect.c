@@ -22,7 +22,8 @@ const char *qd_gguf_objection(const qd_arch *arch) {
     if (dialect.objection)
         return dialect.objection;
     QD_EACH_SUBLAYER (sublayer, arch)
-        if (sublayer->attention.mask.window && sublayer->attention.mask.window < arch->context)
+        if (!dialect.windows && sublayer->attention.mask.window &&
+            sublayer->attention.mask.window < QD_MAX(arch->context, dialect.context))
             return "llama.cpp ignores this family's sliding window, so max_position_embeddings "
                    "must not exceed it";
     if (dialect.square && arch->heads * arch->head_dim != arch->width)

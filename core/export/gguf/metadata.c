@@ -33,13 +33,18 @@ static void describe_rope(qd_gguf_header *header, const qd_arch *arch) {
         qd_gguf_set_f32(header, KEY("rope.scaling.attn_factor"), rope->gain / own_gain);
 }
 
+static void set_sizes(qd_gguf_header *header, const qd_arch *arch, const qd_gguf_size_key *sizes,
+                      size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (sizes[i].value)
+            qd_gguf_set_u32(header, KEY(sizes[i].name), sizes[i].value);
+}
+
 void qd_gguf_describe_model(qd_gguf_header *header, const qd_arch *arch) {
-    const struct {
-        const char *key;
-        int32_t value; /* left out if 0 */
-    } sizes[] = {
+    const qd_gguf_dialect *dialect = &arch->gguf;
+    const qd_gguf_size_key sizes[] = {
         {"block_count", arch->layers},
-        {"context_length", arch->context},
+        {"context_length", QD_MAX(arch->context, dialect->context)},
         {"vocab_size", arch->vocabulary},
         {"embedding_length", arch->width},
         {"feed_forward_length", arch->experts.count ? arch->experts.ffn : arch->ffn},
@@ -53,9 +58,10 @@ void qd_gguf_describe_model(qd_gguf_header *header, const qd_arch *arch) {
     };
     qd_gguf_set_string(header, "general.architecture", qd_view_of(arch->gguf.name));
     qd_gguf_set_u32(header, "general.quantization_version", 2);
-    for (size_t i = 0; i < QD_COUNT(sizes); i++)
-        if (sizes[i].value)
-            qd_gguf_set_u32(header, KEY(sizes[i].key), sizes[i].value);
+    set_sizes(header, arch, sizes, QD_COUNT(sizes));
+    set_sizes(header, arch, dialect->sizes, QD_COUNT(dialect->sizes));
+    for (size_t i = 0; i < QD_COUNT(dialect->reals) && dialect->reals[i].name; i++)
+        qd_gguf_set_f32(header, KEY(dialect->reals[i].name), dialect->reals[i].value);
     qd_gguf_set_f32(header, KEY("attention.layer_norm_rms_epsilon"), arch->epsilon);
     describe_rope(header, arch);
     if (!qd_is_autoregressive(arch)) {

@@ -47,7 +47,9 @@ static const char *describe_step(const json_t *step) {
     if (qd_json_is(step, "type", "Digits") && !qd_json_flag(step, "individual_digits"))
         return "Digits in runs";
     const char *pattern = qd_json_string(json_object_get(step, "pattern"), "Regex");
-    bool isolates = qd_json_is(step, "behavior", "Isolated") && !qd_json_flag(step, "invert");
+    /* The known patterns match every character, so to remove what they miss removes nothing. */
+    bool isolates =
+        qd_json_is(step, "behavior", qd_json_flag(step, "invert") ? "Removed" : "Isolated");
     return pattern && isolates ? pattern : qd_json_string(step, "type");
 }
 
@@ -93,6 +95,9 @@ static bool read_metaspace(qd_gguf_splitter *splitter, const json_t *normalizers
             return qd_gguf_refuse_tokenizer(err, "normalizer", qd_json_string(step, "type"));
     }
     json_array_foreach (steps, i, step) {
+        if (respells && qd_json_is(json_object_get(step, "pattern"), "String", " ") &&
+            !qd_json_flag(step, "invert"))
+            continue; /* it cuts at spaces, and none is left */
         if (!qd_json_is(step, "type", "Metaspace") ||
             !json_is_false(json_object_get(step, "split")))
             return qd_gguf_refuse_tokenizer(err, "cutting of words by", describe_step(step));

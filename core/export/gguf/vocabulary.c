@@ -26,12 +26,30 @@ static int32_t id_of(const vocabulary *v, qd_view text) {
     return id < v->size ? id : -1;
 }
 
-static bool read_added(vocabulary *v, const json_t *added, qd_error *err) {
+/* No key says which tokens drop the whitespace after them. For a dialect's `rstrip_name`, llama.cpp
+ * has all added tokens do so but three. It fails unless those three and </s> exist. */
+static bool strips_as_llama_cpp(const json_t *added) {
+    static const char *const needed[] = {"<unk>", "<s>", "<|endoftext|>", "</s>"};
+    enum { EXEMPT = 3 };
+    size_t i, found = 0;
+    json_t *token;
+    json_array_foreach (added, i, token) {
+        size_t place = 0;
+        while (place < QD_COUNT(needed) && !qd_json_is(token, "content", needed[place]))
+            place++;
+        found += place < QD_COUNT(needed);
+        if (qd_json_flag(token, "rstrip") != (place >= EXEMPT))
+            return false;
+    }
+    return found == QD_COUNT(needed);
+}
+
+static bool read_added(vocabulary *v, const json_t *added, bool strips, qd_error *err) {
     size_t i;
     json_t *token;
     json_array_foreach (added, i, token) {
         const char *text = qd_view_member(token, "content").bytes;
-        if (qd_json_flag(token, "lstrip") || qd_json_flag(token, "rstrip") ||
+        if (qd_json_flag(token, "lstrip") || (qd_json_flag(token, "rstrip") && !strips) ||
             qd_json_flag(token, "single_word"))
             return qd_gguf_refuse_tokenizer(err, "lstrip, rstrip or single_word on", text);
         json_object_set(v->ids, text, json_object_get(token, "id"));
@@ -233,11 +251,14 @@ static bool describe_chat(qd_gguf_header *header, const json_t *config, const ch
 }
 
 static bool describe_tokens(qd_gguf_header *header, vocabulary *v, const json_t *spec,
-                            qd_error *err) {
+                            const char *rstrip_name, qd_error *err) {
     const json_t *model = json_object_get(spec, "model");
+    const json_t *added = json_object_get(spec, "added_tokens");
+    bool strips = rstrip_name && strips_as_llama_cpp(added);
+    if (strips)
+        qd_gguf_set_string(header, "general.name", qd_view_of(rstrip_name));
     qd_gguf_splitter splitter;
-    if (!qd_gguf_splitter_of(&splitter, spec, err) ||
-        !read_added(v, json_object_get(spec, "added_tokens"), err))
+    if (!qd_gguf_splitter_of(&splitter, spec, err) || !read_added(v, added, strips, err))
         return false;
     read_tokens(v);
     read_merges(v, json_object_get(model, "merges"));
@@ -269,7 +290,7 @@ bool qd_gguf_describe_vocabulary(qd_gguf_header *header, const qd_arch *arch, co
     json_auto_t *merges = json_array();
     vocabulary v = {size, tokens, types, json_object_get(json_object_get(spec, "model"), "vocab"),
                     merges};
-    return describe_tokens(header, &v, spec, err) &&
+    return describe_tokens(header, &v, spec, arch->gguf.rstrip_name, err) &&
            describe_roles(header, &v, arch, config, first, warnings, err) &&
            describe_chat(header, config, folder, err);
 }

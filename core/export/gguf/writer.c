@@ -85,25 +85,27 @@ static void write_blocks(writing *w, const qd_gguf_tensor *t, const qd_gguf_type
     free(rows.words);
 }
 
-/* What each of RoPE's frequencies is divided by. Returns their size in bytes; 0 if none is needed.
- */
-static size_t rope_divisors(float *divisors, const qd_arch *arch) {
-    const qd_rope_spec *rope = arch->ropes;
-    int32_t count = rope->custom ? rope->width / 2 : 0;
-    for (int32_t j = 0; j < count; j++)
-        divisors[j] = (float)(pow(rope->theta, -2.0 * j / rope->width) / rope->frequencies[j]);
-    return (size_t)count * sizeof *divisors;
+/* What each of RoPE's frequencies is divided by, where no key can say it. */
+static qd_gguf_vector rope_divisors(const qd_rope_spec *rope) {
+    qd_gguf_vector v = {.name = "rope_freqs.weight", .count = rope->custom ? rope->width / 2 : 0};
+    for (int32_t j = 0; j < v.count; j++)
+        v.values[j] = (float)(pow(rope->theta, -2.0 * j / rope->width) / rope->frequencies[j]);
+    return v;
+}
+
+static size_t size_of(const qd_gguf_vector *vector) {
+    return (size_t)vector->count * sizeof *vector->values;
 }
 
 static void write_file(writing *w, qd_gguf_header *header) {
     qd_gguf_tensors tensors = qd_gguf_tensors_of(w->arch);
-    float divisors[QD_MAX_HEAD_DIM / 2];
-    size_t rope_size = rope_divisors(divisors, w->arch);
-    if (rope_size)
-        qd_gguf_add_record(
-            header, "rope_freqs.weight",
-            (qd_gguf_record){qd_gguf_type_named("F32")->id, {w->arch->ropes->width / 2}},
-            rope_size);
+    qd_gguf_vector vectors[1 + QD_COUNT(w->arch->gguf.vectors)] = {rope_divisors(w->arch->ropes)};
+    memcpy(vectors + 1, w->arch->gguf.vectors, sizeof w->arch->gguf.vectors);
+    for (const qd_gguf_vector *v = vectors; v < vectors + QD_COUNT(vectors); v++)
+        if (v->count)
+            qd_gguf_add_record(header, v->name,
+                               (qd_gguf_record){qd_gguf_type_named("F32")->id, {v->count}},
+                               size_of(v));
     for (const qd_gguf_tensor *t = tensors.items; t < tensors.items + tensors.count; t++) {
         const qd_gguf_type *type = type_of(w, t);
         if (type)
@@ -112,8 +114,10 @@ static void write_file(writing *w, qd_gguf_header *header) {
                                qd_gguf_tensor_size(t, type));
     }
     qd_gguf_header_write(header, w->file);
-    qd_writer_add(w->file, divisors, rope_size);
-    qd_gguf_pad(w->file, rope_size);
+    for (const qd_gguf_vector *v = vectors; v < vectors + QD_COUNT(vectors); v++) {
+        qd_writer_add(w->file, v->values, size_of(v));
+        qd_gguf_pad(w->file, size_of(v));
+    }
     for (const qd_gguf_tensor *t = tensors.items; t < tensors.items + tensors.count; t++) {
         const qd_gguf_type *type = type_of(w, t);
         if (!type)

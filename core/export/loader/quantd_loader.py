@@ -266,11 +266,12 @@ def _split_fused_experts(model: nn.Module) -> None:
 
 
 def _renamer(model: nn.Module) -> Callable[[str], str]:
-    """From the checkpoint's names to the class's, which differ for Mixtral in transformers 5."""
-    if any(name.endswith("block_sparse_moe") for name, _ in model.named_modules()):
-        return str
-    parts = {"block_sparse_moe": "mlp", "w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
-    return lambda name: ".".join(parts.get(part, part) for part in name.split("."))
+    """From the checkpoint's names to the class's, which differ for experts in transformers 5."""
+    own = {name.rpartition(".")[2] for name, _ in model.named_modules()}
+    newer = {"block_sparse_moe": "mlp", "w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
+    newer["layer"] = ""  # Granite's router.layer
+    parts = {old: new for old, new in newer.items() if old not in own}
+    return lambda name: ".".join(filter(None, (parts.get(part, part) for part in name.split("."))))
 
 
 def _read_shards(
