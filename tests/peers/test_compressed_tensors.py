@@ -127,13 +127,14 @@ def test_other_recipes(daemon, tmp_path, options):
     check_in_transformers(daemon, name, folder, IDS, 0.01 if "targets" in options else 1e-4)
 
 
-def test_granites_experts_have_the_names_that_vllm_gives_them(daemon, tmp_path):
+def test_granites_experts_have_the_names_that_vllm_looks_for(daemon, tmp_path):
     """transformers reads them only from 3-D tensors, which it cannot unpack."""
     name, folder = quantize(daemon, tmp_path, checkpoint="granite-moe", method="gptq")
     check_decompression(folder)
     assert daemon.artifact(name)["runtimes"] == ["quantd", "vllm"]
     modules = {module for entry in packed_linears(folder) for module in entry["modules"]}
-    assert {f"model.layers.2.block_sparse_moe.experts.3.w{n}" for n in (1, 2, 3)} <= modules
+    parts = ("gate", "up", "down")
+    assert {f"model.layers.2.block_sparse_moe.experts.3.{p}_proj" for p in parts} <= modules
 
 
 @pytest.mark.parametrize("targets", ["all", "experts"])

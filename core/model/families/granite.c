@@ -45,12 +45,13 @@ static void describe_moe(qd_builder *b) {
     b->arch->gguf.normalizes = true;
 }
 
-/* A checkpoint has no names for single experts. These are the ones that vLLM splits them into. */
+/* A checkpoint has no names for single experts. These are the ones that vLLM looks for. */
 static void describe_moe_layer(qd_builder *b) {
     add_attention(b);
-    qd_moe_config moe = qd_mixtral_moe();
+    qd_moe_config moe = qd_llama_moe();
     moe.residual.factor = multiplier(b, "residual_multiplier");
     moe.router.module = "block_sparse_moe.router.layer";
+    moe.routed.pool = "block_sparse_moe.experts";
     qd_add_moe(b, moe);
 }
 

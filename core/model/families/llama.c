@@ -60,16 +60,6 @@ qd_moe_config qd_llama_moe(void) {
                                       .down = {"down_proj", "ffn_down_exps"}}};
 }
 
-qd_moe_config qd_mixtral_moe(void) {
-    qd_moe_config moe = qd_llama_moe();
-    moe.router.module = "block_sparse_moe.gate";
-    moe.routed.pool = "block_sparse_moe.experts";
-    moe.routed.gate.module = "w1";
-    moe.routed.up.module = "w3";
-    moe.routed.down.module = "w2";
-    return moe;
-}
-
 int32_t qd_layer_window(qd_builder *b) {
     if (!qd_json_flag(b->config, "use_sliding_window"))
         return 0;

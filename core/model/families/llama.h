@@ -23,8 +23,6 @@ qd_attention_config qd_normed_attention(qd_builder *b);
 qd_mlp_config qd_llama_mlp(qd_builder *b, const char *ffn_key);
 /* Routed experts under mlp.experts, which qd_read_experts has sized. */
 qd_moe_config qd_llama_moe(void);
-/* The same under Mixtral's names. */
-qd_moe_config qd_mixtral_moe(void);
 
 /* The current layer's sliding window, or 0, by use_sliding_window, layer_types and
  * max_window_layers. */

@@ -25,7 +25,13 @@ static void describe_mixtral(qd_builder *b) {
 
 static void describe_mixtral_layer(qd_builder *b) {
     add_attention(b);
-    qd_add_moe(b, qd_mixtral_moe());
+    qd_moe_config moe = qd_llama_moe();
+    moe.router.module = "block_sparse_moe.gate";
+    moe.routed.pool = "block_sparse_moe.experts";
+    moe.routed.gate.module = "w1";
+    moe.routed.up.module = "w3";
+    moe.routed.down.module = "w2";
+    qd_add_moe(b, moe);
 }
 
 // clang-format off

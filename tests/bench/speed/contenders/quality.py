@@ -8,8 +8,6 @@ from transformers import AutoModelForCausalLM
 
 from support.tensors import dequantize, read_folder, unpack
 
-EXPERT_NAMES = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
-
 
 def load(folder: Path, dtype: torch.dtype = torch.float32) -> Any:
     return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).requires_grad_(False)
@@ -27,9 +25,7 @@ def with_weights_of(model: Any, saved: Path, bits: int) -> Any:
             weight = scales.astype("f4") * (codes - 2 ** (bits - 1))
         else:
             continue
-        owner, _, last = module.rpartition(".")
-        linear = model.get_submodule(f"{owner}.{EXPERT_NAMES.get(last, last)}")
-        linear.weight.copy_(torch.tensor(weight))
+        model.get_submodule(module).weight.copy_(torch.tensor(weight))
     return model
 
 
