@@ -99,7 +99,7 @@ def folder_of(daemon, job):
 
 def worker_after_a_block(daemon, job):
     """Stopped, so that the job cannot end before the test has had its turn."""
-    wait_until(lambda: list(folder_of(daemon, job).glob("artifact/model-00002*.safetensors")))
+    wait_until(lambda: list(folder_of(daemon, job).glob("work/model-00002*.safetensors")))
     (worker,) = workers_of(job)
     os.kill(worker, signal.SIGSTOP)
     return worker

@@ -131,7 +131,7 @@ def test_unused_tensors_are_carried_and_listed(quantize, tmp_path, kind):
     assert np.array_equal(read_folder(folder)["v_head.summary.weight"], value)
     assert sorted(manifest_of(folder)["carried"]) == ["mtp.x.weight", "v_head.summary.weight"]
     if kind == "gguf":
-        assert "left out of `model.gguf`" in (folder / "README.md").read_text()
+        assert "left out of the model's file" in (folder / "README.md").read_text()
     else:
         ignored = read_config(folder)["quantization_config"]["ignore"]
         assert sorted(ignored) == ["lm_head", "mtp.x", "v_head.summary"]

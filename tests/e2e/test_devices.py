@@ -74,7 +74,7 @@ def test_helpers_do_the_blocks_while_the_worker_is_stopped(daemon, three):
     (worker,) = three.workers()
     os.kill(worker, signal.SIGSTOP)
     try:
-        folder = three.data / "jobs" / job["id"] / "artifact"
+        folder = three.data / "jobs" / job["id"] / "work"
         wait_until(lambda: len(list(folder.glob("model-*.safetensors"))) >= 2)
     finally:
         os.kill(worker, signal.SIGCONT)

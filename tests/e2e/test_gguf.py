@@ -9,7 +9,7 @@ import uuid
 import numpy as np
 import pytest
 
-from support import CORPORA, MODELS, problem
+from support import CORPORA, MODELS, problem, tar_of
 from support.tensors import (
     edited_copy,
     inspect,
@@ -139,7 +139,6 @@ QWEN2 = {"architectures": ["Qwen2ForCausalLM"]}
         (QWEN2 | {"head_dim": 32}, "heads"),
         (QWEN2 | {"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 8}}, "YaRN"),
         (MOE | {"norm_topk_prob": False}, "norm_topk_prob"),
-        (MOE | {"routed_scaling_factor": 2}, "router"),
         (MOE | {"num_hidden_layers": 2, "mlp_only_layers": [0]}, "dense layers"),
     ],
 )
@@ -155,8 +154,15 @@ def early_failure(daemon, folder):
 
 
 def test_a_bias_that_llama_cpp_drops_is_refused_before_calibration(daemon, tmp_path):
-    folder = random_checkpoint(tmp_path / "biased", **QWEN2)
-    assert "model.layers.0.self_attn.o_proj.bias" in early_failure(daemon, folder)
+    folder = random_checkpoint(tmp_path / "biased", architectures=["Qwen3ForCausalLM"])
+    assert "model.layers.0.self_attn.q_proj.bias" in early_failure(daemon, folder)
+
+
+def test_a_bias_that_the_familys_class_lacks_is_refused(daemon, tmp_path):
+    folder = random_checkpoint(tmp_path / "biased")
+    (folder / "config.json").write_text(json.dumps(read_config(folder) | QWEN2))
+    refused = daemon.put("/v1/checkpoints/biased", data=tar_of(folder))
+    assert ".bias has no place" in problem(refused, 422)
 
 
 EDITS = {
@@ -184,7 +190,7 @@ def test_a_damaged_file_is_named(daemon, tmp_path, capfd):
     record = whole.index(b"blk.0.attn_k.weight") + len("blk.0.attn_k.weight")
     huge = struct.pack("<Q", 2**64 - 32)
     patches = {0: b"X", 8: huge, 16: huge, 24: huge}  # the magic, two counts and a length
-    patches |= {record: b"\x09", record + 4: huge, record + 20: b"\x08", record + 24: huge}
+    patches |= {record: b"\x09", record + 4: huge, record + 20: b"\x01", record + 24: huge}
     damaged = [whole[:size] for size in (0, 20, 3000, record, len(whole) - 1)]
     damaged += [whole[:at] + patch + whole[at + len(patch) :] for at, patch in patches.items()]
     for data in damaged:

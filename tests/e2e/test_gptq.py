@@ -228,10 +228,12 @@ def test_an_expert_with_one_token(daemon, make):
     assert all_finite(folder)
 
 
-def test_fused_experts_are_refused(daemon, tmp_path):
+def test_experts_that_are_fused_in_another_layout_are_refused(daemon, tmp_path):
     def fuse(tensors):
         names = [f"model.layers.1.mlp.experts.{e}.down_proj.weight" for e in range(16)]
-        tensors["model.layers.1.mlp.experts.down_proj"] = np.stack([tensors.pop(n) for n in names])
+        tensors["model.layers.1.mlp.experts.down_proj"] = np.stack(
+            [tensors.pop(n).reshape(2, -1) for n in names]
+        )
 
     body = tar_of(edited_copy(MEGREZ, tmp_path / "fused", fuse))
     assert "experts fused in one tensor" in problem(daemon.put("/v1/checkpoints/f", data=body), 422)

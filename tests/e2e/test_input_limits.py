@@ -145,6 +145,9 @@ def test_a_checkpoint_nested_too_deeply(daemon, tmp_path, name):
     assert "maximum parsing depth" in problem(send(daemon, tmp_path, {name: content}), 422)
 
 
+QWEN_MOE = {"architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe", "num_experts": 16}
+
+
 @pytest.mark.parametrize(
     ("change", "limit"),
     [
@@ -157,7 +160,7 @@ def test_a_checkpoint_nested_too_deeply(daemon, tmp_path, name):
         ({"max_position_embeddings": 2**31}, "max_position_embeddings, from 1 to 1073741824"),
         ({"n_routed_experts": 1025}, "n_routed_experts, from 1 to 1024"),
         ({"n_routed_experts": 1024, "num_hidden_layers": 65}, "limit of 65536 experts"),
-        ({"mlp_only_layers": [999] * 513}, "limit of 512 layers"),
+        (QWEN_MOE | {"mlp_only_layers": [999] * 513}, "limit of 512 layers"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

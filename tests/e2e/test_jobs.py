@@ -171,10 +171,10 @@ def test_a_worker_that_keeps_crashing_fails_its_job_with_its_log(server):
 def test_progress_starts_the_count_of_crashes_anew(server):
     calibration = ENDLESS["calibration"] | {"epochs": 12}
     job, worker = server.submit(**ENDLESS | {"calibration": calibration}), None
-    artifact = server.data / "jobs" / job["id"] / "artifact"
+    work = server.data / "jobs" / job["id"] / "work"
     for blocks in (1, 2, 3):
         worker = next_worker(server, worker)
-        wait_until(lambda n=blocks: len(list(artifact.glob("model-*.safetensors"))) >= n)
+        wait_until(lambda n=blocks: len(list(work.glob("model-*.safetensors"))) >= n)
         os.kill(worker, signal.SIGKILL)
     assert server.wait(job)["state"] == "succeeded"
     assert server.log.read_text().count('"restarted"') == 3

@@ -136,7 +136,7 @@ def test_an_overflow_names_its_layer_and_sample_and_keeps_earlier_layers(daemon,
     request["exact"] = True  # 16-bit products' noise, times such a weight, overflows everywhere
     job = daemon.wait(daemon.submit(**request))
     assert re.search("layer 1 is not finite on calibration sample [1-3]", job["error"]["detail"])
-    kept = read_folder(daemon.data / "jobs" / job["id"] / "artifact")
+    kept = read_folder(daemon.data / "jobs" / job["id"] / "work")
     assert {name.split(".")[2] for name in kept} == {"0"}
     assert job["artifact"] is None
 
@@ -227,7 +227,7 @@ def stopped(daemon, dream, tmp_path):
     shutil.copy(done / "job.json", folder)
     (folder / "inputs/corpus").write_bytes(rows_of_ids(SAMPLES))
     assert run_quantd("run", folder).returncode == 0
-    for path in ("artifact.json", "artifact/model-00003-of-00003.safetensors"):
+    for path in ("artifact.json", "work/model-00003-of-00003.safetensors"):
         (folder / path).unlink()
     return folder
 

@@ -206,8 +206,9 @@ def test_dream_under_qwens_name_runs_as_dream_when_told(daemon, tmp_path):
 
 
 def test_the_context_ends_where_dual_chunk_attention_begins(daemon, tmp_path):
+    qwen = {"architectures": ["Qwen2ForCausalLM"], "model_type": "qwen2"}
     chunks = {"chunk_size": 96, "local_size": 8, "original_max_position_embeddings": 128}
-    folder = save(tmp_path / "model", TENSORS, dual_chunk_attention_config=chunks)
+    folder = save(tmp_path / "model", TENSORS, dual_chunk_attention_config=chunks, **qwen)
     assert daemon.upload_checkpoint("chunked", folder)["context"] == 96
 
 

@@ -143,7 +143,7 @@ def test_a_block_that_cannot_be_written_is_never_claimed(own_daemon, tmp_path):
         assert job["progress"]["stage"] == "calibrate"
         assert job["progress"]["done"] <= block
         assert sum("loss" in layer for layer in daemon.diagnostics(job)["layers"]) == block
-        assert len(list(folder.glob("artifact/*.safetensors"))) == block
+        assert len(list(folder.glob("work/*.safetensors"))) == block
         obstacle.rmdir()
         expect(daemon.post(f"/v1/jobs/{job['id']}/retry"), 202)
         assert daemon.wait(job)["error"] is None

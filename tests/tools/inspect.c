@@ -7,6 +7,7 @@
 #include "core/base/memory.h"
 #include "core/checkpoint/origin.h"
 #include "core/export/artifact.h"
+#include "core/export/shards.h"
 #include "core/model/model.h"
 #include "core/quant/calibrate.h"
 #include "core/quant/trainer.h"
@@ -161,6 +162,15 @@ static void show_source(const qd_checkpoint *source) {
     }
 }
 
+/* The first block's norms as its shard gives them back, after the first was doubled. */
+static void show_edit(const qd_checkpoint *source) {
+    qd_block *block = qd_block_load(device, &source->weights, 0);
+    qd_rescale(device, qd_block_edit(block, block->spec->sublayers->norm), 2);
+    const qd_block *stored = qd_shard_block(qd_shard_new(source, &source->weights, block), 0);
+    QD_EACH_SUBLAYER (sublayer, stored->spec)
+        output(sublayer->norm->parts->names.module, qd_block_tensor(stored, sublayer->norm));
+}
+
 static void answer(void) {
     qd_error err;
     json_t *request = json_loadf(stdin, 0, NULL);
@@ -192,6 +202,8 @@ static void answer(void) {
             show_weights(qd_block_load(device, weights, index));
     else if (qd_json_is(request, "show", "source"))
         show_source((const qd_checkpoint *)weights);
+    else if (qd_json_is(request, "show", "edit"))
+        show_edit((const qd_checkpoint *)weights);
     else if (qd_json_is(request, "show", "gptq"))
         show_gptq(weights, &sequences, request);
     else
