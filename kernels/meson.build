@@ -1,4 +1,4 @@
-kernels_sources = files('module.c')
+kernels_sources = files('count/count.c', 'module.c')
 
 subdir('cpu')
 subdir('cuda')

@@ -78,6 +78,11 @@ static void obtain(piece *p, int claims) {
 }
 
 void qd_journal_run(const char *journal, qd_pieces work, qd_progress progress) {
+    if (!journal) {
+        for (piece p = {.work = &work}; advance(&p);)
+            work.make(work.context, p.first, (qd_progress){0});
+        return;
+    }
     qd_folder_make(journal, &(qd_error){0});
     QD_AUTOFREE char *path = qd_format("%s/claims", journal);
     int claims = qd_claims_open(path);

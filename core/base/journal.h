@@ -24,5 +24,5 @@ typedef struct {
     qd_column columns[3];
 } qd_pieces;
 
-/* Fills the columns. `journal` is a folder for this work alone. */
+/* Fills the columns. `journal` is a folder for this work alone, or NULL to save nothing. */
 void qd_journal_run(const char *journal, qd_pieces work, qd_progress progress);

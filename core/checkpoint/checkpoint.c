@@ -36,6 +36,10 @@ void qd_tensor_read(const qd_tensor *tensor, qd_device *device, qd_mat into, qd_
                     bool mapped) {
     qd_type type;
     qd_tensor_type(tensor, &type);
+    if (device->count) {
+        device->ops->upload(into, NULL, type);
+        return;
+    }
     size_t row_size = (size_t)(into.cols * qd_type_size(type)), size = row_size * (size_t)into.rows;
     const char *bytes = (const char *)tensor->bytes + (size_t)rows.first * row_size;
     QD_AUTOFREE char *picked = rows.list ? QD_NEW(char, size) : NULL;

@@ -1,6 +1,7 @@
 #include "core/checkpoint/merge.h"
 
 #include "core/base/memory.h"
+#include "core/device/turns.h"
 
 enum { PIECE = 1 << 20 }; /* values that are merged at once */
 
@@ -35,7 +36,7 @@ static float *values_of(qd_lora_factor factor, qd_rows rows, int64_t count, int6
 /* In scratch. */
 static qd_mat upload(qd_device *device, qd_lora_factor factor, qd_rows rows, int64_t count,
                      int64_t cols) {
-    QD_AUTOFREE float *values = values_of(factor, rows, count, cols);
+    QD_AUTOFREE float *values = device->count ? NULL : values_of(factor, rows, count, cols);
     qd_mat m = qd_scratch(device, QD_F32, count, cols);
     device->ops->upload(m, values, QD_F32);
     return m;
@@ -88,7 +89,7 @@ static void add_squares(qd_device *device, double *sums, qd_mat m) {
 static qd_mat stretched(qd_device *device, qd_mat m, const double *squares, const qd_update *u,
                         qd_rows rows) {
     QD_AUTOFREE float *factors =
-        values_of((qd_lora_factor){u->lengths, .down = 1}, rows, m.rows, 1);
+        values_of((qd_lora_factor){device->count ? NULL : u->lengths, .down = 1}, rows, m.rows, 1);
     for (int64_t i = 0; i < m.rows; i++)
         factors[i] /= (float)sqrt(squares[i]);
     qd_mat out = qd_scratch(device, QD_F32, m.rows, m.cols);
@@ -184,19 +185,21 @@ void qd_merge_read(const qd_tensor *tensor, qd_device *device, qd_mat into, qd_r
                                  merge->updates[i].rank, r.cols);
     if (merge->updates->by_column && !merge->updates->column_squares)
         measure_columns(&r);
-    for (int64_t done = 0; done < into.rows; done += r.piece) {
-        qd_mark mark = qd_scratch_mark(device);
-        qd_rows some =
-            rows.list ? (qd_rows){.list = rows.list + done} : (qd_rows){rows.first + done};
-        qd_mat m = read_start(&r, some, QD_MIN(r.piece, into.rows - done));
-        for (int i = 0; i < merge->count; i++) {
-            if (i)
-                round_into(device, m, m, r.type);
-            m = updated(&r, i, m, some);
+    qd_turns turns = {0};
+    for (int64_t done = 0; done < into.rows; done += r.piece)
+        QD_TURN (device, &turns, QD_MIN(r.piece, into.rows - done)) {
+            qd_mark mark = qd_scratch_mark(device);
+            qd_rows some =
+                rows.list ? (qd_rows){.list = rows.list + done} : (qd_rows){rows.first + done};
+            qd_mat m = read_start(&r, some, QD_MIN(r.piece, into.rows - done));
+            for (int i = 0; i < merge->count; i++) {
+                if (i)
+                    round_into(device, m, m, r.type);
+                m = updated(&r, i, m, some);
+            }
+            round_into(device, qd_mat_rows(into, done, m.rows), m, r.type);
+            qd_scratch_rewind(device, mark);
         }
-        round_into(device, qd_mat_rows(into, done, m.rows), m, r.type);
-        qd_scratch_rewind(device, mark);
-    }
     qd_scratch_rewind(device, start);
     for (int i = 0; i < merge->count; i++) {
         evict(merge->updates[i].left.tensor);

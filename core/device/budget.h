@@ -31,10 +31,18 @@ static inline int64_t qd_tensor_share(int64_t bytes, int64_t workspace) {
 static inline qd_budget qd_budget_of(int64_t free_bytes, bool on_host, qd_needs needs) {
     int64_t limit = needs.limit, share = qd_tensor_share(free_bytes, needs.workspace);
     int64_t bytes = QD_MIN(share, limit ? limit : INT64_MAX);
-    int64_t spare = QD_MAX(bytes - needs.least, 0);
+    /* What is kept is sized without its alignment, and changes what lies beside it. */
+    int64_t margin = needs.least / 16 + (128 << 10);
+    int64_t spare = QD_MAX(bytes - needs.least - margin, 0);
     int64_t weights = on_host ? QD_MIN(free_bytes / 8, (int64_t)2 << 30) : spare;
     int64_t statistics = free_bytes / (on_host ? 10 : 3);
     return (qd_budget){limit, bytes, spare, QD_MIN(weights, spare), QD_MIN(statistics, spare)};
+}
+
+/* Whether arenas must take just what is asked of them, in a job that would otherwise hold `peak`.
+ */
+static inline bool qd_budget_is_tight(qd_budget budget, int64_t peak) {
+    return budget.bytes < 2 * peak;
 }
 
 /* Whether calibration's states stay on the device, which leaves less for statistics.

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "core/base/memory.h"
+#include "kernels/math/random.h"
 #include "kernels/module.h"
 
 /* Returns NULL and sets *why where there is no such device, or it is unfit. */
@@ -59,7 +60,8 @@ qd_device *qd_device_open(const char *id, bool exact, qd_fault_handler *fault, q
 void qd_device_budget(qd_device *device, qd_needs needs, int64_t peak) {
     qd_arena_free(&device->scratch);
     device->budget = qd_budget_of(device->ops->free_bytes(), device->on_host, needs);
-    device->tight = peak ? device->budget.bytes < 2 * peak : needs.limit > 0;
+    device->tight = peak ? qd_budget_is_tight(device->budget, peak) : needs.limit > 0;
+    device->peak = device->held;
 }
 
 void qd_device_give_up(bool out_of_memory, const char *message) {
@@ -94,6 +96,10 @@ static struct qd_chunk acquire(qd_device *device, int64_t size) {
         for (size_t i = scratch->top.chunk + (scratch->top.used > 0); i < scratch->count; i++)
             release(device, &scratch->chunks[i]);
     device->held += size;
+    if (device->held > device->peak) {
+        device->peak = device->held;
+        device->peak_advice = device->advice;
+    }
     if (device->budget.limit && device->held > device->budget.limit)
         device->fault(true, "the job needs more than its memory_limit");
     return (struct qd_chunk){device->ops->alloc(size), size};
@@ -141,6 +147,21 @@ int64_t qd_arena_bytes(const qd_arena *arena) {
     int64_t bytes = 0;
     for (size_t i = 0; i < arena->count; i++)
         bytes += arena->chunks[i].size;
+    return bytes;
+}
+
+uint64_t qd_arena_layout(const qd_arena *arena) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < arena->count; i++)
+        hash = qd_key(hash, (uint64_t)arena->chunks[i].size);
+    return hash;
+}
+
+int64_t qd_device_in_use(const qd_device *device) {
+    const qd_arena *scratch = &device->scratch;
+    int64_t bytes = device->held + scratch->top.used;
+    for (size_t i = scratch->top.chunk; i < scratch->count; i++)
+        bytes -= scratch->chunks[i].size;
     return bytes;
 }
 

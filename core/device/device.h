@@ -4,6 +4,7 @@
 
 #include "core/base/error.h"
 #include "core/device/budget.h"
+#include "kernels/count/count.h"
 
 typedef struct qd_device qd_device;
 
@@ -29,10 +30,15 @@ struct qd_device {
     bool on_host;  /* its memory is the host's */
     bool exact;    /* whether products must not round their inputs any further */
     qd_budget budget;
-    int64_t held; /* bytes, by all arenas */
-    bool tight;   /* arenas take just what is asked of them, and so allocate more often */
+    int64_t held, peak; /* bytes, by all arenas: now, and at most since the budget was set */
+    const char *advice, *peak_advice; /* how the request could hold less, at those two times */
+    bool tight; /* arenas take just what is asked of them, and so allocate more often */
     qd_arena scratch;
     qd_fault_handler *fault;
+    /* NULL unless it only counts, for an estimate. Code then leaves out the host's heavy work, and
+     * the turns that repeat (turns.h). */
+    qd_count *count;
+    const uint64_t *block_kinds; /* a key for each block of the model, equal where they are alike */
 };
 
 /* `id` is "cpu", "cpu:N", "cuda" (the first GPU) or "cuda:N". */
@@ -42,7 +48,8 @@ qd_device *qd_device_open_reference(qd_fault_handler *fault, qd_error *err);
 /* A handler for outside a job: it prints the fault, and exits. */
 void qd_device_give_up(bool out_of_memory, const char *message);
 void qd_device_close(qd_device *device);
-/* Sets the budget from the memory that is free now. `peak` is the job's estimate, or 0. */
+/* Sets the budget from the memory that is free now. `peak` is what the job would hold with
+ * arenas that are not tight, or 0 if that is not known. */
 void qd_device_budget(qd_device *device, qd_needs needs, int64_t peak);
 
 qd_mat qd_arena_mat(qd_arena *arena, qd_type type, int64_t rows, int64_t cols);
@@ -51,7 +58,11 @@ float *qd_arena_floats(qd_arena *arena, int64_t count);
 /* A device copy of host memory, whose size is a multiple of 4. */
 void *qd_arena_copy(qd_arena *arena, const void *host, size_t size);
 int64_t qd_arena_bytes(const qd_arena *arena);
+/* A hash of its chunks' sizes. */
+uint64_t qd_arena_layout(const qd_arena *arena);
 void qd_arena_free(qd_arena *arena);
+/* What is held, but for the scratch that is kept for later. */
+int64_t qd_device_in_use(const qd_device *device);
 
 static inline qd_mat qd_scratch(qd_device *device, qd_type type, int64_t rows, int64_t cols) {
     return qd_arena_mat(&device->scratch, type, rows, cols);

@@ -1,5 +1,4 @@
-/* The cost model: what a job will take, from its options, its model's shapes and a device's rates.
- */
+/* The cost model: what a job will take, from a rehearsal of it and a device's rates. */
 #pragma once
 
 #include <jansson.h>

@@ -1,1 +1,1 @@
-core_sources += files('estimate.c', 'fit.c', 'footprint.c', 'rates.c', 'sizes.c', 'workspace.c')
+core_sources += files('blank.c', 'estimate.c', 'fit.c', 'rates.c', 'rehearsal.c', 'sizes.c', 'timing.c')

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "core/base/memory.h"
-#include "core/checkpoint/adapter.h"
+#include "core/checkpoint/merge.h"
 #include "core/export/side_files.h"
 #include "core/plan/options.h"
 #include "core/plan/settings.h"
@@ -13,6 +13,7 @@
 #include "core/worker/models.h"
 #include "core/worker/review.h"
 #include "core/worker/run_generate.h"
+#include "kernels/math/random.h"
 
 static double path_bytes(const char *path) {
     struct stat status;
@@ -29,28 +30,26 @@ static double tokenizer_bytes(const char *folder) {
     return whole ? whole : file_bytes(folder, "vocab.json") + file_bytes(folder, "merges.txt");
 }
 
-/* core/checkpoint/merge.c works on fp32 copies of a piece of a tensor, and of its factors. */
-static double merging_bytes(const qd_checkpoint *source) {
-    enum { PIECE = 1 << 20, PIECE_COPIES = 12, FACTOR_COPIES = 6 };
-    if (!source || !source->adapter)
-        return 0;
-    double piece = 0, factor = 0;
-    const qd_tensors *tensors = &source->tensors, *factors = &source->adapter->tensors;
-    for (const qd_tensor *t = tensors->items; t < tensors->items + tensors->count; t++)
-        piece = fmax(piece, t->bytes ? 0 : fmin((double)t->size / 2, PIECE));
-    for (const qd_tensor *t = factors->items; t < factors->items + factors->count; t++)
-        factor = fmax(factor, strstr(t->name, "lora_") ? (double)t->size / 2 : 0);
-    return 4 * (PIECE_COPIES * piece + FACTOR_COPIES * factor);
+static void note_storage(qd_input_sizes *sizes, const qd_checkpoint *source) {
+    const qd_tensors *tensors = &source->tensors;
+    for (const qd_tensor *t = tensors->items; t < tensors->items + tensors->count; t++) {
+        int32_t layer = qd_tensor_layer(&source->weights.arch, t->name);
+        uint64_t key = t->size;
+        for (int i = 0; t->merge && i < t->merge->count; i++)
+            key = qd_key(key, (uint64_t)t->merge->updates[i].rank);
+        if (layer >= 0 && layer < QD_MAX_LAYERS)
+            sizes->layer_storage[layer] += (uint32_t)qd_key(key, 0);
+    }
 }
 
 static void use_recipe(qd_input_sizes *sizes, const qd_job_options *options, qd_type type) {
     free((void *)sizes->recipe.assignment);
-    sizes->recipe = qd_recipe_of(options, qd_assignment_of(options, &sizes->arch, type));
+    sizes->recipe = qd_recipe_of(options, qd_assignment_of(options, &sizes->weights->arch, type));
+    sizes->format = qd_artifact_format_of(options);
 }
 
 static bool size_source(qd_input_sizes *sizes, qd_worker *w, const qd_checkpoint *source) {
     use_recipe(sizes, &w->options, source->type);
-    sizes->gguf = !qd_artifact_format_of(&w->options)->keeps_shards;
     sizes->tensor_count = (double)source->tensors.count;
     for (size_t i = 0; i < source->tensors.count; i++)
         sizes->tensor_bytes += (double)source->tensors.items[i].size;
@@ -69,25 +68,16 @@ static bool size_artifact(qd_input_sizes *sizes, qd_worker *w, const char *role)
     if (!qd_artifact_options(&options, folder, w->err))
         return false;
     use_recipe(sizes, &options, QD_BF16);
-    return true;
-}
-
-static qd_extent extent_of(const qd_sequences *sequences) {
-    qd_extent extent = {.count = sequences->count,
-                        .length =
-                            (double)qd_sequences_rows(sequences) / QD_MAX(sequences->count, 1)};
-    for (int32_t i = 0; i < sequences->count; i++)
-        extent.longest = fmax(extent.longest, qd_sequence_length(sequences, i));
-    return extent;
+    if (strcmp(role, "artifact") != 0)
+        return true;
+    sizes->artifact = qd_worker_open_artifact(w, folder);
+    return sizes->artifact;
 }
 
 /* The decoding states are of each prompt in turn. */
-static int64_t size_states(qd_input_sizes *sizes, qd_worker *w, const qd_sequences *prompts) {
+static int64_t size_states(qd_worker *w, const qd_sequences *prompts) {
     int32_t count = w->options.calibration.text.samples;
     int32_t window = w->options.probe.text.window;
-    sizes->samples = (qd_extent){.count = count,
-                                 .length = sizes->prompts.length + window,
-                                 .longest = sizes->prompts.longest + window};
     json_int_t tokens = 0;
     for (int32_t i = 0; i < count; i++)
         tokens += qd_sequence_length(prompts, i % QD_MAX(prompts->count, 1)) + window;
@@ -97,22 +87,16 @@ static int64_t size_states(qd_input_sizes *sizes, qd_worker *w, const qd_sequenc
     return tokens;
 }
 
-/* The text that a job is calibrated on. */
-typedef struct {
-    qd_sequences prompts, samples;
-} seen_text;
-
-static bool size_calibration(qd_input_sizes *sizes, qd_worker *w, seen_text *seen) {
+static bool size_calibration(qd_input_sizes *sizes, qd_worker *w) {
     if (!w->options.calibration.enabled)
         return true;
     bool decoded = w->options.states == QD_DECODING_STATES;
-    if (!decoded &&
-        !qd_worker_samples(w, &seen->samples, &sizes->arch, "corpus", &w->options.calibration.text))
+    if (!decoded && !qd_worker_samples(w, &sizes->samples, &sizes->weights->arch, "corpus",
+                                       &w->options.calibration.text))
         return false;
-    sizes->samples = extent_of(&seen->samples);
-    qd_review_tokens(w, &sizes->recipe, &sizes->arch,
-                     decoded ? size_states(sizes, w, &seen->prompts)
-                             : qd_sequences_rows(&seen->samples));
+    qd_review_tokens(w, &sizes->recipe, &sizes->weights->arch,
+                     decoded ? size_states(w, &sizes->prompts)
+                             : qd_sequences_rows(&sizes->samples));
     return true;
 }
 
@@ -121,31 +105,25 @@ static bool size_prompts(qd_input_sizes *sizes, qd_worker *w, qd_sequences *prom
                   (w->options.weighting == QD_PRIOR_WEIGHTING && !qd_worker_input(w, "prior"));
     bool ok = true;
     if (w->options.type == QD_GENERATE)
-        ok = qd_generate_prompts(w, prompts, &sizes->arch);
+        ok = qd_generate_prompts(w, prompts, &sizes->weights->arch);
     else if (probes)
-        ok = qd_worker_prompts(w, prompts, NULL, &sizes->arch, "corpus", &w->options.probe.text);
-    sizes->prompts = extent_of(prompts);
-    return ok;
-}
-
-static bool size_evaluation(qd_input_sizes *sizes, qd_worker *w, const seen_text *seen) {
-    qd_evaluation e = {.w = w, .arch = &sizes->arch};
-    bool ok = qd_evaluation_read(&e) &&
-              qd_evaluation_check_unseen(&e, seen->samples.count ? &seen->samples : &seen->prompts);
-    sizes->evaluation_prompts = extent_of(&e.prompts);
-    sizes->evaluation_samples = extent_of(&e.samples);
-    sizes->has_answers = qd_evaluation_answers(&e) > 0;
-    qd_evaluation_free(&e);
+        ok = qd_worker_prompts(w, prompts, NULL, &sizes->weights->arch, "corpus",
+                               &w->options.probe.text);
     return ok;
 }
 
 static bool size_text(qd_input_sizes *sizes, qd_worker *w) {
-    seen_text seen = {0};
-    bool ok = size_prompts(sizes, w, &seen.prompts) && size_calibration(sizes, w, &seen) &&
-              size_evaluation(sizes, w, &seen);
-    qd_sequences_free(&seen.prompts);
-    qd_sequences_free(&seen.samples);
-    return ok;
+    sizes->evaluation = (qd_evaluation){.w = w, .arch = &sizes->weights->arch};
+    return size_prompts(sizes, w, &sizes->prompts) && size_calibration(sizes, w) &&
+           qd_evaluation_read(&sizes->evaluation) &&
+           qd_evaluation_check_unseen(&sizes->evaluation,
+                                      sizes->samples.count ? &sizes->samples : &sizes->prompts);
+}
+
+static void free_text(qd_input_sizes *sizes) {
+    qd_sequences_free(&sizes->prompts);
+    qd_sequences_free(&sizes->samples);
+    qd_evaluation_free(&sizes->evaluation);
 }
 
 static bool size_corpora(qd_input_sizes *sizes, qd_worker *w) {
@@ -161,6 +139,7 @@ static bool size_corpora(qd_input_sizes *sizes, qd_worker *w) {
     qd_corpus_free(w->evaluation_corpus);
     w->corpus = w->evaluation_corpus = NULL;
     w->previews = false;
+    free_text(sizes);
     return size_text(sizes, w);
 }
 
@@ -181,12 +160,13 @@ bool qd_size_inputs(qd_worker *w, qd_input_sizes *sizes) {
         return blame_damage(w, INT64_MAX);
     const qd_checkpoint *source = w->source_folder ? (const qd_checkpoint *)weights : NULL;
     *sizes = (qd_input_sizes){.options = &w->options,
-                              .arch = weights->arch,
+                              .worker = w,
                               .tokenizer_bytes = tokenizer_bytes(w->tokenizer_folder),
-                              .merging_bytes = merging_bytes(source),
                               .value_size = qd_type_size(source ? source->type : QD_BF16)};
     sizes->weights = weights;
-    sizes->recipe.assignment = qd_assignment_new(&sizes->arch);
+    sizes->recipe.assignment = qd_assignment_new(&sizes->weights->arch);
+    if (source)
+        note_storage(sizes, source);
     bool ok = true;
     if (!source || qd_worker_input(w, "artifact"))
         ok = size_artifact(sizes, w, source ? "artifact" : role);
@@ -197,6 +177,8 @@ bool qd_size_inputs(qd_worker *w, qd_input_sizes *sizes) {
 
 void qd_input_sizes_free(qd_input_sizes *sizes) {
     free((void *)sizes->recipe.assignment);
+    free_text(sizes);
+    qd_weights_close(sizes->artifact);
     qd_weights_close(sizes->weights);
 }
 

@@ -2,27 +2,24 @@
  * whatever is wrong with them. */
 #pragma once
 
-#include "core/worker/worker.h"
+#include "core/export/format.h"
+#include "core/worker/evaluation.h"
 
-/* Sequences, by their number, their mean length and the greatest. */
+/* A job's inputs, once read. What the job does not use is 0. */
 typedef struct {
-    double count, length, longest;
-} qd_extent;
-
-/* What a job's inputs come to, once read. What the job does not use is 0. */
-typedef struct {
+    const qd_worker *worker;
     const qd_job_options *options;
-    qd_weights *weights;
-    qd_arch arch;     /* theirs */
-    qd_recipe recipe; /* of the artifact that is made or read */
-    bool gguf;
-    qd_extent samples,
-        prompts; /* to calibrate on, text or decoded; to probe with or to generate from */
-    qd_extent evaluation_samples, evaluation_prompts;
-    bool has_answers;
+    qd_weights *weights;  /* the checkpoint's, or those of the model that generates */
+    qd_weights *artifact; /* that an `evaluate` job is given */
+    /* Of the artifact that is made or read. */
+    qd_recipe recipe;
+    const qd_artifact_format *format;
+    qd_sequences samples, prompts; /* to calibrate on; to probe with or to generate from */
+    qd_evaluation evaluation;
+    /* A key for the sizes of each layer's tensors, and of what an adapter merges into them. */
+    int64_t layer_storage[QD_MAX_LAYERS];
     double value_size;                    /* in bytes, of the checkpoint's weights */
     double tensor_bytes, tensor_count;    /* of the checkpoint */
-    double merging_bytes;                 /* of scratch, while a weight is read with an adapter */
     double copied_bytes, tokenizer_bytes; /* of its other files */
 } qd_input_sizes;
 

@@ -36,7 +36,7 @@ json_t *qd_layer_errors(qd_model *teacher, qd_model *quantized, const qd_sequenc
     qd_mat exact = qd_scratch(device, QD_F32, rows, width), states[COMPARED];
     for (int i = 0; i < COMPARED; i++)
         states[i] = qd_scratch(device, QD_F32, rows, width);
-    float *losses = qd_arena_floats(&device->scratch, COMPARED), found[COMPARED];
+    float *losses = qd_arena_floats(&device->scratch, COMPARED), found[COMPARED] = {0};
     qd_embed(device, teacher->weights, exact, pass.tokens);
     qd_embed(device, quantized->weights, states[CARRIED], pass.tokens);
     ops->zero(states[NOTHING]);

@@ -23,6 +23,15 @@ typedef struct {
     const json_t *listings; /* qd_file_listing of files that are hashed already, by their names */
 } qd_export;
 
+/* What is known of an artifact before it is made, in bytes. */
+typedef struct {
+    const qd_arch *arch;
+    const qd_assignment *assignment;
+    double unquantized; /* the values that keep their type */
+    double shards;      /* those, with the rest as shards store them, and their headers */
+    double tokenizer;   /* the source's files */
+} qd_artifact_sizes;
+
 struct qd_artifact_format {
     const char *name;
     /* What it can hold beside integer weights. */
@@ -44,6 +53,10 @@ struct qd_artifact_format {
     void (*configure)(json_t *config, const qd_export *);
     /* Writes the weights' files, beside the config and the side files. */
     bool (*write)(const qd_export *, const qd_checkpoint *shards, qd_error *);
+    /* Optional: the bytes that `write` will write, if not just the shards'. */
+    double (*size)(const qd_artifact_sizes *);
+    /* Optional: has a counting device hold and move what `write` will. */
+    void (*count_writing)(qd_device *, const qd_weights *, const qd_assignment *);
     /* Of all that it stores for the quantized modules, but for their biases. */
     double (*stored_bits)(const qd_export *, const qd_tensors *shards);
     /* The card's lines on loading it. */

@@ -156,6 +156,10 @@ static void move_zeros(const module *m) {
 }
 
 static void move_module(const module *m) {
+    if (m->device->count) {
+        m->device->ops->upload(m->packed.words, NULL, QD_I32);
+        return;
+    }
     move_codes(m);
     move_scales(m);
     /* Fractions of zeros are only ever stored on the way to a GGUF file. */

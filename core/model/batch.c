@@ -31,6 +31,13 @@ void qd_sequences_free(qd_sequences *sequences) {
     *sequences = (qd_sequences){0};
 }
 
+int32_t qd_sequences_longest(const qd_sequences *sequences) {
+    int32_t longest = 0;
+    for (int32_t i = 0; i < sequences->count; i++)
+        longest = QD_MAX(longest, qd_sequence_length(sequences, i));
+    return longest;
+}
+
 int32_t qd_pass_rows(const qd_arch *arch) {
     return QD_MIN(QD_MAX(8 * arch->width, 1024), 8192);
 }
@@ -76,7 +83,7 @@ qd_sequences qd_sequences_canvas(const qd_sequences *prompts, int32_t first, int
 static qd_mat table_of(qd_arena *arena, const qd_rope_spec *spec, int64_t positions) {
     int64_t width = spec->width, half = width / 2;
     QD_AUTOFREE float *values = QD_NEW(float, positions *width);
-    for (int64_t j = 0; j < half; j++) {
+    for (int64_t j = 0; j < half && !arena->device->count; j++) {
         for (int64_t position = 0; position < positions; position++) {
             float angle = (float)position * spec->frequencies[j];
             values[position * width + j] = spec->gain * cosf(angle);

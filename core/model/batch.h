@@ -23,6 +23,8 @@ static inline int32_t qd_sequence_length(const qd_sequences *sequences, int32_t 
     return sequences->starts[index + 1] - sequences->starts[index];
 }
 
+int32_t qd_sequences_longest(const qd_sequences *sequences);
+
 /* The most that a pass takes, unless one sequence is longer: enough for efficient products, and few
  * enough for the cache. */
 int32_t qd_pass_rows(const qd_arch *arch);

@@ -62,7 +62,7 @@ qd_block *qd_block_load(qd_device *device, const qd_weights *weights, int32_t in
             block->tensors[spec - block->spec->tensors] =
                 qd_weights_load(weights, &block->arena, spec);
         }
-    if (index + 1 < arch->block_count)
+    if (index + 1 < arch->block_count && !device->count)
         qd_weights_read_ahead(weights, block->spec[1].first_layer, block->spec[1].layer_count);
     return block;
 }

@@ -15,6 +15,7 @@ typedef struct {
     int32_t live, *members;
     qd_span *spans;
     int32_t *written; /* per sequence */
+    qd_turns turns;
 } group;
 
 static void predict_next(qd_choice *choices, const group *g, int32_t step) {
@@ -45,13 +46,19 @@ static void predict_next(qd_choice *choices, const group *g, int32_t step) {
 
 static void take_step(group *g, int32_t step) {
     QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, g->live);
-    predict_next(choices, g, step);
+    /* The first step takes the prompts, and one that outgrows RoPE's tables makes them anew. */
+    bool special = !step;
+    for (int32_t i = 0; i < g->live; i++)
+        special |= g->spans[i].keys > g->model->rope.tables[0].rows;
+    QD_TURN (g->model->device, &g->turns,
+             special ? ~(uint64_t)step : qd_stretch_of(step, g->settings.window))
+        predict_next(choices, g, step);
     int32_t live = 0;
     for (int32_t i = 0; i < g->live; i++) {
         qd_span span = g->spans[i];
         g->canvas.tokens[span.first_key + span.keys] = choices[i].token;
         g->written[g->members[i]]++;
-        if (!qd_arch_ends_with(g->model->arch, choices[i].token)) {
+        if (g->model->device->count || !qd_arch_ends_with(g->model->arch, choices[i].token)) {
             g->members[live] = g->members[i];
             g->spans[live++] = (qd_span){0, 1, span.first_key, span.keys + 1};
         }

@@ -109,6 +109,11 @@ static void pick(qd_denoiser *denoiser) {
     int32_t open = open_slots(denoiser);
     QD_AUTOFREE candidate *ranked = QD_NEW(candidate, s->window);
     for (int32_t first = 0; first < qd_denoiser_slots(denoiser); first += s->window) {
+        if (first &&
+            denoiser->model->device->count) { /* ranking is slow, and there are no scores */
+            memcpy(denoiser->commit_steps + first, denoiser->commit_steps, (size_t)s->window * 4);
+            continue;
+        }
         int32_t count = 0;
         for (int32_t slot = first; slot < first + open; slot++)
             if (denoiser->commit_steps[slot] == QD_MASKED)
@@ -154,10 +159,12 @@ static void decode_batch(void *context, int32_t first, qd_progress progress) {
         commit_steps[slot] = QD_MASKED;
     d.choices = choices;
     d.commit_steps = commit_steps;
+    qd_turns turns = {0};
     for (; d.step < d.settings.steps; d.step++) {
         qd_progress_report(progress, d.step, d.settings.steps);
         qd_mark mark = qd_scratch_mark(model->device);
-        predict(&d, watcher.watch ? window : open_slots(&d));
+        QD_TURN (model->device, &turns, qd_stretch_of(d.step, d.settings.steps))
+            predict(&d, watcher.watch ? window : open_slots(&d));
         pick(&d);
         if (watcher.watch)
             watcher.watch(watcher.context, &d);

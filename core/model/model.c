@@ -1,6 +1,7 @@
 #include "core/model/model.h"
 
 #include "core/base/memory.h"
+#include "kernels/math/random.h"
 
 /* The head's rows from `first` on that are multiplied at once. */
 static qd_linear read_head(const qd_model *model, qd_arena *arena, int64_t first) {
@@ -69,8 +70,8 @@ void qd_embed(qd_device *device, const qd_weights *weights, qd_mat state, const 
     qd_rescale(device, x, arch->embedding_scale);
 }
 
-void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_mat state,
-                        qd_run run) {
+static void run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_mat state,
+                      qd_run run) {
     qd_block *block = model->blocks[index];
     if (!block) {
         block = qd_block_load(model->device, model->weights, index);
@@ -81,6 +82,18 @@ void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, q
     qd_block_forward(block, batch, state, run);
     if (!model->blocks[index])
         qd_block_free(block);
+}
+
+void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_mat state,
+                        qd_run run) {
+    const qd_block *kept = model->blocks[index];
+    const int64_t sizes[] = {kept ? 1 + (kept->linears->prepacked.data != NULL) : 0, batch->rows,
+                             batch->attention.most_keys, run.wanted_count, run.tapes != NULL};
+    uint64_t key = model->device->count ? model->device->block_kinds[index] : 0;
+    for (size_t i = 0; i < QD_COUNT(sizes); i++)
+        key = qd_key(key, (uint64_t)sizes[i]);
+    QD_TURN (model->device, &model->turns, key)
+        run_block(model, index, batch, state, run);
 }
 
 void qd_model_run(qd_model *model, qd_mat hidden, const qd_batch *batch, const int32_t *tokens,
@@ -131,12 +144,14 @@ qd_mat qd_model_logits(qd_model *model, qd_mat hidden) {
     qd_device *device = model->device;
     qd_mat logits = qd_scratch(device, QD_F32, hidden.rows, model->arch->vocabulary);
     qd_mark mark = qd_scratch_mark(device);
-    for (int64_t first = 0; first < logits.cols; first += QD_HEAD_ROWS) {
-        qd_linear piece = model->head ? model->head[first / QD_HEAD_ROWS]
-                                      : read_head(model, &device->scratch, first);
-        qd_linear_forward(device, qd_mat_cols(logits, first, piece.shape.rows), &piece,
-                          (qd_linear_input){.quantized = {hidden}}, NULL, false);
-        qd_scratch_rewind(device, mark);
-    }
+    qd_turns turns = {0};
+    for (int64_t first = 0; first < logits.cols; first += QD_HEAD_ROWS)
+        QD_TURN (device, &turns, QD_MIN(QD_HEAD_ROWS, logits.cols - first)) {
+            qd_linear piece = model->head ? model->head[first / QD_HEAD_ROWS]
+                                          : read_head(model, &device->scratch, first);
+            qd_linear_forward(device, qd_mat_cols(logits, first, piece.shape.rows), &piece,
+                              (qd_linear_input){.quantized = {hidden}}, NULL, false);
+            qd_scratch_rewind(device, mark);
+        }
     return logits;
 }

@@ -1,6 +1,7 @@
 /* A whole model on a device. What fits its budget stays there; the rest is read for each pass. */
 #pragma once
 
+#include "core/device/turns.h"
 #include "core/model/sublayer.h"
 
 enum { QD_HEAD_ROWS = 8192 }; /* that are multiplied at once */
@@ -15,6 +16,7 @@ typedef struct {
     qd_linear *head;   /* in pieces; NULL when it is streamed */
     qd_block **blocks; /* NULL where not resident */
     int64_t budget;    /* bytes not yet spent */
+    qd_turns turns;    /* through its blocks */
 } qd_model;
 
 /* Borrows `weights`. */

@@ -39,10 +39,10 @@ static void record_step(void *context, const qd_denoiser *denoiser) {
     if (!trace->hidden)
         return;
     qd_device *device = denoiser->model->device;
-    QD_AUTOFREE float *rows = QD_NEW(float, count *width);
+    QD_AUTOFREE float *rows = QD_NEW(float, device->count ? 0 : count *width);
     const int32_t *slots = qd_arena_copy(&device->scratch, fresh, (size_t)count * 4);
     device->ops->download(rows, QD_F32, qd_gather(device, denoiser->hidden, slots, count));
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count && !device->count; i++)
         memcpy(trace->hidden + (first + fresh[i]) * width, rows + i * width, (size_t)width * 4);
 }
 

@@ -22,7 +22,8 @@ struct qd_calibration {
     int32_t taught; /* blocks that the teacher's states have been through */
 };
 
-int qd_calibration_depths(const qd_recipe *recipe) {
+/* The states that are kept for each token: 1, 2 with the teacher's output, or 3 with its input. */
+static int depths_of(const qd_recipe *recipe) {
     unsigned traits = qd_recipe_traits(recipe);
     if (traits & QD_NEEDS_TEACHER_INPUT)
         return 3;
@@ -34,13 +35,17 @@ static bool make_states(qd_calibration *c, const char *folder, qd_error *err) {
     qd_stream *stream = &c->stream;
     qd_states *all[] = {&stream->input, &stream->target, &stream->teacher_input};
     int64_t rows = qd_sequences_rows(stream->samples), width = c->teacher->arch.state_width;
-    int64_t count = qd_calibration_depths(c->recipe);
+    int64_t count = depths_of(c->recipe);
     qd_budget budget = stream->device->budget;
     bool kept = qd_budget_keep_states(&budget, 4 * count * rows * width);
     stream->statistics_bytes = budget.statistics;
     for (int64_t i = 0; i < count; i++)
         if (kept)
             all[i]->rows = qd_arena_mat(&c->arena, QD_F32, rows, width);
+        else if (stream->device->count) /* any address will do */
+            *all[i] = (qd_states){.rows = qd_mat_of(stream->device->ops->alloc(4 * rows * width),
+                                                    QD_F32, rows, width),
+                                  .in_file = true};
         else if (!qd_states_map(all[i], folder, rows, width, err))
             return false;
     return true;
@@ -80,22 +85,30 @@ qd_calibration *qd_calibration_new(qd_device *device, const qd_weights *teacher,
 void qd_calibration_free(qd_calibration *calibration) {
     if (!calibration)
         return;
-    qd_states_unmap(calibration->stream.input);
-    qd_states_unmap(calibration->stream.target);
-    qd_states_unmap(calibration->stream.teacher_input);
+    if (!calibration->stream.device->count) {
+        qd_states_unmap(calibration->stream.input);
+        qd_states_unmap(calibration->stream.target);
+        qd_states_unmap(calibration->stream.teacher_input);
+    }
     qd_arena_free(&calibration->arena);
     qd_arena_free(&calibration->rope.arena);
     free(calibration);
 }
 
 static bool run_steps(const qd_block_work *work) {
-    QD_EACH_STEP (step, work->recipe)
-        if (!step->run(work)) {
+    qd_device *device = work->stream->device;
+    const char *usual = device->advice;
+    QD_EACH_STEP (step, work->recipe) {
+        device->advice = step->advice ? step->advice(work) : usual;
+        bool ok = step->run(work);
+        device->advice = usual;
+        if (!ok) {
             /* In one pass the block's output is known too, and may tell which sample overflowed. */
             qd_check_finite(work->stream, work->stream->input, work->targets.block->spec,
                             work->err);
             return false;
         }
+    }
     return true;
 }
 
@@ -143,4 +156,9 @@ bool qd_calibration_advance(qd_calibration *c, int32_t index, const qd_block *st
 
 json_t *qd_calibration_largest(const qd_calibration *c) {
     return c->stream.input.rows.data ? qd_largest_activation(&c->stream, &c->teacher->arch) : NULL;
+}
+
+int64_t qd_calibration_file_bytes(const qd_calibration *c) {
+    qd_states input = c->stream.input;
+    return input.in_file ? 4 * input.rows.rows * input.rows.cols * depths_of(c->recipe) : 0;
 }

@@ -7,9 +7,6 @@
 
 typedef struct qd_calibration qd_calibration;
 
-/* How many states it keeps for each token: 1, 2 with the teacher's output, or 3 with its input. */
-int qd_calibration_depths(const qd_recipe *recipe);
-
 /* Borrows its arguments. `samples` may be empty if the recipe needs no text. `token_weights` is on
  * the host, one per token, or NULL. States that the device's budget has no room for go in `folder`.
  */
@@ -28,3 +25,5 @@ bool qd_calibration_advance(qd_calibration *calibration, int32_t index, const qd
                             qd_error *err);
 /* {channel, value} of the largest hidden state at the depth reached. NULL without samples. */
 json_t *qd_calibration_largest(const qd_calibration *calibration);
+/* Of the states that are not on the device. */
+int64_t qd_calibration_file_bytes(const qd_calibration *calibration);

@@ -3,7 +3,7 @@
 /* x - x is 0 unless x is infinite or NaN. */
 static bool is_finite(qd_device *device, qd_mat states) {
     qd_mark mark = qd_scratch_mark(device);
-    float *loss = qd_arena_floats(&device->scratch, 1), found;
+    float *loss = qd_arena_floats(&device->scratch, 1), found = 0;
     device->ops->loss(loss, (qd_mat){0}, states, states, NULL);
     qd_device_read(device, &found, loss, sizeof found);
     qd_scratch_rewind(device, mark);

@@ -27,11 +27,9 @@ static float scale_unit(qd_device *device, qd_mat weight, qd_grid grid) {
     return qd_power_below(most / qd_grid_top(grid) / 128);
 }
 
-void qd_round_prepare(qd_arena *arena, qd_target *target) {
-    qd_linear *linear = target->linear;
+void qd_add_bands(qd_linear *linear, qd_arena *arena, const qd_tensor_grids *assigned) {
     const qd_tensor_spec *spec = linear->spec;
-    const qd_typed_grid *grids = target->grids->parts;
-    fold_transform(arena->device, target);
+    const qd_typed_grid *grids = assigned->parts;
     for (int32_t part = 0, end = 1; part < spec->part_count; part = end++) {
         while (end < spec->part_count && qd_grids_equal(grids[part], grids[end]))
             end++;
@@ -39,11 +37,16 @@ void qd_round_prepare(qd_arena *arena, qd_target *target) {
         int64_t rows =
             (end < spec->part_count ? spec->parts[end].first : linear->shape.rows) - first;
         qd_typed_grid grid = grids[part];
-        if (grid.grid.scaling == QD_E4M3_SCALE)
+        if (grid.grid.scaling == QD_E4M3_SCALE && linear->weight.data)
             grid.grid.unit =
                 scale_unit(arena->device, qd_mat_rows(linear->weight, first, rows), grid.grid);
         qd_linear_add_band(linear, arena, grid, rows);
     }
+}
+
+void qd_round_prepare(qd_arena *arena, qd_target *target) {
+    fold_transform(arena->device, target);
+    qd_add_bands(target->linear, arena, target->grids);
 }
 
 void qd_fit_scales(qd_device *device, qd_quantized out, qd_mat weight, qd_quantizer quantizer,

@@ -15,3 +15,6 @@ void qd_round_nearest(qd_arena *arena, qd_target *target, bool clip_search);
 
 /* The embedding and the head, of which `linears` has those that have a grid, packed. */
 qd_block *qd_round_tables(qd_device *device, const qd_weights *weights, const qd_recipe *recipe);
+
+/* Makes room for a linear's codes: one band for each run of parts that have the same grid. */
+void qd_add_bands(qd_linear *linear, qd_arena *arena, const qd_tensor_grids *assigned);

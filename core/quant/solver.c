@@ -75,7 +75,8 @@ bool qd_solver_start(qd_solver *s, qd_device *device, qd_problem problem, qd_hes
         }
         if (!isfinite(sum))
             return false;
-        qsort_r(orders + e * n, (size_t)n, sizeof *orders, by_diagonal, diagonals + e * n);
+        if (!device->count)
+            qsort_r(orders + e * n, (size_t)n, sizeof *orders, by_diagonal, diagonals + e * n);
         means[e] = (float)(sum / (double)n);
         s->dampings[e] = means[e] > 0 ? damping : 0;
     }

@@ -24,6 +24,8 @@ typedef struct {
     /* Optional: a view of the source, for a change to the whole model that comes before all. */
     qd_weights *(*view)(const qd_weights *source, qd_device *, const qd_recipe *);
     bool (*run)(const qd_block_work *);
+    /* Optional: the change to the request that makes it hold less memory. */
+    const char *(*advice)(const qd_block_work *);
 } qd_step;
 
 extern const qd_step *const qd_steps[]; /* NULL after the last */

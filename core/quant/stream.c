@@ -1,16 +1,28 @@
 #include "core/quant/stream.h"
 
+#include "kernels/math/random.h"
+
+static uint64_t key_of(const qd_sequences *part) {
+    return qd_key(qd_key((uint64_t)part->count, (uint64_t)qd_sequences_rows(part)),
+                  (uint64_t)qd_sequences_longest(part));
+}
+
 bool qd_stream_next(const qd_stream *stream, qd_pass *pass) {
-    if (pass->next)
+    if (pass->next) {
         qd_scratch_rewind(stream->device, pass->mark);
-    if (pass->next == stream->samples->count)
-        return false;
-    qd_sequences part = qd_sequences_pass(stream->samples, pass->next, stream->rope->arch);
+        qd_turn_end(stream->device, &pass->turns);
+    }
+    qd_sequences part;
+    do {
+        if (pass->next == stream->samples->count)
+            return false;
+        part = qd_sequences_pass(stream->samples, pass->next, stream->rope->arch);
+        pass->next += part.count;
+    } while (!qd_turn_begin(stream->device, &pass->turns, key_of(&part)));
     pass->mark = qd_scratch_mark(stream->device);
     pass->batch = qd_batch_of(stream->rope, &part);
     pass->first = part.starts[0];
     pass->rows = qd_sequences_rows(&part);
-    pass->next += part.count;
     return true;
 }
 

@@ -1,6 +1,7 @@
 /* Calibration samples on their way through a model: their states at one depth. */
 #pragma once
 
+#include "core/device/turns.h"
 #include "core/model/sublayer.h"
 #include "core/quant/states.h"
 
@@ -23,6 +24,7 @@ typedef struct {
     int64_t first, rows;
     int32_t next; /* sample */
     qd_mark mark;
+    qd_turns turns;
 } qd_pass;
 
 /* For `for (qd_pass pass = {0}; qd_stream_next(stream, &pass);)`. Each turn gets its scratch back.

@@ -59,6 +59,8 @@ static void start_parameters(qd_trainer *trainer, uint64_t key) {
         parameters p = parameters_at(next, target->linear->spec);
         if (p.transform.scale)
             start_scale(p.transform.scale, trainer, target);
+        if (trainer->device->count) /* the values do not matter, and take long to draw */
+            continue;
         qd_random_orthogonal(p.transform.left, p.transform.a, qd_key(key, 2 * (uint64_t)i));
         qd_random_orthogonal(p.transform.right, p.transform.c, qd_key(key, 2 * (uint64_t)i + 1));
         for (; next < p.end; next++) {

@@ -11,6 +11,10 @@ char *qd_worker_cache_folder(const qd_worker *w) {
 }
 
 char *qd_worker_cache_path(qd_worker *w, const char *kind, json_t *key) {
+    if (w->device->count) { /* a path that is never there, so that all the work counts */
+        json_decref(key);
+        return qd_format("%s", "");
+    }
     qd_digest program = {0};
     int64_t size;
     bool known = qd_file_hash("/proc/self/exe", &program, &size, w->err);

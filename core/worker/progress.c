@@ -59,6 +59,10 @@ static void report_progress(void *context, int64_t done, int64_t total) {
 }
 
 qd_progress qd_worker_begin(qd_worker *w, qd_part_kind part) {
+    if (w->count_part) {
+        w->count_part(w, (int)part);
+        return (qd_progress){0};
+    }
     const json_t *costs = json_object_get(json_object_get(w->plan, "costs"), "parts");
     w->part = (qd_running_part){.stage = qd_part_stage(part),
                                 .cost = json_number_value(json_array_get(costs, part))};

@@ -31,15 +31,13 @@ static qd_shard *make_block(sweeper *s, json_t *report, qd_error *err) {
     return shard;
 }
 
-/* Takes the samples through the block as it is stored, so that a resumed job has the same. */
-static bool advance(const sweeper *s, const qd_shard *shard, qd_error *err) {
-    const qd_quantizing *q = s->job;
+bool qd_quantize_advance(const qd_quantizing *q, qd_calibration *calibration, int32_t index,
+                         const qd_shard *shard, qd_error *err) {
     if (qd_recipe_has_independent_blocks(&q->recipe))
-        return qd_calibration_advance(s->calibration, s->block, NULL, err);
-    qd_block *stored = shard
-                           ? qd_shard_block(shard, s->block)
-                           : qd_shard_load(q->w->device, q->shard_folder, q->source, s->block, err);
-    bool ok = stored && qd_calibration_advance(s->calibration, s->block, stored, err);
+        return qd_calibration_advance(calibration, index, NULL, err);
+    qd_block *stored = shard ? qd_shard_block(shard, index)
+                             : qd_shard_load(q->w->device, q->shard_folder, q->source, index, err);
+    bool ok = stored && qd_calibration_advance(calibration, index, stored, err);
     qd_block_free(stored);
     return ok;
 }
@@ -49,7 +47,8 @@ static bool pass_block(sweeper *s, qd_error *err) {
     bool ours = qd_keeper_claim(s->keeper, s->block);
     json_t *report = ours ? json_object() : NULL;
     qd_shard *shard = ours ? make_block(s, report, err) : NULL;
-    if ((ours && !shard) || !advance(s, shard, err) || !qd_keeper_wait(s->keeper)) {
+    if ((ours && !shard) || !qd_quantize_advance(s->job, s->calibration, s->block, shard, err) ||
+        !qd_keeper_wait(s->keeper)) {
         qd_shard_free(shard);
         json_decref(report);
         return false;

@@ -29,7 +29,8 @@ static bool write_result(const qd_worker *w, json_t *result, const qd_error *err
     json_t *error =
         err ? json_pack("{s:s, s:s}", "code", qd_code_name(err->code), "detail", err->message)
             : NULL;
-    json_auto_t *outcome = json_pack("{s:o*, s:O*}", "error", error, "result", result);
+    json_auto_t *outcome = json_pack("{s:o*, s:O*, s:I}", "error", error, "result", result,
+                                     "device_bytes", (json_int_t)(w->device ? w->device->peak : 0));
     QD_AUTOFREE char *path = qd_worker_path(w, "result.json");
     qd_error problem;
     bool written = qd_json_save(path, outcome, &problem);
@@ -99,7 +100,8 @@ static bool start(qd_worker *w, const char *device) {
     qd_needs needs = {.limit = w->options.memory_limit,
                       .least = qd_json_integer(estimate, "least_device_bytes"),
                       .workspace = qd_json_integer(estimate, "workspace_bytes")};
-    qd_device_budget(w->device, needs, qd_json_integer(estimate, "device_bytes"));
+    qd_device_budget(w->device, needs,
+                     qd_json_integer(json_object_get(w->plan, "costs"), "roomy_bytes"));
     return true;
 }
 

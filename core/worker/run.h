@@ -17,7 +17,7 @@
  *   lock              worker: held while it runs
  *   result.json       worker, last: {"result": {...}} or {"error": {code, detail}}. This file is
  *                     the truth, not the exit status. An error has the result beside it where that
- *                     holds gates' verdicts
+ *                     holds gates' verdicts. "device_bytes" is the most that its tensors took
  *
  * A worker started again on the same folder skips what is already written. */
 #pragma once

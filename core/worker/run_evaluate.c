@@ -127,10 +127,27 @@ static bool evaluate(qd_evaluation *e, const qd_recipe *recipe, int64_t budget) 
     e->models[QD_QUANTIZED] = NULL;
     return (!w->options.evaluation.reference || add_reference(e, recipe, budget)) &&
            qd_worker_publish(w, json_incref(e->parts)) &&
-           (finite ||
+           (finite || w->device->count ||
             qd_fail(w->err, QD_INVALID,
                     "The output is not finite on the evaluation text; the layers' "
                     "diagnostics show from where. Check that the checkpoint itself runs."));
+}
+
+bool qd_evaluation_measure(qd_evaluation *e, const qd_weights *teacher, const qd_weights *quantized,
+                           const qd_recipe *recipe) {
+    qd_device *device = e->w->device;
+    /* Packed weights take about a third of what the teacher's do. */
+    int64_t quarter = device->budget.weights / 4;
+    e->models[QD_TEACHER] = qd_model_new(device, teacher, 3 * quarter);
+    e->models[QD_QUANTIZED] = qd_model_new(device, quantized, quarter);
+    e->parts = json_object();
+    bool ok = evaluate(e, recipe, quarter);
+    for (int side = 0; side < QD_SIDES; side++) {
+        qd_model_free(e->models[side]);
+        qd_trace_free(&e->traces[side]);
+    }
+    json_decref(e->parts);
+    return ok;
 }
 
 bool qd_evaluation_run(qd_evaluation *e, const qd_weights *teacher, const char *artifact_folder) {
@@ -143,18 +160,8 @@ bool qd_evaluation_run(qd_evaluation *e, const qd_weights *teacher, const char *
     qd_weights *quantized = assignment ? qd_worker_open_artifact(w, artifact_folder) : NULL;
     if (!quantized)
         return false;
-    /* Packed weights take about a third of what the teacher's do. */
-    int64_t quarter = w->device->budget.weights / 4;
-    e->models[QD_TEACHER] = qd_model_new(w->device, teacher, 3 * quarter);
-    e->models[QD_QUANTIZED] = qd_model_new(w->device, quantized, quarter);
-    e->parts = json_object();
     qd_recipe recipe = qd_recipe_of(&options, assignment);
-    bool ok = evaluate(e, &recipe, quarter) && qd_judge(w);
-    for (int side = 0; side < QD_SIDES; side++) {
-        qd_model_free(e->models[side]);
-        qd_trace_free(&e->traces[side]);
-    }
-    json_decref(e->parts);
+    bool ok = qd_evaluation_measure(e, teacher, quantized, &recipe) && qd_judge(w);
     qd_weights_close(quantized);
     return ok;
 }

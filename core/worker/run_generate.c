@@ -95,17 +95,22 @@ void qd_generate(qd_sequences *outputs, qd_model *model, const qd_sequences *pro
         qd_denoise(outputs, model, prompts, settings, (qd_watcher){0}, journal, progress);
 }
 
+void qd_worker_generate(qd_worker *w, qd_sequences *outputs, const qd_weights *weights,
+                        const qd_sequences *prompts) {
+    qd_model *model = qd_model_new(w->device, weights, w->device->budget.weights);
+    QD_AUTOFREE char *journal = qd_worker_journal(w, "outputs");
+    qd_generate(outputs, model, prompts, qd_decoding_of(&w->options, &w->options.generation),
+                journal, qd_worker_begin(w, QD_PART_GENERATE));
+    qd_model_free(model);
+}
+
 bool qd_run_generate(qd_worker *w) {
     qd_weights *weights = qd_worker_open_model(w, "model");
     qd_sequences prompts = {0}, outputs = {0};
     bool ok = weights && qd_generate_prompts(w, &prompts, &weights->arch);
     if (ok) {
-        qd_model *model = qd_model_new(w->device, weights, w->device->budget.weights);
-        QD_AUTOFREE char *journal = qd_worker_journal(w, "outputs");
-        qd_generate(&outputs, model, &prompts, qd_decoding_of(&w->options, &w->options.generation),
-                    journal, qd_worker_begin(w, QD_PART_GENERATE));
+        qd_worker_generate(w, &outputs, weights, &prompts);
         json_object_set_new(w->result, "outputs", outputs_of(w, &outputs));
-        qd_model_free(model);
     }
     qd_sequences_free(&outputs);
     qd_sequences_free(&prompts);

@@ -22,7 +22,7 @@ static char *cache_path(qd_worker *w, const char *kind, const qd_sequences *prom
                   (json_int_t)w->options.seed, qd_sequences_digest(prompts).hex));
 }
 
-static json_t *probe(qd_worker *w, const qd_weights *teacher, const qd_sequences *prompts) {
+json_t *qd_worker_probe(qd_worker *w, const qd_weights *teacher, const qd_sequences *prompts) {
     qd_progress progress = qd_worker_begin(w, QD_PART_PROBE);
     QD_AUTOFREE char *path = cache_path(w, "prior", prompts);
     if (!path)
@@ -58,7 +58,7 @@ json_t *qd_worker_prior(qd_worker *w, const qd_weights *teacher) {
     if (qd_worker_input(w, "prior") && w->options.type == QD_QUANTIZE)
         prior = named_prior(w);
     else if (qd_worker_prompts(w, &prompts, NULL, &teacher->arch, "corpus", &w->options.probe.text))
-        prior = probe(w, teacher, &prompts);
+        prior = qd_worker_probe(w, teacher, &prompts);
     qd_sequences_free(&prompts);
     if (!prior)
         return NULL;
@@ -74,15 +74,13 @@ static bool trace_prompts(qd_worker *w, qd_trace *trace, const qd_weights *teach
     return ok;
 }
 
-float *qd_worker_decode_states(qd_worker *w, qd_sequences *states, const qd_weights *teacher) {
+float *qd_worker_states_of(qd_worker *w, qd_sequences *states, const qd_weights *teacher,
+                           const qd_sequences *prompts) {
     const qd_arch *arch = &teacher->arch;
-    qd_sequences prompts = {0};
-    if (!qd_worker_prompts(w, &prompts, NULL, arch, "corpus", &w->options.probe.text))
-        return NULL;
     qd_decoding settings = qd_decoding_of(&w->options, &w->options.probe.text);
     settings.policy =
         settings.block_length < settings.window ? QD_LOW_CONFIDENCE : qd_usual_policy(arch->family);
-    qd_trace trace = qd_trace_new(arch, &prompts, settings, false);
+    qd_trace trace = qd_trace_new(arch, prompts, settings, false);
     qd_frontier frontier = {.floor = (float)w->options.probe.floor,
                             .horizon = (float)w->options.probe.horizon,
                             .doubt = (float)w->options.probe.doubt};
@@ -92,8 +90,17 @@ float *qd_worker_decode_states(qd_worker *w, qd_sequences *states, const qd_weig
                                      qd_key((uint64_t)w->options.seed, QD_SEED_STATES));
     json_object_set_new(w->result, "calibration",
                         json_pack("{s:i, s:i, s:i}", "samples", states->count, "tokens",
-                                  qd_sequences_rows(states), "rows_used", prompts.count));
+                                  qd_sequences_rows(states), "rows_used", prompts->count));
     qd_trace_free(&trace);
+    return weights;
+}
+
+float *qd_worker_decode_states(qd_worker *w, qd_sequences *states, const qd_weights *teacher) {
+    qd_sequences prompts = {0};
+    float *weights =
+        qd_worker_prompts(w, &prompts, NULL, &teacher->arch, "corpus", &w->options.probe.text)
+            ? qd_worker_states_of(w, states, teacher, &prompts)
+            : NULL;
     qd_sequences_free(&prompts);
     return weights;
 }

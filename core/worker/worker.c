@@ -54,7 +54,7 @@ bool qd_worker_may_share(qd_worker *w) {
 }
 
 char *qd_worker_journal(const qd_worker *w, const char *name) {
-    return qd_format("%s/work/%s.journal", w->folder, name);
+    return w->device->count ? NULL : qd_format("%s/work/%s.journal", w->folder, name);
 }
 
 char *qd_block_report_path(const char *folder, int32_t block) {

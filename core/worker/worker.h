@@ -15,7 +15,7 @@ typedef struct {
     int64_t total;
 } qd_running_part;
 
-typedef struct {
+typedef struct qd_worker {
     const char *folder;
     json_t *plan;
     qd_job_options options;
@@ -36,6 +36,8 @@ typedef struct {
     double cost_ahead;                /* of the parts after this one */
     double evaluation_cost;           /* of all that stage's parts; 0 until it begins */
     double timed_cost, timed_seconds; /* of the work between reports so far */
+    /* Only where the device counts: hears of each qd_part_kind that begins. */
+    void (*count_part)(struct qd_worker *, int part);
     qd_error *err;
 } qd_worker;
 
@@ -53,7 +55,7 @@ char *qd_worker_input_path(const qd_worker *w, const char *role);
  * it first waits until the inputs are verified. */
 bool qd_worker_may_share(qd_worker *w);
 
-/* The journal of that name. The caller frees it. */
+/* The journal of that name, or NULL where the device only counts. The caller frees it. */
 char *qd_worker_journal(const qd_worker *w, const char *name);
 /* Where the job in `folder` keeps its report on a block. The caller frees it. */
 char *qd_block_report_path(const char *folder, int32_t block);

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import CORPORA, MODELS, QUANTD, SANITIZED, Daemon, expect, problem
-from support.limits import assert_same_at_its_least, least_for
+from support.limits import least_for
 from support.small import first_layers
 from support.tensors import edited_copy
 from support.usage import run_watched
@@ -26,6 +26,7 @@ def server(daemon, tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
     for family, layers in {"llada": 2, "megrez": 4}.items():
         daemon.upload_checkpoint(family, first_layers(family, folder, layers))
+    daemon.upload_checkpoint("dream", MODELS / "tiny-dream")
     daemon.upload_checkpoint("thin", first_layers("llada", folder / "thin", 1))
     daemon.upload_corpus("mixed", CORPORA / "mixed-calibration.jsonl")
     daemon.upload_corpus("prose", CORPORA / "prose-calibration.txt")
@@ -86,6 +87,9 @@ def test_peak_memory_is_the_same_for_4_layers_and_40(daemon, tmp_path, method, e
     "options",
     [
         {"calibration": TEXT},
+        {"checkpoint": "dream", "scheme": "nvfp4", "calibration": TEXT, "evaluation": PROBE},
+        {"checkpoint": "dream", "method": "rtn", "format": "gguf"},
+        {"method": "gptq", "format": "gguf", "calibration": TEXT, "evaluation": PROBE},
         {"method": "quarot", "scheme": "w4a4", "calibration": TEXT},
         {"method": "fair-calib", "probe": PROBE, **TRAINED},
         {
@@ -110,14 +114,48 @@ def test_peak_memory_is_the_same_for_4_layers_and_40(daemon, tmp_path, method, e
     ],
     ids=lambda options: f"{options.get('checkpoint', 'llada')}-{options.get('method', 'gptq')}",
 )
-def test_a_job_gives_the_same_bytes_in_the_least_memory(server, options):
-    assert_same_at_its_least(server, GPTQ | options)
+def test_a_job_holds_what_was_counted_and_gives_the_same_bytes(server, options):
+    request = GPTQ | options
+    least = least_for(server, request)
+    assert str(least) in problem(
+        server.post("/v1/jobs", json=request | {"memory_limit": least - 1}), 422
+    )
+    outcomes = []
+    for limit in ({}, {"memory_limit": least}, {"memory_limit": least * 3 // 2}):
+        job = run_afresh(server, request | limit)
+        # Decoding states differ in length, and training on them is counted at its worst.
+        assert_held_as_counted(server, job, 0.02 if job["states"] == "decoding" else 0)
+        outcomes.append((server.artifact(job["name"])["sha256"], server.diagnostics(job)))
+    assert outcomes[0] == outcomes[1] == outcomes[2]
 
 
-def test_generation_gives_the_same_tokens_in_the_least_memory(server):
-    request = {"type": "generate", "model": "megrez", "prompts": ["It was", "Tom"], "window": 8}
-    limited = server.run(**request, memory_limit=least_for(server, request))
-    assert limited["result"] == server.run(**request)["result"]
+def run_afresh(daemon, request):
+    for path in daemon.data.glob("cache/*"):
+        if not path.name.startswith("rates-"):
+            path.unlink()
+    return daemon.run(**request)
+
+
+def assert_held_as_counted(daemon, job, tolerance=0):
+    result = json.loads((daemon.data / "jobs" / job["id"] / "result.json").read_text())
+    assert result["device_bytes"] == pytest.approx(job["estimate"]["device_bytes"], rel=tolerance)
+
+
+def test_jobs_that_read_an_artifact_hold_what_was_counted(server):
+    made = server.run(checkpoint="megrez", method="rtn", scheme="w8a8")["name"]
+    gguf = server.run(checkpoint="llada", method="rtn", format="gguf")["name"]
+    generate = {"type": "generate", "prompts": ["It was", "Tom"], "window": 8}
+    for request in [
+        generate | {"model": "megrez"},
+        generate | {"model": made},
+        generate | {"model": gguf},
+        {"type": "evaluate", "artifact": gguf, "evaluation": PROBE | {"corpus": "mixed"}},
+    ]:
+        limited = run_afresh(server, request | {"memory_limit": least_for(server, request)})
+        free = run_afresh(server, request)
+        assert_held_as_counted(server, limited)
+        assert_held_as_counted(server, free)
+        assert limited["result"].get("outputs") == free["result"].get("outputs")
 
 
 @pytest.mark.skipif(SANITIZED, reason="a sanitizer keeps memory of its own")

@@ -1,9 +1,7 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/device/device_list.h"
-#include "core/estimate/rates.h"
-#include "core/estimate/sizes.h"
-#include "core/estimate/workspace.h"
+#include "kernels/count/count.h"
 #include "server/placement.h"
 #include "tests/unit/support.h"
 
@@ -86,18 +84,13 @@ static void a_job_waits_for_a_device_that_is_large_enough(void **state) {
 /* GPTQ keeps an fp32 copy of the gate and up: 403 MB at LLaDA-8B's widths. */
 static void the_workspace_follows_the_largest_linear(void **state) {
     (void)state;
-    qd_error err;
-    json_auto_t *config =
-        json_pack("{s[s] si si si si si si si}", "architectures", "DreamModel", "num_hidden_layers",
-                  2, "hidden_size", 4096, "intermediate_size", 12288, "num_attention_heads", 32,
-                  "num_key_value_heads", 32, "vocab_size", 128, "max_position_embeddings", 128);
-    qd_input_sizes job = {.options = &(qd_job_options){.type = QD_QUANTIZE}};
-    assert_ok(qd_arch_parse(&job.arch, config, &err), &err);
-    qd_rates gpu = {0}, cpu = {.on_host = true};
-    int64_t plain = qd_workspace_bytes(&job, &gpu), copy = 4LL * 2 * 12288 * 4096;
-    job.recipe.rounding.gptq = true;
-    assert_in_range(qd_workspace_bytes(&job, &gpu) - plain, copy, copy + copy / 10);
-    assert_int_equal(qd_workspace_bytes(&job, &cpu), 0);
+    qd_count count;
+    qd_count_start(&count, (qd_price[QD_TASKS]){0}, &(qd_ops){.work_type = QD_BF16});
+    int64_t plain = qd_count_workspace(&count), copy = 4LL * 2 * 12288 * 4096;
+    for (int64_t rows = 2LL * 12288; rows >= 12288; rows /= 2)
+        count.ops.round_columns((qd_quantized){0}, qd_mat_of(NULL, QD_F32, rows, 4096),
+                                (qd_grid){0}, (qd_factored){0});
+    assert_in_range(qd_count_workspace(&count) - plain, copy, copy + copy / 10);
 }
 
 int main(void) {

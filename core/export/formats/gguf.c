@@ -1,6 +1,8 @@
 /* One GGUF file, for llama.cpp. The file's own layout is in ../gguf/. */
 #include "core/export/gguf.h"
 #include "core/export/format.h"
+#include "core/export/gguf/tensors.h"
+#include "core/quant/round.h"
 
 /* The type of so many bits, preferring the symmetry that was asked for. */
 static void adapt(qd_scheme *scheme) {
@@ -62,6 +64,39 @@ static void write_loading(FILE *card, const json_t *manifest, const qd_family *f
         fputs("With llama.cpp:\n\n```sh\nllama-cli -m model.gguf\n```\n", card);
 }
 
+/* The file has the vocabulary too, more tersely than the tokenizer. */
+static double size(const qd_artifact_sizes *sizes) {
+    double bytes = sizes->unquantized + sizes->tokenizer / 2;
+    for (qd_assigned a = {0}; qd_next_assigned(&a, sizes->arch, sizes->assignment);)
+        bytes += (double)a.weights * qd_gguf_bits_per_weight(a.type) / 8;
+    return bytes;
+}
+
+/* The writer holds one stack of linears, and a piece of a tensor that is not quantized. */
+static void count_writing(qd_device *device, const qd_weights *weights,
+                          const qd_assignment *assignment) {
+    enum { PIECE = 1 << 22 }; /* as in gguf/writer.c */
+    qd_gguf_tensors tensors = qd_gguf_tensors_of(&weights->arch);
+    qd_arena arena = {device};
+    for (const qd_gguf_tensor *t = tensors.items; t < tensors.items + tensors.count; t++) {
+        const qd_tensor_grids *grids = t->is_bias ? NULL : qd_grids_of(assignment, t->spec);
+        int64_t rows = qd_gguf_rows(t), cols = qd_gguf_cols(t);
+        qd_mark mark = qd_scratch_mark(device);
+        qd_linear stack = qd_linear_of(t->spec);
+        if (grids && t->part == 0) {
+            qd_arena_free(&arena);
+            qd_add_bands(&stack, &arena, grids);
+        } else if (!grids && (!t->is_bias || weights->has(weights, t->source.text))) {
+            qd_scratch(device, QD_F32, QD_MIN(rows, PIECE / cols), cols);
+        }
+        device->ops->upload(qd_mat_of(NULL, QD_F32, 2 * rows * t->spec->shape.experts, cols), NULL,
+                            QD_F32);
+        qd_scratch_rewind(device, mark);
+    }
+    qd_arena_free(&arena);
+    free(tensors.items);
+}
+
 const qd_artifact_format qd_gguf_format = {
     .name = "gguf",
     .ggml_types = true,
@@ -72,6 +107,8 @@ const qd_artifact_format qd_gguf_format = {
     .check = qd_gguf_check,
     .describe = describe,
     .write = write_file,
+    .size = size,
+    .count_writing = count_writing,
     .stored_bits = stored_bits,
     .write_loading = write_loading,
     .open = qd_gguf_open,

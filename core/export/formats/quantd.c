@@ -24,6 +24,10 @@ static bool write_files(const qd_export *export, const qd_checkpoint *shards, qd
            qd_file_write(path, qd_loader_source, qd_loader_size, err);
 }
 
+static double size(const qd_artifact_sizes *sizes) {
+    return sizes->shards + (double)qd_loader_size;
+}
+
 static void write_loading(FILE *card, const json_t *manifest, const qd_family *family) {
     const char *arguments = qd_card_begin_python(card, manifest, family, "pytorch",
                                                  "the loader that lies beside the weights");
@@ -37,6 +41,7 @@ const qd_artifact_format qd_quantd_format = {
     .describe = describe,
     .configure = configure,
     .write = write_files,
+    .size = size,
     .stored_bits = qd_sharded_bits,
     .write_loading = write_loading,
     .open = qd_sharded_open,

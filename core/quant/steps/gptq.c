@@ -88,15 +88,17 @@ static bool solve(const rounder *r, qd_problem problem, const qd_hessians *hessi
                   const qd_hessians *held_back) {
     int32_t most = qd_solved_together(problem.target->linear->shape);
     int32_t end = problem.first + problem.count;
-    for (qd_problem run = problem; run.first < end; run.first += most) {
+    qd_turns turns = {0};
+    bool ok = true;
+    for (qd_problem run = problem; ok && run.first < end; run.first += most) {
         run.count = QD_MIN(most, end - run.first);
         QD_AUTOFREE qd_hessians *seen = qd_hessians_run(hessians, problem, run);
         QD_AUTOFREE qd_hessians *unseen =
             held_back ? qd_hessians_run(held_back, problem, run) : NULL;
-        if (!solve_run(r, run, seen, unseen))
-            return false;
+        QD_TURN (r->stream->device, &turns, run.count)
+            ok = solve_run(r, run, seen, unseen);
     }
-    return true;
+    return ok;
 }
 
 /* Gathers for several problems in one pass over the samples, then solves them. */
@@ -186,4 +188,11 @@ static unsigned traits(const qd_recipe *recipe) {
            (rounding.correction ? QD_NEEDS_TEACHER_INPUT | QD_CHANGES_STATES : 0);
 }
 
-const qd_step qd_gptq_step = {.traits = traits, .run = run};
+static const char *advice(const qd_block_work *work) {
+    if (qd_sequences_longest(work->stream->samples) > qd_pass_rows(work->targets.block->arch))
+        return "lower calibration.length";
+    return work->recipe->rounding.correction ? "set correction to \"none\""
+                                             : "set rounding to \"nearest\"";
+}
+
+const qd_step qd_gptq_step = {.traits = traits, .run = run, .advice = advice};

@@ -67,15 +67,26 @@ static void batch_gradients(qd_trainer *trainer, float *loss, const qd_stream *s
     qd_sequences_free(&chosen);
 }
 
+static int longest_first(const void *left, const void *right, void *samples) {
+    return qd_sequence_length(samples, *(const int32_t *)right) -
+           qd_sequence_length(samples, *(const int32_t *)left);
+}
+
 static double run_epoch(qd_trainer *trainer, const qd_stream *stream, float *losses, int32_t epoch,
                         uint64_t key) {
     int32_t count = stream->samples->count, batch = trainer->settings.batch;
     int32_t steps = (int32_t)qd_ceil_div(count, batch);
     QD_AUTOFREE int32_t *order = QD_NEW(int32_t, count);
     qd_permute(order, count, qd_key(key, (uint64_t)epoch));
+    if (stream->device->count) /* some epoch of some block may draw the largest batch */
+        qsort_r(order, (size_t)count, sizeof *order, longest_first, (void *)stream->samples);
+    qd_turns turns = {0};
     for (int32_t step = 0, first = 0; step < steps; step++, first += batch) {
-        batch_gradients(trainer, &losses[step], stream, order + first,
-                        QD_MIN(batch, count - first));
+        int32_t size = QD_MIN(batch, count - first);
+        QD_TURN (
+            stream->device, &turns,
+            qd_key((uint64_t)size, (uint64_t)qd_sequence_length(stream->samples, order[first])))
+            batch_gradients(trainer, &losses[step], stream, order + first, size);
         qd_trainer_update(trainer, epoch * steps + step, trainer->settings.epochs * steps);
     }
     return sum_of(stream->device, losses, steps);
@@ -98,12 +109,14 @@ static json_t *learn(qd_targets targets, const qd_stream *stream, const qd_recip
 
     double start = whole_loss(trainer, stream, losses);
     json_t *curve = json_array();
-    for (int32_t epoch = 0; epoch < recipe->training.epochs; epoch++) {
-        qd_progress_report(progress, epoch, recipe->training.epochs);
-        double loss = run_epoch(trainer, stream, losses, epoch,
-                                qd_key(qd_key(recipe->seed, QD_SEED_ORDER), layer));
-        json_array_append_new(curve, qd_json_number(loss / size));
-    }
+    qd_turns turns = {0};
+    for (int32_t epoch = 0; epoch < recipe->training.epochs; epoch++)
+        QD_TURN (stream->device, &turns, 0) {
+            qd_progress_report(progress, epoch, recipe->training.epochs);
+            double loss = run_epoch(trainer, stream, losses, epoch,
+                                    qd_key(qd_key(recipe->seed, QD_SEED_ORDER), layer));
+            json_array_append_new(curve, qd_json_number(loss / size));
+        }
     double end = whole_loss(trainer, stream, losses);
     if (!(end <= start)) {
         ops->copy(values, first_values);
@@ -144,4 +157,9 @@ static unsigned traits(const qd_recipe *recipe) {
                                            : 0;
 }
 
-const qd_step qd_learn_step = {.traits = traits, .check = check, .run = run};
+static const char *advice(const qd_block_work *work) {
+    bool batched = work->recipe->training.batch > 1 && work->stream->samples->count > 1;
+    return batched ? "lower calibration.batch" : "lower calibration.length";
+}
+
+const qd_step qd_learn_step = {.traits = traits, .check = check, .run = run, .advice = advice};

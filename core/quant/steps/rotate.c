@@ -22,7 +22,7 @@ typedef struct {
 
 static float *factor(qd_arena *arena, int32_t n, bool identity, uint64_t seed) {
     QD_AUTOFREE float *matrix = QD_NEW(float, n *n);
-    if (!identity)
+    if (!identity && !arena->device->count)
         qd_hadamard(matrix, n, qd_key(qd_key(seed, QD_SEED_TRANSFORMS), (uint64_t)n));
     for (int32_t i = 0; identity && i < n; i++)
         matrix[i * n + i] = 1;
