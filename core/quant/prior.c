@@ -72,7 +72,9 @@ typedef struct {
 static void watch_step(void *context, const qd_denoiser *denoiser) {
     const sums *s = context;
     int64_t first = (int64_t)denoiser->first * denoiser->settings.window;
-    for (int32_t slot = 0; slot < qd_denoiser_slots(denoiser); slot += denoiser->settings.window)
+    int32_t window = denoiser->settings.window;
+    int32_t end = denoiser->model->device->count ? window : qd_denoiser_slots(denoiser);
+    for (int32_t slot = 0; slot < end; slot += window)
         add_step(s->frontier + first + slot, s->reliability + first + slot, s->probing, denoiser,
                  slot);
 }
