@@ -83,7 +83,7 @@ static bool settle_grid(qd_planner *p) {
         qd_transformers_misreads(&p->arch, assignment))
         json_array_append_new(p->warnings,
                               json_string("This artifact is for vLLM: transformers cannot "
-                                          "load experts in this scheme."));
+                                          "load these quantized experts."));
     json_auto_t *sizes = qd_tensor_parallel_sizes(&p->arch, assignment);
     QD_AUTOFREE char *fitting = json_dumps(sizes, 0);
     return divides_among(assignment, p) ||

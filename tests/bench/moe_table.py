@@ -52,7 +52,7 @@ def show(daemon, scratch, *parts):
     header("Made by", "KL", "Same top token")
     teacher = None
     for part in parts or PARTS:
-        model = linearize_moe(load(folder))
+        model = linearize_moe(load(folder)).requires_grad_(False)
         teacher = predictions(model, test) if teacher is None else teacher
         if part == "llm-compressor":
             options = {"moe_calibrate_all_experts": False, "batch_size": SAMPLES}
