@@ -7,18 +7,34 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from support import CORPORA, MODELS, QUANTD, SANITIZED, Daemon, expect, problem
 from support.limits import least_for
+from support.llama import CONFIG, as_bf16, save
 from support.small import first_layers
-from support.tensors import edited_copy
+from support.tensors import edited_copy, run_inspect
 from support.usage import run_watched
 
 TEXT = {"samples": 10, "length": 128}  # two passes
 PROBE = {"samples": 4, "prompt_length": 16, "window": 16, "steps": 2}
 TRAINED = {"scheme": "w4a4", "calibration": TEXT | {"epochs": 1}}
 GPTQ = {"checkpoint": "llada", "corpus": "mixed", "method": "gptq", "evaluation": False}
+GEMMA = {"architectures": ["Gemma3ForCausalLM"], "model_type": "gemma3_text", "head_dim": 32}
+GEMMA |= {"num_key_value_heads": 1, "num_hidden_layers": 6, "sliding_window": 16}
+SCORED = {"samples": 2, "length": 64, "window": 8}
+
+
+def random_model(folder, config):
+    shapes = json.loads(run_inspect(show="tensors", config=CONFIG | config).stdout)
+    chance = np.random.default_rng(0)
+    tensors = {
+        name: as_bf16(chance.normal(0, 0.125, entry["shape"]))
+        for name, entry in shapes.items()
+        if not entry["optional"]
+    }
+    return save(folder, tensors, **config)
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +43,7 @@ def server(daemon, tmp_path_factory):
     for family, layers in {"llada": 2, "megrez": 4}.items():
         daemon.upload_checkpoint(family, first_layers(family, folder, layers))
     daemon.upload_checkpoint("dream", MODELS / "tiny-dream")
+    daemon.upload_checkpoint("gemma", random_model(folder / "gemma", GEMMA))
     daemon.upload_checkpoint("thin", first_layers("llada", folder / "thin", 1))
     daemon.upload_corpus("mixed", CORPORA / "mixed-calibration.jsonl")
     daemon.upload_corpus("prose", CORPORA / "prose-calibration.txt")
@@ -87,6 +104,7 @@ def test_peak_memory_is_the_same_for_4_layers_and_40(daemon, tmp_path, method, e
     "options",
     [
         {"calibration": TEXT},
+        {"checkpoint": "gemma", "method": "flatquant", **TRAINED, "evaluation": SCORED},
         {"checkpoint": "dream", "scheme": "nvfp4", "calibration": TEXT, "evaluation": PROBE},
         {"checkpoint": "dream", "method": "rtn", "format": "gguf"},
         {"method": "gptq", "format": "gguf", "calibration": TEXT, "evaluation": PROBE},
