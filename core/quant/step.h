@@ -31,5 +31,5 @@ typedef struct {
 extern const qd_step *const qd_steps[]; /* NULL after the last */
 
 #define QD_EACH_STEP(step, recipe)                                                                 \
-    for (const qd_step *const *entry_ = qd_steps, *step = *entry_; step; (step) = *++entry_)       \
+    for (const qd_step *const *entry_ = qd_steps, *(step) = *entry_; step; (step) = *++entry_)     \
         if ((step)->traits(recipe))
