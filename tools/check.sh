@@ -56,14 +56,17 @@ for suite in "$@"; do
     case $suite in
     lint)
         prepare need_linters
-        prepare need_packages mandoc
+        prepare need_packages jq mandoc
         prepare need_python docker
         prepare need_conda compose docker-compose=5.5.1
         mapfile -t c_files < <(sources c h cpp cu cuh)
         mapfile -t scripts < <(sources sh)
         mapfile -t typed < <(sources py | grep -v -e ^tests/ -e "^$loader")
         step clang-format clang-format-14 --dry-run --Werror "${c_files[@]}"
-        step clang-tidy clang_tidy c -p "$BUILD" --extra-arg=-Wno-unused-command-line-argument
+        # A source of the CPU back end is built once for each path. Its first and last cover all.
+        jq 'group_by(.file) | map(first, last) | unique' "$BUILD/compile_commands.json" \
+            >"$reports/compile_commands.json"
+        step clang-tidy clang_tidy c -p "$reports" --extra-arg=-Wno-unused-command-line-argument
         step clang-tidy-cuda clang_tidy 'cu|cpp' -- -x c++ -std=c++20 -I. -Itests/kernels/emulation
         step ruff .tools/light/bin/ruff check --quiet
         step ruff-format .tools/light/bin/ruff format --quiet --diff

@@ -97,6 +97,15 @@ void qd_carried_list(qd_checkpoint *source) {
                                            some, rest ? rest : ""));
 }
 
+const char *qd_carried_weight(const qd_checkpoint *source) {
+    size_t i;
+    json_t *name;
+    json_array_foreach (source->carried, i, name)
+        if (!qd_name_is_buffer(json_string_value(name)))
+            return json_string_value(name);
+    return NULL;
+}
+
 bool qd_checkpoint_carry(const qd_checkpoint *source, const char *to_folder, qd_error *err) {
     size_t i;
     json_t *from;

@@ -11,6 +11,9 @@ bool qd_carried_find(qd_checkpoint *source, const char *folder, const json_t *we
 /* Completes `carried` with the unused tensors, and adds the warning that names them all. */
 void qd_carried_list(qd_checkpoint *source);
 
+/* The first of them that is a trained weight and no mere buffer, or NULL. */
+const char *qd_carried_weight(const qd_checkpoint *source);
+
 /* Writes them into an artifact's folder: side files under their own names, and the rest as
  * extra.safetensors. None belongs in the index, since vLLM refuses names that it does not know. */
 bool qd_checkpoint_carry(const qd_checkpoint *source, const char *to_folder, qd_error *err);

@@ -80,16 +80,20 @@ static bool matches_any(const char *name, const char *const *patterns) {
     return *patterns;
 }
 
+bool qd_name_is_buffer(const char *name) {
+    static const char *const buffers[] = {"*rotary_emb.*", "*._extra_state", "*.position_ids",
+                                          NULL};
+    return matches_any(name, buffers);
+}
+
 /* Within the model's own modules, only buffers and the layers that draft further tokens are unused.
  * Beside them, all is but a further norm or embedding of the trunk. */
 static bool is_unused(const qd_checkpoint *checkpoint, const char *name) {
-    static const char *const buffers[] = {"*rotary_emb.*", "*._extra_state", "*.position_ids",
-                                          NULL};
     static const char *const arithmetic[] = {"*norm*", "*emb*", "ln*", "wpe", NULL};
     const qd_arch *arch = &checkpoint->weights.arch;
     const qd_module_names *names = arch->family->modules;
     int32_t layer = qd_tensor_layer(arch, name);
-    if (matches_any(name, buffers))
+    if (qd_name_is_buffer(name))
         return true;
     if (is_under(name, names->layer))
         return layer >= arch->layers &&

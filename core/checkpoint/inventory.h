@@ -16,6 +16,8 @@ char *qd_name_unwrapped(const char *name);
 /* That, in the family's spelling. The caller frees it. */
 char *qd_name_plain(const qd_arch *arch, const char *name);
 
+/* Whether it is something that a model computes for itself, such as RoPE's frequencies. */
+bool qd_name_is_buffer(const char *name);
 bool qd_name_ends(const char *name, const char *end);
 /* Takes a component, such as "base_layer.", out of a name wherever it stands. */
 void qd_name_drop(char *name, const char *component);

@@ -112,8 +112,8 @@ json_t *qd_flips(json_t *details, const qd_trace *trace, qd_model *teacher, qd_m
     }
     return json_pack(
         "{s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "sequences", (json_int_t)count, "commits",
-        (json_int_t)(count * window), "mean", qd_json_number(qd_mean(flips, count)), "std",
-        qd_json_number(qd_standard_deviation(flips, count)), "interval",
+        (json_int_t)count * (json_int_t)window, "mean", qd_json_number(qd_mean(flips, count)),
+        "std", qd_json_number(qd_standard_deviation(flips, count)), "interval",
         qd_interval_json(flips, count), "commit_kl", qd_json_number(qd_mean(kl, count)),
         "commit_kl_interval", qd_interval_json(kl, count), "per_sequence", counts,
         "commit_kl_per_sequence", qd_json_numbers(kl, count));

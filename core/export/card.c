@@ -63,8 +63,6 @@ static void write_carried(FILE *card, const json_t *manifest) {
             "`quantd.json` lists as `carried`. They are left out of %s, and lie unchanged in "
             "safetensors files of their own.\n",
             count, format_of(manifest)->keeps_shards ? "the index" : "the model's file");
-    if (qd_json_is(json_object_get(manifest, "request"), "transform", "hadamard"))
-        fputs("This model's hidden state is rotated, so those that read it no longer fit.\n", card);
 }
 
 static double total_of(const json_t *linears, const char *key) {

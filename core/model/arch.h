@@ -129,13 +129,13 @@ void qd_arch_free(qd_arch *arch);
 
 // NOLINTBEGIN(bugprone-macro-parentheses): they declare their first argument
 #define QD_EACH_TENSOR(spec, table)                                                                \
-    for (const qd_tensor_spec *spec = (table)->tensors;                                            \
+    for (const qd_tensor_spec *(spec) = (table)->tensors;                                          \
          (spec) < (table)->tensors + (table)->tensor_count; (spec)++)
 #define QD_EACH_LINEAR(spec, table)                                                                \
     QD_EACH_TENSOR (spec, table)                                                                   \
         if ((spec)->kind == QD_LINEAR)
 #define QD_EACH_SUBLAYER(sublayer, table)                                                          \
-    for (const qd_sublayer *sublayer = (table)->sublayers;                                         \
+    for (const qd_sublayer *(sublayer) = (table)->sublayers;                                       \
          (sublayer) < (table)->sublayers + (table)->sublayer_count; (sublayer)++)
 // NOLINTEND(bugprone-macro-parentheses)
 

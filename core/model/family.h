@@ -53,7 +53,7 @@ extern const qd_family *const qd_families[]; /* NULL after the last */
 
 // NOLINTBEGIN(bugprone-macro-parentheses): it declares its argument
 #define QD_EACH_FAMILY(family)                                                                     \
-    for (const qd_family *const *entry_ = qd_families, *family = *entry_; family;                  \
+    for (const qd_family *const *entry_ = qd_families, *(family) = *entry_; family;                \
          (family) = *++entry_)
 // NOLINTEND(bugprone-macro-parentheses)
 

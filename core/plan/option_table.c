@@ -399,17 +399,17 @@ const qd_option qd_option_table[] = {
 const size_t qd_option_count = QD_COUNT(qd_option_table);
 
 const qd_option *qd_option_named(const char *path) {
-    QD_EACH_OPTION(option)
-    if (strcmp(option->path, path) == 0)
-        return option;
+    QD_EACH_OPTION (option)
+        if (strcmp(option->path, path) == 0)
+            return option;
     assert(!"the path is an option's");
     abort();
 }
 
 const qd_option *qd_option_of(const qd_job_options *options, const void *field) {
-    QD_EACH_OPTION(option)
-    if ((const char *)options + option->offset == field)
-        return option;
+    QD_EACH_OPTION (option)
+        if ((const char *)options + option->offset == field)
+            return option;
     assert(!"the field is an option of this struct");
     abort();
 }

@@ -15,10 +15,10 @@ static const char *obstacle(const qd_planner *p, qd_gate_part part) {
 }
 
 bool qd_plan_gates(const qd_planner *p) {
-    QD_EACH_GATE(gate, &p->options)
-    if (obstacle(p, gate->part))
-        return qd_fail(p->err, QD_INVALID,
-                       "gates.%s cannot be checked, since %s. Change that, or drop the gate.",
-                       gate->name, obstacle(p, gate->part));
+    QD_EACH_GATE (gate, &p->options)
+        if (obstacle(p, gate->part))
+            return qd_fail(p->err, QD_INVALID,
+                           "gates.%s cannot be checked, since %s. Change that, or drop the gate.",
+                           gate->name, obstacle(p, gate->part));
     return true;
 }

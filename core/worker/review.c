@@ -2,6 +2,7 @@
 
 #include "core/base/memory.h"
 #include "core/base/model_files.h"
+#include "core/checkpoint/carried.h"
 #include "core/plan/settings.h"
 #include "core/worker/events.h"
 
@@ -17,9 +18,13 @@ static bool warn_of_left_out(qd_worker *w, const char *folder) {
 }
 
 bool qd_review_source(qd_worker *w, const qd_checkpoint *source) {
-    if (json_array_size(source->carried) && w->options.transform == QD_HADAMARD)
-        qd_worker_warn(w, "quarot rotates the hidden state, which the carried tensors were trained "
-                          "on, so they no longer fit this model. Choose gptq to use them.");
+    const char *trained = w->options.transform == QD_HADAMARD ? qd_carried_weight(source) : NULL;
+    if (trained)
+        return qd_fail(w->err, QD_INVALID,
+                       "quarot rotates the hidden state, so %.200s, which was trained on it and is "
+                       "carried over unchanged, would no longer fit. Choose gptq, or take that "
+                       "tensor out of the checkpoint.",
+                       trained);
     const qd_artifact_format *format = qd_artifact_format_of(&w->options);
     json_auto_t *warnings = json_array();
     bool ok =

@@ -8,7 +8,7 @@ import uuid
 import numpy as np
 import pytest
 
-from support import CORPORA
+from support import CORPORA, problem
 from support.folders import add_files, contents_of, lora, plain_llama, update_json
 from support.small import first_layers
 from support.tensors import read_config, read_file, read_folder, write_file
@@ -190,3 +190,11 @@ def test_parallel_sizes_divide_the_padded_vocabulary(quantize, tmp_path):
     """vLLM pads 1,032 rows to 1,088, which 3 and 6 do not divide."""
     folder = quantize(plain_llama(tmp_path / "source", heads=6), group_size=32)
     assert manifest_of(folder)["tensor_parallel_sizes"] == [1, 2]
+
+
+def test_a_rotation_is_refused_where_it_would_spoil_a_carried_head(daemon, tmp_path):
+    source = plain_llama(tmp_path / "source")
+    write_file(source / "mtp.safetensors", {"mtp.x.weight": np.ones((2, 2), np.float32)})
+    daemon.upload_checkpoint("drafting", source)
+    request = {"checkpoint": "drafting", "method": "quarot", "rounding": "nearest"}
+    assert "mtp.x.weight" in problem(daemon.post("/v1/jobs", json=request), 422)

@@ -75,7 +75,6 @@ static double size(const qd_artifact_sizes *sizes) {
 /* The writer holds one stack of linears, and a piece of a tensor that is not quantized. */
 static void count_writing(qd_device *device, const qd_weights *weights,
                           const qd_assignment *assignment) {
-    enum { PIECE = 1 << 22 }; /* as in gguf/writer.c */
     qd_gguf_tensors tensors = qd_gguf_tensors_of(&weights->arch);
     qd_arena arena = {device};
     for (const qd_gguf_tensor *t = tensors.items; t < tensors.items + tensors.count; t++) {
@@ -87,7 +86,7 @@ static void count_writing(qd_device *device, const qd_weights *weights,
             qd_arena_free(&arena);
             qd_add_bands(&stack, &arena, grids);
         } else if (!grids && (!t->is_bias || weights->has(weights, t->source.text))) {
-            qd_scratch(device, QD_F32, QD_MIN(rows, PIECE / cols), cols);
+            qd_scratch(device, QD_F32, QD_MIN(rows, QD_GGUF_PIECE / cols), cols);
         }
         device->ops->upload(qd_mat_of(NULL, QD_F32, 2 * rows * t->spec->shape.experts, cols), NULL,
                             QD_F32);

@@ -5,6 +5,8 @@
 #include "core/export/gguf/container.h"
 #include "core/model/weights.h"
 
+enum { QD_GGUF_PIECE = 1 << 22 }; /* values of an unquantized tensor that are copied at once */
+
 typedef struct {
     qd_name name, source;       /* for routed experts, the source is the first expert's */
     int64_t dims[QD_GGUF_RANK]; /* as in its record */

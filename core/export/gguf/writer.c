@@ -5,8 +5,6 @@
 #include "core/export/gguf/tensors.h"
 #include "core/model/linear.h"
 
-enum { PIECE = 1 << 22 }; /* values of an unquantized tensor that are copied at once */
-
 typedef struct {
     qd_device *device;
     const qd_checkpoint *model;
@@ -44,7 +42,8 @@ static const qd_gguf_type *type_of(const writing *w, const qd_gguf_tensor *t) {
 }
 
 static void write_floats(const writing *w, const qd_gguf_tensor *t, const qd_gguf_type *type) {
-    int64_t rows = qd_gguf_rows(t), cols = qd_gguf_cols(t), piece = QD_MIN(rows, PIECE / cols);
+    int64_t rows = qd_gguf_rows(t), cols = qd_gguf_cols(t),
+            piece = QD_MIN(rows, QD_GGUF_PIECE / cols);
     qd_type stored;
     qd_tensor_type(&(qd_tensor){.dtype = type->name}, &stored);
     QD_AUTOFREE char *bytes = QD_NEW(char, qd_gguf_size(type, piece * cols));
