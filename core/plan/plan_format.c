@@ -81,9 +81,11 @@ static bool settle_grid(qd_planner *p) {
                          type->ggml_block, qd_first_module(misfit).text, type->fallback));
     if (qd_artifact_format_of(&p->options) == &qd_compressed_tensors_format &&
         qd_transformers_misreads(&p->arch, assignment))
-        json_array_append_new(p->warnings,
-                              json_string("This artifact is for vLLM: transformers cannot "
-                                          "load these quantized experts."));
+        json_array_append_new(
+            p->warnings, json_sprintf("This artifact is for vLLM: transformers cannot load %s.",
+                                      p->arch.family->only_fused_experts
+                                          ? "this family's experts once they are quantized"
+                                          : "experts in this scheme"));
     json_auto_t *sizes = qd_tensor_parallel_sizes(&p->arch, assignment);
     QD_AUTOFREE char *fitting = json_dumps(sizes, 0);
     return divides_among(assignment, p) ||
