@@ -127,7 +127,6 @@ bool qd_arch_parse(qd_arch *arch, const json_t *config, qd_error *err);
 /* Accepts one that is zeroed. */
 void qd_arch_free(qd_arch *arch);
 
-// NOLINTBEGIN(bugprone-macro-parentheses): they declare their first argument
 #define QD_EACH_TENSOR(spec, table)                                                                \
     for (const qd_tensor_spec *(spec) = (table)->tensors;                                          \
          (spec) < (table)->tensors + (table)->tensor_count; (spec)++)
@@ -137,7 +136,6 @@ void qd_arch_free(qd_arch *arch);
 #define QD_EACH_SUBLAYER(sublayer, table)                                                          \
     for (const qd_sublayer *(sublayer) = (table)->sublayers;                                       \
          (sublayer) < (table)->sublayers + (table)->sublayer_count; (sublayer)++)
-// NOLINTEND(bugprone-macro-parentheses)
 
 static inline bool qd_is_autoregressive(const qd_arch *arch) {
     return arch->family->objective == QD_AUTOREGRESSIVE;

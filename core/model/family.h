@@ -51,11 +51,9 @@ typedef struct {
 
 extern const qd_family *const qd_families[]; /* NULL after the last */
 
-// NOLINTBEGIN(bugprone-macro-parentheses): it declares its argument
 #define QD_EACH_FAMILY(family)                                                                     \
     for (const qd_family *const *entry_ = qd_families, *(family) = *entry_; family;                \
          (family) = *++entry_)
-// NOLINTEND(bugprone-macro-parentheses)
 
 static inline const char *qd_family_policy(const qd_family *family) {
     return family->objective == QD_DIFFUSION ? family->policy : "greedy";

@@ -38,6 +38,7 @@ static void factor(qd_solver *s, qd_hessians *pooled, const float *means) {
     QD_AUTOFREE float *added = QD_NEW(float, count);
     QD_AUTOFREE int32_t *failures = QD_NEW(int32_t, count);
     int32_t *found = qd_scratch(device, QD_I32, 1, count).data;
+    qd_mat dampings = qd_scratch(device, QD_F32, 1, count); /* once, as the estimate counts it */
     for (bool again = true; again;) {
         for (int32_t e = 0; e < count; e++) {
             added[e] = s->dampings[e] > 0 ? s->dampings[e] * means[e] : 1;
@@ -47,8 +48,9 @@ static void factor(qd_solver *s, qd_hessians *pooled, const float *means) {
             if (pooled->cross.data)
                 device->ops->zero(qd_problem_part(s->problem, pooled->cross, e));
         }
+        device->ops->upload(dampings, added, QD_F32);
         device->ops->arrange(s->factored.factors, pooled->hessian, s->factored.orders,
-                             qd_arena_copy(&device->scratch, added, (size_t)count * 4));
+                             dampings.data);
         device->ops->cholesky(found, s->factored.factors);
         qd_device_read(device, failures, found, (size_t)count * 4);
         again = false;

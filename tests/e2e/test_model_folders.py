@@ -174,7 +174,7 @@ A2D = {"architectures": ["A2DQwen2LMHeadModel"], "model_type": "a2d-qwen2"}
         ({"auto_map": DREAM_CODE}, "modeling.DreamModel"),
         ({"auto_map": {"AutoModelForCausalLM": "mine.LlamaForCausalLM"}}, "mine.LlamaForCausalLM"),
         ({"mask_token_id": 1018}, "mask_token_id"),
-        ({"model_type": "granite"}, "granite"),
+        ({"model_type": "olmo2"}, "olmo2"),
         ({"architectures": ["LlamaBidirectionalModel"]}, "LlamaBidirectionalModel"),
         (A2D | {"block_size": 32}, "block_size"),
     ],

@@ -11,7 +11,7 @@ objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1:=.c)))
 COMMON = tests/fuzz/mutate tests/fuzz/support core/base/error core/base/file core/base/json \
          core/base/memory core/base/thread core/base/json_limits core/base/view
 TEXT = core/base/lines core/base/warning core/text/* core/text/formats/* core/text/tokenizer/*
-MODEL = core/checkpoint/* core/device/device core/model/* core/model/*/*
+MODEL = core/checkpoint/* core/device/device core/device/turns core/model/* core/model/*/*
 
 $(OUT)/corpus: $(call objects,$(TEXT))
 $(OUT)/range: $(call objects,api/range)
