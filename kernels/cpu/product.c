@@ -7,8 +7,7 @@
 enum {
     BAND = 4608,       /* lines of each side that are packed at once: whole pieces in any format */
     BAND_DEPTH = 4096, /* whole slabs in any format */
-    TALLEST_TASK = 768,
-    SHORTEST_TASK = 192, /* whole pieces in any format */
+    TASK_ROWS = 768,
 };
 
 /* Some lines of one side, packed: for each piece's worth of lines, its slabs in order. */
@@ -60,18 +59,14 @@ void qd_cpu_pack_right(void *out, const qd_product_format *format, const qd_oper
     pack(format, &b);
 }
 
-typedef struct {
-    int64_t height, width;
-} task_size;
-
 /* `c` is the bands' own block, and the task's part of it starts at `top` and `left`. */
 static void run_task(const qd_product_format *format, qd_mat c, const band *a, const band *b,
-                     int64_t top, int64_t left, task_size size, int flags) {
+                     int64_t top, int64_t left, int64_t width, int flags) {
     int64_t rows = a->side->lines, cols = b->side->lines, depth = a->part.depth;
     for (int64_t slab = 0, done = 0; done < depth; slab++, done += format->slab)
-        for (int64_t i = top, row = top / rows; i < QD_MIN(top + size.height, c.rows);
+        for (int64_t i = top, row = top / rows; i < QD_MIN(top + TASK_ROWS, c.rows);
              i += rows, row++)
-            for (int64_t j = left, col = left / cols; j < QD_MIN(left + size.width, c.cols);
+            for (int64_t j = left, col = left / cols; j < QD_MIN(left + width, c.cols);
                  j += cols, col++) {
                 if (flags & QD_UPPER && b->part.line + j + cols <= a->part.line + i)
                     continue;
@@ -83,15 +78,11 @@ static void run_task(const qd_product_format *format, qd_mat c, const band *a, c
             }
 }
 
-/* Smaller than the cache allows, where threads would otherwise have only a few tasks each. Height
- * goes first, since threads that write narrow columns side by side contend for cache lines. */
-static task_size task_size_for(const qd_product_format *format, qd_mat c) {
-    int64_t across = qd_ceil_div(c.cols, format->right.lines), height = TALLEST_TASK;
-    int64_t wanted = 12 * (int64_t)omp_get_max_threads();
-    while (height > SHORTEST_TASK && across * qd_ceil_div(c.rows, height) < wanted * format->panels)
-        height /= 2;
-    int64_t share = qd_ceil_div(across * qd_ceil_div(c.rows, height), wanted);
-    return (task_size){height, format->right.lines * QD_MIN(share, format->panels)};
+/* Narrower than the cache allows, where threads would otherwise have only a few tasks each. */
+static int64_t task_width(const qd_product_format *format, qd_mat c) {
+    int64_t panels = qd_ceil_div(c.cols, format->right.lines) * qd_ceil_div(c.rows, TASK_ROWS);
+    int64_t share = qd_ceil_div(panels, 12 * (int64_t)omp_get_max_threads());
+    return format->right.lines * QD_MIN(share, format->panels);
 }
 
 /* As the two sides of a Hessian do. */
@@ -107,7 +98,7 @@ static void multiply_bands(const qd_product_format *format, qd_mat c, band a, ba
         b.data || packs_alike(&a, &b) ? 0 : qd_side_bytes(format, b.side, c.cols, b.part.depth);
     a.data = (char *)qd_cpu_shared_scratch((a_bytes + b_bytes) / 4);
     b.data = b.data ? b.data : b_bytes ? a.data + a_bytes : a.data;
-    task_size size = task_size_for(format, c);
+    int64_t width = task_width(format, c);
 #pragma omp parallel if (QD_MAX(c.rows, 16) * c.cols * a.part.depth > 1 << 20)
     {
         pack(format, &a);
@@ -115,9 +106,9 @@ static void multiply_bands(const qd_product_format *format, qd_mat c, band a, ba
             pack(format, &b);
 #pragma omp barrier
 #pragma omp for collapse(2) schedule(dynamic) nowait
-        for (int64_t top = 0; top < c.rows; top += size.height)
-            for (int64_t left = 0; left < c.cols; left += size.width)
-                run_task(format, c, &a, &b, top, left, size, flags);
+        for (int64_t top = 0; top < c.rows; top += TASK_ROWS)
+            for (int64_t left = 0; left < c.cols; left += width)
+                run_task(format, c, &a, &b, top, left, width, flags);
     }
 }
 
