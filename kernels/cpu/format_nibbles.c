@@ -56,11 +56,17 @@ __attribute__((noinline)) static void add_products(int32_t sums[ROWS][PANEL], co
             _mm256_storeu_si256(sum, _mm256_add_epi32(_mm256_loadu_si256(sum), wide));
         }
 #else
-    for (int64_t k = 0; k < 4 * quads; k++)
-        for (int r = 0; r < ROWS; r++)
+    for (int r = 0; r < ROWS; r++) {
+        int16_t each[PANEL * 4] = {0}; /* in the panel's own order, so that the loop vectorizes */
+        for (int64_t quad = 0; quad < quads; quad++)
             for (int j = 0; j < PANEL; j++)
-                sums[r][j] +=
-                    multiple * x[r * x_stride + k] * panel[(k / 4 * PANEL + j) * 4 + k % 4];
+                for (int k = 0; k < 4; k++)
+                    each[j * 4 + k] =
+                        (int16_t)(each[j * 4 + k] + x[r * x_stride + 4 * quad + k] *
+                                                        panel[(quad * PANEL + j) * 4 + k]);
+        for (int j = 0; j < PANEL * 4; j++)
+            sums[r][j / 4] += multiple * each[j];
+    }
 #endif
 }
 
