@@ -318,7 +318,8 @@ static bool ends_answered(const json_t *turns) {
 static bool read_usual(const reader *in) {
     if (peek(in, "input_ids")) {
         json_object_clear(in->row->unread); /* the ids stand for whatever text is beside them */
-        return qd_row_read_ids(in->row, in->fields, "input_ids", in->err);
+        return qd_row_read_ids(&in->row->ids, &in->row->prompt_ids, in->fields, "input_ids",
+                               in->err);
     }
     const char *chat = qd_field_first(in->fields, qd_chat_fields), *reply = reply_field(in);
     const char *asked = qd_field_first(in->fields, qd_prompt_fields);
@@ -373,7 +374,7 @@ static bool read_field(const reader *in, const char *field) {
         return read_chat(in, key, reply);
     if (peek(in, key) && holds_ids(in, key))
         return reply ? fail_type(in, key, "text or turns, to go with a reply")
-                     : qd_row_read_ids(row, in->fields, key, in->err);
+                     : qd_row_read_ids(&row->ids, &row->prompt_ids, in->fields, key, in->err);
     if ((reply || qd_field_is_among(key, qd_prompt_fields)) && !add_string(in, &row->prompt, key))
         return false;
     if (holds_turns(in, reply))

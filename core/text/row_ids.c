@@ -29,7 +29,8 @@ static bool is_mask_of(const json_t *mask, const json_t *ids) {
     return ok;
 }
 
-bool qd_row_read_ids(qd_corpus_row *row, const json_t *object, const char *key, qd_error *err) {
+bool qd_row_read_ids(qd_tokens *tokens, size_t *prompt_ids, const json_t *object, const char *key,
+                     qd_error *err) {
     QD_AUTOFREE char *mask_name = mask_key(key);
     json_auto_t *ids = list_in(object, key), *mask = list_in(object, mask_name);
     json_auto_t *labels = list_in(object, "labels");
@@ -45,13 +46,13 @@ bool qd_row_read_ids(qd_corpus_row *row, const json_t *object, const char *key, 
         if (is_zero(json_array_get(mask, i)))
             continue;
         unlabelled +=
-            unlabelled == row->ids.count && (json_number_value(json_array_get(labels, i)) < 0 ||
-                                             is_zero(json_array_get(completion, i)));
+            unlabelled == tokens->count && (json_number_value(json_array_get(labels, i)) < 0 ||
+                                            is_zero(json_array_get(completion, i)));
         int32_t id = qd_token_id(json_array_get(ids, i));
-        qd_tokens_add(&row->ids, &id, 1);
+        qd_tokens_add(tokens, &id, 1);
         ok = id >= 0;
     }
-    row->prompt_ids = unlabelled > 1 ? unlabelled : 0; /* a first token alone is no prompt */
+    *prompt_ids = unlabelled > 1 ? unlabelled : 0; /* a first token alone is no prompt */
     return ok ||
            qd_fail(err, QD_INVALID,
                    "\"%.60s\" must be one flat list of whole numbers from 0, such as [5, 0, 9].",

@@ -62,7 +62,7 @@ def test_folders_form_no_cycle():
     assert_no_cycle((folder(a), folder(b)) for a, b in INCLUDES)
 
 
-@pytest.mark.parametrize("name", ["base", "estimate", "plan", "store", "worker"])
+@pytest.mark.parametrize("name", ["base", "estimate", "plan", "store", "text", "worker"])
 def test_files_form_no_cycle(name):
     """A source file and its header count as one."""
     inside = [(a, b) for a, b in INCLUDES if a.parent == b.parent == Path("core", name)]
