@@ -205,7 +205,7 @@ static void multiply_floats(const qd_mat *out, const void *left, const void *rig
                             bool accumulate) {
     qd_mat c = *out;
     _Alignas(64) float tile[PANEL][PANEL];
-    if (depth <= 0 || c.rows <= 0 || c.rows > PANEL)
+    if (depth <= 0)
         __builtin_unreachable();
     for (int64_t done = 0, at = 0; done < depth; done += RUN, at += run_bytes(RUN))
         for (int64_t row = 0; row < c.rows; row += ROWS) {

@@ -57,10 +57,12 @@ static inline qd_mat qd_operand_piece(const qd_operand *operand, qd_piece p) {
 /* to = from, or +=. `count` is usually `whole`, a constant for which the loop unrolls. */
 QD_INLINE void qd_put_row(float *restrict to, const float *from, int64_t count, int64_t whole,
                           bool accumulate) {
+    // NOLINTBEGIN(clang-analyzer-core.*): it cannot tell that callers have filled `from`
     if (count == whole)
         for (int64_t j = 0; j < whole; j++)
             to[j] = accumulate ? to[j] + from[j] : from[j];
     else
         for (int64_t j = 0; j < count; j++)
             to[j] = accumulate ? to[j] + from[j] : from[j];
+    // NOLINTEND(clang-analyzer-core.*)
 }
