@@ -19,7 +19,8 @@ if [[ $1 == thread ]]; then
 else
     sanitizers=address,undefined
 fi
-build all -Db_sanitize=$sanitizers -Dcuda=disabled -Doptimization=2 && need_python light || exit
+# The checks for null pointers give GCC paths on which it warns of printing one.
+build all -Dc_args=-Wno-format-overflow -Db_sanitize=$sanitizers -Dcuda=disabled -Doptimization=2 && need_python light || exit
 
 shift
 status=0
