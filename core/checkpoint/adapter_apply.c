@@ -344,13 +344,12 @@ static bool check_all_taken(const fitting *f) {
 }
 
 bool qd_adapter_apply(qd_adapter *adapter, qd_checkpoint *base, qd_error *err) {
-    const qd_module_names *names = base->weights.arch.family->modules;
     json_auto_t *taken = json_object();
     fitting f = {.adapter = adapter,
                  .base = base,
                  .arch = &base->weights.arch,
-                 .embedding = qd_tensor_name(names->embedding, "weight"),
-                 .head = qd_tensor_name(names->head, "weight"),
+                 .embedding = qd_spec_name(base->weights.arch.embedding),
+                 .head = qd_spec_name(base->weights.arch.head),
                  .taken = taken,
                  .err = err};
     return load_tensors(&f, false) && load_tensors(&f, true) && check_vocabulary(&f) &&

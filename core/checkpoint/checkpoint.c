@@ -130,11 +130,9 @@ qd_type qd_tensors_type(const qd_tensors *tensors) {
 
 bool qd_checkpoint_is_tied(const qd_checkpoint *checkpoint) {
     const qd_arch *arch = &checkpoint->weights.arch;
-    const qd_module_names *names = arch->family->modules;
-    const qd_tensor *head =
-        qd_tensors_find(&checkpoint->tensors, qd_tensor_name(names->head, "weight").text);
+    const qd_tensor *head = qd_tensors_find(&checkpoint->tensors, qd_spec_name(arch->head).text);
     const qd_tensor *embedding =
-        qd_tensors_find(&checkpoint->tensors, qd_tensor_name(names->embedding, "weight").text);
+        qd_tensors_find(&checkpoint->tensors, qd_spec_name(arch->embedding).text);
     return arch->tied && (!head || (embedding && qd_tensors_equal(head, embedding)));
 }
 

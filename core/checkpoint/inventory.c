@@ -195,7 +195,7 @@ static bool sort_tensor(qd_checkpoint *checkpoint, const char *name, const qd_te
  * unless there is just one candidate. */
 static char *wrapper_prefix(const qd_checkpoint *checkpoint) {
     const qd_tensors *stored = &checkpoint->stored;
-    qd_name norm = qd_tensor_name(checkpoint->weights.arch.family->modules->final_norm, "weight");
+    qd_name norm = qd_spec_name(checkpoint->weights.arch.final_norm);
     char *prefix = qd_format("%s", "");
     int found = 0;
     for (const qd_tensor *t = stored->items; t && t < stored->items + stored->count; t++) {
@@ -215,8 +215,8 @@ static char *wrapper_prefix(const qd_checkpoint *checkpoint) {
 static void settle_head(qd_checkpoint *checkpoint) {
     qd_arch *arch = &checkpoint->weights.arch;
     qd_tensors *tensors = &checkpoint->tensors;
-    qd_name head = qd_tensor_name(arch->family->modules->head, "weight");
-    qd_name embedding = qd_tensor_name(arch->family->modules->embedding, "weight");
+    qd_name head = qd_spec_name(arch->head);
+    qd_name embedding = qd_spec_name(arch->embedding);
     if (!arch->tied || !qd_tensors_find(tensors, head.text))
         return;
     bool alone = !qd_tensors_find(tensors, embedding.text);

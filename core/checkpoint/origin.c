@@ -66,7 +66,7 @@ static bool merge_adapter(qd_checkpoint *c, qd_origin origin, qd_error *err) {
 static bool correct_config(qd_checkpoint *c, qd_error *err) {
     qd_arch *arch = &c->weights.arch;
     const qd_config_keys *keys = arch->family->keys;
-    qd_name embedding = qd_tensor_name(arch->family->modules->embedding, "weight");
+    qd_name embedding = qd_spec_name(arch->embedding);
     json_int_t rows = qd_tensors_find(&c->tensors, embedding.text)->shape[0];
     if (rows != arch->vocabulary) {
         json_object_set_new(c->config, keys->vocabulary, json_integer(rows));

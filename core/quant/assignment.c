@@ -60,8 +60,10 @@ qd_assignment *qd_assign(const qd_arch *arch, qd_scheme scheme) {
 }
 
 bool qd_has_one_grid(const qd_tensor_grids *grids, const qd_tensor_spec *spec) {
-    return qd_grids_equal(grids->parts[0], grids->parts[spec->part_count / 2]) &&
-           qd_grids_equal(grids->parts[0], grids->parts[spec->part_count - 1]);
+    for (int32_t part = 1; part < spec->part_count; part++)
+        if (!qd_grids_equal(grids->parts[0], grids->parts[part]))
+            return false;
+    return true;
 }
 
 bool qd_next_assigned(qd_assigned *a, const qd_arch *arch, const qd_assignment *assignment) {

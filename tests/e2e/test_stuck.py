@@ -13,12 +13,11 @@ from urllib.parse import urlsplit
 import pytest
 
 from support import SANITIZED, Client, Daemon, expect, parent_of, problem, wait_until
+from support.connections import ENDLESS
 from support.faults import FaultyDaemon
 from support.small import first_layers
 
 QUICK = {"checkpoint": "model", "method": "rtn"}
-ENDLESS = QUICK | {"method": "flatquant", "corpus": "text", "evaluation": False}
-ENDLESS |= {"calibration": {"samples": 1, "length": 8, "epochs": 10000}}
 
 
 @pytest.fixture(scope="module")
