@@ -4,6 +4,7 @@
  * also be its value, ask qd_job_options_has. Only the functions of options.h write the fields. */
 #pragma once
 
+#include "core/plan/effort.h"
 #include "core/quant/prior.h"
 #include "core/quant/recipe.h"
 
@@ -44,6 +45,7 @@ typedef struct {
     qd_job_type type;
     const char *checkpoint, *adapter, *family, *corpus, *artifact, *model, *name;
     int64_t seed;
+    qd_effort effort;
     bool exact;
     int32_t devices;
     int64_t memory_limit;
@@ -69,12 +71,13 @@ typedef struct {
     qd_correction correction;
     qd_aggregation aggregation;
     bool centred, clip_search, sequential, by_share;
-    double damping, router_sharpness;
+    double mix_in, damping, router_sharpness;
     const char *prior;
 
     struct {
         bool enabled;
         qd_text_options text;
+        double generated;
         int32_t epochs, batch;
         double learning_rate, clip_learning_rate, final_learning_rate, weight_decay;
         double smoothing, clip_start;
@@ -93,13 +96,14 @@ typedef struct {
         bool enabled;
         qd_text_options text;
         const char *corpus;
-        int32_t draws, trajectories;
+        int32_t domain_tokens, draws, trajectories;
         bool own_text, reference;
     } evaluation;
 
     struct {
         bool enabled;
-        double flips, commit_kl, kl, perplexity, perplexity_ratio, accuracy, accuracy_drop;
+        double flips, commit_kl, kl, worst_kl, perplexity, perplexity_ratio;
+        double accuracy, accuracy_drop;
     } gates;
 
     const json_t *prompts, *messages;

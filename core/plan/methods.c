@@ -11,7 +11,8 @@
 const char qd_method_defaults[] = QD_JSON({
     "weighting": "uniform", "transform": "none", "centred": false,
     "rounding": "gptq", "damping": 0.01, "correction": "none", "by_share": false,
-    "aggregation": "routing", "calibration.length": 2048});
+    "aggregation": "routing", "mix_in": 0.0, "calibration.length": 2048,
+    "calibration.generated": 0.5});
 
 const qd_method qd_methods[] = {
     {.name = "auto", .alias_of = "frontier"},

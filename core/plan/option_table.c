@@ -31,6 +31,8 @@ static const qd_option_choice job_types[] = {{"quantize", QD_QUANTIZE},
                                              {0}};
 static const qd_option_choice import_kinds[] = {
     {"checkpoint", QD_IMPORT_CHECKPOINT}, {"corpus", QD_IMPORT_CORPUS}, {0}};
+static const qd_option_choice efforts[] = {
+    {"quick", QD_QUICK}, {"balanced", QD_BALANCED}, {"best", QD_BEST}, {0}};
 static const qd_option_choice targets[] = {
     {"all", QD_ALL_LINEARS}, {"experts", QD_EXPERTS_ONLY}, {0}};
 static const qd_option_choice states[] = {
@@ -108,8 +110,15 @@ const qd_option qd_option_table[] = {
      .help = "What the checkpoint is, where its config leaves that in doubt. For `evaluate`, by "
              "default the artifact's."},
     {OPTION("corpus", corpus), .types = Q | P, .kind = QD_NAME,
-     .help = "The text to calibrate on, by its name or as a source to import. Plain rounding "
-             "needs none."},
+     .help = "The text to calibrate on, by its name or as a source to import. Without it, the "
+             "job takes quantd's built-in text."},
+    {OPTION("mix_in", mix_in), .types = Q, .kind = QD_NUMBER, .low = 0, .high = 1,
+     .help = "The share of calibration tokens that is built-in text, beside the corpus. By "
+             "default 0.5, and 0 for the papers' methods."},
+    {OPTION("effort", effort), .types = Q | E, .kind = QD_CHOICE, .fallback = "\"balanced\"",
+     .choices = efforts, .absent = QD_BALANCED,
+     .help = "Trades time for quality, by setting the default sizes of calibration and "
+             "evaluation."},
     {OPTION("artifact", artifact), .types = E | U, .kind = QD_NAME,
      .help = "The artifact to evaluate or publish."},
     {OPTION("model", model), .types = G, .kind = QD_NAME,
@@ -236,6 +245,10 @@ const qd_option qd_option_table[] = {
     {OPTION("calibration.length", calibration.text.length), .types = Q, .kind = QD_INTEGER,
      .low = 2, .high = LONGEST,
      .help = "Tokens per sample. By default 1024 for fair-calib and 2048 otherwise."},
+    {OPTION("calibration.generated", calibration.generated), .types = Q, .kind = QD_NUMBER,
+     .low = 0, .high = 1,
+     .help = "The least share of each built-in sample that the model writes itself, after a "
+             "built-in opening. With 0 it writes nothing. By default it follows `effort`."},
     {OPTION("calibration.epochs", calibration.epochs), .types = Q, .kind = QD_INTEGER,
      .fallback = "15", .low = 0, .high = 10000,
      .help = "Passes over the samples for each block."},
@@ -317,6 +330,10 @@ const qd_option qd_option_table[] = {
     {OPTION("evaluation.length", evaluation.text.length), .types = Q | E, .kind = QD_INTEGER,
      .low = 2, .high = LONGEST,
      .help = "Tokens per sample, for perplexity. By default 2048, or a diffusion model's window."},
+    {OPTION("evaluation.domain_tokens", evaluation.domain_tokens), .types = Q | E,
+     .kind = QD_INTEGER, .low = 0, .high = LONGEST,
+     .help = "The most tokens of each kind of built-in text that KL is measured on; 0 leaves "
+             "that out. By default it follows `effort`."},
     {OPTION("evaluation.draws", evaluation.draws), .types = Q | E, .kind = QD_INTEGER,
      .fallback = "4", .low = 0, .high = 1024,
      .help = "Maskings of each sample, for a diffusion model's perplexity; 0 leaves that out."},
@@ -355,6 +372,9 @@ const qd_option qd_option_table[] = {
      .help = "The most KL at commits."},
     {OPTION("gates.kl", gates.kl), .types = Q | E, .kind = QD_NUMBER, .low = 0, .high = 1e9,
      .help = "The most KL on held-out text."},
+    {OPTION("gates.worst_kl", gates.worst_kl), .types = Q | E, .kind = QD_NUMBER, .low = 0,
+     .high = 1e9,
+     .help = "The most KL on any kind of built-in text."},
     {OPTION("gates.perplexity", gates.perplexity), .types = Q | E, .kind = QD_NUMBER, .low = 0,
      .high = 1e9,
      .help = "The highest perplexity."},

@@ -9,17 +9,14 @@
 #include "core/plan/gates.h"
 #include "core/plan/identity.h"
 #include "core/plan/options.h"
+#include "core/plan/plan_calibration.h"
 #include "core/plan/plan_decoding.h"
+#include "core/plan/plan_evaluation.h"
 #include "core/plan/plan_gates.h"
 #include "core/plan/plan_method.h"
 #include "core/plan/plan_transfer.h"
 #include "core/plan/planner.h"
 #include "core/plan/settings.h"
-
-enum {
-    MOST_TOKENS = 1 << 26, /* of all samples together */
-    MOST_KEPT = 1 << 29,   /* values in a trace */
-};
 
 static const char *input_text(const qd_planner *p, const char *role, const char *key) {
     return qd_json_string(json_object_get(p->inputs, role), key);
@@ -63,125 +60,6 @@ static bool find_model(qd_planner *p, const char *const *field) {
     return config && qd_arch_parse(&p->arch, config, p->err);
 }
 
-static bool plan_samples(qd_planner *p, const qd_text_options *section) {
-    qd_plan_shrink(p, &section->length, p->arch.context, "the model's context");
-    int64_t length = section->length;
-    if (length > p->arch.context)
-        return qd_fail(p->err, QD_INVALID,
-                       "%slength is %ld, but the model's context is %d tokens. Lower it.",
-                       section->prefix, length, p->arch.context);
-    return length * section->samples <= MOST_TOKENS ||
-           qd_fail(p->err, QD_INVALID, "%ssamples times %slength is over the limit of %d tokens.",
-                   section->prefix, section->prefix, MOST_TOKENS);
-}
-
-/* A section's prompts are one per row of its corpus. */
-static bool plan_prompts(qd_planner *p, const qd_text_options *section, const char *role,
-                         const char *const *field) {
-    json_auto_t *corpus = qd_plan_input(p, role, field, "corpus");
-    if (!corpus || !qd_plan_decoding(p, section))
-        return false;
-    if (qd_is_autoregressive(&p->arch))
-        return true;
-    qd_plan_shrink(p, &section->samples, qd_json_integer(corpus, "rows"), "the corpus");
-    return true;
-}
-
-static bool plan_evaluation(qd_planner *p, const char *const *corpus) {
-    const qd_text_options *section = &p->options.evaluation.text;
-    if (!plan_prompts(p, section, "evaluation_corpus", corpus))
-        return false;
-    int64_t window = section->window;
-    qd_plan_default(p, &p->options.evaluation.text.length,
-                    json_integer(qd_is_autoregressive(&p->arch) ? 2048 : QD_MAX(window, 2)));
-    if (qd_is_autoregressive(&p->arch)) {
-        qd_plan_drop(p, &p->options.evaluation.draws, "on a causal model");
-        qd_plan_drop(p, &p->options.evaluation.trajectories, "on a causal model");
-    } else if (section->samples * window * p->arch.width > MOST_KEPT) {
-        return qd_fail(
-            p->err, QD_INVALID,
-            "The teacher's state at each commit is kept, so at this window evaluation.samples "
-            "can be at most %ld. Lower one of them.",
-            MOST_KEPT / (window * p->arch.width));
-    }
-    return plan_samples(p, section);
-}
-
-static bool find_prior(qd_planner *p) {
-    json_auto_t *job = qd_plan_input(p, "prior", &p->options.prior, "job");
-    if (!job)
-        return false;
-    const char *id = p->options.prior;
-    json_auto_t *diagnostics =
-        p->catalog->read(p->catalog->context, "job", id, "diagnostics.json", p->err);
-    size_t window =
-        json_array_size(json_object_get(json_object_get(diagnostics, "prior"), "weights"));
-    if (!window)
-        return qd_fail(p->err, QD_INVALID,
-                       "The job %s has no prior. Name a finished probe or fair-calib job.", id);
-    if (!qd_plan_given(p, &p->options.probe.text.window))
-        qd_plan_give(p, &p->options.probe.text.window, json_integer((json_int_t)window));
-    return (size_t)p->options.probe.text.window == window ||
-           qd_fail(p->err, QD_INVALID,
-                   "The prior of %s has a window of %zu. Leave probe.window out.", id, window);
-}
-
-static bool plan_probing(qd_planner *p) {
-    if (qd_is_autoregressive(&p->arch))
-        return qd_fail(
-            p->err, QD_INVALID,
-            "Priors and decoding states are for diffusion models, and %s models are causal. Choose "
-            "gptq or flatquant.",
-            p->arch.family->name);
-    qd_plan_set(p, &p->options.probe.enabled, json_true());
-    return (!p->options.prior || find_prior(p)) &&
-           plan_prompts(p, &p->options.probe.text, "corpus", &p->options.corpus);
-}
-
-static void drop_unused(qd_planner *p) {
-    const qd_job_options *o = &p->options;
-    const void *const of_training[] = {&o->calibration.epochs,
-                                       &o->calibration.batch,
-                                       &o->calibration.learning_rate,
-                                       &o->calibration.clip_learning_rate,
-                                       &o->calibration.final_learning_rate,
-                                       &o->calibration.weight_decay,
-                                       &o->calibration.smoothing,
-                                       &o->calibration.clip_start};
-    for (size_t i = 0; o->transform != QD_LEARNED && i < QD_COUNT(of_training); i++)
-        qd_plan_drop(p, of_training[i], "without learned transforms");
-    const void *const of_prior[] = {&o->probe.schedule, &o->probe.schedule_floor,
-                                    &o->probe.reliability, &o->probe.terms, &o->probe.balance};
-    for (size_t i = 0; o->weighting != QD_PRIOR_WEIGHTING && i < QD_COUNT(of_prior); i++)
-        qd_plan_drop(p, of_prior[i], "without the weighting prior");
-}
-
-static bool plan_calibration(qd_planner *p) {
-    qd_plan_set(p, &p->options.calibration.enabled, json_true());
-    json_auto_t *corpus = qd_plan_input(p, "corpus", &p->options.corpus, "corpus");
-    if (!corpus)
-        return false;
-    drop_unused(p);
-
-    if (p->options.states == QD_DECODING_STATES) {
-        qd_plan_drop(p, &p->options.calibration.text.length, "on decoding states");
-        return plan_probing(p);
-    }
-    if (!plan_samples(p, &p->options.calibration.text))
-        return false;
-    if (p->options.weighting == QD_UNIFORM_WEIGHTING)
-        return true;
-    int64_t length = p->options.calibration.text.length;
-    qd_plan_shrink(p, &p->options.probe.text.window, QD_MIN(length, p->arch.context / 4),
-                   length < p->arch.context / 4 ? "calibration.length" : "the model's context");
-    if (!plan_probing(p))
-        return false;
-    return p->options.probe.text.window <= length ||
-           qd_fail(p->err, QD_INVALID,
-                   "probe.window is longer than calibration.length, so the prior does not fit on a "
-                   "sample. Change one.");
-}
-
 /* Marks a corpus as one whose held-out rows are kept apart from the rest. `rule` is what chooses
  * them; NULL means a row's whole content. */
 static void hold_out(qd_planner *p, const char *role, const char *rule) {
@@ -194,7 +72,7 @@ static bool plan_own_evaluation(qd_planner *p) {
     qd_plan_default(p, &p->options.evaluation.enabled, json_boolean(p->options.corpus));
     if (!p->options.evaluation.enabled)
         return true;
-    if (!plan_evaluation(p, own ? &p->options.evaluation.corpus : &p->options.corpus))
+    if (!qd_plan_evaluation(p, own ? &p->options.evaluation.corpus : &p->options.corpus))
         return false;
     if (qd_same_input(json_object_get(p->inputs, "corpus"),
                       json_object_get(p->inputs, "evaluation_corpus"))) {
@@ -216,7 +94,7 @@ static bool plan_quantize(qd_planner *p) {
     QD_AUTOFREE qd_assignment *assignment = qd_assignment_of(&p->options, &p->arch, QD_F32);
     qd_recipe recipe = qd_recipe_of(&p->options, assignment);
     if (qd_recipe_needs_text(&recipe))
-        return plan_calibration(p) && plan_own_evaluation(p);
+        return qd_plan_calibration(p) && plan_own_evaluation(p);
     /* Plain rounding is measured on the same rows as a method that calibrates. */
     bool named = p->options.corpus;
     json_auto_t *corpus = named ? qd_plan_input(p, "corpus", &p->options.corpus, "corpus") : NULL;
@@ -277,7 +155,7 @@ static bool plan_evaluate(qd_planner *p) {
     if (qd_json_flag(corpus, "held_out"))
         qd_plan_default(p, &p->options.evaluation.corpus,
                         json_incref(json_object_get(corpus, "name")));
-    if (!plan_evaluation(p, &p->options.evaluation.corpus))
+    if (!qd_plan_evaluation(p, &p->options.evaluation.corpus))
         return false;
     if (!qd_same_input(corpus, json_object_get(p->inputs, "evaluation_corpus")))
         return qd_plan_given(p, &p->options.evaluation.corpus) ||
@@ -301,7 +179,7 @@ static bool plan_generate(qd_planner *p) {
 }
 
 static bool plan_probe(qd_planner *p) {
-    return find_model(p, &p->options.checkpoint) && plan_probing(p);
+    return find_model(p, &p->options.checkpoint) && qd_plan_probing(p);
 }
 
 /* What can be told before a request's sources are fetched. */
