@@ -15,6 +15,9 @@ embed = generator(find_program('sh'), output: '@PLAINNAME@.inc', capture: true,
                   arguments: ['-c', 'od -An -v -tx1 "$0" | sed "s/[0-9a-f][0-9a-f]/0x&,/g"',
                               '@INPUT@'])
 
+# The rows of a C table of files.
+embed_table = find_program('tools/embed.sh')
+
 # Each folder lists its own sources. What is loaded or run by path is declared here, so that it
 # lands beside the program.
 subdir('kernels')

@@ -1,4 +1,3 @@
-embed_table = find_program('../tools/embed.sh')
 subdir('web')
 
 api = declare_dependency(
