@@ -72,6 +72,13 @@ need_llama_cpp() {
     need_conda llama 'llama.cpp=9222=cpu_*'
 }
 
+# The documents that tests/bench/default/texts.py reads.
+need_texts() {
+    need_unpacked texts debian-handbook fortunes-de fortunes-es fortunes-ru gap-guava gap-toric \
+        git-doc iso-codes libpng-dev pari-doc perl-doc python3-paramiko python3-statsmodels \
+        python3-sympy python3-vega-datasets vim-runtime zlib1g-dev
+}
+
 # One version of clang's tools everywhere, since their verdicts change between versions.
 need_linters() {
     need_packages clang-format-14 clang-tidy-14 libomp-14-dev shellcheck node-typescript &&
