@@ -7,6 +7,7 @@
 #include "core/export/shards.h"
 #include "core/plan/settings.h"
 #include "core/quant/round.h"
+#include "core/worker/finish_samples.h"
 #include "core/worker/quantize_blocks.h"
 #include "core/worker/run_evaluate.h"
 #include "core/worker/run_generate.h"
@@ -32,13 +33,15 @@ static const char *advice_for(const qd_input_sizes *job, qd_part_kind part) {
     if (part == QD_PART_PROBE)
         return if_long(arch, &job->prompts, options->probe.text.window,
                        "lower probe.window or probe.prompt_length");
+    if (part == QD_PART_GENERATE && options->type == QD_QUANTIZE)
+        return "set calibration.generated to 0";
     if (part == QD_PART_GENERATE)
         return if_long(arch, &job->prompts, options->generation.window, "lower window");
     if (part == QD_PART_CALIBRATE)
         return if_long(arch, &job->samples, 0, "lower calibration.length");
     if (part == QD_PART_PERPLEXITY || (part == QD_PART_LAYERS && qd_is_autoregressive(arch)))
         return if_long(arch, &job->evaluation.samples, 0, "lower evaluation.length");
-    return part == QD_PART_EXPORT
+    return part == QD_PART_EXPORT || part == QD_PART_DOMAINS
                ? NULL
                : if_long(arch, &job->evaluation.prompts, options->evaluation.text.window,
                          "lower evaluation.window or evaluation.prompt_length");
@@ -114,13 +117,15 @@ static bool make_block(const qd_quantizing *q, qd_calibration *calibration, int3
 static bool calibrate(actor *a, const qd_quantizing *q, qd_blank_artifact *artifact) {
     const qd_job_options *options = a->job->options;
     qd_device *device = a->w.device;
-    qd_sequences states = {0};
+    qd_sequences states = {0}, text = a->job->samples;
+    if (!qd_worker_finish_samples(&a->w, &text, a->job->given, &q->source->weights))
+        return false;
     bool decoded = options->states == QD_DECODING_STATES;
     if (decoded)
         free(qd_worker_states_of(&a->w, &states, &q->source->weights, &a->job->prompts));
     bool ok = !qd_recipe_needs_text(&q->recipe) || options->weighting != QD_PRIOR_WEIGHTING ||
               qd_worker_input(&a->w, "prior") || probe(a);
-    const qd_sequences *samples = decoded ? &states : &a->job->samples;
+    const qd_sequences *samples = decoded ? &states : &text;
     QD_AUTOFREE float *weights = options->weighting == QD_UNIFORM_WEIGHTING
                                      ? NULL
                                      : QD_NEW(float, qd_sequences_rows(samples));

@@ -8,8 +8,8 @@
 #include "core/export/side_files.h"
 #include "core/plan/options.h"
 #include "core/plan/settings.h"
-#include "core/worker/corpora.h"
 #include "core/worker/evaluation.h"
+#include "core/worker/mixing.h"
 #include "core/worker/models.h"
 #include "core/worker/review.h"
 #include "core/worker/run_generate.h"
@@ -74,29 +74,14 @@ static bool size_artifact(qd_input_sizes *sizes, qd_worker *w, const char *role)
     return sizes->artifact;
 }
 
-/* The decoding states are of each prompt in turn. */
-static int64_t size_states(qd_worker *w, const qd_sequences *prompts) {
-    int32_t count = w->options.calibration.text.samples;
-    int32_t window = w->options.probe.text.window;
-    json_int_t tokens = 0;
-    for (int32_t i = 0; i < count; i++)
-        tokens += qd_sequence_length(prompts, i % QD_MAX(prompts->count, 1)) + window;
-    json_object_set_new(w->result, "calibration",
-                        json_pack("{s:i, s:I, s:i}", "samples", count, "tokens", tokens,
-                                  "rows_used", prompts->count));
-    return tokens;
-}
-
 static bool size_calibration(qd_input_sizes *sizes, qd_worker *w) {
     if (!w->options.calibration.enabled)
         return true;
-    bool decoded = w->options.states == QD_DECODING_STATES;
-    if (!decoded && !qd_worker_samples(w, &sizes->samples, &sizes->weights->arch, "corpus",
-                                       &w->options.calibration.text))
+    if (w->options.states == QD_TEXT_STATES &&
+        !(sizes->given = qd_worker_mix_samples(w, &sizes->samples, &sizes->weights->arch)))
         return false;
     qd_review_tokens(w, &sizes->recipe, &sizes->weights->arch,
-                     decoded ? size_states(w, &sizes->prompts)
-                             : qd_sequences_rows(&sizes->samples));
+                     qd_json_integer(json_object_get(w->result, "calibration"), "tokens"));
     return true;
 }
 
@@ -107,8 +92,7 @@ static bool size_prompts(qd_input_sizes *sizes, qd_worker *w, qd_sequences *prom
     if (w->options.type == QD_GENERATE)
         ok = qd_generate_prompts(w, prompts, &sizes->weights->arch);
     else if (probes)
-        ok = qd_worker_prompts(w, prompts, NULL, &sizes->weights->arch, "corpus",
-                               &w->options.probe.text);
+        ok = qd_worker_mix_prompts(w, prompts, &sizes->weights->arch);
     return ok;
 }
 
@@ -123,6 +107,8 @@ static bool size_text(qd_input_sizes *sizes, qd_worker *w) {
 static void free_text(qd_input_sizes *sizes) {
     qd_sequences_free(&sizes->prompts);
     qd_sequences_free(&sizes->samples);
+    free(sizes->given);
+    sizes->given = NULL;
     qd_evaluation_free(&sizes->evaluation);
 }
 

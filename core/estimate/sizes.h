@@ -15,6 +15,7 @@ typedef struct {
     qd_recipe recipe;
     const qd_artifact_format *format;
     qd_sequences samples, prompts; /* to calibrate on; to probe with or to generate from */
+    int32_t *given;                /* of each sample's tokens; the model writes the rest */
     qd_evaluation evaluation;
     /* A key for the sizes of each layer's tensors, and of what an adapter merges into them. */
     int64_t layer_storage[QD_MAX_LAYERS];

@@ -7,3 +7,7 @@
  * No prompt is empty. Of the settings it takes the window, the key and those of sampling. */
 void qd_complete(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
                  qd_decoding settings, const char *journal, qd_progress progress);
+
+/* Goes on past end tokens. */
+void qd_complete_drafts(const qd_drafts *drafts, qd_model *model, const char *journal,
+                        qd_progress progress);

@@ -191,3 +191,61 @@ void qd_denoise(qd_sequences *outputs, qd_model *model, const qd_sequences *prom
     for (int32_t i = 0; outputs && i < prompts->count; i++)
         qd_sequences_add_copy(outputs, windows + i * window, settings.window);
 }
+
+enum { DRAFT_STEPS = 8 }; /* each costs a pass over all the samples */
+
+typedef struct {
+    qd_model *model;
+    const qd_drafts *drafts;
+    int32_t steps;
+} drafting;
+
+/* A batch has one size of window. */
+static int32_t draft_batch_size(void *context, int32_t first) {
+    const drafting *all = context;
+    const qd_drafts *drafts = all->drafts;
+    int32_t most = QD_MIN(qd_pass_rows(all->model->arch) / drafts->length, drafts->count - first);
+    int32_t count = 1;
+    while (count < most && drafts->given[first + count] == drafts->given[first])
+        count++;
+    return count;
+}
+
+/* Commits are in random order, which samples the model where confidence would favour its habits. */
+static void denoise_draft_batch(void *context, int32_t first, qd_progress progress) {
+    const drafting *all = context;
+    int64_t length = all->drafts->length, count = draft_batch_size(context, first);
+    int32_t *tokens = all->drafts->tokens + first * length;
+    int32_t given = all->drafts->given[first], window = all->drafts->length - given;
+    qd_sequences prompts = {0};
+    for (int64_t i = 0; i < count; i++)
+        qd_sequences_add_copy(&prompts, tokens + i * length, given);
+    QD_AUTOFREE int32_t *windows = QD_NEW(int32_t, count * window);
+    decoding batch = {.model = all->model,
+                      .prompts = &prompts,
+                      .settings = {.policy = QD_RANDOM,
+                                   .window = window,
+                                   .steps = all->steps,
+                                   .block_length = window,
+                                   .temperature = 1,
+                                   .top_p = 1,
+                                   .key = qd_key(all->drafts->key, (uint64_t)first)},
+                      .windows = windows};
+    decode_batch(&batch, 0, progress);
+    for (int64_t i = 0; i < count; i++)
+        memcpy(tokens + i * length + given, windows + i * window, (size_t)window * 4);
+    qd_sequences_free(&prompts);
+}
+
+void qd_denoise_drafts(const qd_drafts *drafts, qd_model *model, const char *journal,
+                       qd_progress progress) {
+    int32_t steps = QD_MIN(DRAFT_STEPS, drafts->length - drafts->given[drafts->count - 1]);
+    qd_journal_run(journal,
+                   (qd_pieces){.items = drafts->count,
+                               .steps = steps,
+                               .size = draft_batch_size,
+                               .make = denoise_draft_batch,
+                               .context = &(drafting){model, drafts, steps},
+                               .columns = {{drafts->tokens, (size_t)drafts->length * 4}}},
+                   progress);
+}

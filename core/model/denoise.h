@@ -62,3 +62,15 @@ typedef struct {
 void qd_denoise(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
                 qd_decoding settings, qd_watcher watcher, const char *journal,
                 qd_progress progress);
+
+/* Samples that a model is to finish, at temperature 1. Those with openings of like length are
+ * decoded together, so they come in that order. */
+typedef struct {
+    int32_t *tokens;      /* [count, length] */
+    const int32_t *given; /* how many of each are there, from 1 to length - 1; it never falls */
+    int32_t count, length;
+    uint64_t key;
+} qd_drafts;
+
+void qd_denoise_drafts(const qd_drafts *drafts, qd_model *model, const char *journal,
+                       qd_progress progress);

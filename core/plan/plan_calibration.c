@@ -2,6 +2,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/plan/plan_decoding.h"
 #include "core/plan/plan_text.h"
 
 static bool find_prior(qd_planner *p) {
@@ -31,8 +32,28 @@ bool qd_plan_probing(qd_planner *p) {
             "gptq or flatquant.",
             p->arch.family->name);
     qd_plan_set(p, &p->options.probe.enabled, json_true());
-    return (!p->options.prior || find_prior(p)) &&
-           qd_plan_prompts(p, &p->options.probe.text, "corpus", &p->options.corpus);
+    if (p->options.prior && !find_prior(p))
+        return false;
+    /* Built-in text gives any number of prompts. */
+    return p->options.corpus && p->options.mix_in == 0
+               ? qd_plan_prompts(p, &p->options.probe.text, "corpus", &p->options.corpus)
+               : qd_plan_decoding(p, &p->options.probe.text);
+}
+
+static bool plan_mix(qd_planner *p) {
+    const qd_job_options *o = &p->options;
+    if (o->corpus) {
+        json_auto_t *corpus = qd_plan_input(p, "corpus", &o->corpus, "corpus");
+        return corpus;
+    }
+    if (qd_plan_given(p, &o->mix_in) && o->mix_in < 1)
+        return qd_fail(
+            p->err, QD_INVALID,
+            "mix_in is %g, but there is no corpus to give the rest of the text. Name one "
+            "as \"corpus\", or leave mix_in out.",
+            o->mix_in);
+    qd_plan_set(p, &o->mix_in, json_real(1));
+    return true;
 }
 
 static void drop_unused(qd_planner *p) {
@@ -47,6 +68,10 @@ static void drop_unused(qd_planner *p) {
                                        &o->calibration.clip_start};
     for (size_t i = 0; o->transform != QD_LEARNED && i < QD_COUNT(of_training); i++)
         qd_plan_drop(p, of_training[i], "without learned transforms");
+    if (o->states == QD_DECODING_STATES)
+        qd_plan_drop(p, &o->calibration.generated, "on decoding states");
+    else if (o->mix_in == 0)
+        qd_plan_drop(p, &o->calibration.generated, "where mix_in is 0");
     const void *const of_prior[] = {&o->probe.schedule, &o->probe.schedule_floor,
                                     &o->probe.reliability, &o->probe.terms, &o->probe.balance};
     for (size_t i = 0; o->weighting != QD_PRIOR_WEIGHTING && i < QD_COUNT(of_prior); i++)
@@ -55,8 +80,7 @@ static void drop_unused(qd_planner *p) {
 
 bool qd_plan_calibration(qd_planner *p) {
     qd_plan_set(p, &p->options.calibration.enabled, json_true());
-    json_auto_t *corpus = qd_plan_input(p, "corpus", &p->options.corpus, "corpus");
-    if (!corpus)
+    if (!plan_mix(p))
         return false;
     drop_unused(p);
 

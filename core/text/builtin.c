@@ -63,7 +63,8 @@ static void add_passage(reader *in, qd_passage passage) {
         free_passage(&passage);
         return;
     }
-    kind->passages = qd_grow(kind->passages, &in->capacity, (size_t)kind->count + 1, sizeof passage);
+    kind->passages =
+        qd_grow(kind->passages, &in->capacity, (size_t)kind->count + 1, sizeof passage);
     kind->passages[kind->count++] = passage;
 }
 

@@ -1,6 +1,8 @@
 #include "core/worker/calibration_data.h"
 
-#include "core/worker/corpora.h"
+#include "core/base/memory.h"
+#include "core/worker/finish_samples.h"
+#include "core/worker/mixing.h"
 #include "core/worker/run_probe.h"
 
 static bool weigh_tokens(qd_quantizing *q) {
@@ -26,11 +28,13 @@ bool qd_quantize_collect_samples(qd_quantizing *q) {
     const qd_job_options *options = &q->w->options;
     if (!qd_recipe_needs_text(&q->recipe))
         return true;
-    if (options->states == QD_TEXT_STATES)
-        return qd_worker_samples(q->w, &q->samples, &q->source->weights.arch, "corpus",
-                                 &options->calibration.text) &&
+    const qd_weights *teacher = &q->source->weights;
+    if (options->states == QD_TEXT_STATES) {
+        QD_AUTOFREE int32_t *given = qd_worker_mix_samples(q->w, &q->samples, &teacher->arch);
+        return given && qd_worker_finish_samples(q->w, &q->samples, given, teacher) &&
                weigh_tokens(q);
-    q->token_weights = qd_worker_decode_states(q->w, &q->samples, &q->source->weights);
+    }
+    q->token_weights = qd_worker_decode_states(q->w, &q->samples, teacher);
     if (!q->token_weights || options->weighting == QD_FRONTIER_WEIGHTING)
         return q->token_weights;
     free(q->token_weights);

@@ -6,12 +6,31 @@
 #include "core/base/memory.h"
 #include "core/worker/events.h"
 
+enum { LONGEST_PROMPT = 32768 };
+
+qd_selection qd_worker_selection(const qd_worker *w, const qd_arch *arch) {
+    return (qd_selection){.tokenizer = w->tokenizer,
+                          .seed = (uint64_t)w->options.seed,
+                          .vocabulary = arch->vocabulary,
+                          .end_token = arch->end_tokens[0],
+                          .model_folder = w->tokenizer_folder};
+}
+
+static bool is_calibrating(const char *role) {
+    return strcmp(role, "corpus") == 0;
+}
+
+/* Whether built-in text makes up for what the corpus lacks. */
+static bool is_mixed(const qd_worker *w, const char *role) {
+    return is_calibrating(role) && w->options.mix_in > 0;
+}
+
 /* Evaluation takes rows in the file's order, so that they are the same for every seed. The
  * selection's corpus is NULL on failure. */
 static qd_selection select_rows(qd_worker *w, const qd_arch *arch, const char *role) {
     QD_AUTOFREE char *path = qd_worker_input_path(w, role);
     json_t *input = qd_worker_input(w, role);
-    bool calibrating = strcmp(role, "corpus") == 0;
+    bool calibrating = is_calibrating(role);
     qd_corpus_part part = !qd_json_flag(input, "held_out") ? QD_ALL_ROWS
                           : calibrating                    ? QD_CALIBRATION_ROWS
                                                            : QD_HELD_OUT_ROWS;
@@ -20,15 +39,12 @@ static qd_selection select_rows(qd_worker *w, const qd_arch *arch, const char *r
     if (!*corpus)
         *corpus = (w->previews ? qd_corpus_preview : qd_corpus_open)(
             path, qd_json_string(input, "format"), qd_json_string(input, "field"), w->err);
-    return (qd_selection){.corpus = *corpus,
-                          .tokenizer = w->tokenizer,
-                          .part = part,
-                          .by_whole_row = !qd_json_is(input, "held_out_by", "prompt"),
-                          .shuffle = calibrating,
-                          .seed = (uint64_t)w->options.seed,
-                          .vocabulary = arch->vocabulary,
-                          .end_token = arch->end_tokens[0],
-                          .model_folder = w->tokenizer_folder};
+    qd_selection from = qd_worker_selection(w, arch);
+    from.corpus = *corpus;
+    from.part = part;
+    from.by_whole_row = !qd_json_is(input, "held_out_by", "prompt");
+    from.shuffle = calibrating;
+    return from;
 }
 
 /* A preview that gives too few has not shown that the corpus does. */
@@ -57,6 +73,13 @@ static bool check_count(qd_worker *w, const char *role, const qd_text_options *s
                         int32_t count, const char *what) {
     const char *name = qd_json_string(qd_worker_input(w, role), "name");
     int32_t wanted = section->samples;
+    if (count < wanted && is_mixed(w, role)) {
+        qd_worker_warn(w,
+                       "The corpus %s gives %d of the %d %s that mix_in leaves to it, so built-in "
+                       "text makes up the rest of %ssamples.",
+                       name, count, wanted, what, section->prefix);
+        return true;
+    }
     if (!count)
         return qd_fail(w->err, QD_INVALID,
                        "The corpus %s has no rows left for %ssamples. Upload more text, or give "
@@ -86,7 +109,7 @@ bool qd_worker_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch,
         note_count(w, from, packed.count, wanted);
     qd_worker_warn_all(w, warnings);
     ok = ok ? check_count(w, role, section, packed.count, "runs of text") : blame_corpus(w, role);
-    if (ok && packed.length < length)
+    if (ok && packed.length < length && !is_mixed(w, role))
         qd_worker_warn(w, "%slength was lowered from %d to %d to fit the corpus.", section->prefix,
                        length, packed.length);
     for (int64_t i = 0; ok && i < packed.count; i++)
@@ -102,11 +125,29 @@ bool qd_worker_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch,
     return ok;
 }
 
+static int32_t prompt_limit(const qd_arch *arch, const qd_text_options *section) {
+    return QD_MIN(arch->context - section->window, LONGEST_PROMPT);
+}
+
+double qd_worker_mean_prompt(qd_worker *w, const qd_arch *arch, const char *role,
+                             const qd_text_options *section) {
+    enum { ENOUGH = 64 };
+    qd_selection from = select_rows(w, arch, role);
+    qd_prompts taken = {0};
+    if (from.corpus)
+        qd_prompts_take(&taken, from, QD_MIN(section->samples, ENOUGH), section->prompt_length,
+                        prompt_limit(arch, section), &(qd_error){0});
+    double mean = 0;
+    for (int32_t i = 0; i < taken.count; i++)
+        mean += (double)taken.items[i].tokens.count / taken.count;
+    qd_prompts_free(&taken);
+    return mean;
+}
+
 bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, const qd_arch *arch,
                        const char *role, const qd_text_options *section) {
-    enum { LONGEST_PROMPT = 32768 };
     qd_selection from = select_rows(w, arch, role);
-    int32_t limit = QD_MIN(arch->context - section->window, LONGEST_PROMPT);
+    int32_t limit = prompt_limit(arch, section);
     int32_t wanted = section->samples;
     json_auto_t *warnings = from.warnings = json_array();
     qd_prompts taken = {0};

@@ -16,6 +16,7 @@ typedef enum {
     QD_PART_TRAJECTORIES,
     QD_PART_ANSWERS,
     QD_PART_LAYERS,
+    QD_PART_DOMAINS,
     QD_PARTS,
 } qd_part_kind;
 

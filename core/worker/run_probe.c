@@ -8,8 +8,8 @@
 #include "core/plan/settings.h"
 #include "core/quant/frontier.h"
 #include "core/worker/cache.h"
-#include "core/worker/corpora.h"
 #include "core/worker/diagnostics.h"
+#include "core/worker/mixing.h"
 #include "core/worker/models.h"
 #include "core/worker/progress.h"
 #include "kernels/math/random.h"
@@ -57,7 +57,7 @@ json_t *qd_worker_prior(qd_worker *w, const qd_weights *teacher) {
     json_t *prior = NULL;
     if (qd_worker_input(w, "prior") && w->options.type == QD_QUANTIZE)
         prior = named_prior(w);
-    else if (qd_worker_prompts(w, &prompts, NULL, &teacher->arch, "corpus", &w->options.probe.text))
+    else if (qd_worker_mix_prompts(w, &prompts, &teacher->arch))
         prior = qd_worker_probe(w, teacher, &prompts);
     qd_sequences_free(&prompts);
     if (!prior)
@@ -88,19 +88,15 @@ float *qd_worker_states_of(qd_worker *w, qd_sequences *states, const qd_weights 
     if (trace_prompts(w, &trace, teacher))
         weights = qd_frontier_states(states, &trace, w->options.calibration.text.samples, frontier,
                                      qd_key((uint64_t)w->options.seed, QD_SEED_STATES));
-    json_object_set_new(w->result, "calibration",
-                        json_pack("{s:i, s:i, s:i}", "samples", states->count, "tokens",
-                                  qd_sequences_rows(states), "rows_used", prompts->count));
     qd_trace_free(&trace);
     return weights;
 }
 
 float *qd_worker_decode_states(qd_worker *w, qd_sequences *states, const qd_weights *teacher) {
     qd_sequences prompts = {0};
-    float *weights =
-        qd_worker_prompts(w, &prompts, NULL, &teacher->arch, "corpus", &w->options.probe.text)
-            ? qd_worker_states_of(w, states, teacher, &prompts)
-            : NULL;
+    float *weights = qd_worker_mix_prompts(w, &prompts, &teacher->arch)
+                         ? qd_worker_states_of(w, states, teacher, &prompts)
+                         : NULL;
     qd_sequences_free(&prompts);
     return weights;
 }

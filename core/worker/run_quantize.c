@@ -43,7 +43,8 @@ bool qd_run_quantize(qd_worker *w) {
     qd_weights *view = qd_recipe_view(&q.recipe, teacher, w->device);
     q.weights = view ? view : teacher;
     bool made = qd_artifact_is_made(w);
-    static const qd_part_kind making[] = {QD_PART_PROBE, QD_PART_CALIBRATE, QD_PART_EXPORT};
+    static const qd_part_kind making[] = {QD_PART_GENERATE, QD_PART_PROBE, QD_PART_CALIBRATE,
+                                          QD_PART_EXPORT};
     for (size_t i = 0; made && i < QD_COUNT(making); i++)
         qd_worker_begin(w, making[i]); /* so that they no longer count as ahead */
     qd_evaluation e = {.w = w, .arch = &teacher->arch};

@@ -59,17 +59,34 @@ void qd_cpu_filter(qd_mat logits, float temperature, float top_p, int32_t top_k)
     }
 }
 
-static int64_t sample(const float *logits, int64_t count, uint64_t key, float temperature) {
+static float noisy_logit(const float *logits, int64_t token, uint64_t key, float temperature) {
+    return logits[token] + temperature * qd_gumbel(qd_key(key, (uint64_t)token));
+}
+
+/* The logarithms are slow, and few tokens need them. The noise of a uniform draw u is under
+ * -log(1 - u), so a token can beat a score only if 1 - u < e^((logit - score) / temperature). */
+static int64_t sample(const float *logits, int64_t count, int64_t top, uint64_t key,
+                      float temperature) {
+    enum { RUN = 256 };
     int64_t token = 0;
-    float best = -INFINITY;
-    for (int64_t t = 0; t < count; t++) {
-        /* The noise is under 17, so most tokens cannot win and need none drawn. */
-        if (logits[t] + 17 * temperature <= best)
-            continue;
-        float noisy = logits[t] + temperature * qd_gumbel(qd_key(key, (uint64_t)t));
-        if (noisy > best) {
-            best = noisy;
-            token = t;
+    float best = -INFINITY, of_top = noisy_logit(logits, top, key, temperature);
+    for (int64_t first = 0; first < count; first += RUN) {
+        int32_t hopeful[RUN], size = (int32_t)QD_MIN(RUN, count - first), any = 0;
+        float score = fmaxf(best, of_top);
+        score -= temperature + fabsf(score) * 0x1p-20F; /* far more than rounding can make up */
+#pragma omp simd reduction(| : any)
+        for (int32_t i = 0; i < size; i++) {
+            float doubt = 1 - qd_uniform(qd_key(key, (uint64_t)(first + i)));
+            float lead = (logits[first + i] - score) / temperature;
+            hopeful[i] = !(lead < 0) | (doubt < qd_exp(lead < 0 ? lead : 0));
+            any |= hopeful[i];
+        }
+        for (int32_t i = 0; any && i < size; i++) {
+            float noisy = hopeful[i] ? noisy_logit(logits, first + i, key, temperature) : best;
+            if (noisy > best) {
+                best = noisy;
+                token = first + i;
+            }
         }
     }
     return token;
@@ -81,7 +98,7 @@ void qd_cpu_choose(qd_choice *choices, qd_mat logits, const qd_draw *draws, floa
         const float *row = qd_row(logits, i);
         softmax s = softmax_of(row, logits.cols, qd_cpu_scratch(2 * logits.cols));
         int64_t token =
-            temperature > 0 ? sample(row, logits.cols, draws[i].key, temperature) : s.best;
+            temperature > 0 ? sample(row, logits.cols, s.best, draws[i].key, temperature) : s.best;
         float log_sum = log1pf(s.rest);
         choices[i] = (qd_choice){
             .token = (int32_t)token,

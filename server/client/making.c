@@ -133,9 +133,9 @@ static bool take_twin(qd_making *making, qd_inputs *inputs, const json_t *twin, 
     if (json_object_get(asked, "labels") && !agree(twin, asked, "labels"))
         qd_screen_line(stderr, "It keeps the labels that it has.");
     making->job = qd_client_job_follow(inputs->connection, inputs->workspace, twin, err);
-    if (!making->job ||
-        (input_of(plan, "evaluation_corpus") && !has_evaluation_of(twin, plan, asked) &&
-         !run_sequel(making, inputs, "evaluate", &making->evaluation, err)))
+    if (!making->job || (json_is_object(json_object_get(plan, "evaluation")) &&
+                         !has_evaluation_of(twin, plan, asked) &&
+                         !run_sequel(making, inputs, "evaluate", &making->evaluation, err)))
         return false;
     const json_t *judge = making->evaluation ? making->evaluation : twin;
     bool held_back = has_missed(judge) && !qd_json_flag(asked, "publish_missed_gates");

@@ -49,8 +49,10 @@ static bool fill(json_t *request, const qd_cli_options *options, qd_error *err) 
     static const struct {
         qd_cli_option option;
         const char *key;
-    } shortcuts[] = {
-        {QD_CLI_METHOD, "method"}, {QD_CLI_SCHEME, "scheme"}, {QD_CLI_ADAPTER, "adapter"}};
+    } shortcuts[] = {{QD_CLI_METHOD, "method"},
+                     {QD_CLI_SCHEME, "scheme"},
+                     {QD_CLI_EFFORT, "effort"},
+                     {QD_CLI_ADAPTER, "adapter"}};
     json_auto_t *schema = qd_job_schema();
     for (size_t i = 0; i < QD_COUNT(shortcuts); i++) {
         const char *value = options->value[shortcuts[i].option];
@@ -76,9 +78,6 @@ static bool check(const json_t *request, const qd_cli_options *options, qd_error
     const char *name = job.name;
     if (name && !(qd_name_check(name, err) && qd_name_check_for_hub(name, err)))
         return false;
-    if (!options->operands[1] && !qd_json_is(request, "method", "rtn"))
-        return qd_fail(err, QD_MALFORMED,
-                       "Give a CORPUS after the model. Only --method rtn needs none.");
     if (!options->value[QD_CLI_OUTPUT])
         return qd_fail(err, QD_MALFORMED, "Name a new folder for the artifact with -o OUT.");
     return !options->value[QD_CLI_SERVER] || options->value[QD_CLI_TOKEN] ||

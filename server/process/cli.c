@@ -75,6 +75,8 @@ static const struct {
                        "The server to use. Without one, quantize starts its own."},
     [QD_CLI_METHOD] = {"method", NULL, "METHOD", NULL, "Such as rtn, gptq or frontier."},
     [QD_CLI_SCHEME] = {"scheme", NULL, "SCHEME", NULL, "Such as w4a16, w4a4 or fp8."},
+    [QD_CLI_EFFORT] = {"effort", NULL, "EFFORT", NULL,
+                       "Trades time for quality: quick, balanced (the default) or best."},
     [QD_CLI_ADAPTER] = {"adapter", NULL, "ADAPTER", NULL,
                         "A LoRA adapter to merge first: a folder, a stored name or a source."},
     [QD_CLI_SET] = {"set", NULL, "KEY=VALUE", NULL,
