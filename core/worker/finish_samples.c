@@ -39,10 +39,10 @@ static bool finish(qd_worker *w, const qd_drafts *drafts, const qd_weights *teac
                   qd_hash(drafts->given, (size_t)drafts->count * sizeof *drafts->given).hex));
     if (!path)
         return false;
-    bool reused = load(drafts, path, teacher->arch.vocabulary);
-    json_object_set_new(json_object_get(w->result, "calibration"), "reused", json_boolean(reused));
-    if (reused)
+    if (load(drafts, path, teacher->arch.vocabulary)) {
+        json_object_set_new(w->result, "samples_reused", json_integer(drafts->count));
         return true;
+    }
     qd_model *model = qd_model_new(w->device, teacher, w->device->budget.weights);
     QD_AUTOFREE char *journal = qd_worker_journal(w, qd_path_name(path));
     (qd_is_autoregressive(&teacher->arch) ? qd_complete_drafts

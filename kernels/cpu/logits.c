@@ -67,25 +67,22 @@ static float noisy_logit(const float *logits, int64_t token, uint64_t key, float
  * -log(1 - u), so a token can beat a score only if 1 - u < e^((logit - score) / temperature). */
 static int64_t sample(const float *logits, int64_t count, int64_t top, uint64_t key,
                       float temperature) {
-    enum { RUN = 256 };
+    enum { RUN = 128 }; /* tokens that share that bound */
     int64_t token = 0;
     float best = -INFINITY, of_top = noisy_logit(logits, top, key, temperature);
     for (int64_t first = 0; first < count; first += RUN) {
-        int32_t hopeful[RUN], size = (int32_t)QD_MIN(RUN, count - first), any = 0;
-        float score = fmaxf(best, of_top);
+        int64_t end = QD_MIN(first + RUN, count);
+        float score = best > of_top ? best : of_top;
         score -= temperature + fabsf(score) * 0x1p-20F; /* far more than rounding can make up */
-#pragma omp simd reduction(| : any)
-        for (int32_t i = 0; i < size; i++) {
-            float doubt = 1 - qd_uniform(qd_key(key, (uint64_t)(first + i)));
-            float lead = (logits[first + i] - score) / temperature;
-            hopeful[i] = !(lead < 0) | (doubt < qd_exp(lead < 0 ? lead : 0));
-            any |= hopeful[i];
-        }
-        for (int32_t i = 0; any && i < size; i++) {
-            float noisy = hopeful[i] ? noisy_logit(logits, first + i, key, temperature) : best;
+        float most = qd_largest(logits + first, end - first, -INFINITY);
+        float least_draw = 1 - qd_exp((most - score) / temperature);
+        for (int64_t t = first; least_draw != 1 && t < end; t++) {
+            if (qd_uniform(qd_key(key, (uint64_t)t)) < least_draw)
+                continue;
+            float noisy = noisy_logit(logits, t, key, temperature);
             if (noisy > best) {
                 best = noisy;
-                token = first + i;
+                token = t;
             }
         }
     }
