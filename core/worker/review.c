@@ -44,6 +44,6 @@ void qd_review_tokens(qd_worker *w, const qd_recipe *recipe, const qd_arch *arch
     if (recipe->rounding.gptq && widest && tokens < widest->shape.cols)
         qd_worker_warn(w,
                        "There are fewer calibration tokens (%ld) than columns in %s (%ld), so GPTQ "
-                       "has little to go on. Give it more text.",
+                       "has little to go on. Give it more text, or raise calibration.samples.",
                        tokens, qd_first_module(widest).text, widest->shape.cols);
 }

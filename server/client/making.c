@@ -19,7 +19,8 @@ static const json_t *input_of(const json_t *job, const char *role) {
 }
 
 static bool holds_out(const json_t *job) {
-    return qd_same_input(input_of(job, "corpus"), input_of(job, "evaluation_corpus"));
+    return input_of(job, "corpus") &&
+           qd_same_input(input_of(job, "corpus"), input_of(job, "evaluation_corpus"));
 }
 
 /* Whether the job has measured and judged just what is asked. */

@@ -231,7 +231,7 @@ def test_defaults_shrink_to_fit_and_say_so(daemon):
         ({"prompts": ["a"]}, ['"prompts"', "of type quantize"]),
         ({"scheme": "w5a4"}, ["scheme", "w4a4"]),
         ({"seed": 1.5}, ["seed", "whole number"]),
-        ({"corpus": None}, ['needs "corpus"']),
+        ({"corpus": None, "mix_in": 0}, ["no corpus", "mix_in"]),
         ({"corpus": "absent"}, ["absent"]),
         ({"calibration": {"length": 257}}, ["calibration.length", "256"]),
         ({"probe": {"window": 128}}, ["probe.window", "calibration.length"]),
