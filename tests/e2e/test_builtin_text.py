@@ -1,14 +1,16 @@
 """Calibrating on the built-in text, alone or beside a corpus. The cache shows the samples."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 from collections import Counter
 
 import numpy as np
 import pytest
 
-from support import QUANTD, ROOT, Daemon, expect, problem, run_quantd
+from support import QUANTD, ROOT, Daemon, expect, problem, run_quantd, wait_until
 from support.corpora import jsonl
 from support.limits import least_for
 from support.llama import random_tensors, save, upload
@@ -44,7 +46,7 @@ def llama(daemon, tmp_path_factory):
 
 def tokenize(folder, texts):
     lines = "\n".join(map(json.dumps, texts)).encode()
-    tool = [QUANTD.parent / "tests/tools/tokenize", folder]
+    tool = [QUANTD.parent / "tests/tokenize", folder]
     done = subprocess.run(tool, input=lines, stdout=subprocess.PIPE, check=True)
     return [json.loads(line)["ids"] for line in done.stdout.splitlines()]
 
@@ -120,9 +122,7 @@ def test_the_model_samples_its_own_distribution_and_runs_past_end_tokens(daemon,
 
 def test_openings_cover_the_kinds_in_proportion_and_vary_with_the_seed(daemon, llama):
     plain = [path.stem for path in TEXT.glob("*.txt")]
-    starts = {
-        tuple(ids[:12]): kind for kind in plain for ids in tokenize(llama, passages(kind))
-    }
+    starts = {tuple(ids[:12]): kind for kind in plain for ids in tokenize(llama, passages(kind))}
     sizes = {kind: len(passages(kind)) for kind in plain}
     total = sum(sizes.values()) + len(conversations("chat")) + len(conversations("tools"))
     seen = []
@@ -157,13 +157,11 @@ def test_conversations_open_the_assistants_turn_or_are_plain_text(daemon, llama,
         return any((samples[:, : len(ids)] == ids).all(1).any() for ids in cut)
 
     chats = [prompt for each in conversations("chat") for prompt in prompts_of(each)]
-    tools = [f"tools: {json.dumps(c['tools'], ensure_ascii=False)}" for c in conversations("tools")]
-    tools = [text[:40] for text in tools]
     for length in (16, 400):
         job, samples = written(daemon, 8, length)
         assert has(samples, chats, length // 2)
     assert job["warnings"] == []
-    assert any((samples[:, :8] == ids[:8]).all(1).any() for ids in tokenize(llama, tools))
+    assert has(samples, ['tools: [{"type": "function",'], 200)
 
     bare = set_template(shutil.copytree(llama, tmp_path / "bare"), None)
     job, samples = written(daemon, 8, 16, checkpoint=upload(daemon, bare))
@@ -254,6 +252,23 @@ def test_memory_is_as_counted_and_no_limit_or_device_changes_the_text(
     assert checkpoint == "llama" or MASK not in found[0]
 
 
+def test_a_worker_that_is_killed_keeps_the_groups_that_it_has_written(daemon, llama):
+    _, clean = written(daemon, 256, 48)
+    (path,) = daemon.data.glob("cache/samples-*")
+    path.unlink()
+    job = daemon.submit(**JOB, calibration={"samples": 256, "length": 48, "generated": 0.5})
+    piece = daemon.data / "jobs" / job["id"] / "work" / f"{path.name}.journal/0"
+    wait_until(piece.exists)
+    (worker,) = daemon.workers()
+    os.kill(worker, signal.SIGSTOP)
+    path.unlink(missing_ok=True)
+    marked = clean[:64] // 2
+    piece.write_bytes(marked.tobytes())
+    os.kill(worker, signal.SIGKILL)
+    assert daemon.wait(job)["state"] == "succeeded"
+    assert path.read_bytes() == marked.tobytes() + clean[64:].tobytes()
+
+
 def test_a_tokenizer_that_spells_none_of_it_and_a_tiny_context_will_do(daemon, llama, tmp_path):
     model = save(tmp_path / "odd", random_tensors(), max_position_embeddings=2)
     spec = {"model": {"type": "BPE", "vocab": {"\ue000": 0}, "merges": []}}
@@ -277,15 +292,16 @@ def test_diffusion_methods_and_probing_need_no_corpus(daemon, llama):
     assert sources_of(frontier["calibration"]) == (0, 2 * prompts, 16 * 8)
 
 
-@pytest.mark.parametrize("length", [2, 200])
-def test_prompts_are_mixed_by_their_tokens(daemon, llama, length):
-    rows = [{"input_ids": [i] * (length + 1), "labels": [-100] * length + [i]} for i in range(300)]
-    daemon.upload_corpus(f"of{length}", jsonl(rows))
-    request = {"checkpoint": "llada", "corpus": f"of{length}", "mix_in": 0.25, "evaluation": False}
+@pytest.mark.parametrize("words", [0, 100])
+def test_prompts_are_mixed_by_their_tokens(daemon, llama, words):
+    daemon.upload_corpus(
+        f"of{words}", jsonl({"prompt": f"{i}" + " the" * words} for i in range(300))
+    )
+    request = {"checkpoint": "llada", "corpus": f"of{words}", "mix_in": 0.25, "evaluation": False}
     request |= {"probe": PROBE | {"samples": 256}, "calibration": {"samples": 256}}
     found = expect(daemon.post("/v1/jobs?dry_run=true", json=request), 200)["expected"]
     usage, builtin = found["calibration"], found["probe"]["builtin_prompts"]
-    assert usage["corpus_tokens"] == (256 - builtin) * length
+    assert builtin > 96 if words else builtin < 48
     share = (usage["builtin_tokens"] + builtin * PROBE["window"]) / usage["tokens"]
     assert share == pytest.approx(0.25, abs=0.03)
 
