@@ -9,16 +9,23 @@ import torch
 from huggingface_hub import snapshot_download
 from llmcompressor import __version__
 from llmcompressor.modeling.moe.linearize import linearize_moe
+from transformers import AutoTokenizer
 
 from markdown import header, row
-from peer_table import LENGTH, samples_of
 from speed.contenders.llm_compressor import compress
 from speed.contenders.quality import load, with_weights_of
+from speed.inputs import spaced
+from support import CORPORA
 from support.gptq import rows_of_ids
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
-SAMPLES, TEST_SAMPLES, GROUP = 8, 4, 128
+SAMPLES, TEST_SAMPLES, LENGTH, GROUP = 8, 4, 512, 128
 PARTS = ("llm-compressor", "gptq", "default")
+
+
+def samples_of(folder, corpus, count):
+    ids = AutoTokenizer.from_pretrained(folder)((CORPORA / corpus).read_text()).input_ids
+    return torch.tensor(spaced(ids, count, LENGTH))
 
 
 @torch.no_grad()

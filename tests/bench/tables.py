@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support import Daemon
 
-MODULES = {name: f"{name}_table" for name in ("clha", "frontier", "gguf", "moe", "peer")}
+MODULES = {name: f"{name}_table" for name in ("clha", "frontier", "moe")}
 MODULES |= {"large-inputs": "large_inputs", "many-jobs": "many_jobs"}
 
 parser = argparse.ArgumentParser(description=__doc__)

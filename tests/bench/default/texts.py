@@ -12,6 +12,7 @@ from functools import cache
 from support import CORPORA, ROOT
 
 UNPACKED = ROOT / ".tools/texts/usr"
+KINDS = ("prose", "code", "manuals", "maths", "tables", "languages")
 LENGTH = 256  # tokens in a sample
 PASSAGE = 2400  # characters, which are more than that in any tokenizer
 
@@ -152,8 +153,8 @@ def passages(sources, count):
 def samples(tokenizer, split, count):
     """By kind, `count` lists of LENGTH ids."""
     found = {}
-    for kind, splits in documents().items():
-        texts = list(passages(splits[split], count))
+    for kind in KINDS:
+        texts = list(passages(documents()[kind][split], count))
         encoded = tokenizer.encode_batch(texts, add_special_tokens=False)
         found[kind] = [each.ids[:LENGTH] for each in encoded]
         assert all(len(ids) == LENGTH for ids in found[kind]), kind
@@ -162,5 +163,5 @@ def samples(tokenizer, split, count):
 
 def interleaved(tokenizer, split, count):
     """`count` samples in all, of each kind in turn."""
-    kinds = samples(tokenizer, split, -(-count // len(documents()))).values()
+    kinds = samples(tokenizer, split, -(-count // len(KINDS))).values()
     return [ids for turn in zip(*kinds, strict=True) for ids in turn][:count]

@@ -47,31 +47,43 @@ def compress(
 
 
 def measure(
-    folder: Path, tokens: list[list[int]], group: int, batch: int, device: str, out: Path
+    folder: Path,
+    tokens: list[list[int]],
+    group: int,
+    batch: int,
+    device: str,
+    out: Path,
+    bits: int = 4,
+    symmetric: bool = True,
+    sequential: bool = False,
 ) -> tuple[Cost, str]:
+    """`sequential` is the tool's default, which is slower and more accurate."""
     block = 32 if device == "cpu" else 128  # columns that are rounded between two products
 
     def job(folder: Path, tokens: list[list[int]]) -> None:
         with load_quantizable_moe():
             model = AutoModelForCausalLM.from_pretrained(folder, dtype=work_type(device))
+        # The tool means to skip the head, but computes it all the same. One position costs nothing.
+        hook = model.lm_head.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
         compress(
             model,
             torch.tensor(tokens),
-            4,
-            True,
+            bits,
+            symmetric,
             group,
             block=block,
-            propagate_error=False,
+            propagate_error=sequential,
             batch_size=batch,
             moe_calibrate_all_experts=False,
             sequential_offload_device=device,
             pipeline="sequential",
         )
+        hook.remove()
         model.save_pretrained(out, save_compressed=True)
 
+    passes = "two passes" if sequential else "one pass, so unquantized inputs, in"
     settings = (
         f"{type_name(device)}, batch {batch}, no offloading, experts see only their own tokens; "
-        "columns by falling diagonal, no clip search, one pass a layer, "
-        f"so each sees unquantized inputs; blocks of {block} columns"
+        f"columns by falling diagonal, no clip search, {passes} a layer; blocks of {block} columns"
     )
     return job_cost(job, folder, tokens, device), settings

@@ -1,5 +1,6 @@
 """Scores any quantizer's saved weights with one PyTorch model, in fp32."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +14,23 @@ def load(folder: Path, dtype: torch.dtype = torch.float32) -> Any:
     return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).requires_grad_(False)
 
 
-def with_weights_of(model: Any, saved: Path, bits: int) -> Any:
-    """`saved` is in the format compressed-tensors, or in GPTQ's with symmetric grids."""
-    tensors = read_folder(saved)
+def unpacked(tensors: dict[str, Any], bits: int) -> Iterator[tuple[str, Any]]:
+    """Each module that is packed as compressed-tensors or GPTQ's version 2 do, and its weight."""
     for module, _, kind in (name.rpartition(".") for name in tensors):
         if kind == "weight_packed":
-            weight = dequantize(tensors, module, bits)
+            yield module, dequantize(tensors, module, bits)
         elif kind == "qweight":
-            scales = tensors[f"{module}.scales"][tensors[f"{module}.g_idx"]].T
-            codes = unpack(tensors[f"{module}.qweight"].T, bits, scales.shape[1])
-            weight = scales.astype("f4") * (codes - 2 ** (bits - 1))
-        else:
-            continue
+            groups = tensors[f"{module}.g_idx"]
+            scales = tensors[f"{module}.scales"][groups].T
+            zeros = unpack(tensors[f"{module}.qzeros"], bits, len(scales))[groups].T
+            codes = unpack(tensors[f"{module}.qweight"].T, bits, len(groups))
+            yield module, (scales * (codes - zeros)).astype("f4")
+
+
+def with_weights_of(model: Any, saved: Path, bits: int) -> Any:
+    for module, weight in unpacked(read_folder(saved), bits):
         model.get_submodule(module).weight.copy_(torch.tensor(weight))
     return model
-
-
-@torch.no_grad()
-def perplexity(model: Any, samples: torch.Tensor) -> float:
-    losses = [model(ids[None], labels=ids[None]).loss for ids in samples]
-    return float(torch.stack(losses).mean().exp())
 
 
 def measure(folder: Path, tokens: list[list[int]], saved: list[Path]) -> list[dict[str, float]]:

@@ -1,0 +1,33 @@
+"""Measures the small diffusion and shared-expert models, by quantd's own evaluation."""
+
+from frontier_table import BRIEF, DECODING, DIFFUSION, evaluate
+from support import CORPORA, MODELS, Daemon
+
+KINDS = ("prose", "math")  # of the corpora; math is word problems
+SAMPLES = 64
+EXPERTS = {"scheme": "w2a16", "targets": "experts", "group_size": 64, "symmetric": False}
+REQUESTS = {model: {"scheme": "w3a16"} for model in DIFFUSION} | {"tiny-megrez": EXPERTS}
+
+
+def divergence(daemon, model, artifact, corpus):
+    """For a diffusion model, at the positions that it commits."""
+    options = BRIEF | {"samples": SAMPLES}
+    if model in DIFFUSION:
+        return evaluate(daemon, artifact, corpus, **options, **DECODING)["flips"]["commit_kl"]
+    return evaluate(daemon, artifact, corpus, **options)["perplexity"]["kl"]
+
+
+def by_quantd(cell, scratch):
+    """The cell's row is the kind of text that it calibrates on."""
+    request = REQUESTS[cell.model] | ({"method": "gptq"} if cell.variant == "gptq" else {})
+    with Daemon(scratch / "data") as daemon:
+        daemon.upload_checkpoint(cell.model, MODELS / cell.model)
+        for name in (f"{cell.row}-calibration", *(f"{kind}-test" for kind in KINDS)):
+            daemon.upload_corpus(name, next(CORPORA.glob(f"{name}.*")))
+        corpus = f"{cell.row}-calibration"
+        job = daemon.run(checkpoint=cell.model, corpus=corpus, evaluation=False, **request)
+        seconds = daemon.workers_seconds()
+        found = {
+            kind: divergence(daemon, cell.model, job["name"], f"{kind}-test") for kind in KINDS
+        }
+    return {"seconds": seconds, "kl": found}
