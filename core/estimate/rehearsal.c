@@ -7,7 +7,6 @@
 #include "core/export/shards.h"
 #include "core/plan/settings.h"
 #include "core/quant/round.h"
-#include "core/worker/finish_samples.h"
 #include "core/worker/quantize_blocks.h"
 #include "core/worker/run_evaluate.h"
 #include "core/worker/run_generate.h"
@@ -118,7 +117,7 @@ static bool calibrate(actor *a, const qd_quantizing *q, qd_blank_artifact *artif
     const qd_job_options *options = a->job->options;
     qd_device *device = a->w.device;
     qd_sequences states = {0}, text = a->job->samples;
-    if (!qd_worker_finish_samples(&a->w, &text, a->job->given, &q->source->weights))
+    if (!qd_worker_finish_samples(&a->w, &text, a->job->gaps, &q->source->weights))
         return false;
     bool decoded = options->states == QD_DECODING_STATES;
     if (decoded)

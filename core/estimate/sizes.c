@@ -78,7 +78,7 @@ static bool size_calibration(qd_input_sizes *sizes, qd_worker *w) {
     if (!w->options.calibration.enabled)
         return true;
     if (w->options.states == QD_TEXT_STATES &&
-        !(sizes->given = qd_worker_mix_samples(w, &sizes->samples, &sizes->weights->arch)))
+        !qd_worker_mix_samples(w, &sizes->samples, &sizes->gaps, &sizes->weights->arch))
         return false;
     qd_review_tokens(w, &sizes->recipe, &sizes->weights->arch,
                      qd_json_integer(json_object_get(w->result, "calibration"), "tokens"));
@@ -107,8 +107,8 @@ static bool size_text(qd_input_sizes *sizes, qd_worker *w) {
 static void free_text(qd_input_sizes *sizes) {
     qd_sequences_free(&sizes->prompts);
     qd_sequences_free(&sizes->samples);
-    free(sizes->given);
-    sizes->given = NULL;
+    free(sizes->gaps.items);
+    sizes->gaps = (qd_gaps){0};
     qd_evaluation_free(&sizes->evaluation);
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/export/format.h"
 #include "core/worker/evaluation.h"
+#include "core/worker/finish_samples.h"
 
 /* A job's inputs, once read. What the job does not use is 0. */
 typedef struct {
@@ -15,7 +16,7 @@ typedef struct {
     qd_recipe recipe;
     const qd_artifact_format *format;
     qd_sequences samples, prompts; /* to calibrate on; to probe with or to generate from */
-    int32_t *given;                /* of each sample's tokens; the model writes the rest */
+    qd_gaps gaps;                  /* in the samples */
     qd_evaluation evaluation;
     /* A key for the sizes of each layer's tensors, and of what an adapter merges into them. */
     int64_t layer_storage[QD_MAX_LAYERS];

@@ -1,7 +1,7 @@
 #include "core/worker/calibration_data.h"
 
-#include "core/base/memory.h"
-#include "core/worker/finish_samples.h"
+#include <stdlib.h>
+
 #include "core/worker/mixing.h"
 #include "core/worker/run_probe.h"
 
@@ -30,9 +30,11 @@ bool qd_quantize_collect_samples(qd_quantizing *q) {
         return true;
     const qd_weights *teacher = &q->source->weights;
     if (options->states == QD_TEXT_STATES) {
-        QD_AUTOFREE int32_t *given = qd_worker_mix_samples(q->w, &q->samples, &teacher->arch);
-        return given && qd_worker_finish_samples(q->w, &q->samples, given, teacher) &&
-               weigh_tokens(q);
+        qd_gaps gaps = {0};
+        bool ok = qd_worker_mix_samples(q->w, &q->samples, &gaps, &teacher->arch) &&
+                  qd_worker_finish_samples(q->w, &q->samples, gaps, teacher);
+        free(gaps.items);
+        return ok && weigh_tokens(q);
     }
     q->token_weights = qd_worker_decode_states(q->w, &q->samples, teacher);
     if (!q->token_weights || options->weighting == QD_FRONTIER_WEIGHTING)

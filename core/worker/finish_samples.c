@@ -6,9 +6,9 @@
 #include "core/worker/cache.h"
 #include "kernels/math/random.h"
 
-static int by_given(const void *left, const void *right, void *context) {
-    const int32_t *given = context, a = *(const int32_t *)left, b = *(const int32_t *)right;
-    return given[a] != given[b] ? given[a] - given[b] : a - b;
+static int by_given(const void *left, const void *right) {
+    const qd_gap *a = left, *b = right;
+    return a->given != b->given ? a->given - b->given : a->start - b->start;
 }
 
 static size_t draft_bytes(const qd_drafts *drafts) {
@@ -40,7 +40,7 @@ static bool finish(qd_worker *w, const qd_drafts *drafts, const qd_weights *teac
     if (!path)
         return false;
     if (load(drafts, path, teacher->arch.vocabulary)) {
-        json_object_set_new(w->result, "samples_reused", json_integer(drafts->count));
+        json_object_set_new(w->result, "samples_reused", json_true());
         return true;
     }
     qd_model *model = qd_model_new(w->device, teacher, w->device->budget.weights);
@@ -53,33 +53,33 @@ static bool finish(qd_worker *w, const qd_drafts *drafts, const qd_weights *teac
            qd_file_write(path, drafts->tokens, draft_bytes(drafts), w->err);
 }
 
-bool qd_worker_finish_samples(qd_worker *w, qd_sequences *samples, const int32_t *given,
+bool qd_worker_finish_samples(qd_worker *w, qd_sequences *samples, qd_gaps gaps,
                               const qd_weights *teacher) {
-    QD_AUTOFREE int32_t *places = QD_NEW(int32_t, samples->count);
-    int32_t count = 0, length = w->options.calibration.text.length;
-    for (int32_t i = 0; i < samples->count; i++)
-        if (given[i] < qd_sequence_length(samples, i))
-            places[count++] = i;
-    if (!count)
+    if (!gaps.count)
         return true;
-    qsort_r(places, (size_t)count, sizeof *places, by_given, (void *)given);
-    QD_AUTOFREE int32_t *tokens = QD_NEW(int32_t, (size_t)count * (size_t)length);
-    QD_AUTOFREE int32_t *sorted = QD_NEW(int32_t, count);
-    for (int64_t i = 0; i < count; i++) {
-        sorted[i] = given[places[i]];
-        memcpy(tokens + i * length, samples->tokens + samples->starts[places[i]],
-               (size_t)sorted[i] * sizeof *tokens);
+    size_t count = (size_t)gaps.count;
+    QD_AUTOFREE qd_gap *sorted = memcpy(QD_NEW(qd_gap, count), gaps.items, count * sizeof(qd_gap));
+    qsort(sorted, count, sizeof *sorted, by_given);
+    size_t length = 0;
+    for (size_t i = 0; i < count; i++)
+        length = QD_MAX(length, (size_t)sorted[i].length);
+    QD_AUTOFREE int32_t *tokens = QD_NEW(int32_t, count * length);
+    QD_AUTOFREE int32_t *given = QD_NEW(int32_t, count);
+    for (size_t i = 0; i < count; i++) {
+        given[i] = sorted[i].given;
+        memcpy(tokens + i * length, samples->tokens + sorted[i].start,
+               (size_t)given[i] * sizeof *tokens);
     }
     /* The key is apart from those of the prompts that an evaluation decodes. */
     qd_drafts drafts = {
         .tokens = tokens,
-        .given = sorted,
-        .count = count,
-        .length = length,
+        .given = given,
+        .count = gaps.count,
+        .length = (int32_t)length,
         .key = qd_key(qd_key((uint64_t)w->options.seed, QD_SEED_DECODING), UINT64_MAX)};
     bool ok = finish(w, &drafts, teacher);
-    for (int64_t i = 0; ok && i < count; i++)
-        memcpy(samples->tokens + samples->starts[places[i]], tokens + i * length,
-               (size_t)length * sizeof *tokens);
+    for (size_t i = 0; ok && i < count; i++)
+        memcpy(samples->tokens + sorted[i].start, tokens + i * length,
+               (size_t)sorted[i].length * sizeof *tokens);
     return ok;
 }

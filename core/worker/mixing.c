@@ -6,8 +6,10 @@
 #include "core/worker/corpora.h"
 #include "core/worker/events.h"
 
-/* A conversation's prompt may be this many times probe.prompt_length. */
-enum { PROMPT_SLACK = 4 };
+enum {
+    LONGEST_PIECE = 256, /* of a sample: more openings add variety, and a short cache is quicker */
+    PROMPT_SLACK = 4,    /* a conversation's prompt may be this many times probe.prompt_length */
+};
 
 static const char role[] = "corpus";
 
@@ -33,7 +35,7 @@ typedef struct {
 
 /* The two are spread evenly, so that any stretch, such as the end that is held back, has both. */
 static origin origin_of(const sources *from, int32_t place) {
-    int64_t builtin = from->builtin.count, all = builtin + from->corpus.count;
+    int64_t builtin = from->builtin.count, all = QD_MAX(builtin + from->corpus.count, 1);
     int32_t before = (int32_t)(place * builtin / all);
     return (place + 1) * builtin / all > before ? (origin){&from->builtin, before}
                                                 : (origin){&from->corpus, place - before};
@@ -86,50 +88,71 @@ static void pack_passages(qd_worker *w, qd_sequences *samples, const qd_openings
                        packed.count, count);
 }
 
-/* `given` gets the length of each one's opening. */
-static void add_builtin_samples(qd_worker *w, qd_sequences *samples, int32_t *given,
-                                const qd_arch *arch, int32_t count) {
-    int32_t length = w->options.calibration.text.length;
-    double generated = w->options.calibration.generated;
-    qd_openings openings = qd_openings_new(qd_worker_selection(w, arch));
-    if (generated > 0) {
-        int32_t most = QD_MAX(length - (int32_t)ceil(generated * length), 1);
-        for (int32_t i = 0; i < count; i++) {
-            int32_t *ids = memset(qd_sequences_add(samples, length), 0, (size_t)length * 4);
-            given[i] = qd_openings_for_sample(ids, &openings, i, most);
+/* Adds `count` samples of pieces that each have an opening. The gaps are theirs, in order. */
+static qd_gaps open_samples(const qd_worker *w, qd_sequences *samples, const qd_openings *openings,
+                            int32_t count) {
+    int64_t length = w->options.calibration.text.length;
+    int64_t pieces = qd_ceil_div(length, LONGEST_PIECE);
+    qd_gaps gaps = {.items = QD_NEW(qd_gap, count * pieces)};
+    for (int32_t i = 0; i < count; i++) {
+        int32_t *ids = memset(qd_sequences_add(samples, (int32_t)length), 0, (size_t)length * 4);
+        for (int64_t piece = 0; piece < pieces; piece++) {
+            int32_t start = (int32_t)(piece * length / pieces);
+            int32_t size = (int32_t)((piece + 1) * length / pieces) - start;
+            int32_t most = QD_MAX(size - (int32_t)ceil(w->options.calibration.generated * size), 1);
+            int32_t index = (int32_t)(i * pieces + piece);
+            int32_t given = qd_openings_for_sample(ids + start, openings, index, most);
+            if (given < size)
+                gaps.items[gaps.count++] =
+                    (qd_gap){.start = samples->starts[i] + start, .length = size, .given = given};
         }
-    } else {
-        pack_passages(w, samples, &openings, count);
-        for (int32_t i = 0; i < samples->count; i++)
-            given[i] = qd_sequence_length(samples, i);
     }
-    qd_openings_free(&openings);
+    return gaps;
 }
 
-int32_t *qd_worker_mix_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch) {
+static qd_gaps add_builtin_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch,
+                                   int32_t count) {
+    qd_openings openings = qd_openings_new(qd_worker_selection(w, arch));
+    qd_gaps gaps = {0};
+    if (w->options.calibration.generated > 0)
+        gaps = open_samples(w, samples, &openings, count);
+    else
+        pack_passages(w, samples, &openings, count);
+    qd_openings_free(&openings);
+    return gaps;
+}
+
+/* From their places in the built-in samples to those in `mixed`. */
+static void move_gaps(qd_gaps gaps, const qd_sequences *mixed, const sources *from) {
+    for (int32_t place = 0, i = 0; place < mixed->count; place++) {
+        origin o = origin_of(from, place);
+        if (o.source != &from->builtin)
+            continue;
+        for (; i < gaps.count && gaps.items[i].start < o.source->starts[o.index + 1]; i++)
+            gaps.items[i].start += mixed->starts[place] - o.source->starts[o.index];
+    }
+}
+
+bool qd_worker_mix_samples(qd_worker *w, qd_sequences *samples, qd_gaps *gaps,
+                           const qd_arch *arch) {
     const qd_text_options *section = &w->options.calibration.text;
     double share = builtin_share(w);
     qd_text_options part = corpus_part(section, share);
     sources from = {0};
     if (part.samples && !qd_worker_samples(w, &from.corpus, arch, role, &part))
-        return NULL;
+        return false;
     int32_t missing = section->samples - from.corpus.count;
-    QD_AUTOFREE int32_t *opened = QD_NEW(int32_t, missing);
     if (share > 0 && missing)
-        add_builtin_samples(w, &from.builtin, opened, arch, missing);
+        *gaps = add_builtin_samples(w, &from.builtin, arch, missing);
     interleave(samples, &from);
-    int32_t *given = QD_NEW(int32_t, samples->count);
+    move_gaps(*gaps, samples, &from);
     tally tokens = {.corpus = qd_sequences_rows(&from.corpus)};
-    for (int32_t i = 0; i < samples->count; i++) {
-        origin o = origin_of(&from, i);
-        bool builtin = o.source == &from.builtin;
-        given[i] = builtin ? opened[o.index] : qd_sequence_length(samples, i);
-        tokens.builtin += builtin ? given[i] : 0;
-        tokens.generated += qd_sequence_length(samples, i) - given[i];
-    }
+    for (int32_t i = 0; i < gaps->count; i++)
+        tokens.generated += gaps->items[i].length - gaps->items[i].given;
+    tokens.builtin = qd_sequences_rows(&from.builtin) - tokens.generated;
     record_tokens(w, samples->count, tokens);
     free_sources(&from);
-    return given;
+    return true;
 }
 
 static void add_builtin_prompts(qd_worker *w, qd_sequences *prompts, const qd_arch *arch) {

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 from collections import Counter
+from math import ceil
 
 import numpy as np
 import pytest
@@ -67,13 +68,13 @@ def prompts_of(conversation):
 
 
 def written(daemon, samples, length, generated=0.5, **options):
-    """A job, and the samples that its model finished, by the length of their openings."""
+    """A job, and the pieces that its model finished, by the length of their openings."""
     for path in daemon.data.glob("cache/samples-*"):
         path.unlink()
     sizes = {"samples": samples, "length": length, "generated": generated}
     job = daemon.run(**JOB | {"calibration": sizes} | options)
     (path,) = daemon.data.glob("cache/samples-*")
-    return job, np.fromfile(path, "<i4").reshape(-1, length)
+    return job, np.fromfile(path, "<i4").reshape(-1, ceil(length / ceil(length / 256)))
 
 
 def weights_of(daemon, job):
@@ -157,7 +158,7 @@ def test_conversations_open_the_assistants_turn_or_are_plain_text(daemon, llama,
         return any((samples[:, : len(ids)] == ids).all(1).any() for ids in cut)
 
     chats = [prompt for each in conversations("chat") for prompt in prompts_of(each)]
-    for length in (16, 400):
+    for length in (16, 256):
         job, samples = written(daemon, 8, length)
         assert has(samples, chats, length // 2)
     assert job["warnings"] == []
@@ -191,6 +192,17 @@ def test_a_mix_is_spread_evenly_among_the_corpus(daemon, llama):
     assert sources_of(twin["result"]["calibration"]) == (16 * 16, 0, 0)
 
 
+def test_a_long_sample_is_made_of_pieces_that_are_written_apart(daemon, llama):
+    daemon.upload_corpus("long", jsonl([{"input_ids": list(range(515))}]))
+    job, pieces = written(daemon, 2, 515, generated=0.95, corpus="long", mix_in=0.5)
+    assert sources_of(job["result"]["calibration"]) == (515, 3 * 8, 515 - 3 * 8)
+    assert np.array_equal(pieces, written(daemon, 3, 172, generated=0.95)[1])
+    rows = [list(range(515)), np.concatenate([pieces[0, :171], *pieces[1:]]).tolist()]
+    daemon.upload_corpus("joined", jsonl({"input_ids": rows[i]} for i in shuffled_order(2)))
+    twin = daemon.run(**JOB, corpus="joined", calibration={"samples": 2, "length": 515})
+    assert weights_of(daemon, job) == weights_of(daemon, twin)
+
+
 def test_built_in_text_fills_what_the_corpus_cannot(daemon, llama):
     daemon.upload_corpus("two", jsonl({"input_ids": [i] * 16} for i in range(2)))
     job, builtin = written(daemon, 12, 16, corpus="two", mix_in=0.5)
@@ -220,9 +232,9 @@ def test_other_schemes_reuse_what_was_written_unless_it_is_damaged(daemon, llama
     first, samples = written(daemon, 8, 32)
     request = JOB | {"calibration": {"samples": 8, "length": 32, "generated": 0.5}}
     assert "samples_reused" not in first["result"]
-    assert daemon.run(**request, scheme="w3a16")["result"]["samples_reused"] == 8
+    assert daemon.run(**request, scheme="w3a16")["result"]["samples_reused"] is True
     again = daemon.run(**request)
-    assert again["result"]["samples_reused"] == 8
+    assert again["result"]["samples_reused"] is True
     assert daemon.artifact(again["name"])["files"] == daemon.artifact(first["name"])["files"]
     (path,) = daemon.data.glob("cache/samples-*")
     path.write_bytes(b"\xff" * samples.nbytes)
