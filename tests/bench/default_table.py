@@ -25,7 +25,7 @@ def all_cells():
         for variant in report.CORPORA:
             cells[Cell(model, "q4_0", "quantd", variant)] = real.q4_0_by_quantd
         for scheme in real.GRIDS:
-            cells |= {Cell(model, scheme, tool): real.by_peer for tool in real.PEERS}
+            cells |= {Cell(model, scheme, tool): real.by_peer for tool in real.peers_for(model)}
             cells[Cell(model, scheme, "quantd")] = real.by_quantd
     for model, kind, variant in product(small.REQUESTS, small.KINDS, ("default", "gptq")):
         cells[Cell(model, kind, "quantd", variant)] = small.by_quantd

@@ -35,6 +35,11 @@ TIMED = results.Cell("smollm2-135m", "time", "both")
 EFFORTS = {"quick": ["--set", "effort=quick"], "balanced": []}
 
 
+def peers_for(model):
+    """GPTQModel cannot load a Granite 4 whose first layer is not Mamba."""
+    return [tool for tool in PEERS if (model, tool) != ("granite-350m", "gptqmodel")]
+
+
 @cache
 def folder_of(model):
     patterns = ["*.json", "*.jinja", "model.safetensors", "merges.txt"]

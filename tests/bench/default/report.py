@@ -77,7 +77,7 @@ def show_q4_0(model):
 def show_grid(model, scheme):
     symmetry = "symmetric" if real.GRIDS[scheme]["symmetric"] else "asymmetric"
     kinds_header(f"{model}, {scheme.upper()}, {symmetry} groups of {real.GROUP}")
-    peers = {tool: kept(Cell(model, scheme, tool)) for tool in real.PEERS}
+    peers = {tool: kept(Cell(model, scheme, tool)) for tool in real.peers_for(model)}
     for tool, result in peers.items():
         result_row(tool_name(tool) + (", light" if tool == "auto-round" else ""), result)
     ours, measured = kept(Cell(model, scheme, "quantd")), list(filter(None, peers.values()))
