@@ -4,6 +4,7 @@
 
 #include "core/base/json.h"
 #include "core/estimate/fit.h"
+#include "core/estimate/long_job.h"
 #include "core/plan/catalog.h"
 #include "core/plan/plan.h"
 #include "core/store/jobs.h"
@@ -54,8 +55,8 @@ static void add_warnings(json_t *warnings, const json_t *more) {
 }
 
 json_t *qd_plan_request(const qd_api_config *config, const json_t *request, qd_error *err) {
-    json_auto_t *plan =
-        qd_job_plan(request, &(qd_catalog){find_record, read_file, config->store}, err);
+    qd_catalog catalog = {.find = find_record, .read = read_file, .context = config->store};
+    json_auto_t *plan = qd_job_plan(request, &catalog, err);
     if (!plan || !check_urls(config, json_object_get(plan, "urls"), err))
         return NULL;
     json_object_set_new(plan, "estimate", json_null());
@@ -72,5 +73,6 @@ json_t *qd_plan_request(const qd_api_config *config, const json_t *request, qd_e
     add_warnings(json_object_get(plan, "warnings"), json_object_get(estimate, "warnings"));
     json_object_del(estimate, "warnings");
     json_object_update(plan, estimate);
+    qd_warn_of_long_job(plan, request, &catalog);
     return qd_job_fits(plan, largest_memory(config->devices), err) ? json_incref(plan) : NULL;
 }

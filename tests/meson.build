@@ -16,6 +16,7 @@ unit_tests = [
   'grids',
   'job_states',
   'packing',
+  'planning',
   'round_trips',
   'samples',
   'tokenizer',

@@ -33,11 +33,16 @@ function cellOf(key, { value, difference, within_noise }, isBaseline) {
   return [number(value), h("small", { class: style }, note)];
 }
 
-/** @param {Compared[]} rows */
-function summary(rows) {
-  const measures = Object.entries(MEASURES).filter(([key]) =>
-    rows.every((row) => key in row.measures),
-  );
+/**
+ * A table of those measures that every row has.
+ * @param {Compared[]} rows
+ * @param {string[][]} labels of measures, each after its key
+ * @param {string} title
+ * @param {string} file
+ */
+function summary(rows, labels, title, file) {
+  const measures = labels.filter(([key]) => rows.every((row) => key in row.measures));
+  if (measures.length === 0) return null;
   const data = () => [
     [
       "artifact",
@@ -64,10 +69,21 @@ function summary(rows) {
   ]);
   return box(
     "card",
-    box("row", h("h3", { class: "grow" }, "On the same prompts"), csvButton("Comparison", data)),
-    faint("A difference is within noise when its 95% interval, over the prompts, holds 0."),
+    box("row", h("h3", { class: "grow" }, title), csvButton(file, data)),
+    faint("A difference is within noise when its 95% interval, over the samples, holds 0."),
     table(["Artifact", "Size", "Bits", ...measures.map(([, label]) => label)], cells),
   );
+}
+
+/** @param {Compared[]} rows */
+function summaries(rows) {
+  const kinds = Object.keys(rows[0].measures)
+    .map((key) => [key, key.split("domains.")[1]])
+    .filter(([, name]) => name);
+  return [
+    summary(rows, Object.entries(MEASURES), "On the same prompts", "Comparison"),
+    summary(rows, kinds, "KL by kind of text", "Comparison by kind"),
+  ];
 }
 
 /** @param {Compared[]} rows */
@@ -97,14 +113,15 @@ async function evaluationOffer(names, done, signal) {
   const corpora = await listAll("corpora", signal);
   const select = h(
     "select",
-    { required: true },
+    {},
     corpora.map(({ name }) => h("option", {}, name)),
+    h("option", { value: "" }, "none: the rows that each held out, or built-in text"),
   );
   const status = h("div", { role: "status" });
   async function evaluate() {
     for (const artifact of names)
       await run(
-        { type: "evaluate", artifact, evaluation: { corpus: select.value } },
+        { type: "evaluate", artifact, evaluation: { corpus: select.value || null } },
         signal,
         (job) => fill(status, artifact, jobProgress(job)),
       );
@@ -135,7 +152,7 @@ async function showComparison(into, names, signal) {
         found: await get(url`/v1/jobs/${row.job}/diagnostics`, signal),
       })),
     );
-    fill(into, summary(rows), box("grid", sizeAgainstQuality(rows), sharedPictures(runs)));
+    fill(into, summaries(rows), box("grid", sizeAgainstQuality(rows), sharedPictures(runs)));
   } catch (error) {
     if (!(error instanceof ApiError && error.status === 409)) throw error;
     const again = () => attempt(into, () => showComparison(into, names, signal));

@@ -14,9 +14,9 @@ const KINDS = {
     example: "GSAI-ML/LLaDA-8B-Instruct",
   },
   corpus: {
-    title: "Calibration text",
+    title: "Your text (optional)",
     collection: "corpora",
-    drop: "Drop text, JSON, JSONL, CSV or Parquet.",
+    drop: "Drop text, JSON, JSONL, CSV or Parquet. With none, the job uses built-in text.",
     source: "Or a URL",
     example: "hf://datasets/ORG/REPO/train.jsonl",
   },

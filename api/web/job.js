@@ -13,6 +13,7 @@ import {
   link,
   warning,
 } from "./dom.js";
+import { domainTable, worstFirst } from "./domains.js";
 import { number, percent } from "./format.js";
 import { pictures } from "./pictures.js";
 import { gateTable, jobProgress, jobState, jobTitle, modelTitle } from "./status.js";
@@ -22,11 +23,13 @@ import { decodingTab } from "./viewer.js";
  * @param {Job} job
  * @param {Diagnostics} found
  */
-function headline(job, { flips, perplexity, accuracy, reference }) {
-  /** @param {number | undefined} value */
+function headline(job, { domains, flips, perplexity, accuracy, reference }) {
+  /** @param {number | null | undefined} value */
   const plain = (value) => value !== undefined && `plain rounding: ${number(value)}`;
   const bits = job.result?.bits_per_weight;
+  const [worst] = worstFirst(domains);
   const list = figures([
+    worst && [`Worst KL: ${worst.name}`, number(worst.kl), plain(worst.reference_kl)],
     flips && ["Flips per sequence", number(flips.mean), plain(reference?.flips?.mean)],
     flips && ["KL at commits", number(flips.commit_kl), plain(reference?.flips?.commit_kl)],
     perplexity && ["KL on text", number(perplexity.kl), plain(reference?.perplexity?.kl)],
@@ -47,7 +50,7 @@ function headline(job, { flips, perplexity, accuracy, reference }) {
  */
 function diagnosticsTab(job, found) {
   const outputs = job.result?.outputs?.map(({ text }) => card("Output", h("pre", {}, text)));
-  const plots = box("grid", pictures(found));
+  const plots = box("grid", domainTable(found.domains), pictures(found));
   const nothing = job.finished_at
     ? "This job has nothing to plot. A quantize job with an evaluation has."
     : "Plots appear here as blocks are finished.";

@@ -1,7 +1,7 @@
 /** A job's form, made from the server's table of options. An empty control leaves its default. */
 import { box, field, h } from "./dom.js";
 
-const FIRST = ["method", "scheme", "format", "name"];
+const FIRST = ["method", "scheme", "effort", "format", "name"];
 const ELSEWHERE = ["type", "checkpoint", "adapter", "corpus"];
 
 /**

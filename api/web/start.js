@@ -64,14 +64,10 @@ export async function startView([from], signal) {
     const turn = pending.signal;
     /** @type {Options} */
     const wanted = request();
-    submit.disabled = !wanted.checkpoint || (!wanted.corpus && wanted.method !== "rtn");
+    submit.disabled = !wanted.checkpoint;
     fill(notes);
     fill(command, !submit.disabled && snippet("The same with curl", curlFor(wanted)));
-    if (submit.disabled)
-      return fill(
-        forecast,
-        faint("Add a model and some text above. Only the method rtn needs no text."),
-      );
+    if (submit.disabled) return fill(forecast, faint("Add a model above. Text is optional."));
     setTimeout(() => {
       if (turn.aborted || signal.aborted) return;
       attempt(forecast, async () => {

@@ -31,10 +31,10 @@ export const gateTable = (gates) =>
     "Gates",
     table(
       ["Gate", "Limit", "Measured", "Count", "Verdict"],
-      gates.map(({ gate, limit, value, count, passed }) => [
+      gates.map(({ gate, limit, value, count, passed, domain }) => [
         gate,
         number(limit),
-        number(value),
+        number(value) + (domain ? `, on ${domain}` : ""),
         `${count ?? ""}`,
         h(
           "span",

@@ -72,6 +72,7 @@ interface Verdict {
   limit: number;
   value: number | null;
   count?: number | null;
+  domain?: string;
   /** null if the evaluation failed first. */
   passed: boolean | null;
 }
@@ -152,7 +153,17 @@ interface Flip {
   quantized_probability_of_teacher: number;
 }
 
+/** Its figures are null where the output was not finite. */
+interface Domain {
+  name: string;
+  tokens: number;
+  kl: number | null;
+  kl_interval: (number | null)[];
+  reference_kl?: number | null;
+}
+
 interface Diagnostics {
+  domains?: Domain[];
   flips?: { mean: number; commit_kl: number; per_sequence: number[] };
   perplexity?: { teacher: number; quantized: number; kl: number; kl_per_sample: number[] };
   accuracy?: { teacher: number; quantized: number };

@@ -55,6 +55,7 @@ async function denoise(job, prompt, status) {
       policy,
       samples: 1,
       draws: 0,
+      domain_tokens: 0,
       reference: false,
     };
     const request = {

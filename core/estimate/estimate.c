@@ -121,6 +121,8 @@ static json_t *estimate_of(const qd_input_sizes *job, const qd_rates *rates) {
                    touched * rates->touch_seconds;
     double total = 0, parts[QD_PARTS];
     json_t *stages = json_pack("{s:o}", "start", rounded_seconds(start));
+    if (counted->seconds[QD_PART_GENERATE] > 0) /* so that the stages are in their order */
+        json_object_set_new(stages, qd_part_stage(QD_PART_GENERATE), json_real(0));
     for (qd_part_kind part = 0; part < QD_PARTS; part++) {
         const char *stage = qd_part_stage(part);
         double seconds = counted->seconds[part];

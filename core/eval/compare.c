@@ -31,6 +31,20 @@ static json_t *difference_of(const json_t *baseline, const json_t *other) {
                      !(bounds.low > 0 || bounds.high < 0));
 }
 
+/* The built-in text, and how much of it is taken, are not among the conditions. */
+static void add_domains(json_t *differences, const json_t *baseline, const json_t *other) {
+    size_t i;
+    const json_t *first;
+    json_array_foreach (baseline, i, first) {
+        const json_t *second = qd_json_find(other, "sha256", qd_json_string(first, "sha256"));
+        QD_AUTOFREE char *name = qd_format("domains.%s", qd_json_string(first, "name"));
+        if (second)
+            json_object_set_new(differences, name,
+                                difference_of(json_object_get(first, "kl_per_sample"),
+                                              json_object_get(second, "kl_per_sample")));
+    }
+}
+
 json_t *qd_paired_differences(const json_t *baseline, const json_t *other) {
     json_t *differences = json_object();
     for (const struct measure *m = measures; m < measures + QD_COUNT(measures); m++) {
@@ -39,5 +53,7 @@ json_t *qd_paired_differences(const json_t *baseline, const json_t *other) {
         if (first && json_array_size(first) == json_array_size(second))
             json_object_set_new(differences, m->name, difference_of(first, second));
     }
+    add_domains(differences, json_object_get(baseline, "domains"),
+                json_object_get(other, "domains"));
     return differences;
 }

@@ -70,8 +70,9 @@ static void judge_prompt(void *context, int32_t prompt, qd_progress progress) {
     recorded = qd_gather(device, recorded,
                          qd_arena_copy(&device->scratch, r.positions, (size_t)window * 4), window);
     qd_mat hidden = qd_model_hidden(quantized, &r.canvas, r.rows, window);
-    qd_predict_pair(distances, (qd_prediction){teacher, recorded, choices},
-                    (qd_prediction){quantized, hidden, choices + window}, draws);
+    const qd_prediction both[] = {{teacher, recorded, choices},
+                                  {quantized, hidden, choices + window}};
+    qd_predict_beside(distances, both, QD_COUNT(both), draws);
     qd_scratch_rewind(device, mark);
     for (int64_t i = 0; i < window; i++) {
         qd_choice own = choices[window + i];

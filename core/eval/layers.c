@@ -24,12 +24,15 @@ static json_t *run_counting(qd_model *model, int32_t block, const qd_batch *batc
     return layers;
 }
 
-json_t *qd_layer_errors(qd_model *teacher, qd_model *quantized, const qd_sequences *sequences) {
+json_t *qd_layer_errors(qd_model *teacher, qd_model *quantized, const qd_sequences *sequences,
+                        int32_t tokens) {
     enum { CARRIED, OWN, NOTHING, COMPARED };
     qd_device *device = teacher->device;
     const qd_arch *arch = teacher->arch;
     const qd_ops *ops = device->ops;
     qd_sequences pass = qd_sequences_pass(sequences, 0, teacher->arch);
+    while (pass.count > 1 && qd_sequences_rows(&pass) > tokens)
+        pass.count--;
     qd_mark mark = qd_scratch_mark(device);
     qd_batch batch = qd_batch_of(&teacher->rope, &pass);
     int64_t rows = qd_sequences_rows(&pass), width = arch->state_width;

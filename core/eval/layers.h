@@ -5,5 +5,7 @@
 
 /* For each block, {"error", "own_error"}: |quantized - teacher|^2 / |teacher|^2 at its output, with
  * the quantized block fed by the quantized blocks before it, and fed by the teacher. Blocks with
- * experts add "expert_tokens", by layer and expert. Runs one pass's worth of `sequences`. */
-json_t *qd_layer_errors(qd_model *teacher, qd_model *quantized, const qd_sequences *sequences);
+ * experts add "expert_tokens", by layer and expert. Runs the first of `sequences`, and as many more
+ * as fit `tokens` and one pass. */
+json_t *qd_layer_errors(qd_model *teacher, qd_model *quantized, const qd_sequences *sequences,
+                        int32_t tokens);

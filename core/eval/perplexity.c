@@ -48,57 +48,72 @@ static void ask_with_masks(questions *q, const qd_arch *arch, const int32_t *tok
     }
 }
 
+/* A sample's, in nats per token. */
 typedef struct {
-    double *teacher, *quantized, *kl; /* per sample, in nats per token */
-} scores;
+    double nats[1 + QD_MOST_STUDENTS]; /* the teacher's are first */
+    double kl[QD_MOST_STUDENTS];
+} score;
 
-static void score(scores s, const questions *q, qd_model *teacher, qd_model *quantized) {
-    QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, 2 * q->count);
-    QD_AUTOFREE qd_distance *distances = QD_NEW(qd_distance, q->count);
-    qd_mark mark = qd_scratch_mark(teacher->device);
-    qd_prediction first = {teacher, qd_model_hidden(teacher, &q->inputs, q->rows, q->count),
-                           choices};
-    qd_prediction second = {quantized, qd_model_hidden(quantized, &q->inputs, q->rows, q->count),
-                            choices + q->count};
-    qd_predict_pair(distances, first, second, q->targets);
-    qd_scratch_rewind(teacher->device, mark);
-    for (int32_t i = 0; i < q->count; i++) {
-        s.teacher[q->samples[i]] -= q->shares[i] * first.choices[i].target_log_prob;
-        s.quantized[q->samples[i]] -= q->shares[i] * second.choices[i].target_log_prob;
-        s.kl[q->samples[i]] += q->shares[i] * distances[i].kl;
+static void add_scores(score *scores, const questions *q, qd_scored_models models) {
+    int64_t asked = q->count;
+    QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, (1 + models.count) * asked);
+    QD_AUTOFREE qd_distance *distances = QD_NEW(qd_distance, models.count * asked);
+    qd_mark mark = qd_scratch_mark(models.teacher->device);
+    qd_prediction predictions[1 + QD_MOST_STUDENTS];
+    for (int32_t m = 0; m <= models.count; m++) {
+        qd_model *model = m ? models.students[m - 1] : models.teacher;
+        predictions[m] = (qd_prediction){model, qd_model_hidden(model, &q->inputs, q->rows, asked),
+                                         choices + m * asked};
+    }
+    qd_predict_beside(distances, predictions, 1 + models.count, q->targets);
+    qd_scratch_rewind(models.teacher->device, mark);
+    for (int32_t i = 0; i < asked; i++) {
+        score *s = &scores[q->samples[i]];
+        for (int32_t m = 0; m <= models.count; m++)
+            s->nats[m] -= q->shares[i] * choices[m * asked + i].target_log_prob;
+        for (int32_t m = 0; m < models.count; m++)
+            s->kl[m] += q->shares[i] * distances[m * asked + i].kl;
     }
 }
 
 /* Nothing predicts a sample's first token. */
-static json_t *report(scores s, const qd_sequences *samples) {
+static json_t *report(const score *scores, int32_t student, const qd_sequences *samples) {
     size_t count = (size_t)samples->count;
-    qd_bounds nats = qd_interval(s.quantized, count);
-    return json_pack(
-        "{s:i, s:i, s:o, s:o, s:[oo], s:o, s:o, s:o, s:o}", "samples", samples->count, "tokens",
-        qd_sequences_rows(samples) - samples->count, "teacher",
-        qd_json_number(exp(qd_mean(s.teacher, count))), "quantized",
-        qd_json_number(exp(qd_mean(s.quantized, count))), "interval", qd_json_number(exp(nats.low)),
-        qd_json_number(exp(nats.high)), "kl", qd_json_number(qd_mean(s.kl, count)), "kl_interval",
-        qd_interval_json(s.kl, count), "nats_per_sample", qd_json_numbers(s.quantized, count),
-        "kl_per_sample", qd_json_numbers(s.kl, count));
+    QD_AUTOFREE double *teacher = QD_NEW(double, count);
+    QD_AUTOFREE double *own = QD_NEW(double, count);
+    QD_AUTOFREE double *kl = QD_NEW(double, count);
+    for (size_t i = 0; i < count; i++) {
+        teacher[i] = scores[i].nats[0];
+        own[i] = scores[i].nats[1 + student];
+        kl[i] = scores[i].kl[student];
+    }
+    qd_bounds nats = qd_interval(own, count);
+    return json_pack("{s:i, s:i, s:o, s:o, s:[oo], s:o, s:o, s:o, s:o}", "samples", samples->count,
+                     "tokens", qd_sequences_rows(samples) - samples->count, "teacher",
+                     qd_json_number(exp(qd_mean(teacher, count))), "quantized",
+                     qd_json_number(exp(qd_mean(own, count))), "interval",
+                     qd_json_number(exp(nats.low)), qd_json_number(exp(nats.high)), "kl",
+                     qd_json_number(qd_mean(kl, count)), "kl_interval", qd_interval_json(kl, count),
+                     "nats_per_sample", qd_json_numbers(own, count), "kl_per_sample",
+                     qd_json_numbers(kl, count));
 }
 
 typedef struct {
-    qd_model *teacher, *quantized;
+    qd_scored_models models;
     const qd_sequences *samples;
     int32_t draws;
-    scores scores;
+    score *scores;
 } scoring;
 
 static int32_t pass_size(void *context, int32_t first) {
     const scoring *all = context;
-    return qd_sequences_pass(all->samples, first, all->teacher->arch).count;
+    return qd_sequences_pass(all->samples, first, all->models.teacher->arch).count;
 }
 
 static void score_pass(void *context, int32_t first, qd_progress progress) {
     (void)progress;
     const scoring *all = context;
-    const qd_arch *arch = all->teacher->arch;
+    const qd_arch *arch = all->models.teacher->arch;
     qd_sequences pass = qd_sequences_pass(all->samples, first, arch);
     int64_t most = (int64_t)qd_sequences_rows(&pass) * QD_MAX(all->draws, 1);
     QD_AUTOFREE int32_t *rows = QD_NEW(int32_t, most);
@@ -112,22 +127,23 @@ static void score_pass(void *context, int32_t first, qd_progress progress) {
         else
             ask_with_masks(&q, arch, pass.tokens + pass.starts[i], qd_sequence_length(&pass, i),
                            first + i, all->draws);
-    score(all->scores, &q, all->teacher, all->quantized);
+    add_scores(all->scores, &q, all->models);
     qd_sequences_free(&q.inputs);
 }
 
-json_t *qd_perplexity(qd_model *teacher, qd_model *quantized, const qd_sequences *samples,
-                      int32_t draws, const char *journal, qd_progress progress) {
-    int64_t count = samples->count;
-    QD_AUTOFREE double *values = QD_NEW(double, 3 * count);
-    scores s = {values, values + count, values + 2 * count};
+json_t *qd_perplexity(qd_scored_models models, const qd_sequences *samples, int32_t draws,
+                      const char *journal, qd_progress progress) {
+    QD_AUTOFREE score *scores = QD_NEW(score, samples->count);
     qd_journal_run(journal,
-                   (qd_pieces){samples->count,
-                               1,
-                               pass_size,
-                               score_pass,
-                               &(scoring){teacher, quantized, samples, draws, s},
-                               {{s.teacher, 8}, {s.quantized, 8}, {s.kl, 8}}},
+                   (qd_pieces){.items = samples->count,
+                               .steps = 1,
+                               .size = pass_size,
+                               .make = score_pass,
+                               .context = &(scoring){models, samples, draws, scores},
+                               .columns = {{scores, sizeof *scores}}},
                    progress);
-    return report(s, samples);
+    json_t *reports = json_array();
+    for (int32_t student = 0; student < models.count; student++)
+        json_array_append_new(reports, report(scores, student, samples));
+    return reports;
 }

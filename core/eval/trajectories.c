@@ -30,7 +30,7 @@ static double squared_distance(const qd_trace traces[QD_SIDES], qd_model *const 
             models[side], qd_model_hidden(models[side], &canvas, rows, count), choices};
         qd_sequences_free(&canvas);
     }
-    qd_predict_pair(distances, predictions[QD_TEACHER], predictions[QD_QUANTIZED], NULL);
+    qd_predict_beside(distances, predictions, QD_SIDES, NULL);
     qd_scratch_rewind(models[0]->device, mark);
     double sum = 0;
     for (int32_t i = 0; i < count; i++)

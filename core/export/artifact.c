@@ -62,7 +62,7 @@ static bool write_weights(const qd_export *export, json_t *manifest, qd_error *e
     return ok;
 }
 
-static bool write_card(const char *folder, const json_t *manifest, const json_t *layers,
+static bool write_card(const char *folder, const json_t *manifest, const json_t *diagnostics,
                        qd_error *err) {
     enum { LONGEST_HEADER = 1 << 16 };
     QD_AUTOFREE char *source_path = qd_format("%s/" QD_SOURCE_CARD, folder);
@@ -75,7 +75,7 @@ static bool write_card(const char *folder, const json_t *manifest, const json_t 
             ? qd_format("%.*s", (int)QD_MIN(file.size, LONGEST_HEADER), (const char *)file.bytes)
             : NULL;
     qd_mapping_close(&file);
-    QD_AUTOFREE char *text = qd_card_text(manifest, layers, source);
+    QD_AUTOFREE char *text = qd_card_text(manifest, diagnostics, source);
     return qd_file_write(path, text, strlen(text), err);
 }
 
@@ -102,7 +102,7 @@ static void describe(json_t *manifest, const qd_export *export) {
         json_object_set_new(manifest, "adapter_merged", json_true());
 }
 
-bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t *layers,
+bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t *diagnostics,
                         qd_error *err) {
     const char *folder = export->folder;
     json_auto_t *files = json_array();
@@ -110,15 +110,15 @@ bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t 
     describe(manifest, export);
     return qd_config_write(export, err) && qd_side_files_copy(export->origin, folder, err) &&
            qd_checkpoint_carry(export->source, folder, err) &&
-           write_weights(export, manifest, err) && write_card(folder, manifest, layers, err) &&
+           write_weights(export, manifest, err) && write_card(folder, manifest, diagnostics, err) &&
            qd_folder_walk(folder, list_file, &w, err) &&
            json_object_set(manifest, "files", files) == 0 && write_manifest(folder, manifest, err);
 }
 
-bool qd_artifact_record_gates(const char *folder, json_t *manifest, const json_t *layers,
-                              qd_error *err) {
+bool qd_artifact_describe_again(const char *folder, json_t *manifest, const json_t *diagnostics,
+                                qd_error *err) {
     walk w = {.folder = folder, .files = json_object_get(manifest, "files")};
-    return write_card(folder, manifest, layers, err) && list_file(&w, card_name, err) &&
+    return write_card(folder, manifest, diagnostics, err) && list_file(&w, card_name, err) &&
            write_manifest(folder, manifest, err);
 }
 

@@ -6,6 +6,7 @@
 #include "core/base/file.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/eval/domains.h"
 #include "core/export/format.h"
 
 /* Copies the header's `license` keys, each with the list or text that continues it. */
@@ -76,11 +77,47 @@ static double total_of(const json_t *linears, const char *key) {
     return total;
 }
 
-static void write_diagnostics(FILE *card, const json_t *layers) {
-    fputs("\n## Diagnostics\n\nFlips, KL, perplexity and accuracy are measured on these very files "
-          "once they are "
-          "final, so they are served beside them: `GET /v1/jobs/ID/diagnostics`.\n",
+static void write_kl(FILE *card, const json_t *kl) {
+    if (json_is_number(kl))
+        fprintf(card, "%.3g", json_number_value(kl));
+    else if (kl)
+        fputs("not finite", card);
+}
+
+static void write_worst(FILE *card, const json_t *domains) {
+    const json_t *worst = qd_worst_domain(domains);
+    if (!worst)
+        return;
+    fprintf(card, "**Its worst kind of text is %s, where its KL from the original is ",
+            qd_json_string(worst, "name"));
+    write_kl(card, json_object_get(worst, "kl"));
+    fputs(".** [Diagnostics](#diagnostics) has every kind.\n\n", card);
+}
+
+static void write_domains(FILE *card, const json_t *domains) {
+    if (domains)
+        fputs("\nKL from the original, in nats per token, on model-written text that is built into "
+              "quantd and never calibrated on:\n\n"
+              "| Kind of text | Tokens | KL | With plain rounding |\n|---|---|---|---|\n",
+              card);
+    size_t i;
+    const json_t *domain;
+    json_array_foreach (domains, i, domain) {
+        fprintf(card, "| %s | %lld | ", qd_json_string(domain, "name"),
+                qd_json_integer(domain, "tokens"));
+        write_kl(card, json_object_get(domain, "kl"));
+        fputs(" | ", card);
+        write_kl(card, json_object_get(domain, "reference_kl"));
+        fputs(" |\n", card);
+    }
+}
+
+static void write_diagnostics(FILE *card, const json_t *diagnostics) {
+    fputs("\n## Diagnostics\n\nAn evaluation's full figures are served beside these files: "
+          "`GET /v1/jobs/ID/diagnostics`.\n",
           card);
+    write_domains(card, json_object_get(diagnostics, "domains"));
+    const json_t *layers = json_object_get(diagnostics, "layers");
     const char *header =
         "\nOn the calibration text:\n\n| First layer | Loss before training | After | "
         "GPTQ's error over the signal |\n|---|---|---|---|\n";
@@ -102,7 +139,7 @@ static void write_diagnostics(FILE *card, const json_t *layers) {
     }
 }
 
-char *qd_card_text(const json_t *manifest, const json_t *layers, const char *source_card) {
+char *qd_card_text(const json_t *manifest, const json_t *diagnostics, const char *source_card) {
     char *text = NULL;
     size_t size;
     FILE *card = open_memstream(&text, &size);
@@ -115,6 +152,7 @@ char *qd_card_text(const json_t *manifest, const json_t *layers, const char *sou
             qd_json_string(manifest, "format"), scheme);
     fprintf(card, "# `%s`, %s\n\n", qd_json_string(request, "checkpoint"), scheme);
     write_gates(card, json_object_get(manifest, "gates"));
+    write_worst(card, json_object_get(diagnostics, "domains"));
     fprintf(card,
             "Quantized by quantd %s with `%s`. The quantized linears take %.2f bits per weight, "
             "and are %.0f%% of the parameters.\n",
@@ -138,7 +176,7 @@ char *qd_card_text(const json_t *manifest, const json_t *layers, const char *sou
             "\n## Recipe\n\n`quantd.json` has the hashes of the inputs and of every file.\n\n"
             "```json\n%s```\n",
             recipe);
-    write_diagnostics(card, layers);
+    write_diagnostics(card, diagnostics);
     fclose(card);
     return text;
 }

@@ -16,31 +16,38 @@ static void predict(qd_distance *distances, const qd_prediction *predictions, in
     const qd_draw *draws = qd_arena_copy(&device->scratch, host_draws ? host_draws : none,
                                          (size_t)rows * sizeof *draws);
     qd_choice *choices = take(device, count * rows, sizeof *choices);
-    qd_mat gaps = qd_scratch(device, QD_F32, rows, 2);
+    int64_t compared = (count - 1) * rows;
+    qd_mat gaps = qd_scratch(device, QD_F32, QD_MAX(compared, rows), 2);
     bool filter = sampling.filtered && sampling.temperature > 0;
     for (int64_t first = 0; first < rows; first += QD_LOGIT_ROWS) {
         int64_t piece = QD_MIN(QD_LOGIT_ROWS, rows - first);
         qd_mark mark = qd_scratch_mark(device);
-        qd_mat logits[2] = {0};
+        qd_mat baseline = {0};
         for (int i = 0; i < count; i++) {
-            logits[i] = qd_model_logits(predictions[i].model,
-                                        qd_mat_rows(predictions[i].hidden, first, piece));
+            qd_mark own = qd_scratch_mark(device);
+            qd_mat logits = qd_model_logits(predictions[i].model,
+                                            qd_mat_rows(predictions[i].hidden, first, piece));
             if (sampling.filtered)
-                device->ops->filter(logits[i], filter ? sampling.temperature : 1, sampling.top_p,
+                device->ops->filter(logits, filter ? sampling.temperature : 1, sampling.top_p,
                                     sampling.top_k);
-            device->ops->choose(choices + i * rows + first, logits[i], draws + first,
+            device->ops->choose(choices + i * rows + first, logits, draws + first,
                                 filter ? 1 : sampling.temperature);
+            if (i) {
+                device->ops->compare(qd_mat_rows(gaps, (i - 1) * rows + first, piece), baseline,
+                                     logits);
+                qd_scratch_rewind(device, own);
+            } else {
+                baseline = logits;
+            }
         }
-        if (distances)
-            device->ops->compare(qd_mat_rows(gaps, first, piece), logits[0], logits[1]);
         qd_scratch_rewind(device, mark);
     }
     for (int i = 0; i < count; i++)
         qd_device_read(device, predictions[i].choices, choices + i * rows,
                        (size_t)rows * sizeof *choices);
     if (distances)
-        qd_device_read(device, distances, gaps.data, (size_t)rows * sizeof *distances);
-    for (int64_t i = 0; distances && i < rows; i++) /* rounding can take a KL below 0 */
+        qd_device_read(device, distances, gaps.data, (size_t)compared * sizeof *distances);
+    for (int64_t i = 0; distances && i < compared; i++) /* rounding can take a KL below 0 */
         distances[i].kl = qd_clamp(distances[i].kl, 0, INFINITY);
     qd_scratch_rewind(device, start);
 }
@@ -49,7 +56,7 @@ void qd_predict(qd_prediction prediction, const qd_draw *draws, qd_sampling samp
     predict(NULL, &prediction, 1, draws, sampling);
 }
 
-void qd_predict_pair(qd_distance *distances, qd_prediction first, qd_prediction second,
-                     const qd_draw *draws) {
-    predict(distances, (qd_prediction[]){first, second}, 2, draws, (qd_sampling){0});
+void qd_predict_beside(qd_distance *distances, const qd_prediction *predictions, int count,
+                       const qd_draw *draws) {
+    predict(distances, predictions, count, draws, (qd_sampling){0});
 }

@@ -25,6 +25,7 @@ typedef struct {
 /* `draws` is on the host, one per row, or NULL where nothing is sampled and no target is wanted. */
 void qd_predict(qd_prediction prediction, const qd_draw *draws, qd_sampling sampling);
 
-/* Two models' top tokens for the same rows, and how far the second is from the first. */
-void qd_predict_pair(qd_distance *distances, qd_prediction first, qd_prediction second,
-                     const qd_draw *draws);
+/* Several models' top tokens for the same rows, and how far each later one is from the first.
+ * `distances` is [count - 1, rows]. */
+void qd_predict_beside(qd_distance *distances, const qd_prediction *predictions, int count,
+                       const qd_draw *draws);

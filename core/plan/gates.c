@@ -5,6 +5,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/eval/domains.h"
 #include "core/plan/options.h"
 
 #define GATE(option) .name = #option, .offset = offsetof(qd_job_options, gates.option)
@@ -15,6 +16,8 @@ static const qd_gate gates[] = {
     {GATE(commit_kl), .part = QD_GATE_ON_FLIPS, .member = "commit_kl", .count = "commits",
      .kind = QD_GATE_AT_MOST},
     {GATE(kl), .part = QD_GATE_ON_PERPLEXITY, .member = "kl", .count = "tokens",
+     .kind = QD_GATE_AT_MOST},
+    {GATE(worst_kl), .part = QD_GATE_ON_DOMAINS, .member = "kl", .count = "tokens",
      .kind = QD_GATE_AT_MOST},
     {GATE(perplexity), .part = QD_GATE_ON_PERPLEXITY, .member = "quantized", .count = "tokens",
      .kind = QD_GATE_AT_MOST},
@@ -28,7 +31,8 @@ static const qd_gate gates[] = {
 
 static const char *const part_names[] = {[QD_GATE_ON_FLIPS] = "flips",
                                          [QD_GATE_ON_PERPLEXITY] = "perplexity",
-                                         [QD_GATE_ON_ACCURACY] = "accuracy"};
+                                         [QD_GATE_ON_ACCURACY] = "accuracy",
+                                         [QD_GATE_ON_DOMAINS] = "domains"};
 
 static const double *limit_of(const qd_job_options *options, const qd_gate *gate) {
     return (const double *)((const char *)options + gate->offset);
@@ -46,6 +50,20 @@ bool qd_has_gates(const qd_job_options *options) {
     return qd_gate_next(options, NULL) != NULL;
 }
 
+bool qd_has_gate_on(const qd_job_options *options, qd_gate_part part) {
+    QD_EACH_GATE (gate, options)
+        if (gate->part == part)
+            return true;
+    return false;
+}
+
+bool qd_has_gate_on_corpus(const qd_job_options *options) {
+    QD_EACH_GATE (gate, options)
+        if (gate->part != QD_GATE_ON_DOMAINS)
+            return true;
+    return false;
+}
+
 static double member_of(const json_t *part, const char *member) {
     const json_t *value = json_object_get(part, member);
     return json_is_number(value) ? json_number_value(value) : NAN;
@@ -54,14 +72,17 @@ static double member_of(const json_t *part, const char *member) {
 static json_t *verdict_on(const qd_gate *gate, double limit, const json_t *diagnostics) {
     const double slack = 1e-9; /* so that 0.85 - 0.8 is a drop of 0.05 */
     const json_t *part = json_object_get(diagnostics, part_names[gate->part]);
+    if (gate->part == QD_GATE_ON_DOMAINS)
+        part = qd_worst_domain(part);
     double own = member_of(part, gate->member), teacher = member_of(part, "teacher");
     double value = gate->kind == QD_GATE_RATIO  ? own / teacher
                    : gate->kind == QD_GATE_DROP ? teacher - own
                                                 : own;
     bool passed = gate->kind == QD_GATE_AT_LEAST ? value >= limit - slack : value <= limit + slack;
-    return json_pack("{ss sf so sO? so}", "gate", gate->name, "limit", limit, "value",
+    return json_pack("{ss sf so sO? so sO*}", "gate", gate->name, "limit", limit, "value",
                      qd_json_number(value), "count", json_object_get(part, gate->count), "passed",
-                     diagnostics ? json_boolean(passed) : json_null());
+                     diagnostics ? json_boolean(passed) : json_null(), "domain",
+                     json_object_get(part, "name"));
 }
 
 json_t *qd_gates_verdicts(const qd_job_options *options, const json_t *diagnostics) {
@@ -83,13 +104,15 @@ char *qd_gates_describe_unmet(const json_t *verdicts) {
     size_t i;
     const json_t *verdict;
     json_array_foreach (verdicts, i, verdict) {
-        const char *name = qd_json_string(verdict, "gate");
+        const char *name = qd_json_string(verdict, "gate"),
+                   *domain = qd_json_string(verdict, "domain");
         double value = member_of(verdict, "value");
-        QD_AUTOFREE char *miss = !isnan(value) ? qd_format("%s is %.4g against a limit of %g", name,
-                                                           value, qd_json_real(verdict, "limit"))
-                                 : json_is_false(json_object_get(verdict, "passed"))
-                                     ? qd_format("%s not met", name)
-                                     : qd_format("%s not checked", name);
+        QD_AUTOFREE char *miss =
+            !isnan(value) ? qd_format("%s is %.4g%s%s against a limit of %g", name, value,
+                                      domain ? " on " : "", domain ? domain : "",
+                                      qd_json_real(verdict, "limit"))
+            : json_is_false(json_object_get(verdict, "passed")) ? qd_format("%s not met", name)
+                                                                : qd_format("%s not checked", name);
         if (!qd_json_flag(verdict, "passed"))
             qd_list_add(&list, miss);
     }

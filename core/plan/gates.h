@@ -1,13 +1,18 @@
 /* Quality gates: the limits that a job puts on its own diagnostics.
  *
  * A verdict is {"gate", "limit", "value", "count", "passed"}. The last three are null if the
- * evaluation failed. */
+ * evaluation failed. One on the domains also names the worst, as "domain". */
 #pragma once
 
 #include "core/plan/job_options.h"
 
 /* The parts of the diagnostics that gates read. */
-typedef enum { QD_GATE_ON_FLIPS, QD_GATE_ON_PERPLEXITY, QD_GATE_ON_ACCURACY } qd_gate_part;
+typedef enum {
+    QD_GATE_ON_FLIPS,
+    QD_GATE_ON_PERPLEXITY,
+    QD_GATE_ON_ACCURACY,
+    QD_GATE_ON_DOMAINS, /* its worst entry */
+} qd_gate_part;
 /* The last two compare with the teacher's figure. */
 typedef enum { QD_GATE_AT_MOST, QD_GATE_AT_LEAST, QD_GATE_RATIO, QD_GATE_DROP } qd_gate_kind;
 
@@ -25,6 +30,9 @@ const qd_gate *qd_gate_next(const qd_job_options *options, const qd_gate *previo
     for (const qd_gate *(gate) = qd_gate_next(options, NULL); (gate);                              \
          (gate) = qd_gate_next(options, gate))
 bool qd_has_gates(const qd_job_options *options);
+bool qd_has_gate_on(const qd_job_options *options, qd_gate_part part);
+/* Whether any of them is judged on the held-out text, where the job has that. */
+bool qd_has_gate_on_corpus(const qd_job_options *options);
 
 /* The verdict of each of those gates. `diagnostics` is NULL where there was no evaluation. */
 json_t *qd_gates_verdicts(const qd_job_options *options, const json_t *diagnostics);

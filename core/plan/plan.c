@@ -69,13 +69,13 @@ static void hold_out(qd_planner *p, const char *role, const char *rule) {
 
 static bool plan_own_evaluation(qd_planner *p) {
     bool own = p->options.evaluation.corpus;
-    qd_plan_default(p, &p->options.evaluation.enabled, json_boolean(p->options.corpus));
+    qd_plan_default(p, &p->options.evaluation.enabled, json_true());
     if (!p->options.evaluation.enabled)
         return true;
     if (!qd_plan_evaluation(p, own ? &p->options.evaluation.corpus : &p->options.corpus))
         return false;
-    if (qd_same_input(json_object_get(p->inputs, "corpus"),
-                      json_object_get(p->inputs, "evaluation_corpus"))) {
+    if (p->options.corpus && qd_same_input(json_object_get(p->inputs, "corpus"),
+                                           json_object_get(p->inputs, "evaluation_corpus"))) {
         hold_out(p, "corpus", "prompt");
         hold_out(p, "evaluation_corpus", "prompt");
     }
@@ -136,7 +136,7 @@ static bool find_teacher(qd_planner *p, const json_t *artifact) {
 
 /* No row of this corpus was held out. */
 static bool check_flattered(qd_planner *p) {
-    if (qd_has_gates(&p->options))
+    if (qd_has_gate_on_corpus(&p->options))
         return qd_fail(
             p->err, QD_INVALID,
             "The artifact was calibrated on all of this corpus, so no gate can be judged "
@@ -146,17 +146,33 @@ static bool check_flattered(qd_planner *p) {
     return true;
 }
 
+/* The rows that the artifact held out are the default. Where their corpus is gone, built-in text
+ * will do, but not for a gate that was meant for them. */
+static void default_to_held_out(qd_planner *p, const json_t *corpus) {
+    const char *name = qd_json_string(corpus, "name");
+    qd_error absence = {0};
+    json_auto_t *record = p->catalog->find(p->catalog->context, "corpus", name, &absence);
+    if (absence.code != QD_NOT_FOUND || qd_has_gate_on_corpus(&p->options))
+        qd_plan_set(p, &p->options.evaluation.corpus, json_string(name));
+    else
+        json_array_append_new(p->warnings,
+                              json_sprintf("The corpus %s, whose rows the artifact held out, is "
+                                           "gone, so it is measured on built-in text alone.",
+                                           name));
+}
+
 static bool plan_evaluate(qd_planner *p) {
     json_auto_t *artifact = qd_plan_input(p, "artifact", &p->options.artifact, "artifact");
     if (!artifact || !find_teacher(p, artifact))
         return false;
     json_t *corpus = json_object_get(json_object_get(artifact, "inputs"), "corpus");
     qd_plan_set(p, &p->options.evaluation.enabled, json_true());
-    if (qd_json_flag(corpus, "held_out"))
-        qd_plan_default(p, &p->options.evaluation.corpus,
-                        json_incref(json_object_get(corpus, "name")));
+    if (qd_json_flag(corpus, "held_out") && !p->options.evaluation.corpus)
+        default_to_held_out(p, corpus);
     if (!qd_plan_evaluation(p, &p->options.evaluation.corpus))
         return false;
+    if (!p->options.evaluation.corpus)
+        return true;
     if (!qd_same_input(corpus, json_object_get(p->inputs, "evaluation_corpus")))
         return qd_plan_given(p, &p->options.evaluation.corpus) ||
                qd_fail(p->err, QD_INVALID,
@@ -184,11 +200,8 @@ static bool plan_probe(qd_planner *p) {
 
 /* What can be told before a request's sources are fetched. */
 static bool check_deferred(qd_planner *p) {
-    bool evaluated =
-        !json_is_false(qd_job_options_get(&p->options, &p->options.evaluation.enabled)) &&
-        (p->options.type == QD_EVALUATE || p->options.corpus || p->options.evaluation.corpus);
-    qd_plan_set(p, &p->options.evaluation.enabled, json_boolean(evaluated));
-    return qd_plan_check_names(p) && (evaluated || qd_plan_gates(p));
+    qd_plan_default(p, &p->options.evaluation.enabled, json_true());
+    return qd_plan_check_names(p) && (p->options.evaluation.enabled || qd_plan_gates(p));
 }
 
 static bool plan_type(qd_planner *p) {

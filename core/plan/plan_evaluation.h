@@ -1,7 +1,13 @@
-/* Plans how an artifact is measured. */
+/* Sizes an evaluation, and fits it to the model and the corpus. */
 #pragma once
 
 #include "core/plan/planner.h"
 
-/* `corpus` is the option that names the text. */
+/* `corpus` is the option that names the held-out text. If that is absent, there is only the
+ * built-in text. */
 bool qd_plan_evaluation(qd_planner *p, const char *const *corpus);
+
+/* The fewest samples that an evaluation has by default, where the corpus has them. */
+enum { QD_FEWEST_DEFAULT_SAMPLES = 8 };
+/* How many tokens the layers' errors are measured on. */
+int32_t qd_layer_error_tokens(qd_effort effort, const qd_arch *arch);

@@ -8,8 +8,13 @@ static const char *obstacle(const qd_planner *p, qd_gate_part part) {
         return "the job is not evaluated";
     if (part == QD_GATE_ON_FLIPS)
         return qd_is_autoregressive(&p->arch) ? "only diffusion models have commits" : NULL;
+    bool has_corpus = json_object_get(p->inputs, "evaluation_corpus");
+    if (part == QD_GATE_ON_ACCURACY && !has_corpus)
+        return "there is no corpus with answers";
     if (part == QD_GATE_ON_ACCURACY)
         return p->options.evaluation.own_text ? NULL : "evaluation.own_text is false";
+    if (part == QD_GATE_ON_DOMAINS || !has_corpus)
+        return p->options.evaluation.domain_tokens ? NULL : "evaluation.domain_tokens is 0";
     return qd_is_autoregressive(&p->arch) || p->options.evaluation.draws ? NULL
                                                                          : "evaluation.draws is 0";
 }

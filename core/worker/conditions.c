@@ -42,8 +42,14 @@ json_t *qd_evaluation_conditions(const qd_evaluation *e) {
     return conditions;
 }
 
+json_t *qd_evaluation_key(const qd_evaluation *e) {
+    json_t *key = qd_evaluation_conditions(e);
+    json_object_set_new(key, "domains", json_string(qd_sequences_digest(&e->domains.samples).hex));
+    return key;
+}
+
 char *qd_evaluation_journal(const qd_evaluation *e, const char *name) {
-    json_auto_t *key = qd_evaluation_conditions(e);
+    json_auto_t *key = qd_evaluation_key(e);
     json_object_set(key, "trajectories",
                     qd_job_options_get(&e->w->options, &e->w->options.evaluation.trajectories));
     QD_AUTOFREE char *keyed = qd_format("%s-%s", name, qd_digest_of(key).hex);

@@ -6,7 +6,9 @@
 
 /* All that the teacher's decoding of the prompts depends on, but for the machine. */
 json_t *qd_decoding_conditions(const qd_evaluation *e);
-/* All that a figure depends on, but for the artifact and the machine. */
+/* All that a figure depends on, but for the artifact, the machine and the domains' text. */
 json_t *qd_evaluation_conditions(const qd_evaluation *e);
+/* The same with that text, for naming saved work. */
+json_t *qd_evaluation_key(const qd_evaluation *e);
 /* The journal of that name, for just this text and these settings. The caller frees it. */
 char *qd_evaluation_journal(const qd_evaluation *e, const char *name);

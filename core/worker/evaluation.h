@@ -1,6 +1,7 @@
 /* An evaluation, and the text that it is made on. */
 #pragma once
 
+#include "core/eval/domains.h"
 #include "core/eval/trajectories.h"
 #include "core/text/samples.h"
 #include "core/worker/worker.h"
@@ -10,6 +11,8 @@ typedef struct {
     const qd_arch *arch;
     qd_sequences prompts, samples;
     qd_prompts rows; /* the prompts, with their answers */
+    qd_domains domains;
+    bool builtin_only; /* the samples are then those of the domains, and the prompts built in */
     qd_model *models[QD_SIDES];
     qd_trace traces[QD_SIDES]; /* a diffusion model's */
     json_t *parts;

@@ -53,7 +53,7 @@ static bool export(const qd_quantizing *q) {
     qd_block_free(tables);
     bool written = qd_shard_write(outer, outer_path, w->err);
     qd_shard_free(outer);
-    return written && qd_artifact_finish(&plan, manifest, qd_worker_layers(w, plan.arch), w->err) &&
+    return written && qd_artifact_finish(&plan, manifest, w->diagnostics, w->err) &&
            qd_json_save(draft, manifest, w->err);
 }
 
@@ -86,7 +86,8 @@ bool qd_quantize_export(const qd_quantizing *q) {
     return true;
 }
 
-/* Only a miss goes into the files, so that gates which are met change no byte. */
+/* The card gains the domains. Of the gates only a miss goes into the files, so that those which are
+ * met change no byte. */
 static bool save_record(qd_worker *w, json_t *manifest, json_t *verdicts, qd_error *err) {
     QD_AUTOFREE char *folder = qd_worker_path(w, "artifact");
     QD_AUTOFREE char *record = qd_worker_path(w, record_name);
@@ -94,8 +95,7 @@ static bool save_record(qd_worker *w, json_t *manifest, json_t *verdicts, qd_err
     if (qd_path_exists(record))
         return true;
     json_object_set(manifest, "gates", qd_gates_missed(verdicts) ? verdicts : NULL);
-    /* Even with no miss, since an interrupted run under other gates may have left one. */
-    if (!qd_artifact_record_gates(folder, manifest, json_object_get(w->diagnostics, "layers"), err))
+    if (!qd_artifact_describe_again(folder, manifest, w->diagnostics, err))
         return false;
     json_object_set(manifest, "gates", verdicts);
     if (!qd_json_save(record, manifest, err))

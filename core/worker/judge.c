@@ -19,7 +19,16 @@ static bool check_evidence(const qd_worker *w, const qd_gate *gate, qd_evidence 
         count = evidence.tokens;
         least = QD_MAX(QD_MIN(evidence.asked_tokens, ENOUGH_TOKENS), FEWEST_TOKENS);
         unit = "tokens to score";
+    } else if (gate->part == QD_GATE_ON_DOMAINS) {
+        count = evidence.domain_tokens;
+        least = FEWEST_TOKENS;
+        unit = "tokens of each kind";
     }
+    if (count < least && (evidence.builtin_only || gate->part == QD_GATE_ON_DOMAINS))
+        return qd_fail(w->err, QD_INVALID,
+                       "gates.%s needs at least %ld %s, and the built-in text gives %ld, which is "
+                       "too little to measure. Raise evaluation.domain_tokens, or drop the gate.",
+                       gate->name, least, unit, count);
     return count >= least ||
            qd_fail(w->err, QD_INVALID,
                    "gates.%s needs at least %ld %s, and the evaluation on the corpus %s has %ld, "

@@ -8,6 +8,8 @@ typedef struct {
     int64_t tokens, asked_tokens; /* to score */
     int64_t prompts, asked_prompts;
     int64_t answers;
+    int64_t domain_tokens; /* to score, of each kind */
+    bool builtin_only;
 } qd_evidence;
 
 /* Refuses a gate that would be judged on too little. */

@@ -6,20 +6,22 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/eval/experts.h"
-#include "core/eval/flips.h"
 #include "core/eval/layers.h"
-#include "core/eval/perplexity.h"
+#include "core/plan/gates.h"
 #include "core/plan/options.h"
+#include "core/plan/plan_evaluation.h"
 #include "core/plan/settings.h"
-#include "core/quant/plain.h"
 #include "core/worker/cache.h"
 #include "core/worker/conditions.h"
 #include "core/worker/diagnostics.h"
 #include "core/worker/evaluate_text.h"
+#include "core/worker/events.h"
+#include "core/worker/export.h"
 #include "core/worker/grids.h"
 #include "core/worker/judge.h"
 #include "core/worker/models.h"
 #include "core/worker/progress.h"
+#include "core/worker/students.h"
 
 static bool trace_teacher(qd_evaluation *e) {
     qd_worker *w = e->w;
@@ -31,43 +33,6 @@ static bool trace_teacher(qd_evaluation *e) {
     json_object_set_new(json_object_get(w->result, "evaluation"), "teacher_reused",
                         json_boolean(path && qd_path_exists(path)));
     return path && qd_worker_trace(w, trace, path, e->models[QD_TEACHER], QD_PART_TEACHER_TEXT);
-}
-
-/* What is measured on the teacher's states and on fixed text: flips and perplexity. */
-static json_t *measure(const qd_evaluation *e, qd_model *quantized, json_t *details) {
-    qd_worker *w = e->w;
-    qd_model *teacher = e->models[QD_TEACHER];
-    bool reference = quantized != e->models[QD_QUANTIZED];
-    QD_AUTOFREE char *flips = qd_evaluation_journal(e, reference ? "reference-flips" : "flips");
-    QD_AUTOFREE char *scores = qd_evaluation_journal(e, reference ? "reference-scores" : "scores");
-    json_t *parts = json_object();
-    if (!qd_is_autoregressive(e->arch))
-        json_object_set_new(parts, "flips",
-                            qd_flips(details, &e->traces[QD_TEACHER], teacher, quantized, flips,
-                                     qd_worker_begin(w, QD_PART_FLIPS)));
-    if (e->samples.count)
-        json_object_set_new(parts, "perplexity",
-                            qd_perplexity(teacher, quantized, &e->samples,
-                                          w->options.evaluation.draws, scores,
-                                          qd_worker_begin(w, QD_PART_PERPLEXITY)));
-    return parts;
-}
-
-static bool add_reference(qd_evaluation *e, const qd_recipe *recipe, int64_t budget) {
-    qd_worker *w = e->w;
-    QD_AUTOFREE char *path =
-        qd_worker_cache_path(w, "reference",
-                             json_pack("[o, o]", qd_evaluation_conditions(e),
-                                       qd_assignment_to_json(e->arch, recipe->assignment)));
-    if (!path || qd_path_exists(path))
-        return path &&
-               json_object_set_new(e->parts, "reference", qd_json_load(path, 0, w->err)) == 0;
-    qd_plain_weights plain = qd_plainly_rounded(e->models[QD_TEACHER]->weights, recipe->assignment);
-    qd_model *model = qd_model_new(w->device, &plain.weights, budget);
-    json_t *parts = measure(e, model, NULL);
-    qd_model_free(model);
-    json_object_set_new(e->parts, "reference", parts);
-    return !qd_worker_may_share(w) || qd_json_save(path, parts, w->err);
 }
 
 /* A rotated artifact's states can only be compared with those of a teacher that is turned alike.
@@ -83,7 +48,8 @@ static bool add_layer_errors(const qd_evaluation *e, const qd_recipe *recipe) {
         qd_trace_state(&halfway, &e->traces[QD_TEACHER], prompt,
                        e->traces[QD_TEACHER].settings.steps / 2);
     json_auto_t *errors = qd_layer_errors(teacher, e->models[QD_QUANTIZED],
-                                          qd_is_autoregressive(e->arch) ? &e->samples : &halfway);
+                                          qd_is_autoregressive(e->arch) ? &e->samples : &halfway,
+                                          qd_layer_error_tokens(e->w->options.effort, e->arch));
     qd_sequences_free(&halfway);
     if (rotated)
         qd_model_free(teacher);
@@ -109,39 +75,66 @@ static void drop_evaluation(json_t *diagnostics) {
     }
 }
 
+/* These come first, since the card leads with them and the artifact waits for its card. One with
+ * gates is announced when the job ends, so that nobody gets it unjudged. */
+static bool add_domains(qd_evaluation *e, qd_students *students) {
+    qd_worker *w = e->w;
+    if (e->domains.samples.count) {
+        json_t *part = qd_students_domains(students);
+        const json_t *worst = qd_worst_domain(part);
+        if (!json_is_number(json_object_get(worst, "kl")) && !w->device->count)
+            qd_worker_warn(w, "The output is not finite on the built-in text of the kind %s.",
+                           qd_json_string(worst, "name"));
+        if (!qd_worker_publish(w, json_pack("{s:o}", "domains", part)))
+            return false;
+    }
+    return qd_has_gates(&w->options) || qd_announce_artifact(w, w->err);
+}
+
+/* All that is measured for plain rounding too. */
+static bool add_measures(qd_evaluation *e, qd_students *students) {
+    if (!add_domains(e, students))
+        return false;
+    qd_students_add_perplexity(students);
+    if (!qd_is_autoregressive(e->arch)) {
+        if (!trace_teacher(e))
+            return false;
+        qd_students_add_flips(students);
+    }
+    return qd_students_add_reference(students);
+}
+
 /* `recipe` is the one that the artifact was made with. */
 static bool evaluate(qd_evaluation *e, const qd_recipe *recipe, int64_t budget) {
     qd_worker *w = e->w;
-    if (!qd_is_autoregressive(e->arch) && !trace_teacher(e))
+    drop_evaluation(w->diagnostics);
+    qd_students *students = qd_students_new(e, recipe, budget);
+    bool ok = students && add_measures(e, students);
+    qd_students_free(students);
+    if (!ok)
         return false;
-    json_t *details = qd_is_autoregressive(e->arch) ? NULL : json_array();
-    json_object_update_new(e->parts, measure(e, e->models[QD_QUANTIZED], details));
-    json_object_update_new(e->parts, json_pack("{s:o*, s:o}", "flip_details", details, "conditions",
-                                               qd_evaluation_conditions(e)));
+    json_object_set_new(e->parts, "conditions", qd_evaluation_conditions(e));
     if (w->options.evaluation.own_text)
         qd_evaluate_own_text(e);
     qd_evaluation_add_token_text(e);
-    bool finite = add_layer_errors(e, recipe);
-    drop_evaluation(w->diagnostics);
-    qd_model_free(e->models[QD_QUANTIZED]); /* the reference takes its place */
-    e->models[QD_QUANTIZED] = NULL;
-    return (!w->options.evaluation.reference || add_reference(e, recipe, budget)) &&
-           qd_worker_publish(w, json_incref(e->parts)) &&
+    const json_t *kl = json_object_get(json_object_get(e->parts, "perplexity"), "kl");
+    bool finite = add_layer_errors(e, recipe) && !json_is_null(kl);
+    return qd_worker_publish(w, json_incref(e->parts)) &&
            (finite || w->device->count ||
             qd_fail(w->err, QD_INVALID,
                     "The output is not finite on the evaluation text; the layers' "
-                    "diagnostics show from where. Check that the checkpoint itself runs."));
+                    "diagnostics may show from where. Check that the checkpoint itself runs."));
 }
 
 bool qd_evaluation_measure(qd_evaluation *e, const qd_weights *teacher, const qd_weights *quantized,
                            const qd_recipe *recipe) {
     qd_device *device = e->w->device;
     /* Packed weights take about a third of what the teacher's do. */
-    int64_t quarter = device->budget.weights / 4;
-    e->models[QD_TEACHER] = qd_model_new(device, teacher, 3 * quarter);
-    e->models[QD_QUANTIZED] = qd_model_new(device, quantized, quarter);
+    int64_t share = device->budget.weights / (qd_runs_reference(&e->w->options, recipe) ? 5 : 4);
+    e->models[QD_TEACHER] = qd_model_new(device, teacher, 3 * share);
+    e->models[QD_QUANTIZED] = qd_model_new(device, quantized, share);
     e->parts = json_object();
-    bool ok = evaluate(e, recipe, quarter);
+    bool ok = evaluate(e, recipe, share);
     for (int side = 0; side < QD_SIDES; side++) {
         qd_model_free(e->models[side]);
         qd_trace_free(&e->traces[side]);

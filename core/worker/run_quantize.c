@@ -2,7 +2,6 @@
 
 #include "core/base/file.h"
 #include "core/base/memory.h"
-#include "core/plan/gates.h"
 #include "core/plan/settings.h"
 #include "core/worker/calibration_data.h"
 #include "core/worker/evaluation.h"
@@ -48,9 +47,7 @@ bool qd_run_quantize(qd_worker *w) {
     for (size_t i = 0; made && i < QD_COUNT(making); i++)
         qd_worker_begin(w, making[i]); /* so that they no longer count as ahead */
     qd_evaluation e = {.w = w, .arch = &teacher->arch};
-    /* An artifact with gates is announced when the job ends, so that nobody gets it unjudged. */
     bool ok = qd_evaluation_read(&e) && (made || make_artifact(&q)) &&
-              (qd_has_gates(&w->options) || qd_announce_artifact(w, w->err)) &&
               (qd_evaluation_is_empty(&e) || qd_evaluation_run(&e, teacher, q.folder));
     qd_evaluation_free(&e);
     qd_weights_close(view);

@@ -139,8 +139,7 @@ static bool record_miss(const char *folder, const json_t *diagnostics, json_t *h
     if (!manifest || qd_gates_missed(json_object_get(manifest, "gates")))
         return manifest != NULL;
     json_object_set(manifest, "gates", verdicts);
-    bool ok =
-        qd_artifact_record_gates(folder, manifest, json_object_get(diagnostics, "layers"), err);
+    bool ok = qd_artifact_describe_again(folder, manifest, diagnostics, err);
     mode_t mask = umask(0);
     umask(mask);
     for (size_t i = 0; ok && i < QD_COUNT(rewritten); i++) {

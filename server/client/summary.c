@@ -2,6 +2,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/eval/domains.h"
 #include "server/client/download.h"
 #include "server/client/screen.h"
 
@@ -25,17 +26,36 @@ static char *figure(const json_t *part, const char *key) {
     return json_is_number(value) ? qd_format("%.4g", json_number_value(value)) : qd_format("-");
 }
 
+static const char row[] = "%-20s %10s %10s %15s   %s";
+
+static void print_domain(const json_t *domain) {
+    QD_AUTOFREE char *label = qd_format("KL on %s", text_of(domain, "name"));
+    QD_AUTOFREE char *own = figure(domain, "kl");
+    QD_AUTOFREE char *plain = figure(domain, "reference_kl");
+    QD_AUTOFREE char *count = qd_format("%lld built-in tokens", qd_json_integer(domain, "tokens"));
+    qd_screen_line(stdout, row, label, own, "-", plain, count);
+}
+
 static void print_measures(const json_t *diagnostics) {
-    static const char row[] = "%-20s %10s %10s %15s   %s";
-    bool any = false;
-    for (size_t i = 0; i < QD_COUNT(measures); i++) {
+    const json_t *domains = json_object_get(diagnostics, "domains"), *domain;
+    const json_t *worst = qd_worst_domain(domains);
+    if (!worst && !json_object_get(diagnostics, "conditions")) {
+        qd_screen_line(stdout, "It was not evaluated.");
+        return;
+    }
+    if (worst) {
+        QD_AUTOFREE char *kl = figure(worst, "kl");
+        qd_screen_line(stdout, "Its worst kind of text is %s, with a KL of %s.",
+                       text_of(worst, "name"), kl);
+    }
+    qd_screen_line(stdout, row, "", "quantized", "original", "plain rounding", "measured on");
+    size_t i;
+    json_array_foreach (domains, i, domain)
+        print_domain(domain);
+    for (i = 0; i < QD_COUNT(measures); i++) {
         const json_t *part = json_object_get(diagnostics, measures[i].part);
         if (!part)
             continue;
-        if (!any)
-            qd_screen_line(stdout, row, "", "quantized", "original", "plain rounding",
-                           "measured on");
-        any = true;
         const json_t *reference =
             json_object_get(json_object_get(diagnostics, "reference"), measures[i].part);
         QD_AUTOFREE char *own = figure(part, measures[i].value);
@@ -45,8 +65,6 @@ static void print_measures(const json_t *diagnostics) {
             qd_format("%lld %s", qd_json_integer(part, measures[i].count), measures[i].count);
         qd_screen_line(stdout, row, measures[i].label, own, teacher, plain, count);
     }
-    if (!any)
-        qd_screen_line(stdout, "It was not evaluated.");
 }
 
 void qd_summary_print(const json_t *outcome) {

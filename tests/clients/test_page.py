@@ -20,6 +20,7 @@ MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 SMALL = {"calibration.samples": 16, "calibration.epochs": 3, "probe.samples": 8, "probe.window": 32}
 SMALL |= {"probe.steps": 8, "evaluation.samples": 12, "evaluation.window": 64}
 SMALL |= {"evaluation.steps": 12, "calibration.length": 96}
+CHOICES = ("method", "scheme", "effort")
 
 expect.set_options(timeout=60_000)
 
@@ -78,13 +79,13 @@ def quantize(page, options):
         control.wait_for(state="attached")
         if not control.is_visible():
             page.locator("summary", has_text=re.compile(f"^{name.partition('.')[0]}")).click()
-        (control.select_option if name in ("method", "scheme") else control.fill)(str(value))
+        (control.select_option if name in CHOICES else control.fill)(str(value))
     expect(page.get_by_text("Device memory")).to_be_visible()
 
 
 def test_from_an_empty_server_to_a_download(page, own_daemon):
     page.goto(f"{own_daemon.url}/#token={own_daemon.token}")
-    expect(page.get_by_text("Add a model and some text")).to_be_visible()
+    expect(page.get_by_text("Add a model above")).to_be_visible()
     assert own_daemon.token not in page.url
     for view, hint in ("Jobs", "Start one"), ("Compare", "Make one"), ("Artifacts", "Quantize a"):
         press(page, view, "link")
@@ -197,7 +198,8 @@ def test_a_dropped_folder_a_hub_model_and_a_causal_comparison(page, own_daemon):
     expect(page.get_by_text("Stored as few")).to_be_visible()
 
     for name in ("w4a16", "w8a16"):
-        job = own_daemon.run(checkpoint="tiny-megrez", method="rtn", scheme=name, name=name)
+        request = {"checkpoint": "tiny-megrez", "method": "rtn", "evaluation": False}
+        job = own_daemon.run(**request, scheme=name, name=name)
     page.goto(f"{own_daemon.url}/#/jobs/{job['id']}/decoding")
     page.get_by_label("A prompt of your own").fill("It was")
     press(page, "Decode")
@@ -205,7 +207,26 @@ def test_a_dropped_folder_a_hub_model_and_a_causal_comparison(page, own_daemon):
     page.goto(f"{own_daemon.url}/#/compare/w4a16/w8a16")
     press(page, "Evaluate them all on this")
     expect(page.locator("figure h3").first).to_have_text("Size against quality")
+    expect(page.get_by_role("columnheader", name="languages")).to_be_visible()
     assert "status of 409" in page.errors.pop()
+
+
+def test_a_job_with_no_corpus_leads_with_its_worst_kind_of_text(page, own_daemon):
+    own_daemon.upload_checkpoint("megrez", MODELS / "tiny-megrez")
+    page.goto(f"{own_daemon.url}/#token={own_daemon.token}")
+    quantize(page, {"method": "gptq", "effort": "quick", "calibration.samples": 4})
+    press(page, "Quantize")
+    expect(page.get_by_text("succeeded")).to_be_visible()
+    job = own_daemon.get("/v1/jobs").json()["data"][0]
+    assert (job["effort"], job.get("corpus")) == ("quick", None)
+    domains = sorted(own_daemon.diagnostics(job)["domains"], key=lambda each: -each["kl"])
+    expect(page.locator("dt").first).to_have_text(f"Worst KL: {domains[0]['name']}")
+    rows = rows_of(downloaded(page, "KL by kind of text as CSV"))[1:]
+    assert [(row[0], float(row[2]), float(row[5])) for row in rows] == [
+        (each["name"], each["kl"], each["reference_kl"]) for each in domains
+    ]
+    expect(page.locator("tbody td:first-child")).to_have_text([each["name"] for each in domains])
+    look(page, "domains")
 
 
 def test_a_trainers_folder_an_adapter_and_a_missed_gate(page, own_daemon, tmp_path):
@@ -345,7 +366,7 @@ def large_diagnostics():
 
 def test_a_large_job(page, own_daemon):
     own_daemon.upload_checkpoint("llada", MODELS / "tiny-llada")
-    job = own_daemon.run(checkpoint="llada", method="rtn")
+    job = own_daemon.run(checkpoint="llada", method="rtn", evaluation=False)
     found = large_diagnostics()
     (own_daemon.data / "jobs" / job["id"] / "diagnostics.json").write_text(json.dumps(found))
     page.goto(f"{own_daemon.url}/#token={own_daemon.token}")

@@ -41,7 +41,9 @@ def test_a_tus_client_finishes_across_a_restart(tmp_path):
 def test_the_standard_library_verifies_a_webhook(tmp_path):
     with Receiver() as receiver, Daemon(tmp_path / "d", QUANTD_ALLOW_HOST="127.0.0.1") as daemon:
         daemon.upload_checkpoint("a", LLADA)
-        job = daemon.run(checkpoint="a", method="rtn", webhook=receiver.url, labels={"by": "é"})
+        job = daemon.run(
+            checkpoint="a", method="rtn", evaluation=False, webhook=receiver.url, labels={"by": "é"}
+        )
         ((_, headers, body),) = wait_until(lambda: receiver.requests)
         verifier = Webhook((daemon.data / "webhook-secret").read_text().strip())
     assert verifier.verify(body, dict(headers))["data"]["id"] == job["id"]
@@ -51,7 +53,7 @@ def test_the_standard_library_verifies_a_webhook(tmp_path):
 
 def test_promtool_accepts_the_metrics(own_daemon):
     own_daemon.upload_checkpoint("a", LLADA)
-    own_daemon.run(checkpoint="a", method="rtn")
+    own_daemon.run(checkpoint="a", method="rtn", evaluation=False)
     own_daemon.get("/nothing")
     command = [ROOT / ".tools/prometheus/usr/bin/promtool", "check", "metrics"]
     done = subprocess.run(

@@ -110,7 +110,12 @@ def test_the_source_and_other_artifacts_are_never_replaced(daemon, s3, artifact)
     source = "s3://store/my models/dream"
     daemon.run(type="publish", artifact=artifact, destination="s3://store/taken")
     for destination in (source, "s3://store/taken"):
-        request = {"checkpoint": source, "destination": destination, "method": "rtn"}
+        request = {
+            "checkpoint": source,
+            "destination": destination,
+            "method": "rtn",
+            "evaluation": False,
+        }
         assert "replaces nothing" in problem(daemon.post("/v1/jobs", json=request), 409)
     request = {"type": "publish", "artifact": artifact, "destination": source}
     problem(daemon.post("/v1/jobs", json=request), 409)

@@ -16,12 +16,12 @@ from support.small import first_layers
 
 DECODING = {"samples": 8, "window": 16, "steps": 4, "prompt_length": 40}
 SIZES = {"corpus": "mixed", "calibration": {"samples": 12, "length": 96}}
-SIZES |= {"evaluation": DECODING | {"length": 32}}
+SIZES |= {"evaluation": DECODING | {"length": 32, "domain_tokens": 24}}
 FAIR_CALIB = SIZES | {"checkpoint": "llada", "method": "fair-calib", "scheme": "w4a4"}
 FAIR_CALIB |= {"probe": DECODING, "calibration": SIZES["calibration"] | {"epochs": 12}}
 CLHA = SIZES | {"checkpoint": "megrez", "method": "clha", "scheme": "w3a16"}
 ENDLESS = FAIR_CALIB | {"calibration": {"samples": 64, "length": 96, "epochs": 1000}}
-QUICK = {"checkpoint": "llada", "method": "rtn"}
+QUICK = {"checkpoint": "llada", "method": "rtn", "evaluation": False}
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,7 @@ def upload(daemon):
 @pytest.fixture
 def quantize(daemon, upload, tmp_path):
     def quantize(source, **options):
-        job = daemon.run(checkpoint=upload(source), method="rtn", **options)
+        job = daemon.run(checkpoint=upload(source), method="rtn", evaluation=False, **options)
         return daemon.download(job["name"], tmp_path / job["name"])
 
     return quantize
@@ -140,7 +140,7 @@ def test_unused_tensors_are_carried_and_listed(quantize, tmp_path, kind):
 def test_a_missed_gate_is_in_the_files_and_a_met_one_changes_none(daemon, upload, tmp_path):
     daemon.upload_corpus("prose", CORPORA / "prose-test.txt")
     request = {"checkpoint": upload(plain_llama(tmp_path / "source")), "method": "rtn"}
-    request["evaluation"] = {"corpus": "prose", "samples": 8, "length": 128}
+    request["evaluation"] = {"corpus": "prose", "samples": 8, "length": 128, "domain_tokens": 0}
     gates = {"none": None, "met": {"kl": 100}, "missed": {"kl": 1e-9}}
     for name, limits in gates.items():
         daemon.wait(daemon.submit(name=name, gates=limits, **request))

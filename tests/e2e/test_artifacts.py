@@ -24,7 +24,7 @@ def job(daemon, tmp_path_factory):
         (source / path).parent.mkdir(exist_ok=True)
         (source / path).write_bytes(data)
     daemon.upload_checkpoint("model", source)
-    return daemon.run(checkpoint="model", method="rtn", name="small")
+    return daemon.run(checkpoint="model", method="rtn", evaluation=False, name="small")
 
 
 def fetch(daemon, **headers):
@@ -99,14 +99,14 @@ def test_checkpoints_and_artifacts_share_names_and_corpora_do_not(daemon):
     assert "artifact" in problem(daemon.put("/v1/checkpoints/small", data=tar_of(MODEL)), 409)
     assert "artifact" in problem(daemon.delete("/v1/checkpoints/small"), 404)
     for name in ["model", "small"]:
-        request = {"checkpoint": "model", "method": "rtn", "name": name}
+        request = {"checkpoint": "model", "method": "rtn", "evaluation": False, "name": name}
         assert f"'{name}'" in problem(daemon.post("/v1/jobs", json=request), 409)
     daemon.upload_corpus("small", b"Text.")
 
 
 def test_an_artifact_outlives_its_job_and_its_checkpoint(own_daemon, tmp_path):
     own_daemon.upload_checkpoint("model", MODEL)
-    job = own_daemon.run(checkpoint="model", method="rtn", name="small")
+    job = own_daemon.run(checkpoint="model", method="rtn", evaluation=False, name="small")
     expect(own_daemon.delete(f"/v1/jobs/{job['id']}"), 204)
     expect(own_daemon.delete("/v1/checkpoints/model"), 204)
     assert (own_daemon.download("small", tmp_path / "out") / SIDE_FILE).read_bytes() == CONTENT

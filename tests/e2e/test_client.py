@@ -24,8 +24,9 @@ from support.tensors import edited_copy, read_config, read_folder, write_file
 MODEL = MODELS / "tiny-llada"
 DREAM = MODELS / "tiny-dream"
 CORPUS = CORPORA / "math-calibration.jsonl"
-PLAIN = ["--method", "rtn"]
+PLAIN = ["--method", "rtn", "--set=evaluation=false"]
 BRIEF = [f"--set=evaluation.{part}" for part in ["samples=2", "window=8", "steps=4"]]
+BRIEF += ["--set=evaluation.domain_tokens=12"]
 EVALUATED = [*PLAIN, *BRIEF]
 CALIBRATED = ["--method=gptq", "--set=calibration.samples=4", "--set=calibration.length=32"]
 TRAINED = ["--method=flatquant", "--scheme=w4a4", "--set=evaluation=false"]
@@ -356,7 +357,7 @@ def test_its_own_server_dies_with_it_and_keeps_the_work(start, out):
 def test_sources_and_a_bar_on_a_terminal(out):
     screen, terminal = pty.openpty()
     sources = [MODEL.as_uri(), (CORPORA / "prose-test.txt").as_uri(), "--corpus-format=text"]
-    command = [QUANTD, "quantize", *sources, *PLAIN, "--set=evaluation=false", "-o", out]
+    command = [QUANTD, "quantize", *sources, *PLAIN, "-o", out]
     environment = environment_with({"QUANTD_IMPORT_ROOT": str(MODELS.parent), "TERM": "xterm"})
     shown = b""
     with subprocess.Popen(command, env=environment, stderr=terminal) as client:

@@ -20,7 +20,7 @@ SECRET = b"not for clients"
 @pytest.fixture(scope="module")
 def job(daemon):
     daemon.upload_checkpoint("model", MODEL)
-    return daemon.run(checkpoint="model", method="rtn", name="small")
+    return daemon.run(checkpoint="model", method="rtn", evaluation=False, name="small")
 
 
 def test_no_parameter_of_any_route_leads_out(daemon, job):

@@ -12,7 +12,7 @@ from support.small import first_layers
 
 DECODING = {"samples": 40, "window": 24, "steps": 4, "prompt_length": 100}
 SIZES = {"corpus": "mixed", "calibration": {"samples": 8, "length": 64}}
-SIZES |= {"evaluation": DECODING | {"samples": 12, "length": 256}}
+SIZES |= {"evaluation": DECODING | {"samples": 12, "length": 256, "domain_tokens": 180}}
 LEARNED = {"scheme": "w4a4", "calibration": SIZES["calibration"] | {"epochs": 2}}
 REQUESTS = {
     "fair-calib": {"checkpoint": "llada", "probe": DECODING} | LEARNED,
@@ -99,8 +99,11 @@ def test_each_device_has_one_job_and_a_wide_one_keeps_its_place(three):
     first, second = three.submit(**ENDLESS), three.submit(**ENDLESS)
     wait_until(lambda: len(three.workers()) == 2)
     wide = three.submit(**ENDLESS, devices=2)
-    behind = three.submit(checkpoint="llada", method="rtn")
-    assert three.run(checkpoint="llada", method="rtn", priority=1)["device"] == "cpu:2"
+    behind = three.submit(checkpoint="llada", method="rtn", evaluation=False)
+    assert (
+        three.run(checkpoint="llada", method="rtn", evaluation=False, priority=1)["device"]
+        == "cpu:2"
+    )
     assert three.job(behind, wait=0.5)["state"] == "queued"
     cancel(three, first)
     helper = wait_until(lambda: helpers_of(three))[0]

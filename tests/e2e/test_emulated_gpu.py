@@ -12,6 +12,7 @@ from support.limits import assert_same_at_its_least, least_for
 from support.small import first_layers
 
 EVALUATION = {"samples": 2, "prompt_length": 8, "window": 8, "draws": 1, "reference": False}
+EVALUATION |= {"domain_tokens": 6}
 
 
 @pytest.fixture(scope="module")

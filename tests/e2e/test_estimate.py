@@ -52,7 +52,10 @@ def test_a_dry_run_estimates_each_stage_and_leaves_nothing_behind(server: Daemon
 
 def test_every_type_of_job_shows_the_estimate_of_its_dry_run(server: Daemon) -> None:
     for stages, request in [
-        (["calibrate", "export"], {"checkpoint": "llada", "method": "rtn", "name": "plain"}),
+        (
+            ["calibrate", "export"],
+            {"checkpoint": "llada", "method": "rtn", "evaluation": False, "name": "plain"},
+        ),
         (["probe"], {"type": "probe", "checkpoint": "llada", "corpus": "mixed", "probe": DECODING}),
         (["generate"], {"type": "generate", "model": "plain", "prompts": ["Tom"], "window": 8}),
         (
@@ -110,7 +113,7 @@ def test_the_device_is_timed_once_and_again_when_the_cache_is_emptied(own_daemon
     own_daemon.upload_checkpoint("llada", MODELS / "tiny-llada")
 
     def rates_after_a_dry_run() -> tuple[Path, bytes]:
-        assert estimate(own_daemon, checkpoint="llada", method="rtn")
+        assert estimate(own_daemon, checkpoint="llada", method="rtn", evaluation=False)
         (path,) = own_daemon.data.glob("cache/*")
         return path, path.read_bytes()
 
@@ -136,7 +139,7 @@ def test_the_device_is_timed_once_and_again_when_the_cache_is_emptied(own_daemon
     ids=lambda options: "-".join(options.values()),
 )
 def test_the_artifact_has_the_size_predicted(server: Daemon, options: dict[str, str]) -> None:
-    job = server.run(method="rtn", **options)
+    job = server.run(method="rtn", evaluation=False, **options)
     size = server.artifact(job["name"])["bytes"]
     assert job["estimate"]["artifact_bytes"] == pytest.approx(size, rel=0.03)
 

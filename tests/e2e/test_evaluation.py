@@ -8,6 +8,7 @@ from support.tensors import dequantize, edited_copy, packed_linears, read_folder
 
 DECODING = {"window": 24, "steps": 6, "prompt_length": 24}
 EVALUATION = {"corpus": "test", "samples": 24, "trajectories": 2, "draws": 2, **DECODING}
+EVALUATION |= {"domain_tokens": 12}
 PLAIN = {"checkpoint": "llada", "method": "rtn", "evaluation": EVALUATION}
 
 
@@ -52,11 +53,12 @@ def test_a_model_against_itself_has_no_flips(daemon, tmp_path):
 @pytest.mark.parametrize("scheme", ["w4a4", "w3a16", "nvfp4"])
 def test_the_reference_is_what_plain_rounding_gives(daemon, checkpoint, scheme):
     evaluation = EVALUATION | {"samples": 4, "length": 32}
-    job = daemon.run(**PLAIN | {"checkpoint": checkpoint, "evaluation": evaluation}, scheme=scheme)
-    found = daemon.diagnostics(job)
-    assert found["reference"] == {
-        part: found[part] for part in ("flips", "perplexity") if part in found
-    }
+    request = PLAIN | {"checkpoint": checkpoint, "evaluation": evaluation, "scheme": scheme}
+    plain, other = (
+        daemon.diagnostics(daemon.run(**request, clip_search=search)) for search in (False, True)
+    )
+    wanted = {part: plain[part] for part in ("flips", "perplexity") if part in plain}
+    assert other["reference"] == plain["reference"] == wanted
 
 
 def test_the_teachers_trajectories_are_computed_once(daemon):
@@ -135,8 +137,9 @@ def test_auto_is_frontier_and_beats_the_papers(daemon, checkpoint, scheme, rival
 
 
 @pytest.mark.parametrize("checkpoint", ["llada", "megrez"])
-def test_one_sentence_is_calibrated_on_and_not_evaluated(daemon, checkpoint):
+def test_one_sentence_is_calibrated_on_and_built_in_text_is_measured(daemon, checkpoint):
     daemon.upload_corpus("sentence", b"One short sentence.\n" * 2)
-    job = daemon.run(checkpoint=checkpoint, corpus="sentence", calibration={"samples": 4})
-    assert any("not evaluated" in warning for warning in job["warnings"])
-    assert "conditions" not in daemon.diagnostics(job)
+    sizes = {"effort": "quick", "evaluation": {"domain_tokens": 12}}
+    job = daemon.run(checkpoint=checkpoint, corpus="sentence", calibration={"samples": 4}, **sizes)
+    assert any("not evaluated on it" in warning for warning in job["warnings"])
+    assert daemon.diagnostics(job)["perplexity"]["tokens"] == 6 * 12

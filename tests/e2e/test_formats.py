@@ -76,7 +76,7 @@ def test_a_format_that_cannot_hold_a_job_names_those_that_can(daemon, options, w
     ("scheme", "group", "levels"), [("fp8", 160, E4M3), ("nvfp4", 16, E2M1), ("mxfp4", 32, E2M1)]
 )
 def test_float_grids_take_the_nearest_value(daemon, tmp_path, scheme, group, levels):
-    job = daemon.run(checkpoint="dream", method="rtn", scheme=scheme)
+    job = daemon.run(checkpoint="dream", method="rtn", evaluation=False, scheme=scheme)
     folder = daemon.download(job["name"], tmp_path)
     written, weight = read_folder(folder), read_folder(DREAM)[f"{UP}.weight"].reshape(-1, group)
     scales = written[f"{UP}.weight_scale"].reshape(-1, 1)
@@ -98,7 +98,7 @@ def test_gptq_beats_nearest_on_every_grid_and_each_generates(daemon, scheme):
     request = {"checkpoint": "megrez", "corpus": "prose", "scheme": scheme}
     request |= {
         "calibration": {"samples": 48, "length": 128},
-        "evaluation": {"samples": 8, "length": 128},
+        "evaluation": {"samples": 8, "length": 128, "domain_tokens": 0},
     }
     jobs = [daemon.run(**request, method=method) for method in ("gptq", "rtn")]
     solved, plain = (daemon.diagnostics(job)["perplexity"]["kl"] for job in jobs)

@@ -112,7 +112,7 @@ def test_the_same_job_gives_the_same_bytes_which_evaluate_and_generate(daemon, t
     first, second = (quantize(daemon, tmp_path / n, "llada", name=n, **request) for n in "ab")
     assert (first / "model.gguf").read_bytes() == (second / "model.gguf").read_bytes()
 
-    evaluation = {"corpus": "prose", "samples": 4, "length": 64}
+    evaluation = {"corpus": "prose", "samples": 4, "length": 64, "domain_tokens": 12}
     job = daemon.run(checkpoint="wide", scheme="w8a16", **RTN | {"evaluation": evaluation})
     assert 0 < daemon.diagnostics(job)["perplexity"]["kl"] < 1e-3
 

@@ -21,7 +21,7 @@ SAMPLES = np.random.default_rng(0).integers(0, 1000, (16, 64))
 QUICK = {"corpus": "random", "calibration": {"samples": 16, "length": 64}, "evaluation": False}
 QUICK |= {"format": "quantd"}
 JUDGED = {"corpus": "prose", "calibration": {"samples": 24, "length": 128}}
-JUDGED |= {"evaluation": {"samples": 8, "length": 128}}
+JUDGED |= {"evaluation": {"samples": 8, "length": 128, "domain_tokens": 0}}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -131,6 +131,7 @@ def test_quarot_keeps_the_function_and_tames_activations(make):
     _, _, folder = make(checkpoint="dream", method="quarot", scheme="w8a8")
     assert relative_gap(logits(folder, SAMPLES[:1]), logits(DREAM, SAMPLES[:1])) < 0.05
     base = {"checkpoint": "dream", "scheme": "w4a4", "evaluation": {"samples": 4, "steps": 4}}
+    base["evaluation"]["domain_tokens"] = 0
     rotated, plain = (make(**JUDGED | base, method=method)[1] for method in ("quarot", "gptq"))
     assert rotated["layers"][-1]["error"] < plain["layers"][-1]["error"] / 2
 

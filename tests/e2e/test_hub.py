@@ -13,7 +13,7 @@ EXTRA |= {
     "custom_generate/generate.py": b"from .deep.b import c",
     "custom_generate/deep/b.py": b"two",
 }
-JOB = {"checkpoint": "org--model..1-", "method": "rtn", "format": "quantd"}
+JOB = {"checkpoint": "org--model..1-", "method": "rtn", "evaluation": False, "format": "quantd"}
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -14,7 +14,7 @@ def test_the_installed_program_runs_a_job_and_has_a_manual(tmp_path):
     assert program.resolve().is_relative_to(root)
     with Daemon(tmp_path / "data", program=program) as daemon:
         daemon.upload_checkpoint("model", MODELS / "tiny-llada")
-        daemon.run(checkpoint="model", method="rtn")
+        daemon.run(checkpoint="model", method="rtn", evaluation=False)
 
     (manual,) = root.glob("**/man1/quantd.1")
     entries = re.findall(r"^\.TP\n\\fB(.*?)\\fR", manual.read_text().replace("\\-", "-"), re.M)

@@ -12,8 +12,9 @@ import pytest
 from support import CORPORA, MODELS, Client, expect, parent_of, problem, tar_of, wait_until
 
 MODEL = MODELS / "tiny-llada"
-QUICK = {"checkpoint": "model", "method": "rtn"}
+QUICK = {"checkpoint": "model", "method": "rtn", "evaluation": False}
 EVALUATED = {**QUICK, "corpus": "math", "evaluation": {"samples": 2, "window": 16, "steps": 8}}
+EVALUATED["evaluation"]["domain_tokens"] = 12
 LONG_EVALUATION = {**EVALUATED, "evaluation": {"samples": 128, "window": 128, "steps": 128}}
 ENDLESS = {
     "checkpoint": "model",

@@ -28,6 +28,7 @@ QUICK |= {"calibration": {"samples": 4, "length": 32}}
 LEARNED = {"method": "flatquant", "scheme": "w4a4"}
 LEARNED |= {"calibration": QUICK["calibration"] | {"epochs": 1}}
 EVALUATION = {"corpus": "words", "samples": 2, "window": 8, "steps": 4, "length": 16}
+EVALUATION |= {"domain_tokens": 12}
 
 
 def cut_down(source, folder, edit=None, layers=2, dtype="BF16", **config):
@@ -265,7 +266,7 @@ def test_a_job_that_failed_before_any_work_may_be_mended(stopped):
 
 
 def test_the_parallel_sizes_are_reported_and_a_target_is_met(daemon, variant):
-    request = {"checkpoint": variant(source=LLADA, layers=1), "method": "rtn"}
+    request = {"checkpoint": variant(source=LLADA, layers=1), "method": "rtn", "evaluation": False}
     sizes = [
         daemon.artifact(daemon.run(**request | options)["name"])["tensor_parallel_sizes"]
         for options in ({"group_size": 128}, {"tensor_parallel": 2})

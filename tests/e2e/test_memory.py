@@ -23,7 +23,8 @@ TRAINED = {"scheme": "w4a4", "calibration": TEXT | {"epochs": 1}}
 GPTQ = {"checkpoint": "llada", "corpus": "mixed", "method": "gptq", "evaluation": False}
 GEMMA = {"architectures": ["Gemma3ForCausalLM"], "model_type": "gemma3_text", "head_dim": 32}
 GEMMA |= {"num_key_value_heads": 1, "num_hidden_layers": 6, "sliding_window": 16}
-SCORED = {"samples": 2, "length": 64, "window": 8}
+DECODED = PROBE | {"domain_tokens": 12}
+SCORED = {"samples": 2, "length": 64, "window": 8, "domain_tokens": 12}
 
 
 def random_model(folder, config):
@@ -105,9 +106,9 @@ def test_peak_memory_is_the_same_for_4_layers_and_40(daemon, tmp_path, method, e
     [
         {"calibration": TEXT},
         {"checkpoint": "gemma", "method": "flatquant", **TRAINED, "evaluation": SCORED},
-        {"checkpoint": "dream", "scheme": "nvfp4", "calibration": TEXT, "evaluation": PROBE},
+        {"checkpoint": "dream", "scheme": "nvfp4", "calibration": TEXT, "evaluation": DECODED},
         {"checkpoint": "dream", "method": "rtn", "format": "gguf"},
-        {"method": "gptq", "format": "gguf", "calibration": TEXT, "evaluation": PROBE},
+        {"method": "gptq", "format": "gguf", "calibration": TEXT, "evaluation": DECODED},
         {"method": "quarot", "scheme": "w4a4", "calibration": TEXT},
         {"method": "fair-calib", "probe": PROBE, **TRAINED},
         {
@@ -123,11 +124,11 @@ def test_peak_memory_is_the_same_for_4_layers_and_40(daemon, tmp_path, method, e
             "method": "frontier",
             "calibration": {"samples": 4, "length": 32, "epochs": 1},
         },
-        {"method": "rtn", "scheme": "w4a4", "evaluation": PROBE},
+        {"method": "rtn", "scheme": "w4a4", "evaluation": DECODED},
         {
             "checkpoint": "megrez",
             "method": "rtn",
-            "evaluation": {"samples": 4, "length": 128, "window": 8},
+            "evaluation": {"samples": 4, "length": 128, "window": 8, "domain_tokens": 12},
         },
     ],
     ids=lambda options: f"{options.get('checkpoint', 'llada')}-{options.get('method', 'gptq')}",
@@ -160,14 +161,14 @@ def assert_held_as_counted(daemon, job, tolerance=0):
 
 
 def test_jobs_that_read_an_artifact_hold_what_was_counted(server):
-    made = server.run(checkpoint="megrez", method="rtn", scheme="w8a8")["name"]
-    gguf = server.run(checkpoint="llada", method="rtn", format="gguf")["name"]
+    made = server.run(checkpoint="megrez", method="rtn", evaluation=False, scheme="w8a8")["name"]
+    gguf = server.run(checkpoint="llada", method="rtn", evaluation=False, format="gguf")["name"]
     generate = {"type": "generate", "prompts": ["It was", "Tom"], "window": 8}
     for request in [
         generate | {"model": "megrez"},
         generate | {"model": made},
         generate | {"model": gguf},
-        {"type": "evaluate", "artifact": gguf, "evaluation": PROBE | {"corpus": "mixed"}},
+        {"type": "evaluate", "artifact": gguf, "evaluation": DECODED | {"corpus": "mixed"}},
     ]:
         limited = run_afresh(server, request | {"memory_limit": least_for(server, request)})
         free = run_afresh(server, request)

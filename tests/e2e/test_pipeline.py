@@ -9,11 +9,12 @@ import pytest
 from support import CORPORA, MODELS, Client, Daemon, expect, problem, wait_until
 from support.receiver import Receiver
 
-QUICK = {"checkpoint": "llada", "method": "rtn"}
+QUICK = {"checkpoint": "llada", "method": "rtn", "evaluation": False}
 SLOW = {"checkpoint": "llada", "corpus": "math", "method": "flatquant", "evaluation": False}
 SLOW |= {"calibration": {"epochs": 10000}}
 JUDGED = QUICK | {"corpus": "math"}
 JUDGED |= {"evaluation": {"samples": 2, "window": 16, "steps": 2, "reference": False}}
+JUDGED["evaluation"]["domain_tokens"] = 0
 
 
 def stock(daemon):

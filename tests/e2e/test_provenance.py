@@ -14,6 +14,7 @@ from support.tensors import edited_copy, read_folder, write_file
 GPTQ = {"checkpoint": "model", "corpus": "math", "method": "gptq"}
 GPTQ |= {"calibration": {"samples": 4, "length": 64}}
 SIZES = {"samples": 2, "window": 16, "steps": 2, "reference": False, "own_text": False}
+SIZES |= {"domain_tokens": 12}
 JUDGED = GPTQ | {"evaluation": SIZES}
 MATH = [json.loads(line) for line in (CORPORA / "math-test.jsonl").read_text().splitlines()]
 

@@ -18,7 +18,7 @@ from support.tensors import (
     read_folder,
 )
 
-EVALUATION = {"corpus": "math", "samples": 8, "window": 48, "steps": 8}
+EVALUATION = {"corpus": "math", "samples": 8, "window": 48, "steps": 8, "domain_tokens": 0}
 PROBE = {"samples": 8, "window": 32, "steps": 8, "prompt_length": 16}
 SMALL = {
     "checkpoint": "llada",
@@ -100,7 +100,7 @@ def test_the_main_job(daemon, tmp_path, family):
 @pytest.mark.parametrize(("group_size", "symmetric"), [(0, True), (32, True), (32, False)])
 def test_plain_rounding_takes_the_nearest_code(daemon, tmp_path, bits, group_size, symmetric):
     options = {"scheme": f"w{bits}a16", "group_size": group_size, "symmetric": symmetric}
-    job = daemon.run(checkpoint="dream", method="rtn", format="quantd", **options)
+    job = daemon.run(checkpoint="dream", method="rtn", evaluation=False, format="quantd", **options)
     folder = daemon.download(job["name"], tmp_path / "artifact")
     written, rounded = read_folder(folder), {}
     source = read_folder(MODELS / "tiny-dream")

@@ -48,7 +48,7 @@ def killed(tmp_path_factory):
     shutil.copy(daemon.data / "quantd.db", folder / "backup.db")
     daemon.start()
     daemon.upload_checkpoint("model", first_layers("llada", folder, 1))
-    daemon.run(checkpoint="model", method="rtn", name="made")
+    daemon.run(checkpoint="model", method="rtn", evaluation=False, name="made")
     expect(tus.send_chunk(daemon, tus.start_upload(daemon, 9, corpus="half"), 0, b"half"), 204)
     daemon.stop(signal.SIGKILL)
     return folder
@@ -208,7 +208,7 @@ def test_a_folder_can_move_to_a_file_system_that_shares_no_memory(data):
     daemon.faults.shared = True
     with daemon:
         assert names(daemon, "artifacts") == ["made"]
-        daemon.run(checkpoint="model", method="rtn", name="there")
+        daemon.run(checkpoint="model", method="rtn", evaluation=False, name="there")
         assert "No faults" in run_quantd("check", "--data", data, **daemon.preloaded).stdout
         assert not (data / "quantd.db-shm").exists()
     with Daemon(data) as daemon:

@@ -12,7 +12,7 @@ from support.connections import connect, paused_job, send
 from support.seeding import copy_job, copy_row
 from support.usage import peak_bytes
 
-QUICK = {"checkpoint": "model", "method": "rtn"}
+QUICK = {"checkpoint": "model", "method": "rtn", "evaluation": False}
 
 
 @pytest.fixture(scope="module")

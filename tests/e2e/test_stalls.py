@@ -55,9 +55,9 @@ def test_an_sbatch_that_hangs_delays_no_other_job(tmp_path):
     path = f"{tmp_path}:{os.environ['PATH']}"
     with Daemon(tmp_path / "data", QUANTD_EXECUTOR="slurm", PATH=path) as daemon:
         daemon.upload_checkpoint("llada", MODELS / "tiny-llada")
-        first = daemon.submit(checkpoint="llada", method="rtn")
+        first = daemon.submit(checkpoint="llada", method="rtn", evaluation=False)
         wait_until((tmp_path / "sbatch.first").exists)
-        daemon.run(checkpoint="llada", method="rtn", scheme="w8a8")
+        daemon.run(checkpoint="llada", method="rtn", evaluation=False, scheme="w8a8")
         assert daemon.job(first)["state"] == "running"
         (tmp_path / "sbatch.pipe").read_text()
         assert daemon.wait(first)["state"] == "succeeded"

@@ -102,7 +102,7 @@ def test_a_deletion_is_whole_or_absent(faulty):
 
 def test_a_job_can_be_retried_and_gives_the_same_bytes(faulty, model):
     faulty.upload_checkpoint("a", model)
-    request = {"checkpoint": "a", "method": "rtn", "name": "made"}
+    request = {"checkpoint": "a", "method": "rtn", "evaluation": False, "name": "made"}
     faulty.run(**request)
     wanted = faulty.artifact("made")["sha256"]
     expect(faulty.delete("/v1/artifacts/made"), 204)
@@ -168,7 +168,7 @@ def test_a_disk_that_fills_under_a_job(faulty, model):
 
 def test_a_job_that_would_not_fit_does_not_start(own_daemon, model):
     own_daemon.upload_checkpoint("a", model)
-    job = own_daemon.run(checkpoint="a", method="rtn", name="made")
+    job = own_daemon.run(checkpoint="a", method="rtn", evaluation=False, name="made")
     expect(own_daemon.delete("/v1/artifacts/made"), 204)
     own_daemon.stop()
     with closing(sqlite3.connect(own_daemon.data / "quantd.db")) as database, database:

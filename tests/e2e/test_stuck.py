@@ -17,7 +17,7 @@ from support.connections import ENDLESS
 from support.faults import FaultyDaemon
 from support.small import first_layers
 
-QUICK = {"checkpoint": "model", "method": "rtn"}
+QUICK = {"checkpoint": "model", "method": "rtn", "evaluation": False}
 
 
 @pytest.fixture(scope="module")

@@ -71,7 +71,7 @@ def test_a_folder_that_its_database_does_not_know_is_not_migrated(tmp_path, arch
 
 def test_an_artifact_of_a_later_format_is_refused_untouched(own_daemon, tmp_path):
     own_daemon.upload_checkpoint("model", MODELS / "tiny-llada")
-    own_daemon.run(checkpoint="model", method="rtn", name="later")
+    own_daemon.run(checkpoint="model", method="rtn", evaluation=False, name="later")
     job = own_daemon.run(type="generate", model="later", prompts=["A"], window=1)
     folder = tmp_path / "job"
     manifest = own_daemon.download("later", folder / "inputs/model") / "quantd.json"

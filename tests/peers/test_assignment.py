@@ -25,6 +25,7 @@ def run_with(daemon, source, change, **options):
     daemon.upload_corpus("ids", rows_of_ids(IDS))
     daemon.upload_corpus("other", rows_of_ids(IDS[::-1, ::-1]))
     sizes = {"calibration": {"length": 48}, "evaluation": {"corpus": "other", "length": 48}}
+    sizes["evaluation"]["domain_tokens"] = 0
     job = daemon.run(checkpoint=name, corpus="ids", method="gptq", **sizes, **options)
     shutil.copytree(source, folder / "inputs/checkpoint")
     shutil.copy(daemon.data / "jobs" / job["id"] / "job.json", folder)

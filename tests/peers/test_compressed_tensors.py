@@ -165,7 +165,8 @@ def test_rounded_inputs_in_a_real_models_first_layers(daemon, tmp_path, scheme):
     daemon.upload_checkpoint("two", source)
     name, folder = quantize(daemon, tmp_path, checkpoint="two", method="rtn", scheme=scheme)
     check_in_transformers(daemon, name, folder, IDS[:, :2], 1e-4)
-    unrounded = daemon.run(checkpoint="two", method="rtn", scheme="w8a16", group_size=0)["name"]
+    finest = {"method": "rtn", "scheme": "w8a16", "group_size": 0, "evaluation": False}
+    unrounded = daemon.run(checkpoint="two", **finest)["name"]
     other = logits(daemon.download(unrounded, tmp_path / "unrounded"), IDS[:, :2])
     assert relative_gap(logits(folder, IDS[:, :2]), other) > 1e-3  # so the bound can tell
 

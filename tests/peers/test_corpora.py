@@ -73,10 +73,10 @@ def test_chat_rows_give_the_tokens_of_apply_chat_template(daemon):
     rendered = [tokenizer.apply_chat_template(chat, return_dict=False) for chat in CHATS]
     daemon.upload_corpus("chats", jsonl({"messages": chat} for chat in CHATS))
     daemon.upload_corpus("ids", jsonl({"input_ids": ids} for ids in rendered))
-    daemon.run(checkpoint="model", method="rtn", name="rounded")
+    daemon.run(checkpoint="model", method="rtn", evaluation=False, name="rounded")
 
     def perplexity(corpus):
-        evaluation = {"corpus": corpus, "samples": 8, "length": 64}
+        evaluation = {"corpus": corpus, "samples": 8, "length": 64, "domain_tokens": 0}
         job = daemon.run(type="evaluate", artifact="rounded", evaluation=evaluation)
         return daemon.diagnostics(job)["perplexity"]
 

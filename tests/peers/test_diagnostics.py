@@ -56,7 +56,7 @@ def stability(trajectories):
 
 
 def test_every_diagnostic(daemon, tmp_path, model):
-    evaluation = {"corpus": "prompts", "window": WINDOW, "steps": STEPS}
+    evaluation = {"corpus": "prompts", "window": WINDOW, "steps": STEPS, "domain_tokens": 0}
     job = daemon.run(
         checkpoint=model, method="rtn", scheme="w3a16", evaluation=evaluation, exact=True
     )
@@ -124,7 +124,7 @@ def test_the_monte_carlo_bound_meets_the_exact_one(daemon, model):
             losses.append(-log_p[masked - 1, ids[masked]].mean())
         exact.append(np.mean(losses))
     daemon.upload_corpus("six", rows_of_ids([ids] * 8))
-    evaluation = {"corpus": "six", "length": 6, "draws": 500, "window": 1}
+    evaluation = {"corpus": "six", "length": 6, "draws": 500, "window": 1, "domain_tokens": 0}
     found = daemon.diagnostics(daemon.run(checkpoint=model, method="rtn", evaluation=evaluation))
     assert np.log(found["perplexity"]["teacher"]) == pytest.approx(np.mean(exact), rel=0.01)
 

@@ -1,5 +1,6 @@
 """Every family that transformers has, against it."""
 
+import copy
 import json
 
 import numpy as np
@@ -9,7 +10,7 @@ from checkpoints import UNLIKE_LLAMA, long_rope, random_model, unlike_llama
 from network import Network
 from tokenizers import Tokenizer
 
-from support import MODELS, problem, tar_of
+from support import MODELS, ROOT, problem, tar_of
 from support.gptq import rows_of_ids
 from support.tensors import (
     dequantize,
@@ -228,7 +229,8 @@ def test_perplexity_and_kl(daemon, tmp_path):
     model = random_model(tmp_path / "model", "llama")
     daemon.upload_checkpoint("scored", tmp_path / "model")
     daemon.upload_corpus("ids", rows_of_ids(IDS))
-    evaluation = {"corpus": "ids", "length": 70}
+    evaluation = {"corpus": "ids", "length": 70, "domain_tokens": 120}
+    original = copy.deepcopy(model)
     job = daemon.run(checkpoint="scored", method="rtn", scheme="w3a16", evaluation=evaluation)
     folder, ids = daemon.download(job["name"], tmp_path / "artifact"), torch.tensor(IDS)
     teacher, written = model(ids, labels=ids), read_folder(folder)
@@ -240,6 +242,18 @@ def test_perplexity_and_kl(daemon, tmp_path):
     wanted["kl"] = (p.exp() * (p - q)).sum(-1).mean().item()
     found = daemon.diagnostics(job)["perplexity"]
     assert {key: found[key] for key in wanted} == pytest.approx(wanted, rel=1e-4)
+
+    # 120 tokens of a kind are the last 20 of each of its first six passages.
+    tokenizer = Tokenizer.from_file(str(tmp_path / "model/tokenizer.json"))
+    domains = {each["name"]: each["kl_per_sample"] for each in daemon.diagnostics(job)["domains"]}
+    files = sorted(ROOT.glob("core/text/builtin/evaluation/*.txt"))
+    assert len(files) >= 5
+    for file in files:
+        passages = file.read_text().split("\n%%\n")[:6]
+        ends = torch.tensor([tokenizer.encode(f"{text}\n").ids[-21:-1] for text in passages])
+        p, q = (each(ends).logits.log_softmax(-1) for each in (original, model))
+        kl = (p.exp() * (p - q)).sum(-1).mean(-1)
+        assert domains[file.stem] == pytest.approx(kl.tolist(), rel=1e-3)
 
 
 def test_a_scaling_that_is_not_implemented_is_named(daemon, tmp_path):
@@ -254,7 +268,7 @@ def test_accuracy_of_a_causal_model_comes_from_its_own_text(daemon):
         daemon.upload_corpus(
             f"sum-{answer}", json.dumps({"prompt": prompt, "answer": answer}).encode()
         )
-        evaluation = {"corpus": f"sum-{answer}"}
+        evaluation = {"corpus": f"sum-{answer}", "domain_tokens": 0}
         job = daemon.run(checkpoint="megrez", method="rtn", scheme="w8a16", evaluation=evaluation)
         found = daemon.diagnostics(job)["accuracy"]
         assert (found["teacher"], found["quantized"], found["per_sequence"]) == (

@@ -327,7 +327,7 @@ def test_llama_cpp_stops_where_the_model_does(quantize, tmp_path, count):
 def test_a_stop_token_with_no_room_is_named(daemon, tmp_path):
     stops = with_stop_tokens(tmp_path / "source", 7)
     daemon.upload_checkpoint("stops", tmp_path / "source")
-    job = daemon.run(checkpoint="stops", method="rtn", format="gguf")
+    job = daemon.run(checkpoint="stops", method="rtn", evaluation=False, format="gguf")
     assert stops - stops_of_llama_cpp(daemon.download(job["name"], tmp_path / "out")) == {1025}
     assert len([line for line in job["warnings"] if "<stop6> (id 1025)" in line]) == 1
 

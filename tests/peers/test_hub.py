@@ -28,7 +28,7 @@ def wanted(daemon, tmp_path_factory):
     (source / "LICENSES/a b+é.md").write_text("A side file.")
     (source / "LICENSES/empty.md").touch()
     daemon.upload_checkpoint("source", source)
-    daemon.run(checkpoint="source", method="rtn", format="quantd", name="small")
+    daemon.run(checkpoint="source", method="rtn", evaluation=False, format="quantd", name="small")
     return contents(daemon.download("small", tmp_path_factory.mktemp("artifact")))
 
 

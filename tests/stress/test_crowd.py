@@ -86,7 +86,7 @@ def usage(daemon):
 def test_no_server_error_and_no_growth(own_daemon, tmp_path):
     daemon, seconds = own_daemon, float(os.environ.get("QUANTD_CROWD_SECONDS", "8"))
     daemon.upload_checkpoint("model", first_layers("llada", tmp_path, 1))
-    request = {"checkpoint": "model", "method": "rtn"}
+    request = {"checkpoint": "model", "method": "rtn", "evaluation": False}
     jobs, samples, ended = [daemon.run(**request)["id"]], [], threading.Event()
     idle = usage(daemon)[1]
     with ThreadPoolExecutor(CLIENTS) as pool:

@@ -13,7 +13,7 @@ from support.small import first_layers
 
 DECODING = {"samples": 24, "window": 24, "steps": 4, "prompt_length": 60}
 SIZES = {"corpus": "mixed", "calibration": {"samples": 12, "length": 96}}
-SIZES |= {"evaluation": DECODING | {"samples": 6, "length": 32}}
+SIZES |= {"evaluation": DECODING | {"samples": 6, "length": 32, "domain_tokens": 24}}
 LEARNED = {"scheme": "w4a4", "calibration": SIZES["calibration"] | {"epochs": 3}}
 REQUESTS = [
     {"checkpoint": "llada", "method": "fair-calib", "probe": DECODING} | LEARNED,
