@@ -43,8 +43,16 @@ static int rising(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+/* The share of resampled means that lies beyond each end. With few values they spread too little,
+ * so the ends move out as far as those of Student's t do. */
+static double tail_of(size_t count) {
+    enum { FEW = 20 };
+    double freedom = (double)count - 1, t = 1.96 + 2.37 / freedom + 2.82 / (freedom * freedom);
+    return count < FEW ? erfc(t * sqrt((double)count / freedom / 2)) / 2 : 0.025;
+}
+
 qd_bounds qd_interval(const double *values, size_t count) {
-    enum { RESAMPLES = 2000, TAIL = RESAMPLES / 40 };
+    enum { RESAMPLES = 2000 };
     if (count < 2 || !isfinite(qd_mean(values, count)))
         return (qd_bounds){NAN, NAN};
     double means[RESAMPLES] = {0};
@@ -54,7 +62,8 @@ qd_bounds qd_interval(const double *values, size_t count) {
         means[r] /= (double)count;
     }
     qsort(means, RESAMPLES, sizeof *means, rising);
-    return (qd_bounds){means[TAIL], means[RESAMPLES - 1 - TAIL]};
+    long tail = lround(RESAMPLES * tail_of(count));
+    return (qd_bounds){means[tail], means[RESAMPLES - 1 - tail]};
 }
 
 json_t *qd_interval_json(const double *values, size_t count) {

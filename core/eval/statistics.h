@@ -13,6 +13,7 @@ typedef struct {
     double low, high;
 } qd_bounds;
 
-/* The mean's 95% percentile bootstrap interval. NaN for fewer than two values. */
+/* The mean's 95% percentile bootstrap interval, widened for under 20 values. NaN for fewer than
+ * two. */
 qd_bounds qd_interval(const double *values, size_t count);
 json_t *qd_interval_json(const double *values, size_t count);

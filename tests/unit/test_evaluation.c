@@ -8,6 +8,7 @@
 #include "core/eval/statistics.h"
 #include "core/quant/factors.h"
 #include "core/quant/prior.h"
+#include "kernels/math/random.h"
 
 #define assert_near(found, wanted) assert_true(fabs((found) - (wanted)) < 1e-6)
 
@@ -62,6 +63,20 @@ static void tied_values_share_a_rank(void **state) {
     assert_near(qd_spearman((double[]){1, 5, 5, 90}, (double[]){1, 2, 3, 4}, 4), 4.5 / sqrt(22.5));
 }
 
+/* Plain percentiles would hold it about 88% of the time. */
+static void an_interval_of_six_values_mostly_holds_the_mean(void **state) {
+    (void)state;
+    int held = 0;
+    for (uint64_t trial = 0; trial < 400; trial++) {
+        double values[6];
+        for (uint64_t i = 0; i < QD_COUNT(values); i++)
+            values[i] = qd_uniform(qd_key(qd_key(7, trial), i));
+        qd_bounds bounds = qd_interval(values, QD_COUNT(values));
+        held += bounds.low < 0.5 && 0.5 < bounds.high;
+    }
+    assert_in_range(held, 368, 392);
+}
+
 static void a_prior_lies_on_the_rows_that_predict_the_window(void **state) {
     (void)state;
     qd_sequences samples = {0};
@@ -112,6 +127,7 @@ int main(void) {
         cmocka_unit_test(lag_counts_to_the_last_disagreement),
         cmocka_unit_test(a_trace_gives_back_each_state),
         cmocka_unit_test(tied_values_share_a_rank),
+        cmocka_unit_test(an_interval_of_six_values_mostly_holds_the_mean),
         cmocka_unit_test(a_prior_lies_on_the_rows_that_predict_the_window),
         cmocka_unit_test(hadamard_matrices_are_orthogonal_and_flat),
         cmocka_unit_test(factors_are_flatquants),
