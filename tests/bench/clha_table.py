@@ -16,7 +16,13 @@ REQUEST = {"checkpoint": "megrez", "corpus": "calibration", "targets": "experts"
 REQUEST |= {
     "symmetric": False,
     "format": "quantd",
-    "evaluation": {"corpus": "test", "samples": 128, "reference": False},
+    "evaluation": {
+        "corpus": "test",
+        "samples": 128,
+        "length": 256,
+        "reference": False,
+        "domain_tokens": 0,
+    },
 }
 
 

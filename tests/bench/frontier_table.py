@@ -14,7 +14,7 @@ from support import CORPORA, MODELS, real_model
 DIFFUSION = ("tiny-llada", "tiny-dream")
 SEEDS, PROMPTS, PROBLEMS = range(3), 128, 200
 DECODING = {"window": 64, "steps": 16, "prompt_length": 40}
-BRIEF = {"own_text": False, "reference": False, "draws": 0}
+BRIEF = {"own_text": False, "reference": False, "draws": 0, "domain_tokens": 0}
 TEXT = {"calibration": {"samples": 128, "length": 104}, "probe": {"samples": 128, **DECODING}}
 FRONTIER = {"method": "frontier", "probe": DECODING}
 W4A4 = {
@@ -168,7 +168,7 @@ def show_experts(daemon):
         cells = [
             spread(
                 [
-                    evaluate(daemon, name, corpus, samples=64, **BRIEF)["perplexity"][
+                    evaluate(daemon, name, corpus, samples=64, length=256, **BRIEF)["perplexity"][
                         "kl_per_sample"
                     ]
                     for name in names

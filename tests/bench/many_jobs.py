@@ -14,7 +14,7 @@ from support.seeding import copy_job, copy_row
 from support.usage import peak_bytes
 
 ENDED, QUEUED, ARTIFACTS = 90_000, 9_990, 10_000
-QUICK = {"checkpoint": "model", "method": "rtn"}
+QUICK = {"checkpoint": "model", "method": "rtn", "evaluation": False}
 EVALUATED = QUICK | {"corpus": "text", "evaluation": {"samples": 2, "window": 8, "steps": 2}}
 ENDLESS = {"checkpoint": "model", "corpus": "text", "method": "flatquant", "priority": 1}
 ENDLESS |= {"calibration": {"samples": 1, "length": 8, "epochs": 10000}, "evaluation": False}

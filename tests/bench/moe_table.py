@@ -46,7 +46,7 @@ def by_quantd(daemon, scratch, folder, calibration, method):
     daemon.upload_checkpoint(method, folder)
     daemon.upload_corpus(method, rows_of_ids(calibration))
     request = {"scheme": "w4a16", "symmetric": True, "group_size": GROUP, "evaluation": False}
-    request |= {"calibration": {"samples": SAMPLES, "length": LENGTH}}
+    request |= {"mix_in": 0, "calibration": {"samples": SAMPLES, "length": LENGTH}}
     request |= {} if method == "default" else {"method": method}
     job = daemon.run(checkpoint=method, corpus=method, **request)
     return daemon.download(job["name"], scratch / job["name"])

@@ -14,7 +14,7 @@ def divergence(daemon, model, artifact, corpus):
     options = BRIEF | {"samples": SAMPLES}
     if model in DIFFUSION:
         return evaluate(daemon, artifact, corpus, **options, **DECODING)["flips"]["commit_kl"]
-    return evaluate(daemon, artifact, corpus, **options)["perplexity"]["kl"]
+    return evaluate(daemon, artifact, corpus, **options, length=256)["perplexity"]["kl"]
 
 
 def by_quantd(cell, scratch):

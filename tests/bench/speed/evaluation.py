@@ -49,7 +49,7 @@ class Evaluation:
         return [timed_row(setting, self.works[0], "ms", results, self.goals, operations)]
 
     def ours(self, setting: Setting, artifact: str) -> Result:
-        only_scores = {"own_text": False, "reference": False}
+        only_scores = {"own_text": False, "reference": False, "domain_tokens": 0}
         options = {"corpus": inputs.CORPUS, "length": self.length, **only_scores}
         (short, _), (long, job) = (
             jobs.run(

@@ -91,6 +91,7 @@ class Gptq:
             setting,
             checkpoint=inputs.CHECKPOINT,
             corpus=inputs.CORPUS,
+            mix_in=0,  # the peers get the same tokens
             scheme="w4a16",
             group_size=self.group,
             calibration={"samples": self.samples, "length": self.length},

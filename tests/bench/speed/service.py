@@ -87,7 +87,7 @@ def transfers(setting: Setting, pieces: int, files: int) -> Iterator[Row]:
             os.sync()
             seconds = curl(daemon, f"/v1/checkpoints/model{path}", "-T", body)
             note(f"Upload {work}", body.stat().st_size, seconds)
-    name = daemon.run(checkpoint="model", method="rtn")["name"]
+    name = daemon.run(checkpoint="model", method="rtn", evaluation=False)["name"]
     for _ in range(REPEATS):
         seconds = curl(daemon, f"/v1/artifacts/{name}/files/noise-0.safetensors")
         note("Download one file", pieces // files * PIECE, seconds)

@@ -76,7 +76,11 @@ class Whole:
                         setting,
                         type="evaluate",
                         artifact=job["name"],
-                        evaluation={"corpus": inputs.CORPUS, **self.sizes.get("evaluation", {})},
+                        evaluation={
+                            "corpus": inputs.CORPUS,
+                            "domain_tokens": 0,
+                            **self.sizes.get("evaluation", {}),
+                        },
                     )
                     jobs.discard(setting.daemon, job)
         note = "; ".join(f"{part} {dict(sizes)}" for part, sizes in self.sizes.items())
