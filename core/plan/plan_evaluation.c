@@ -12,7 +12,7 @@
 
 enum { MOST_KEPT = 1 << 29 }; /* values in a trace */
 enum { MODELS = 3 };          /* the teacher, the artifact and plain rounding */
-enum { STEP_TOKENS = 32 };    /* what a step of a causal model's decoding costs */
+enum { MOST_STEP_WORK = 32 }; /* of a causal model's decoding */
 enum { FULL_SAMPLES = 32, FULL_WINDOW = 256, FULL_PROMPT = 128, TOKENS_PER_STEP = 4 };
 
 /* A quarter of the whole default job. That job runs the blocks about 4.5 times over its tokens, and
@@ -46,9 +46,10 @@ static void size_causal(qd_planner *p, double work, bool judges_answers) {
     suggest(p, &text->samples, judges_answers ? FULL_SAMPLES : samples);
     suggest(p, &text->length, QD_MIN(size_of(held_out / samples, 64, 2048), p->arch.context));
     /* An answer that is cut short is wrong, so answers get their whole window or are left out. */
-    double answers = 2.0 * STEP_TOKENS * QD_MIN(FULL_WINDOW, p->arch.context / 4);
+    double step = QD_MIN(p->arch.width / 8, MOST_STEP_WORK); /* which reads every weight */
+    double answers = 2 * step * QD_MIN(FULL_WINDOW, p->arch.context / 4);
     qd_plan_default(p, &p->options.evaluation.own_text,
-                    json_boolean(judges_answers || text->window || answers <= work / 3));
+                    json_boolean(judges_answers || text->window || answers <= 0.3 * work));
     suggest(p, &text->window, FULL_WINDOW);
     suggest(p, &text->prompt_length, FULL_PROMPT);
 }
