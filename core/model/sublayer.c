@@ -118,7 +118,7 @@ void qd_block_forward(const qd_block *block, const qd_batch *batch, qd_mat state
     assert(!run.wanted || spec->sublayers[last_mixer].type->mixes_tokens);
     qd_mark mark = qd_scratch_mark(batch->device);
     bool going = true;
-    for (int32_t i = 0; going && i < spec->sublayer_count; i++) {
+    for (int32_t i = run.first; going && i < (run.end ? run.end : spec->sublayer_count); i++) {
         qd_tape own, *tape = run.tapes ? &run.tapes[i] : &own;
         memset(tape, 0, sizeof *tape);
         qd_sublayer_pass p = pass_of(block, batch, i, tape);

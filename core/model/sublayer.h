@@ -35,7 +35,8 @@ static inline const int32_t *qd_tape_offsets(const qd_tape *tape, const qd_linea
 
 /* All zero for a plain pass. */
 typedef struct {
-    qd_tape *tapes; /* the scratch that they point into then stays taken */
+    qd_tape *tapes;     /* the scratch that they point into then stays taken */
+    int32_t first, end; /* the sublayers that run; an `end` of 0 is the last */
     bool for_gradients;
     const qd_tape *routed_like;  /* another pass's tapes, whose routing is used again */
     const qd_tensor_spec *until; /* the pass ends once this has its input for the last time */

@@ -13,6 +13,6 @@ static int64_t columns_to_fill(const qd_arch *arch) {
 }
 
 int32_t qd_effort_tokens(qd_effort effort, const qd_arch *arch) {
-    static const int32_t per_column[] = {[QD_QUICK] = 4, [QD_BALANCED] = 10, [QD_BEST] = 40};
-    return (int32_t)qd_ceil_div(per_column[effort] * columns_to_fill(arch), STEP) * STEP;
+    static const double per_column[] = {[QD_QUICK] = 2.5, [QD_BALANCED] = 8, [QD_BEST] = 32};
+    return (int32_t)ceil(per_column[effort] * (double)columns_to_fill(arch) / STEP) * STEP;
 }

@@ -66,12 +66,13 @@ typedef struct {
     qd_states_choice states;
     qd_weighting weighting;
     qd_transform_kind transform;
+    qd_channel_scaling scaling;
     qd_block_input block_input;
     qd_rounding_choice rounding;
     qd_correction correction;
     qd_aggregation aggregation;
     bool centred, clip_search, sequential, by_share;
-    double mix_in, damping, router_sharpness;
+    double mix_in, damping, shrinkage, router_sharpness;
     const char *prior;
 
     struct {

@@ -9,23 +9,30 @@
 
 // clang-format off
 const char qd_method_defaults[] = QD_JSON({
-    "weighting": "uniform", "transform": "none", "centred": false,
-    "rounding": "gptq", "damping": 0.01, "correction": "none", "by_share": false,
+    "weighting": "uniform", "scaling": "none", "transform": "none", "centred": false,
+    "rounding": "gptq", "damping": 0.01, "shrinkage": 0.0, "correction": "none", "by_share": false,
     "aggregation": "routing", "mix_in": 0.0, "calibration.length": 2048,
     "calibration.generated": 0.5});
 
 const qd_method qd_methods[] = {
-    {.name = "auto", .alias_of = "frontier"},
+    {.name = "auto"},
     {.name = "rtn", .always = QD_JSON({"rounding": "nearest"})},
     {.name = "gptq"},
+    {.name = "awq",
+     .always = QD_JSON({"scaling": "awq", "block_input": "teacher", "rounding": "nearest",
+                        "clip_search": true, "calibration.length": 512})},
+    {.name = "smoothquant", .fits_the_model = true,
+     .always = QD_JSON({"scaling": "smoothquant", "block_input": "teacher",
+                        "rounding": "nearest"})},
     {.name = "quarot", .always = QD_JSON({"transform": "hadamard"})},
     {.name = "flatquant",
      .always = QD_JSON({"transform": "learned", "block_input": "teacher", "rounding": "nearest"})},
     {.name = "fair-calib",
      .always = QD_JSON({"weighting": "prior", "transform": "learned", "rounding": "nearest",
                         "calibration.length": 1024})},
-    {.name = "frontier",
-     .always = QD_JSON({"correction": "auto", "by_share": true}),
+    {.name = "frontier", .fits_the_model = true,
+     .always = QD_JSON({"mix_in": 0.5, "damping": 0.05, "shrinkage": 3.0, "correction": "half",
+                        "by_share": true}),
      .for_diffusion = QD_JSON({"weighting": "frontier", "calibration.samples": 384,
                                "probe.samples": 128, "probe.steps": 16}),
      .for_4_bits = QD_JSON({"transform": "learned", "centred": true, "calibration.epochs": 3,
@@ -37,10 +44,20 @@ const qd_method qd_methods[] = {
 
 const size_t qd_method_count = QD_COUNT(qd_methods);
 
-const qd_method *qd_method_named(const char *name) {
+/* GPTQ has next to nothing to win back from 8-bit integers. Their inputs still need scaling. */
+static const char *automatic(const qd_assignment *asked, qd_effort effort) {
+    int32_t input_bits = asked->activations.bits;
+    if (asked->nominal.grid.bits < 8 || asked->nominal.grid.levels || input_bits == 4)
+        return "frontier";
+    return input_bits ? "smoothquant" : effort == QD_BEST ? "frontier" : "rtn";
+}
+
+const qd_method *qd_method_for(const char *name, const qd_assignment *asked, qd_effort effort) {
+    if (strcmp(name, "auto") == 0)
+        name = automatic(asked, effort);
     for (const qd_method *method = qd_methods; method < qd_methods + qd_method_count; method++)
         if (strcmp(method->name, name) == 0)
-            return method->alias_of ? qd_method_named(method->alias_of) : method;
+            return method;
     assert(!"the name is a method's");
     abort();
 }

@@ -44,6 +44,8 @@ static const qd_option_choice weightings[] = {{"uniform", QD_UNIFORM_WEIGHTING},
                                               {0}};
 static const qd_option_choice transforms[] = {
     {"none", QD_NO_TRANSFORM}, {"learned", QD_LEARNED}, {"hadamard", QD_HADAMARD}, {0}};
+static const qd_option_choice scalings[] = {
+    {"none", QD_NO_SCALING}, {"smoothquant", QD_SMOOTHQUANT_SCALING}, {"awq", QD_AWQ_SCALING}, {0}};
 static const qd_option_choice block_inputs[] = {
     {"teacher", QD_TEACHER_INPUT}, {"quantized", QD_QUANTIZED_INPUT}, {0}};
 static const qd_option_choice roundings[] = {
@@ -167,7 +169,8 @@ const qd_option qd_option_table[] = {
 
     {OPTION("method", method), .types = Q, .kind = QD_KEYWORD, .fallback = "\"auto\"",
      .keyword = method_name,
-     .help = "A named choice of the recipe's options."},
+     .help = "A named choice of the recipe's options. `auto` is `frontier`, or a cheaper one "
+             "for 8-bit weights."},
     {OPTION("scheme", scheme), .types = Q, .kind = QD_KEYWORD, .fallback = "\"w4a16\"",
      .keyword = scheme_name,
      .help = "The bits of weights and of activations, or a float grid."},
@@ -201,6 +204,10 @@ const qd_option qd_option_table[] = {
     {OPTION("transform", transform), .types = Q, .kind = QD_CHOICE, .choices = transforms,
      .absent = QD_NO_TRANSFORM,
      .help = "What is applied to each input before rounding. By default the method's."},
+    {OPTION("scaling", scaling), .types = Q, .kind = QD_CHOICE, .choices = scalings,
+     .absent = QD_NO_SCALING,
+     .help = "How large inputs are scaled down, and their weights up, before rounding. By "
+             "default the method's."},
     {OPTION("centred", centred), .types = Q, .kind = QD_FLAG,
      .help = "With learned transforms: whether each input's mean is taken out before rounding. "
              "By default the method's."},
@@ -215,7 +222,11 @@ const qd_option qd_option_table[] = {
      .help = "Whether each group's range is shrunk to what gives the least error, in place of "
              "any learned clips. By default true with GPTQ."},
     {OPTION("damping", damping), .types = Q, .kind = QD_NUMBER, .low = 1e-9, .high = 1,
-     .help = "GPTQ: the share of a Hessian's mean diagonal that is added to it. By default 0.01."},
+     .help = "GPTQ: the share of a Hessian's mean diagonal that is added to it. By default the "
+             "method's."},
+    {OPTION("shrinkage", shrinkage), .types = Q, .kind = QD_NUMBER, .low = 0, .high = 1000,
+     .help = "GPTQ: adds this times the columns per token to the damping, which is then a share "
+             "of the median diagonal. By default the method's."},
     {OPTION("sequential", sequential), .types = Q, .kind = QD_FLAG,
      .help = "GPTQ: whether a linear sees the rounding of those before it in its block. By "
              "default true with a correction."},
@@ -241,10 +252,10 @@ const qd_option qd_option_table[] = {
      .help = "The samples, and the training of transforms."},
     {OPTION("calibration.samples", calibration.text.samples), .types = Q, .kind = QD_INTEGER,
      .fallback = "128", .low = 1, .high = MOST_SAMPLES,
-     .help = "Samples to calibrate on."},
+     .help = "Samples to calibrate on. By default they follow the method and `effort`."},
     {OPTION("calibration.length", calibration.text.length), .types = Q, .kind = QD_INTEGER,
      .low = 2, .high = LONGEST,
-     .help = "Tokens per sample. By default 1024 for fair-calib and 2048 otherwise."},
+     .help = "Tokens per sample. By default they follow the method and `effort`."},
     {OPTION("calibration.generated", calibration.generated), .types = Q, .kind = QD_NUMBER,
      .low = 0, .high = 1,
      .help = "The least share of each built-in sample that the model writes itself, after a "

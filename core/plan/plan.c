@@ -95,6 +95,7 @@ static bool plan_quantize(qd_planner *p) {
     qd_recipe recipe = qd_recipe_of(&p->options, assignment);
     if (qd_recipe_needs_text(&recipe))
         return qd_plan_calibration(p) && plan_own_evaluation(p);
+    qd_plan_drop(p, &p->options.mix_in, "on plain rounding");
     /* Plain rounding is measured on the same rows as a method that calibrates. */
     bool named = p->options.corpus;
     json_auto_t *corpus = named ? qd_plan_input(p, "corpus", &p->options.corpus, "corpus") : NULL;

@@ -5,6 +5,7 @@
 #include "core/base/memory.h"
 #include "core/plan/methods.h"
 #include "core/plan/options.h"
+#include "core/plan/plan_effort.h"
 #include "core/plan/plan_format.h"
 #include "core/plan/settings.h"
 
@@ -22,9 +23,9 @@ static void prefer(qd_planner *p, const char *text) {
 }
 
 static void drop_unused(qd_planner *p) {
-    const void *const of_gptq[] = {&p->options.damping, &p->options.sequential,
-                                   &p->options.correction, &p->options.by_share,
-                                   &p->options.aggregation};
+    const void *const of_gptq[] = {&p->options.damping,    &p->options.shrinkage,
+                                   &p->options.sequential, &p->options.correction,
+                                   &p->options.by_share,   &p->options.aggregation};
     for (size_t i = 0; p->options.rounding != QD_GPTQ_ROUNDING && i < QD_COUNT(of_gptq); i++)
         qd_plan_drop(p, of_gptq[i], "without GPTQ");
     if (p->options.transform != QD_LEARNED)
@@ -42,7 +43,7 @@ static void drop_unused(qd_planner *p) {
 }
 
 static void plan_recipe(qd_planner *p, const qd_assignment *asked) {
-    const qd_method *method = qd_method_named(p->options.method);
+    const qd_method *method = qd_method_for(p->options.method, asked, p->options.effort);
     bool on_text = qd_plan_given(p, &p->options.states) && p->options.states == QD_TEXT_STATES;
     qd_plan_set(p, &p->options.method, json_string(method->name));
     prefer(p, qd_method_defaults);
@@ -66,6 +67,7 @@ static void plan_recipe(qd_planner *p, const qd_assignment *asked) {
     if (method->extra_shared_expert_bits)
         qd_plan_default(p, &p->options.always_on_bits,
                         json_integer(asked->nominal.grid.bits + method->extra_shared_expert_bits));
+    qd_plan_effort(p, method, asked);
     drop_unused(p);
 }
 

@@ -31,6 +31,7 @@ qd_recipe qd_recipe_of(const qd_job_options *options, const qd_assignment *assig
     return (qd_recipe){
         .assignment = assignment,
         .transform = options->transform,
+        .scaling = options->scaling,
         .centred = options->centred,
         .block_input = options->block_input,
         .training =
@@ -51,6 +52,7 @@ qd_recipe qd_recipe_of(const qd_job_options *options, const qd_assignment *assig
                 .sequential = options->sequential,
                 .by_share = options->by_share,
                 .damping = (float)options->damping,
+                .shrinkage = (float)options->shrinkage,
                 .aggregation = options->aggregation,
                 .correction = options->correction,
             },

@@ -20,24 +20,24 @@ struct qd_calibration {
     qd_rope rope;
     qd_stream stream;
     int32_t taught; /* blocks that the teacher's states have been through */
+    int64_t file_bytes;
 };
-
-/* The states that are kept for each token: 1, 2 with the teacher's output, or 3 with its input. */
-static int depths_of(const qd_recipe *recipe) {
-    unsigned traits = qd_recipe_traits(recipe);
-    if (traits & QD_NEEDS_TEACHER_INPUT)
-        return 3;
-    return 1 + (traits & QD_NEEDS_TEACHER_OUTPUT ||
-                (recipe->block_input == QD_TEACHER_INPUT && !qd_recipe_takes_one_pass(recipe)));
-}
 
 static bool make_states(qd_calibration *c, const char *folder, qd_error *err) {
     qd_stream *stream = &c->stream;
-    qd_states *all[] = {&stream->input, &stream->target, &stream->teacher_input};
+    unsigned traits = qd_recipe_traits(c->recipe);
+    qd_states *all[3] = {&stream->input};
+    int64_t count = 1;
+    if (traits & QD_NEEDS_TEACHER_INPUT)
+        all[count++] = &stream->teacher_input;
+    if (traits & QD_NEEDS_TEACHER_OUTPUT ||
+        (count == 1 && c->recipe->block_input == QD_TEACHER_INPUT &&
+         !qd_recipe_takes_one_pass(c->recipe)))
+        all[count++] = &stream->target;
     int64_t rows = qd_sequences_rows(stream->samples), width = c->teacher->arch.state_width;
-    int64_t count = depths_of(c->recipe);
     qd_budget budget = stream->device->budget;
     bool kept = qd_budget_keep_states(&budget, 4 * count * rows * width);
+    c->file_bytes = kept ? 0 : 4 * count * rows * width;
     stream->statistics_bytes = budget.statistics;
     for (int64_t i = 0; i < count; i++)
         if (kept)
@@ -49,6 +49,14 @@ static bool make_states(qd_calibration *c, const char *folder, qd_error *err) {
         else if (!qd_states_map(all[i], folder, rows, width, err))
             return false;
     return true;
+}
+
+/* Those that carry the teacher's own states from block to block. They may be absent. */
+static qd_states teacher_states(const qd_calibration *c) {
+    const qd_stream *stream = &c->stream;
+    return qd_recipe_takes_one_pass(c->recipe) ? stream->input
+           : stream->target.rows.data          ? stream->target
+                                               : stream->teacher_input;
 }
 
 qd_calibration *qd_calibration_new(qd_device *device, const qd_weights *teacher,
@@ -72,10 +80,9 @@ qd_calibration *qd_calibration_new(qd_device *device, const qd_weights *teacher,
         qd_mat state = qd_pass_open(&pass, stream->input);
         qd_embed(device, teacher, state, samples->tokens + pass.first);
         qd_pass_write(&pass, stream->input, state);
-        if (stream->target.rows.data)
-            qd_pass_write(&pass, stream->target, state);
+        if (stream->target.rows.data || stream->teacher_input.rows.data)
+            qd_pass_write(&pass, teacher_states(c), state);
     }
-    stream->one_pass = qd_recipe_takes_one_pass(recipe);
     if (token_weights)
         stream->weights =
             qd_mat_of(qd_arena_copy(&c->arena, token_weights, (size_t)rows * 4), QD_F32, rows, 1);
@@ -117,7 +124,8 @@ qd_block *qd_calibration_quantize(qd_calibration *c, int32_t index, json_t *repo
     qd_block *block = qd_block_load(c->stream.device, c->teacher, index);
     qd_targets targets = qd_targets_of(block, c->recipe->assignment);
     /* A copy that nothing changes, so the targets are exactly those that a resumed job computes. */
-    qd_block *teacher = targets.count && c->stream.target.rows.data
+    bool one_pass = qd_recipe_takes_one_pass(c->recipe);
+    qd_block *teacher = targets.count && !one_pass && teacher_states(c).rows.data
                             ? qd_block_load(c->stream.device, c->teacher, index)
                             : NULL;
     qd_block_work work = {.recipe = c->recipe,
@@ -128,7 +136,10 @@ qd_block *qd_calibration_quantize(qd_calibration *c, int32_t index, json_t *repo
                           .progress = progress,
                           .err = err};
     bool ok = !targets.count || run_steps(&work);
-    c->taught = teacher || (targets.count && c->stream.one_pass) ? index + 1 : c->taught;
+    if (ok && teacher && !c->stream.target.rows.data)
+        qd_stream_advance(&c->stream, c->stream.teacher_input, teacher, &c->stream.teacher_passed,
+                          block->spec->sublayer_count);
+    c->taught = teacher || (targets.count && one_pass) ? index + 1 : c->taught;
     qd_block_free(teacher);
     free(targets.items);
     if (!ok)
@@ -138,20 +149,22 @@ qd_block *qd_calibration_quantize(qd_calibration *c, int32_t index, json_t *repo
 
 bool qd_calibration_advance(qd_calibration *c, int32_t index, const qd_block *stored,
                             qd_error *err) {
-    const qd_stream *stream = &c->stream;
+    qd_stream *stream = &c->stream;
     if (!stream->input.rows.data)
         return true;
-    qd_states taught = stream->one_pass ? stream->input : stream->target;
+    const qd_block_spec *spec = &c->teacher->arch.blocks[index];
+    qd_states taught = teacher_states(c);
     if (taught.rows.data && c->taught <= index) {
         qd_block *teacher = qd_block_load(stream->device, c->teacher, index);
-        qd_stream_advance(stream, taught, teacher);
+        qd_stream_advance(stream, taught, teacher, &(int32_t){0}, spec->sublayer_count);
         qd_block_free(teacher);
     }
     if (c->recipe->block_input != QD_TEACHER_INPUT)
-        qd_stream_advance(stream, stream->input, stored);
-    else if (!stream->one_pass)
-        qd_stream_copy(stream, stream->input, stream->target);
-    return qd_check_finite(stream, stream->input, &c->teacher->arch.blocks[index], err);
+        qd_stream_advance(stream, stream->input, stored, &stream->passed, spec->sublayer_count);
+    else if (!qd_recipe_takes_one_pass(c->recipe))
+        qd_stream_copy(stream, stream->input, taught);
+    stream->passed = stream->teacher_passed = 0;
+    return qd_check_finite(stream, stream->input, spec, err);
 }
 
 json_t *qd_calibration_largest(const qd_calibration *c) {
@@ -159,6 +172,5 @@ json_t *qd_calibration_largest(const qd_calibration *c) {
 }
 
 int64_t qd_calibration_file_bytes(const qd_calibration *c) {
-    qd_states input = c->stream.input;
-    return input.in_file ? 4 * input.rows.rows * input.rows.cols * depths_of(c->recipe) : 0;
+    return c->file_bytes;
 }

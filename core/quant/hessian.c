@@ -8,11 +8,26 @@ static qd_mat zeros(qd_arena *arena, int64_t rows, int64_t cols) {
     return m;
 }
 
+/* Whether the correction's sums are smaller, and quicker to make, without W. */
+static bool crosses_inputs(const qd_tensor_spec *spec) {
+    return !spec->ends_sublayer && spec->shape.cols <= spec->shape.rows / spec->shape.experts;
+}
+
+static int64_t cross_rows(const qd_tensor_spec *spec) {
+    return crosses_inputs(spec) ? spec->shape.cols : spec->shape.rows / spec->shape.experts;
+}
+
+int64_t qd_hessians_bytes(const qd_tensor_spec *linear, bool corrected) {
+    int64_t cols = linear->shape.cols;
+    return 4 * cols * linear->uses * (cols + (corrected ? cross_rows(linear) : 0) + 1);
+}
+
 static void start(qd_hessians *m, qd_arena *arena, qd_problem problem, bool corrected) {
-    qd_mat weight = qd_problem_rows(problem, problem.target->linear->weight);
-    m->hessian = zeros(arena, problem.count * weight.cols, weight.cols);
-    m->cross = corrected ? zeros(arena, weight.rows, weight.cols) : (qd_mat){0};
-    m->absmax = qd_arena_floats(arena, weight.cols);
+    const qd_tensor_spec *spec = problem.target->linear->spec;
+    int64_t cols = spec->shape.cols;
+    m->hessian = zeros(arena, problem.count * cols, cols);
+    m->cross = corrected ? zeros(arena, problem.count * cross_rows(spec), cols) : (qd_mat){0};
+    m->absmax = qd_arena_floats(arena, cols);
 }
 
 qd_hessians *qd_hessians_new(qd_arena *arena, qd_problem problem, bool corrected) {
@@ -32,8 +47,11 @@ qd_hessians *qd_hessians_run(const qd_hessians *hessians, qd_problem whole, qd_p
         hessian.rows *= run.count;
         cross.rows *= run.count;
         views[use] = (qd_hessians){.hessian = hessian, .cross = cross, .absmax = m->absmax};
-        memcpy(views[use].tokens, m->tokens + first, (size_t)run.count * sizeof *m->tokens);
-        memcpy(views[use].mass, m->mass + first, (size_t)run.count * sizeof *m->mass);
+        for (int32_t e = 0; e < run.count; e++) {
+            views[use].tokens[e] = m->tokens[first + e];
+            views[use].mass[e] = m->mass[first + e];
+            views[use].square_mass[e] = m->square_mass[first + e];
+        }
     }
     return views;
 }
@@ -47,6 +65,7 @@ static void add_expert(qd_device *device, qd_hessians *into, const qd_hessians *
                          qd_problem_part(problem, from->cross, e), factor);
     into->tokens[e] += from->tokens[e];
     into->mass[e] += factor * from->mass[e];
+    into->square_mass[e] += (double)factor * factor * from->square_mass[e];
 }
 
 void qd_hessians_merge(qd_device *device, qd_hessians *into, const qd_hessians *from,
@@ -59,21 +78,23 @@ void qd_hessians_merge(qd_device *device, qd_hessians *into, const qd_hessians *
     }
 }
 
-/* W (x - xq)^T, transposed: what the output lacks before any rounding of the weight. */
-static qd_mat output_gap(qd_device *device, const qd_linear *linear, const qd_tape *tape,
-                         const qd_tape *teacher) {
-    int32_t slot = linear->spec->slot;
-    qd_mat xq = tape->inputs[slot].quantized.values;
+/* One expert's x - xq, times W^T unless that is left for later: what the output lacks before any
+ * rounding of the weight. `exact` is the teacher's input. */
+static qd_mat gap_of(qd_device *device, const qd_target *target, int32_t expert, qd_mat exact,
+                     qd_mat xq) {
+    const qd_linear *linear = target->linear;
+    qd_transform transform = linear->input.transform;
+    if (target->input_scales)
+        transform.scale = target->input_scales + expert * xq.cols;
     qd_mat gap = qd_scratch(device, device->work, xq.rows, xq.cols);
-    device->ops->quantize((qd_quantized){gap},
-                          qd_linear_shift(device, linear, teacher->inputs[slot].raw),
-                          (qd_quantizer){linear->input.transform});
+    device->ops->quantize((qd_quantized){gap}, qd_linear_shift(device, linear, exact),
+                          (qd_quantizer){transform});
     device->ops->add(gap, xq, -1);
-    qd_linear bare = {.spec = linear->spec, .shape = linear->shape, .weight = linear->weight};
-    qd_mat out =
-        qd_scratch(device, device->work, xq.rows, linear->shape.rows / linear->shape.experts);
-    qd_linear_forward(device, out, &bare, (qd_linear_input){.quantized = {gap}},
-                      qd_tape_offsets(tape, linear), false);
+    if (crosses_inputs(linear->spec))
+        return gap;
+    qd_mat weight = qd_expert_rows(linear->weight, linear->shape, expert, 1);
+    qd_mat out = qd_scratch(device, device->work, xq.rows, weight.rows);
+    qd_multiply(device, out, gap, weight, QD_TRANSPOSE_B);
     return out;
 }
 
@@ -106,24 +127,29 @@ static void add_use(qd_hessians *m, qd_device *device, qd_problem problem, const
         device->ops->mix(weighted, x, NULL, weights.data, 1, false);
         qd_device_read(device, host_weights, weights.data, (size_t)x.rows * 4);
     }
-    qd_mat gap = teacher ? output_gap(device, linear, tape, teacher) : (qd_mat){0};
-    if (drift.data)
-        device->ops->add(gap, drift, 1 / linear->spec->residual_factor);
     device->ops->column_absmax(m->absmax, input.raw);
     for (int32_t e = 0, expert = problem.first; e < problem.count; e++, expert++) {
         qd_mat own = qd_expert_entries(weighted, offsets, expert);
         if (!own.rows)
             continue;
-        qd_multiply(device, qd_problem_part(problem, m->hessian, e), own,
-                    qd_expert_entries(x, offsets, expert),
+        qd_mat xq = qd_expert_entries(x, offsets, expert);
+        qd_multiply(device, qd_problem_part(problem, m->hessian, e), own, xq,
                     QD_TRANSPOSE_A | QD_ACCUMULATE | QD_UPPER);
-        if (teacher)
-            qd_multiply(device, qd_problem_part(problem, m->cross, e),
-                        qd_expert_entries(gap, offsets, expert), own,
+        if (teacher) {
+            qd_mat exact = teacher->inputs[linear->spec->slot].raw;
+            qd_mat gap = gap_of(device, problem.target, expert,
+                                qd_expert_entries(exact, offsets, expert), xq);
+            if (drift.data)
+                device->ops->add(gap, drift, 1 / linear->spec->residual_factor);
+            qd_multiply(device, qd_problem_part(problem, m->cross, e), gap, own,
                         QD_TRANSPOSE_A | QD_ACCUMULATE);
+        }
         m->tokens[e] += own.rows;
-        for (int64_t i = 0; i < own.rows; i++)
-            m->mass[e] += weights.data ? host_weights[(offsets ? offsets[expert] : 0) + i] : 1;
+        for (int64_t i = 0; i < own.rows; i++) {
+            double weight = weights.data ? host_weights[(offsets ? offsets[expert] : 0) + i] : 1;
+            m->mass[e] += weight;
+            m->square_mass[e] += weight * weight;
+        }
     }
     qd_scratch_rewind(device, mark);
 }
@@ -140,35 +166,48 @@ static const qd_tensor_spec *last_linear(const qd_problem *problems, int32_t cou
     return last;
 }
 
+static qd_mat drift_of(const qd_pass *pass, const qd_stream *stream, const qd_arch *arch) {
+    qd_mat drift = qd_residual(arch, qd_pass_copy(pass, stream->teacher_input));
+    qd_mark mark = qd_scratch_mark(stream->device);
+    stream->device->ops->add(drift, qd_residual(arch, qd_pass_open(pass, stream->input)), -1);
+    qd_scratch_rewind(stream->device, mark);
+    return drift;
+}
+
+/* A run that has no `until` goes to its end, and leaves the states there. */
+static void run_on(const qd_pass *pass, qd_states states, const qd_block *block, qd_run run) {
+    qd_mat state = (run.until ? qd_pass_copy : qd_pass_open)(pass, states);
+    qd_block_forward(block, &pass->batch, state, run);
+    if (!run.until)
+        qd_pass_write(pass, states, state);
+}
+
 void qd_hessians_gather(qd_hessians *const *hessians, const qd_problem *problems, int32_t count,
-                        const qd_stream *stream, const qd_block *block, const qd_block *teacher,
-                        qd_rounding rounding) {
+                        qd_gathering g) {
+    const qd_stream *stream = g.stream;
+    const qd_block *block = g.block, *teacher = g.teacher;
     QD_AUTOFREE qd_tape *tapes = qd_tapes_new(block->spec);
     QD_AUTOFREE qd_tape *exact = qd_tapes_new(block->spec);
-    const qd_tensor_spec *last = stream->one_pass ? NULL : last_linear(problems, count);
+    const qd_tensor_spec *last = last_linear(problems, count);
+    qd_run own = {.tapes = tapes, .first = stream->passed, .until = g.moves_input ? NULL : last};
+    qd_run taught = {.tapes = exact,
+                     .first = stream->teacher_passed,
+                     .end = g.moves_teacher ? stream->teacher_passed + 1 : 0,
+                     .routed_like = tapes,
+                     .until = g.moves_teacher ? NULL : last};
+    bool drifts = teacher && g.drifts && last->residual_factor != 0;
     for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
-        qd_mat state = (last ? qd_pass_copy : qd_pass_open)(&pass, stream->input), drift = {0};
-        qd_block_forward(block, &pass.batch, state, (qd_run){.tapes = tapes, .until = last});
-        if (!last)
-            qd_pass_write(&pass, stream->input, state);
-        if (teacher && last) {
-            qd_mat own = qd_pass_copy(&pass, stream->teacher_input);
-            qd_block_forward(teacher, &pass.batch, own,
-                             (qd_run){.tapes = exact, .routed_like = tapes, .until = last});
-            /* A linear that adds to the state can also make up for how far the state has drifted.
-             */
-            if (rounding.sequential && last->residual_factor != 0) {
-                drift = qd_residual(block->arch, own);
-                stream->device->ops->add(drift, qd_residual(block->arch, state), -1);
-            }
-        }
+        qd_mat drift = drifts ? drift_of(&pass, stream, block->arch) : (qd_mat){0};
+        run_on(&pass, stream->input, block, own);
+        if (teacher)
+            run_on(&pass, stream->teacher_input, teacher, taught);
         for (int32_t i = 0; i < count; i++)
             for (int32_t use = 0; use < problems[i].uses; use++) {
                 const qd_linear *linear = problems[i].target->linear;
                 add_use(&hessians[i][use], stream->device, problems[i],
                         qd_tape_of(tapes, block, linear, use),
                         teacher ? qd_tape_of(exact, block, linear, use) : NULL,
-                        qd_pass_weights(&pass, stream), drift, rounding.by_share);
+                        qd_pass_weights(&pass, stream), drift, g.by_share);
             }
     }
 }
@@ -186,18 +225,59 @@ double qd_hessians_alpha(const qd_hessians *hessians, qd_problem problem, int32_
                                           : use == 0;
 }
 
+/* Puts in the W that was left out. */
+static qd_mat complete_cross(qd_device *device, qd_problem problem, qd_mat sums) {
+    qd_mat weight = qd_problem_rows(problem, problem.target->linear->weight);
+    qd_mat cross = qd_scratch(device, QD_F32, weight.rows, weight.cols);
+    qd_mark mark = qd_scratch_mark(device);
+    sums = qd_as_type(device, sums, device->work);
+    for (int32_t e = 0; e < problem.count; e++)
+        qd_multiply(device, qd_problem_part(problem, cross, e), qd_problem_part(problem, weight, e),
+                    qd_problem_part(problem, sums, e), 0);
+    qd_scratch_rewind(device, mark);
+    return cross;
+}
+
 qd_hessians *qd_hessians_pool(qd_device *device, const qd_hessians *hessians, qd_problem problem,
                               qd_aggregation aggregation) {
     qd_hessians *pooled = QD_NEW(qd_hessians, 1);
     start(pooled, &device->scratch, problem, hessians->cross.data);
-    for (int32_t use = 0; use < problem.uses; use++)
+    for (int32_t use = 0; use < problem.uses; use++) {
+        device->ops->column_absmax(pooled->absmax,
+                                   qd_vector(hessians[use].absmax, pooled->hessian.cols));
         for (int32_t e = 0; e < problem.count; e++) {
             double alpha = qd_hessians_alpha(hessians, problem, use, e, aggregation);
             if (alpha > 0)
                 add_expert(device, pooled, &hessians[use], problem, e,
                            (float)(alpha / hessians[use].mass[e]));
         }
+    }
+    if (pooled->cross.data && crosses_inputs(problem.target->linear->spec))
+        pooled->cross = complete_cross(device, problem, pooled->cross);
     return pooled;
+}
+
+float *qd_read_diagonals(qd_device *device, qd_problem problem, qd_mat stacked) {
+    float *diagonals = QD_NEW(float, stacked.rows);
+    qd_mat column = qd_scratch(device, QD_F32, stacked.rows, 1);
+    for (int32_t e = 0; e < problem.count; e++) {
+        qd_mat diagonal = qd_mat_cols(qd_problem_part(problem, stacked, e), 0, 1);
+        diagonal.stride++;
+        device->ops->copy(qd_problem_part(problem, column, e), diagonal);
+    }
+    device->ops->download(diagonals, QD_F32, column);
+    return diagonals;
+}
+
+static int by_value(const void *left, const void *right) {
+    float a = *(const float *)left, b = *(const float *)right;
+    return (a > b) - (a < b);
+}
+
+float qd_median(const float *values, int64_t count) {
+    QD_AUTOFREE float *sorted = memcpy(QD_NEW(float, count), values, (size_t)count * 4);
+    qsort(sorted, (size_t)count, sizeof *sorted, by_value);
+    return sorted[count / 2];
 }
 
 /* Adds each expert's share of some values on the device, times `factor`. */

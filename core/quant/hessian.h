@@ -9,10 +9,12 @@
  * quantized model sees, x the teacher's and w a token's weight: */
 typedef struct {
     qd_mat hessian; /* sum w xq^T xq, in the upper triangle */
-    qd_mat cross;   /* sum w W (x - xq)^T xq; absent without the correction */
-    float *absmax;  /* of each column of the raw input */
+    /* sum w W (x - xq)^T xq; absent without the correction. Where W is tall, it is left out until
+     * the sums are pooled. */
+    qd_mat cross;
+    float *absmax; /* of each column of the raw input */
     int64_t tokens[QD_MAX_EXPERTS];
-    double mass[QD_MAX_EXPERTS]; /* sum w */
+    double mass[QD_MAX_EXPERTS], square_mass[QD_MAX_EXPERTS]; /* sum w, and sum w^2 */
 } qd_hessians;
 
 /* What is gathered or solved together: a dense linear, or a run of a pool's experts. */
@@ -22,6 +24,8 @@ typedef struct {
     int32_t uses; /* layers */
 } qd_problem;
 
+/* Of one expert, in all its uses. */
+int64_t qd_hessians_bytes(const qd_tensor_spec *linear, bool corrected);
 /* One for each use, zeroed. The caller frees the array. */
 qd_hessians *qd_hessians_new(qd_arena *arena, qd_problem problem, bool corrected);
 /* Views of those of a run of `whole`'s experts. The caller frees the array. */
@@ -29,12 +33,21 @@ qd_hessians *qd_hessians_run(const qd_hessians *hessians, qd_problem whole, qd_p
 void qd_hessians_merge(qd_device *device, qd_hessians *into, const qd_hessians *from,
                        qd_problem problem);
 
-/* Adds the stream's samples to hessians[i] for each problem, in one pass that ends at the last of
- * them unless the stream is `one_pass`. `teacher` is the untouched block, or NULL without the
- * correction. */
+typedef struct {
+    const qd_stream *stream;
+    const qd_block *block, *teacher; /* the second is untouched, or NULL without the correction */
+    bool by_share;                   /* see qd_rounding */
+    /* There is one problem, and the states stand just before its sublayer. If its linear adds to
+     * the state, it can then also make up for how far that has drifted from the teacher's. */
+    bool drifts;
+    bool moves_input;   /* on through the block */
+    bool moves_teacher; /* on through the next sublayer, which must not route */
+} qd_gathering;
+
+/* Adds the stream's samples to hessians[i] for each problem, in one pass that goes no further than
+ * it must. */
 void qd_hessians_gather(qd_hessians *const *hessians, const qd_problem *problems, int32_t count,
-                        const qd_stream *stream, const qd_block *block, const qd_block *teacher,
-                        qd_rounding rounding);
+                        qd_gathering gathering);
 
 /* A use's share of one expert's Hessian. */
 double qd_hessians_alpha(const qd_hessians *hessians, qd_problem problem, int32_t use,
@@ -52,6 +65,11 @@ static inline qd_mat qd_problem_part(qd_problem problem, qd_mat m, int32_t exper
 static inline qd_mat qd_problem_rows(qd_problem problem, qd_mat m) {
     return qd_expert_rows(m, problem.target->linear->shape, problem.first, problem.count);
 }
+
+/* The diagonals of a problem's stacked matrices, on the host. The caller frees them. Takes scratch.
+ */
+float *qd_read_diagonals(qd_device *device, qd_problem problem, qd_mat stacked);
+float qd_median(const float *values, int64_t count);
 
 /* For each of `count` sets of hessians, and within it each expert: tr(D H D^T), the weighted
  * squared change of the output under a change D (work) to the weights. */

@@ -6,6 +6,7 @@
 #include "core/quant/assignment.h"
 
 typedef enum { QD_NO_TRANSFORM, QD_LEARNED, QD_HADAMARD } qd_transform_kind;
+typedef enum { QD_NO_SCALING, QD_SMOOTHQUANT_SCALING, QD_AWQ_SCALING } qd_channel_scaling;
 typedef enum { QD_TEACHER_INPUT, QD_QUANTIZED_INPUT } qd_block_input;
 
 typedef struct {
@@ -22,7 +23,7 @@ typedef struct {
     bool gptq, clip_search;
     bool sequential; /* each linear sees the rounding of those before it in its block */
     bool by_share;   /* an expert's token counts by the square of its routing weight */
-    float damping;
+    float damping, shrinkage;
     qd_aggregation aggregation;
     qd_correction correction;
 } qd_rounding;
@@ -30,6 +31,7 @@ typedef struct {
 typedef struct {
     const qd_assignment *assignment; /* borrowed */
     qd_transform_kind transform;
+    qd_channel_scaling scaling;
     bool centred;
     qd_block_input block_input;
     qd_training training;
@@ -52,6 +54,10 @@ typedef struct {
     const qd_tensor_grids *grids;
     qd_quantizer quantizer; /* of its weight; the grid is its first part's */
     float *input_absmax;    /* per column, over the teacher's inputs; for learned transforms */
+    /* After scaling, with a row for each expert: what the teacher's inputs must be multiplied by,
+     * which is NULL for 1, and the mean square of each input. */
+    float *input_scales;
+    qd_mat importance;
 } qd_target;
 
 typedef struct {

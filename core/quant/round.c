@@ -60,13 +60,13 @@ void qd_fit_scales(qd_device *device, qd_quantized out, qd_mat weight, qd_quanti
 }
 
 static void round_rows(qd_device *device, qd_packed packed, qd_mat weight, qd_quantizer quantizer,
-                       bool clip_search) {
+                       bool clip_search, qd_mat importance) {
     qd_mark mark = qd_scratch_mark(device);
     qd_quantized out = {.codes = qd_scratch(device, QD_U8, weight.rows, weight.cols),
                         .scales = packed.scales,
                         .zeros = packed.zeros};
     quantizer.grid = packed.grid;
-    qd_fit_scales(device, out, weight, quantizer, clip_search, (qd_mat){0});
+    qd_fit_scales(device, out, weight, quantizer, clip_search, importance);
     /* Otherwise the codes that came with the scales stand, since learned clips also clamp. */
     if (clip_search || packed.grid.scale_bits)
         device->ops->encode(out, weight, packed.grid);
@@ -80,7 +80,7 @@ void qd_round_nearest(qd_arena *arena, qd_target *target, bool clip_search) {
     for (const qd_band *band = linear->bands; band < linear->bands + linear->band_count; band++)
         round_rows(arena->device, band->packed,
                    qd_mat_rows(linear->weight, band->first, band->packed.words.rows),
-                   target->quantizer, clip_search);
+                   target->quantizer, clip_search, target->importance);
     linear->weight = (qd_mat){0};
 }
 
@@ -101,7 +101,7 @@ static void round_table(qd_block *block, const qd_weights *weights, const qd_ten
                                  spec->shape.cols);
         weights->read(weights, device, rows, qd_spec_name(spec).text, (qd_rows){.first = first});
         round_rows(device, qd_linear_packed_rows(linear, first, rows.rows), rows,
-                   (qd_quantizer){.per_row = true}, recipe->rounding.clip_search);
+                   (qd_quantizer){.per_row = true}, recipe->rounding.clip_search, (qd_mat){0});
         qd_scratch_rewind(device, mark);
     }
 }

@@ -10,19 +10,6 @@
 #include "core/base/memory.h"
 #include "core/quant/round.h"
 
-/* The diagonals of stacked matrices, on the host. The caller frees them. */
-static float *read_diagonals(qd_device *device, qd_problem problem, qd_mat stacked) {
-    float *diagonals = QD_NEW(float, stacked.rows);
-    qd_mat column = qd_scratch(device, QD_F32, stacked.rows, 1);
-    for (int32_t e = 0; e < problem.count; e++) {
-        qd_mat diagonal = qd_mat_cols(qd_problem_part(problem, stacked, e), 0, 1);
-        diagonal.stride++;
-        device->ops->copy(qd_problem_part(problem, column, e), diagonal);
-    }
-    device->ops->download(diagonals, QD_F32, column);
-    return diagonals;
-}
-
 /* Rounding starts from the last place, so the largest diagonal goes there. */
 static int by_diagonal(const void *left, const void *right, void *diagonal) {
     int32_t i = *(const int32_t *)left, j = *(const int32_t *)right;
@@ -62,11 +49,23 @@ static void factor(qd_solver *s, qd_hessians *pooled, const float *means) {
     }
 }
 
+/* As a share of the mean diagonal. A Hessian's noise grows with its columns for each token, and is
+ * measured against the median, since a few huge inputs can make the mean a thousand times that. */
+static float first_damping(qd_rounding rounding, const qd_hessians *pooled, int32_t expert,
+                           const float *diagonal, float mean) {
+    if (rounding.shrinkage == 0)
+        return rounding.damping;
+    int64_t cols = pooled->hessian.cols;
+    double tokens = pooled->mass[expert] * pooled->mass[expert] / pooled->square_mass[expert];
+    double share = rounding.damping + rounding.shrinkage * (double)cols / tokens;
+    return (float)(share * fmax(qd_median(diagonal, cols) / mean, 1e-6));
+}
+
 bool qd_solver_start(qd_solver *s, qd_device *device, qd_problem problem, qd_hessians *pooled,
-                     float damping) {
+                     qd_rounding rounding) {
     int64_t n = pooled->hessian.cols;
     *s = (qd_solver){.device = device, .problem = problem, .shift = pooled->cross};
-    QD_AUTOFREE float *diagonals = read_diagonals(device, problem, pooled->hessian);
+    QD_AUTOFREE float *diagonals = qd_read_diagonals(device, problem, pooled->hessian);
     QD_AUTOFREE int32_t *orders = QD_NEW(int32_t, problem.count * n);
     QD_AUTOFREE float *means = QD_NEW(float, problem.count);
     for (int32_t e = 0; e < problem.count; e++) {
@@ -80,7 +79,8 @@ bool qd_solver_start(qd_solver *s, qd_device *device, qd_problem problem, qd_hes
         if (!device->count)
             qsort_r(orders + e * n, (size_t)n, sizeof *orders, by_diagonal, diagonals + e * n);
         means[e] = (float)(sum / (double)n);
-        s->dampings[e] = means[e] > 0 ? damping : 0;
+        s->dampings[e] =
+            means[e] > 0 ? first_damping(rounding, pooled, e, diagonals + e * n, means[e]) : 0;
     }
     s->factored =
         (qd_factored){qd_scratch(device, QD_F32, problem.count * n, n),
@@ -94,7 +94,7 @@ bool qd_solver_start(qd_solver *s, qd_device *device, qd_problem problem, qd_hes
 /* GPTQ's loss is sum_j U_jj^2 (the error at place j)^2, so U_jj^2 is what a column matters. */
 static qd_mat importance_of(const qd_solver *s) {
     qd_mat factors = s->factored.factors;
-    QD_AUTOFREE float *diagonals = read_diagonals(s->device, s->problem, factors);
+    QD_AUTOFREE float *diagonals = qd_read_diagonals(s->device, s->problem, factors);
     QD_AUTOFREE int32_t *orders = QD_NEW(int32_t, factors.rows);
     QD_AUTOFREE float *importance = QD_NEW(float, factors.rows);
     qd_device_read(s->device, orders, s->factored.orders, (size_t)factors.rows * 4);

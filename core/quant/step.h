@@ -8,7 +8,7 @@
 
 typedef struct {
     const qd_recipe *recipe;
-    const qd_stream *stream;
+    qd_stream *stream;
     qd_targets targets;
     const qd_block *teacher; /* an untouched copy; NULL unless a step needs the teacher's states */
     json_t *report;          /* the block's diagnostics */

@@ -45,10 +45,12 @@ void qd_stream_copy(const qd_stream *stream, qd_states to, qd_states from) {
         qd_pass_write(&pass, to, qd_pass_open(&pass, from));
 }
 
-void qd_stream_advance(const qd_stream *stream, qd_states states, const qd_block *block) {
-    for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
+void qd_stream_advance(const qd_stream *stream, qd_states states, const qd_block *block,
+                       int32_t *passed, int32_t end) {
+    for (qd_pass pass = {0}; *passed < end && qd_stream_next(stream, &pass);) {
         qd_mat state = qd_pass_open(&pass, states);
-        qd_block_forward(block, &pass.batch, state, (qd_run){0});
+        qd_block_forward(block, &pass.batch, state, (qd_run){.first = *passed, .end = end});
         qd_pass_write(&pass, states, state);
     }
+    *passed = end;
 }

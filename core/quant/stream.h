@@ -10,11 +10,12 @@ typedef struct {
     const qd_sequences *samples;
     qd_rope *rope;
     /* One row per token of the samples. */
-    qd_states input;          /* what the block that is being quantized is fed */
-    qd_states target;         /* the teacher's output of that block; absent if no step needs it */
-    qd_states teacher_input;  /* of that block; only for the correction */
-    qd_mat weights;           /* one column; absent where all tokens weigh the same */
-    bool one_pass;            /* gathering statistics also takes `input` on through the block */
+    qd_states input;         /* what the block that is being quantized is fed */
+    qd_states target;        /* the teacher's output of that block; absent if no step needs it */
+    qd_states teacher_input; /* of that block; only for the correction */
+    qd_mat weights;          /* one column; absent where all tokens weigh the same */
+    /* The block's sublayers that `input` and `teacher_input` have already been taken through. */
+    int32_t passed, teacher_passed;
     int64_t statistics_bytes; /* that one pass may gather */
 } qd_stream;
 
@@ -43,5 +44,6 @@ void qd_pass_write(const qd_pass *pass, qd_states states, qd_mat from);
 qd_mat qd_pass_copy(const qd_pass *pass, qd_states states);
 
 void qd_stream_copy(const qd_stream *stream, qd_states to, qd_states from);
-/* Takes `states` through a block. */
-void qd_stream_advance(const qd_stream *stream, qd_states states, const qd_block *block);
+/* Takes `states` through a block's sublayers from *passed up to `end`, and sets *passed to that. */
+void qd_stream_advance(const qd_stream *stream, qd_states states, const qd_block *block,
+                       int32_t *passed, int32_t end);

@@ -34,7 +34,8 @@ TWO_ROPES = {"sliding_attention": {"rope_type": "default", "rope_theta": 100.0}}
 TWO_ROPES["full_attention"] = YARN | {"rope_type": "linear"}
 MULTIMODAL = {"architectures": ["Gemma3ForConditionalGeneration"], "model_type": "gemma3"}
 MULTIMODAL |= {"text_config": {"hidden_size": 64}, "vision_config": {"hidden_size": 64}}
-METHODS = ["rtn", "gptq", "quarot", "flatquant", "fair-calib", "frontier", "clha"]
+METHODS = ["rtn", "gptq", "awq", "smoothquant", "quarot", "flatquant", "fair-calib"]
+METHODS += ["frontier", "clha"]
 CASES = {
     "llama": ("llama", {}),
     "llama-tied": ("llama", {"tie_word_embeddings": True, "head_dim": 24}),

@@ -6,12 +6,11 @@
 #include "core/base/memory.h"
 #include "core/quant/report.h"
 #include "core/quant/round.h"
+#include "core/quant/stages.h"
 #include "core/quant/step.h"
 
 typedef struct {
-    qd_block *block;
-    const qd_block *teacher;
-    const qd_stream *stream;
+    qd_device *device;
     qd_rounding rounding;
     json_t *linears;
     qd_error *err;
@@ -19,10 +18,10 @@ typedef struct {
 
 static bool start_solver(qd_solver *solver, const rounder *r, qd_problem problem,
                          const qd_hessians *hessians) {
-    qd_device *device = r->stream->device;
+    qd_device *device = r->device;
     QD_AUTOFREE qd_hessians *pooled =
         qd_hessians_pool(device, hessians, problem, r->rounding.aggregation);
-    return qd_solver_start(solver, device, problem, pooled, r->rounding.damping) ||
+    return qd_solver_start(solver, device, problem, pooled, r->rounding) ||
            qd_fail(
                r->err, QD_INVALID,
                "The input of %s overflows on the calibration samples. Check that the checkpoint "
@@ -34,7 +33,7 @@ static bool start_solver(qd_solver *solver, const rounder *r, qd_problem problem
  * samples that its Hessian has not seen. */
 static bool choose_strengths(float *strengths, const rounder *r, qd_problem problem,
                              const qd_hessians *seen, const qd_hessians *unseen) {
-    qd_device *device = r->stream->device;
+    qd_device *device = r->device;
     qd_solver solver;
     if (!start_solver(&solver, r, problem, seen))
         return false;
@@ -61,11 +60,12 @@ static bool choose_strengths(float *strengths, const rounder *r, qd_problem prob
     return true;
 }
 
-static bool solve_run(const rounder *r, qd_problem problem, qd_hessians *hessians,
-                      const qd_hessians *held_back) {
-    qd_device *device = r->stream->device;
+static bool solve(void *context, qd_problem problem, qd_hessians *hessians,
+                  const qd_hessians *held_back) {
+    const rounder *r = context;
+    qd_device *device = r->device;
     qd_mark mark = qd_scratch_mark(device);
-    QD_AUTOFREE float *strengths = r->teacher ? QD_NEW(float, problem.count) : NULL;
+    QD_AUTOFREE float *strengths = r->rounding.correction ? QD_NEW(float, problem.count) : NULL;
     for (int32_t e = 0; strengths && e < problem.count; e++)
         strengths[e] = r->rounding.correction == QD_HALF_CORRECTED ? 0.5F : 1;
     if (strengths && held_back) {
@@ -84,100 +84,66 @@ static bool solve_run(const rounder *r, qd_problem problem, qd_hessians *hessian
     return true;
 }
 
-static bool solve(const rounder *r, qd_problem problem, const qd_hessians *hessians,
-                  const qd_hessians *held_back) {
-    int32_t most = qd_solved_together(problem.target->linear->shape);
-    int32_t end = problem.first + problem.count;
-    qd_turns turns = {0};
-    bool ok = true;
-    for (qd_problem run = problem; ok && run.first < end; run.first += most) {
-        run.count = QD_MIN(most, end - run.first);
-        QD_AUTOFREE qd_hessians *seen = qd_hessians_run(hessians, problem, run);
-        QD_AUTOFREE qd_hessians *unseen =
-            held_back ? qd_hessians_run(held_back, problem, run) : NULL;
-        QD_TURN (r->stream->device, &turns, run.count)
-            ok = solve_run(r, run, seen, unseen);
-    }
-    return ok;
-}
-
-/* Gathers for several problems in one pass over the samples, then solves them. */
-static bool run_stage(const rounder *r, const qd_problem *problems, int32_t count, bool last) {
-    const qd_sequences *all = r->stream->samples;
-    int32_t held =
-        r->rounding.correction == QD_BEST_CORRECTED ? (int32_t)qd_ceil_div(all->count, 8) : 0;
-    qd_sequences parts[] = {{all->tokens, all->starts, all->count - held},
-                            {all->tokens, all->starts + all->count - held, held}};
-    qd_arena arena = {r->stream->device};
-    QD_AUTOFREE qd_hessians **hessians = QD_NEW(qd_hessians *, 2 * count);
-    for (int64_t part = 0; part < (held ? 2 : 1); part++) {
-        for (int32_t i = 0; i < count; i++)
-            hessians[part * count + i] = qd_hessians_new(&arena, problems[i], r->teacher);
-        qd_stream stream = *r->stream;
-        stream.samples = &parts[part];
-        stream.one_pass &= last;
-        qd_hessians_gather(hessians + part * count, problems, count, &stream, r->block, r->teacher,
-                           r->rounding);
-    }
-    bool ok = true;
-    for (int32_t i = 0; i < count; i++) {
-        ok = ok && solve(r, problems[i], hessians[i], hessians[count + i]);
-        free(hessians[i]);
-        free(hessians[count + i]);
-    }
-    qd_arena_free(&arena);
-    return ok;
-}
-
-/* Rounds targets that do not see each other's rounding. Where their statistics would take too
- * much of the device's memory, they go in several stages, which changes no result. */
-static bool round_together(const rounder *r, qd_target *targets, int32_t count) {
-    QD_AUTOFREE qd_problem *problems = QD_NEW(qd_problem, count);
-    int64_t budget = r->stream->statistics_bytes, room = budget;
-    int32_t waiting = 0;
-    for (const qd_target *target = targets; target < targets + count; target++) {
-        qd_shape shape = target->linear->shape;
-        int32_t uses = target->linear->spec->uses;
-        int32_t run = qd_solved_together(shape);
-        int64_t bytes = qd_statistics_bytes(target->linear->spec, r->rounding);
-        for (int32_t first = 0; first < shape.experts;) {
-            if (waiting && room < run * bytes) {
-                if (!run_stage(r, problems, waiting, false))
-                    return false;
-                waiting = 0;
-                room = budget;
-            }
-            int32_t taken =
-                (int32_t)QD_MIN(shape.experts - first, QD_MAX(room / bytes / run, 1) * run);
-            problems[waiting++] =
-                (qd_problem){.target = target, .first = first, .count = taken, .uses = uses};
-            room -= taken * bytes;
-            first += taken;
-        }
-    }
-    if (!run_stage(r, problems, waiting, true))
+/* Rounds targets that do not see each other's rounding. */
+static bool round_together(const qd_stages *stages, qd_target *targets, int32_t count) {
+    if (!qd_stages_run(stages, targets, count))
         return false;
     for (int32_t i = 0; i < count; i++)
         targets[i].linear->weight = (qd_mat){0};
     return true;
 }
 
+/* The first sublayer that uses any target from `first` on. */
+static int32_t first_unfinished(qd_targets targets, int32_t first) {
+    const qd_block_spec *block = targets.block->spec;
+    int64_t least = block->sublayer_count;
+    for (int32_t i = first; i < targets.count; i++)
+        least = QD_MIN(least, targets.items[i].linear->spec->first_use - block->sublayers);
+    return (int32_t)least;
+}
+
+/* The states move on through each sublayer once it is finished, so no later pass repeats it. */
+static bool round_in_turn(const qd_block_work *work, qd_stages stages) {
+    qd_stream *stream = work->stream;
+    qd_targets targets = work->targets;
+    const qd_block *teacher = stages.gathering.teacher;
+    for (int32_t i = 0; i < targets.count; i++) {
+        int32_t here = first_unfinished(targets, i);
+        qd_stream_advance(stream, stream->input, targets.block, &stream->passed, here);
+        if (teacher)
+            qd_stream_advance(stream, stream->teacher_input, teacher, &stream->teacher_passed,
+                              here);
+        /* While gathering, the teacher is routed like the quantized model, and is not itself. */
+        stages.gathering.moves_teacher = teacher && first_unfinished(targets, i + 1) > here &&
+                                         !targets.block->spec->sublayers[here].router;
+        if (!round_together(&stages, &targets.items[i], 1))
+            return false;
+        stream->teacher_passed += stages.gathering.moves_teacher;
+    }
+    return true;
+}
+
 static bool run(const qd_block_work *work) {
     qd_targets targets = work->targets;
-    rounder r = {.block = targets.block,
-                 .teacher = work->stream->teacher_input.rows.data ? work->teacher : NULL,
-                 .stream = work->stream,
-                 .rounding = work->recipe->rounding,
+    qd_rounding rounding = work->recipe->rounding;
+    rounder r = {.device = work->stream->device,
+                 .rounding = rounding,
                  .linears = json_array(),
                  .err = work->err};
     json_object_set_new(work->report, "linears", r.linears);
     for (int32_t i = 0; i < targets.count; i++)
         qd_round_prepare(&targets.block->arena, &targets.items[i]);
-    int32_t together = r.rounding.sequential ? 1 : targets.count;
-    for (int32_t first = 0; first < targets.count; first += together)
-        if (!round_together(&r, targets.items + first, together))
-            return false;
-    return true;
+    qd_stages stages = {.gathering = {.stream = work->stream,
+                                      .block = targets.block,
+                                      .teacher = rounding.correction ? work->teacher : NULL,
+                                      .by_share = rounding.by_share,
+                                      .drifts = rounding.sequential,
+                                      .moves_input = qd_recipe_takes_one_pass(work->recipe)},
+                        .holds_back = rounding.correction == QD_BEST_CORRECTED,
+                        .use = solve,
+                        .context = &r};
+    return rounding.sequential ? round_in_turn(work, stages)
+                               : round_together(&stages, targets.items, targets.count);
 }
 
 static unsigned traits(const qd_recipe *recipe) {

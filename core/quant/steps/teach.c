@@ -10,7 +10,7 @@ static unsigned traits(const qd_recipe *recipe) {
 }
 
 static bool run(const qd_block_work *work) {
-    if (!work->teacher)
+    if (!work->stream->target.rows.data)
         return true;
     const qd_stream *stream = work->stream;
     qd_device *device = stream->device;
