@@ -50,13 +50,6 @@ bool qd_has_gates(const qd_job_options *options) {
     return qd_gate_next(options, NULL) != NULL;
 }
 
-bool qd_has_gate_on(const qd_job_options *options, qd_gate_part part) {
-    QD_EACH_GATE (gate, options)
-        if (gate->part == part)
-            return true;
-    return false;
-}
-
 bool qd_has_gate_on_corpus(const qd_job_options *options) {
     QD_EACH_GATE (gate, options)
         if (gate->part != QD_GATE_ON_DOMAINS)

@@ -30,7 +30,6 @@ const qd_gate *qd_gate_next(const qd_job_options *options, const qd_gate *previo
     for (const qd_gate *(gate) = qd_gate_next(options, NULL); (gate);                              \
          (gate) = qd_gate_next(options, gate))
 bool qd_has_gates(const qd_job_options *options);
-bool qd_has_gate_on(const qd_job_options *options, qd_gate_part part);
 /* Whether any of them is judged on the held-out text, where the job has that. */
 bool qd_has_gate_on_corpus(const qd_job_options *options);
 

@@ -13,7 +13,8 @@
 enum { MOST_KEPT = 1 << 29 }; /* values in a trace */
 enum { MODELS = 3 };          /* the teacher, the artifact and plain rounding */
 enum { MOST_STEP_WORK = 32 }; /* of a causal model's decoding */
-enum { FULL_SAMPLES = 32, FULL_WINDOW = 256, FULL_PROMPT = 128, TOKENS_PER_STEP = 4 };
+enum { FULL_SAMPLES = 32, FULL_LENGTH = 2048, FULL_WINDOW = 256, FULL_PROMPT = 128 };
+enum { TOKENS_PER_STEP = 4 };
 
 /* A quarter of the whole default job. That job runs the blocks about 4.5 times over its tokens, and
  * 4 times more to decode for a diffusion model. An evaluation also runs the head. */
@@ -30,6 +31,10 @@ int32_t qd_layer_error_tokens(qd_effort effort, const qd_arch *arch) {
     return qd_effort_tokens(effort, arch) / 24;
 }
 
+int32_t qd_full_window(const qd_arch *arch) {
+    return QD_MIN(FULL_WINDOW, QD_MAX(arch->context / 4, 1));
+}
+
 /* The multiple of 8 below `value`, within limits. */
 static int32_t size_of(double value, int32_t least, int32_t most) {
     return (int32_t)fmin(fmax(8 * floor(value / 8), least), most);
@@ -39,33 +44,34 @@ static void suggest(qd_planner *p, const int32_t *field, int32_t value) {
     qd_plan_default(p, field, json_integer(value));
 }
 
-static void size_causal(qd_planner *p, double work, bool judges_answers) {
+static void size_causal(qd_planner *p, double work, bool gated) {
     const qd_text_options *text = &p->options.evaluation.text;
     double held_out = 0.2 * work / MODELS;
     int32_t samples = size_of(held_out / 256, QD_FEWEST_DEFAULT_SAMPLES, FULL_SAMPLES);
-    suggest(p, &text->samples, judges_answers ? FULL_SAMPLES : samples);
-    suggest(p, &text->length, QD_MIN(size_of(held_out / samples, 64, 2048), p->arch.context));
+    suggest(p, &text->samples, gated ? FULL_SAMPLES : samples);
+    suggest(p, &text->length,
+            QD_MIN(gated ? FULL_LENGTH : size_of(held_out / samples, 64, FULL_LENGTH),
+                   p->arch.context));
     /* An answer that is cut short is wrong, so answers get their whole window or are left out. */
     double step = QD_MIN(p->arch.width / 8, MOST_STEP_WORK); /* which reads every weight */
-    double answers = 2 * step * QD_MIN(FULL_WINDOW, p->arch.context / 4);
+    double answers = 2 * step * qd_full_window(&p->arch);
     qd_plan_default(p, &p->options.evaluation.own_text,
-                    json_boolean(judges_answers || text->window || answers <= 0.3 * work));
+                    json_boolean(gated || text->window || answers <= 0.3 * work));
     suggest(p, &text->window, FULL_WINDOW);
     suggest(p, &text->prompt_length, FULL_PROMPT);
 }
 
-static void size_diffusion(qd_planner *p, double work, bool judges_answers) {
+static void size_diffusion(qd_planner *p, double work, bool gated) {
     const qd_text_options *text = &p->options.evaluation.text;
     int32_t samples = QD_FEWEST_DEFAULT_SAMPLES * (p->options.effort == QD_BEST ? 2 : 1);
-    suggest(p, &text->samples, judges_answers ? FULL_SAMPLES : samples);
+    suggest(p, &text->samples, gated ? FULL_SAMPLES : samples);
     /* Each step runs 4.5 times on a prompt and a window of equal length: in both models' decoding,
      * for both students' flips, and for some prompts' trajectories. */
     double fitting = sqrt(0.5 * work / samples / (4.5 * 2 / TOKENS_PER_STEP));
     /* The window, steps and blocks must suit each other, so giving one fixes the others. */
-    bool full = judges_answers || text->window || text->steps || text->block_length;
+    bool full = gated || text->window || text->steps || text->block_length;
     int32_t window =
-        full ? FULL_WINDOW
-             : QD_MIN(size_of(fitting, 16, FULL_WINDOW), QD_MAX(p->arch.context / 4, 1));
+        full ? FULL_WINDOW : QD_MIN(size_of(fitting, 16, FULL_WINDOW), qd_full_window(&p->arch));
     suggest(p, &text->window, window);
     suggest(p, &text->steps, QD_MAX(window / TOKENS_PER_STEP, 1));
     suggest(p, &text->prompt_length, QD_MIN(window, FULL_PROMPT));
@@ -82,8 +88,8 @@ static void choose_sizes(qd_planner *p) {
     double scored = causal ? 0.5 * work : 0.25 * work / QD_DOMAIN_DRAWS;
     suggest(p, &p->options.evaluation.domain_tokens,
             size_of(scored / MODELS / qd_builtin_kinds(QD_EVALUATION_TEXT), 48, 4096));
-    (causal ? size_causal : size_diffusion)(p, work,
-                                            qd_has_gate_on(&p->options, QD_GATE_ON_ACCURACY));
+    /* A limit on flips or perplexity has a meaning only at one size, so gates get the full one. */
+    (causal ? size_causal : size_diffusion)(p, work, qd_has_gate_on_corpus(&p->options));
 }
 
 /* The built-in text is scored once, in samples that domain_tokens decides. */

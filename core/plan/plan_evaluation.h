@@ -9,5 +9,7 @@ bool qd_plan_evaluation(qd_planner *p, const char *const *corpus);
 
 /* The fewest samples that an evaluation has by default, where the corpus has them. */
 enum { QD_FEWEST_DEFAULT_SAMPLES = 8 };
+/* The window that leaves room for an answer. A default one may be shorter. */
+int32_t qd_full_window(const qd_arch *arch);
 /* How many tokens the layers' errors are measured on. */
 int32_t qd_layer_error_tokens(qd_effort effort, const qd_arch *arch);

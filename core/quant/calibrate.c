@@ -119,6 +119,15 @@ static bool run_steps(const qd_block_work *work) {
     return true;
 }
 
+/* Also after a step has failed, since the teacher's output may tell which sample overflowed. */
+static bool finish_teaching(qd_stream *stream, const qd_block *teacher, qd_error *err) {
+    if (!teacher || stream->target.rows.data) /* the step `teach` has done it */
+        return true;
+    qd_stream_advance(stream, stream->teacher_input, teacher, &stream->teacher_passed,
+                      teacher->spec->sublayer_count);
+    return qd_check_finite(stream, stream->teacher_input, teacher->spec, err);
+}
+
 qd_block *qd_calibration_quantize(qd_calibration *c, int32_t index, json_t *report,
                                   qd_progress progress, qd_error *err) {
     qd_block *block = qd_block_load(c->stream.device, c->teacher, index);
@@ -136,9 +145,7 @@ qd_block *qd_calibration_quantize(qd_calibration *c, int32_t index, json_t *repo
                           .progress = progress,
                           .err = err};
     bool ok = !targets.count || run_steps(&work);
-    if (ok && teacher && !c->stream.target.rows.data)
-        qd_stream_advance(&c->stream, c->stream.teacher_input, teacher, &c->stream.teacher_passed,
-                          block->spec->sublayer_count);
+    ok &= finish_teaching(&c->stream, teacher, err);
     c->taught = teacher || (targets.count && one_pass) ? index + 1 : c->taught;
     qd_block_free(teacher);
     free(targets.items);

@@ -47,6 +47,25 @@ static bool is_optional(const qd_worker *w) {
     return !qd_json_string(submitted(w), "corpus") && !qd_has_gate_on_corpus(&w->options);
 }
 
+/* An answer that is cut short would count as wrong, so a default that has no room marks none. */
+static void drop_cramped_answers(qd_evaluation *e) {
+    qd_worker *w = e->w;
+    bool cramped = w->options.evaluation.own_text
+                       ? !json_object_get(submitted(w), "window") &&
+                             w->options.evaluation.text.window < qd_full_window(e->arch)
+                       : !json_object_get(submitted(w), "own_text");
+    if (!cramped || !qd_evaluation_answers(e))
+        return;
+    qd_worker_warn(w,
+                   "Accuracy is not measured, since whole answers would take much of the job's "
+                   "time. To measure it, set evaluation.window to %d.",
+                   qd_full_window(e->arch));
+    for (qd_prompt *row = e->rows.items; row < e->rows.items + e->rows.count; row++) {
+        free(row->answer);
+        row->answer = NULL;
+    }
+}
+
 static bool read_corpus(qd_evaluation *e, qd_evidence *evidence) {
     qd_worker *w = e->w;
     const qd_text_options *section = &w->options.evaluation.text;
@@ -54,6 +73,7 @@ static bool read_corpus(qd_evaluation *e, qd_evidence *evidence) {
     if (!qd_worker_prompts(w, &e->prompts, &e->rows, e->arch, role, section) ||
         (scored && !qd_worker_samples(w, &e->samples, e->arch, role, section)))
         return false;
+    drop_cramped_answers(e);
     int64_t given = qd_json_integer(submitted(w), "samples");
     evidence->asked_prompts = given ? given : QD_MAX(section->samples, QD_FEWEST_DEFAULT_SAMPLES);
     evidence->asked_tokens = evidence->asked_prompts * (section->length - 1);

@@ -1,4 +1,6 @@
-"""CLHA on tiny-megrez: perplexity and KL, as means of three seeds."""
+"""CLHA on tiny-megrez, calibrated on prose: KL on prose and on word problems."""
+
+from itertools import product
 
 import numpy as np
 
@@ -13,42 +15,28 @@ RECIPES = {
     "`clha-mp`": {"method": "clha-mp"},
 }
 REQUEST = {"checkpoint": "megrez", "corpus": "calibration", "targets": "experts", "group_size": 64}
-REQUEST |= {
-    "symmetric": False,
-    "format": "quantd",
-    "evaluation": {
-        "corpus": "test",
-        "samples": 128,
-        "length": 256,
-        "reference": False,
-        "domain_tokens": 0,
-    },
-}
+REQUEST |= {"symmetric": False, "format": "quantd", "evaluation": False}
+TESTS = {"prose": "prose-test.txt", "math": "math-test.jsonl"}
+EVALUATION = {"samples": 64, "length": 256, "domain_tokens": 0}
+EVALUATION |= {"reference": False, "own_text": False}
+
+
+def measure(daemon, request):
+    """The diagnostics on each kind of text."""
+    evaluate = {"type": "evaluate", "artifact": daemon.run(**request)["name"]}
+    jobs = (daemon.run(**evaluate, evaluation=EVALUATION | {"corpus": kind}) for kind in TESTS)
+    return [daemon.diagnostics(job) for job in jobs]
 
 
 def show(daemon, _):
     daemon.upload_checkpoint("megrez", MODELS / "tiny-megrez")
     daemon.upload_corpus("calibration", CORPORA / "prose-calibration.txt")
-    daemon.upload_corpus("test", CORPORA / "prose-test.txt")
-    header(
-        "Router sharpness", "Teacher", "Divergence", "Bits", *RECIPES, "`routing` against `primary`"
-    )
-    for sharpness in (1, 4):
-        for bits in (2, 3, 4):
-            request = REQUEST | {"scheme": f"w{bits}a16", "router_sharpness": sharpness}
-            means = {}
-            for name, recipe in RECIPES.items():
-                seeds = range(1 if name == "`rtn`" else 3)  # nothing in it is random
-                runs = [daemon.diagnostics(daemon.run(**request | recipe, seed=s)) for s in seeds]
-                means[name] = np.mean(
-                    [[r["perplexity"][k] for k in ("quantized", "kl")] for r in runs], 0
-                )
-            divergence = np.mean([entry["routing_divergence"] for entry in runs[0]["experts"]])
-            row(
-                sharpness,
-                f"{runs[0]['perplexity']['teacher']:.2f}",
-                f"{divergence:.3f}",
-                bits,
-                *(f"{perplexity:.2f}, {kl:.4f}" for perplexity, kl in means.values()),
-                f"{means['`routing`'][0] / means['`primary`'][0] - 1:+.1%}",
-            )
+    for kind, name in TESTS.items():
+        daemon.upload_corpus(kind, CORPORA / name)
+    header("Router sharpness", "Divergence", "Bits", *RECIPES)
+    for sharpness, bits in product((1, 4), (2, 3)):
+        request = REQUEST | {"scheme": f"w{bits}a16", "router_sharpness": sharpness}
+        runs = [measure(daemon, request | recipe) for recipe in RECIPES.values()]
+        divergence = np.mean([entry["routing_divergence"] for entry in runs[-1][0]["experts"]])
+        cells = (", ".join(f"{found['perplexity']['kl']:.4f}" for found in run) for run in runs)
+        row(sharpness, f"{divergence:.3f}", bits, *cells)

@@ -3,16 +3,15 @@
 import json
 import re
 from contextlib import suppress
-from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from markdown import header, row
-from support import CORPORA, MODELS, real_model
+from support import CORPORA, MODELS
 
 DIFFUSION = ("tiny-llada", "tiny-dream")
-SEEDS, PROMPTS, PROBLEMS = range(3), 128, 200
+SEEDS, PROMPTS, PROBLEMS = range(1), 128, 200
 DECODING = {"window": 64, "steps": 16, "prompt_length": 40}
 BRIEF = {"own_text": False, "reference": False, "draws": 0, "domain_tokens": 0}
 TEXT = {"calibration": {"samples": 128, "length": 104}, "probe": {"samples": 128, **DECODING}}
@@ -21,11 +20,7 @@ W4A4 = {
     "`flatquant`": TEXT | {"method": "flatquant"},
     "`fair-calib`": TEXT | {"method": "fair-calib"},
     "`frontier`": FRONTIER,
-    "`frontier`, not `centred`": FRONTIER | {"centred": False},
 }
-# GPTQ is so quick that, to stay near its time, frontier gets far fewer states than its default.
-FEW_STATES = {"calibration": {"samples": 96}, "probe": DECODING | {"samples": 48, "steps": 8}}
-WEIGHT_ONLY = {"gptq": {}, "frontier": FEW_STATES}
 ABLATIONS = {
     "uniform weights": {"weighting": "uniform"},
     "a flat window": {"weighting": "window"},
@@ -38,8 +33,8 @@ ABLATIONS = {
 
 
 def stock(daemon):
-    for family in ("llada", "dream", "megrez"):
-        daemon.upload_checkpoint(f"tiny-{family}", MODELS / f"tiny-{family}")
+    for model in DIFFUSION:
+        daemon.upload_checkpoint(model, MODELS / model)
     for corpus in CORPORA.iterdir():
         daemon.upload_corpus(corpus.stem, corpus)
 
@@ -134,69 +129,6 @@ def show_w4a4(daemon, model):
         row(label, *cells, spread([marks(daemon, name) for name in names], 1), *costs)
 
 
-def show_weight_only(daemon):
-    header("Model", "Scheme", "Method", "Prose flips", "Prose KL", "Bits", "CPU seconds", "Peak MB")
-    for model, scheme, method in product(DIFFUSION, ("w3a16", "w2a16"), WEIGHT_ONLY):
-        names, *costs = seeded(
-            daemon, checkpoint=model, scheme=scheme, method=method, **WEIGHT_ONLY[method]
-        )
-        row(model, scheme, f"`{method}`", *flip_cells(daemon, names, ["prose-test"]), *costs)
-
-
-def show_other_kind(daemon):
-    header("Calibrated on word problems only, w3a16", "Method", "Prose flips", "Prose KL")
-    for model, method in product(DIFFUSION, WEIGHT_ONLY):
-        request = {
-            "checkpoint": model,
-            "corpus": "math-calibration",
-            "scheme": "w3a16",
-            "method": method,
-        }
-        name = quantize(daemon, **request, **WEIGHT_ONLY[method])[0]
-        row(model, f"`{method}`", *flip_cells(daemon, [name], ["prose-test"]))
-
-
-def show_experts(daemon):
-    header("tiny-megrez, w2a16", "Prose KL", "Math KL", "Bits", "CPU seconds", "Peak MB")
-    request = {"checkpoint": "tiny-megrez", "corpus": "prose-calibration", "scheme": "w2a16"}
-    request |= {"targets": "experts", "group_size": 64, "symmetric": False}
-    ours = {"method": "frontier", "calibration": {"samples": 64}}
-    recipes = {"`clha`": {"method": "clha"}, "`frontier`": ours, "`clha-mp`": {"method": "clha-mp"}}
-    recipes["`frontier`, `always_on_bits` 3"] = ours | {"always_on_bits": 3}
-    for label, recipe in recipes.items():
-        names, *costs = seeded(daemon, **request, **recipe)
-        cells = [
-            spread(
-                [
-                    evaluate(daemon, name, corpus, samples=64, length=256, **BRIEF)["perplexity"][
-                        "kl_per_sample"
-                    ]
-                    for name in names
-                ],
-                4,
-            )
-            for corpus in ("prose-test", "math-test")
-        ]
-        row(label, *cells, *costs)
-
-
-def show_real(daemon):
-    header("SmolLM2-135M-Instruct, w3a16", "Perplexity", "KL", "CPU seconds")
-    daemon.upload_checkpoint("real", real_model())
-    for method in ("gptq", "frontier"):
-        request = {"corpus": "prose-calibration", "calibration": {"samples": 16, "length": 512}}
-        name, seconds, _ = quantize(
-            daemon, checkpoint="real", scheme="w3a16", method=method, **request
-        )
-        found = evaluate(daemon, name, "prose-test", samples=12, length=256, **BRIEF)["perplexity"]
-        row(
-            f"`{method}`",
-            f"{found['quantized']:.2f}",
-            spread([found["kl_per_sample"]], 3),
-            f"{seconds:.0f}",
-        )
-
-
 def show_ablations(daemon):
     header("`fair-calib` on tiny-llada", "Prose flips", "Prose KL", "KL against the default")
     request = TEXT | {"checkpoint": "tiny-llada", "scheme": "w4a4", "method": "fair-calib"}
@@ -216,10 +148,6 @@ def show_ablations(daemon):
 PARTS = {
     "llada": lambda daemon: show_w4a4(daemon, "tiny-llada"),
     "dream": lambda daemon: show_w4a4(daemon, "tiny-dream"),
-    "weights": show_weight_only,
-    "other": show_other_kind,
-    "experts": show_experts,
-    "real": show_real,
     "ablations": show_ablations,
 }
 

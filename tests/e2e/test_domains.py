@@ -151,10 +151,23 @@ def test_default_sizes_follow_effort_and_nothing_else(daemon, checkpoint):
 
     quick, usual, best = (sizes(effort=effort) for effort in ("quick", "balanced", "best"))
     assert quick["domain_tokens"] < usual["domain_tokens"] < best["domain_tokens"]
-    assert sizes(method="gptq", scheme="w8a8", gates={"kl": 1, "worst_kl": 1}) == usual
+    assert sizes(method="gptq", scheme="w8a8", gates={"worst_kl": 1}) == usual
     assert sizes(evaluation={"samples": 3}) == usual | {"samples": 3}
     judged = sizes(effort="quick", gates={"accuracy_drop": 0.1})
+    full = sizes(gates={"perplexity": 100})
+    assert full | {"domain_tokens": 0} == judged | {"domain_tokens": 0}
     assert (judged["samples"], judged["window"], judged["own_text"]) == (32, 64, True)
+
+
+def test_answers_that_would_be_cut_short_are_not_marked(daemon):
+    request = {"checkpoint": "dream", "corpus": "math", "method": "rtn"}
+    few = {"samples": 2, "domain_tokens": 0, "reference": False}
+    short = daemon.run(**request, evaluation=few)
+    assert "accuracy" not in daemon.diagnostics(short)
+    assert any("set evaluation.window to 64" in warning for warning in short["warnings"])
+    whole = daemon.run(**request, evaluation=few | {"window": 64})
+    assert daemon.diagnostics(whole)["accuracy"]["answers"] == 2
+    assert not any("Accuracy" in warning for warning in whole["warnings"])
 
 
 def test_a_job_of_over_a_day_says_what_shortens_it(daemon):

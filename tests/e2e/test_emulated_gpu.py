@@ -119,6 +119,25 @@ def test_corrected_clha(daemons):
         assert gpu["perplexity"][key] == pytest.approx(cpu["perplexity"][key], rel=share)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"checkpoint": "llada", "method": "awq"},
+        {"checkpoint": "megrez", "scaling": "smoothquant", "targets": "experts"},
+    ],
+)
+def test_scaling_on_text_that_the_model_writes(daemons, options):
+    gpu, cpu = diagnose_on_both(
+        daemons,
+        scheme="w3a16",
+        mix_in=1,
+        calibration={"samples": 4, "length": 16, "generated": 0.125},
+        evaluation=EVALUATION | {"samples": 2, "length": 32},
+        **options,
+    )
+    assert_near(gpu["layers"], cpu["layers"], "error", 0.25)
+
+
 def test_quarot(daemons):
     gpu, cpu = diagnose_on_both(
         daemons,

@@ -131,7 +131,10 @@ def overflow_on_one_sample(tensors):
         tensors[f"model.layers.1.mlp.{module}.weight"][:, 0] = 2.0**80
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "frontier", "states": "text"}, LEARNED])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"method": "frontier", "states": "text", "mix_in": 0}, {"method": "awq"}, LEARNED],
+)
 def test_an_overflow_names_its_layer_and_sample_and_keeps_earlier_layers(daemon, variant, options):
     request = QUICK | options | {"checkpoint": variant(overflow_on_one_sample)}
     request["exact"] = True  # 16-bit products' noise, times such a weight, overflows everywhere

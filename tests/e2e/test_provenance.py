@@ -305,7 +305,7 @@ def test_the_dry_run_has_the_counts_and_warnings_of_the_job(daemon, model, tmp_p
     daemon.upload_corpus("short", jsonl(MATH[:4]))
     request = {"checkpoint": "untidy", "corpus": "short", "method": method, "evaluation": SIZES}
     if method == "frontier":
-        request |= {"calibration": {"samples": 5}, "probe": {"window": 8, "steps": 2}}
+        request |= {"calibration": {"samples": 5}, "probe": {"window": 8, "steps": 2}, "mix_in": 0}
     plan, job = dry_run(daemon, request), daemon.run(**request)
     assert plan["warnings"] == job["warnings"]
     for words in (".env", "v_head.weight", "fewer calibration tokens", "samples was lowered"):

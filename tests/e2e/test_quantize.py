@@ -141,6 +141,13 @@ def test_the_same_job_gives_the_same_bytes_with_any_number_of_threads(daemon, tm
         {"calibration": SMALL["calibration"] | {"epochs": 12}},
         {"method": "frontier", "calibration": {"samples": 24}},
         {"method": "quarot", "scheme": "w4a16", "format": "gguf", "calibration": {"samples": 48}},
+        {
+            "method": "frontier",
+            "scheme": "w3a16",
+            "format": "gguf",
+            "scaling": "smoothquant",
+            "calibration": {"samples": 96},
+        },
     ],
 )
 def test_a_killed_job_goes_on_and_gives_the_same_bytes(daemon, own_daemon, options):

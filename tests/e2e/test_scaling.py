@@ -34,7 +34,9 @@ def quantized(daemon, tmp_path, source, **options):
 
 
 def error_of(artifact, source):
-    return relative_gap(logits(artifact, IDS), logits(source, IDS))
+    """At the median token, since the least change can send a few to other experts."""
+    pairs = zip(logits(artifact, IDS), logits(source, IDS), strict=True)
+    return np.median([relative_gap(*rows) for rows in pairs])
 
 
 @pytest.mark.parametrize(

@@ -116,9 +116,10 @@ static bool round_in_turn(const qd_block_work *work, qd_stages stages) {
         /* While gathering, the teacher is routed like the quantized model, and is not itself. */
         stages.gathering.moves_teacher = teacher && first_unfinished(targets, i + 1) > here &&
                                          !targets.block->spec->sublayers[here].router;
-        if (!round_together(&stages, &targets.items[i], 1))
-            return false;
+        bool ok = round_together(&stages, &targets.items[i], 1);
         stream->teacher_passed += stages.gathering.moves_teacher;
+        if (!ok)
+            return false;
     }
     return true;
 }
