@@ -4,6 +4,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/eval/perplexity.h"
 #include "core/eval/statistics.h"
 
 /* An interval needs several samples, so few tokens are spread over short ones. */
@@ -26,15 +27,16 @@ static void add_end(qd_sequences *samples, const qd_tokens *passage, int32_t mos
 }
 
 qd_domains qd_domains_of(const qd_builtin *text, qd_domain_sizes sizes) {
-    qd_domains domains = {.names = json_array()};
+    /* A causal model's output at its first position is unlike all others, and can be far more
+     * fragile. In a short sample it would outweigh the rest, so it is left out. */
+    qd_domains domains = {.names = json_array(), .lead = sizes.causal ? 2 : 1};
     int32_t wanted = QD_MIN(QD_MAX(sizes.tokens / SHORTEST_SAMPLE, FEWEST_SAMPLES), sizes.tokens);
     for (int32_t i = 0; i < most_passages(text); i++)
         for (const qd_text_kind *kind = text->kinds; kind < text->kinds + text->count; kind++) {
             int32_t count = QD_MIN(kind->count, wanted);
             if (i >= count)
                 continue;
-            /* Nothing predicts a sample's first token. */
-            int32_t length = 1 + (sizes.tokens + i) / count;
+            int32_t length = domains.lead + (sizes.tokens + i) / count;
             add_end(&domains.samples, &kind->passages[i].tokens, QD_MIN(length, sizes.context),
                     sizes.first_token);
             json_array_append_new(domains.names, json_string(kind->name));
@@ -68,11 +70,11 @@ static json_t *entry_of(const qd_domains *domains, json_t *name, const json_t *r
         qd_sequences_add_copy(&own, all->tokens + all->starts[i], qd_sequence_length(all, i));
     }
     size_t count = (size_t)own.count;
-    json_t *entry =
-        json_pack("{s:O, s:i, s:o, s:o, s:o, s:s}", "name", name, "tokens",
-                  qd_sequences_rows(&own) - own.count, "kl", qd_json_number(qd_mean(kl, count)),
-                  "kl_interval", qd_interval_json(kl, count), "kl_per_sample",
-                  qd_json_numbers(kl, count), "sha256", qd_sequences_digest(&own).hex);
+    json_t *entry = json_pack("{s:O, s:I, s:o, s:o, s:o, s:s}", "name", name, "tokens",
+                              (json_int_t)qd_scored_tokens(&own, domains->lead), "kl",
+                              qd_json_number(qd_mean(kl, count)), "kl_interval",
+                              qd_interval_json(kl, count), "kl_per_sample",
+                              qd_json_numbers(kl, count), "sha256", qd_sequences_digest(&own).hex);
     qd_sequences_free(&own);
     return entry;
 }

@@ -13,12 +13,14 @@ enum { QD_DOMAIN_DRAWS = 2 };
 typedef struct {
     qd_sequences samples; /* the kinds take turns, so that any first few are varied */
     json_t *names;        /* of each sample's kind */
+    int32_t lead;         /* see qd_scored_text */
 } qd_domains;
 
 typedef struct {
     int32_t tokens;      /* the most to score of each kind */
     int32_t context;     /* the model's */
     int32_t first_token; /* that the tokenizer starts a sequence with, or -1 */
+    bool causal;
 } qd_domain_sizes;
 
 qd_domains qd_domains_of(const qd_builtin *text, qd_domain_sizes sizes);

@@ -21,11 +21,23 @@ static void ask(questions *q, int32_t row, int32_t target, int32_t sample, doubl
     q->shares[q->count++] = share;
 }
 
-static void ask_causally(questions *q, const int32_t *tokens, int32_t length, int32_t sample) {
-    int32_t start = qd_sequences_rows(&q->inputs);
+static int32_t first_scored(int32_t length, int32_t lead) {
+    return QD_MAX(QD_MIN(lead, length - 1), 1);
+}
+
+int64_t qd_scored_tokens(const qd_sequences *samples, int32_t lead) {
+    int64_t count = qd_sequences_rows(samples);
+    for (int32_t i = 0; i < samples->count; i++)
+        count -= first_scored(qd_sequence_length(samples, i), lead);
+    return count;
+}
+
+static void ask_causally(questions *q, const int32_t *tokens, int32_t length, int32_t sample,
+                         int32_t lead) {
+    int32_t start = qd_sequences_rows(&q->inputs), first = first_scored(length, lead);
     qd_sequences_add_copy(&q->inputs, tokens, length);
-    for (int32_t i = 1; i < length; i++)
-        ask(q, start + i - 1, tokens[i], sample, 1.0 / (length - 1));
+    for (int32_t i = first; i < length; i++)
+        ask(q, start + i - 1, tokens[i], sample, 1.0 / (length - first));
 }
 
 /* Masks k of the n tokens after the first. Over the draws, k is spread evenly on 1 .. n. */
@@ -76,8 +88,8 @@ static void add_scores(score *scores, const questions *q, qd_scored_models model
     }
 }
 
-/* Nothing predicts a sample's first token. */
-static json_t *report(const score *scores, int32_t student, const qd_sequences *samples) {
+static json_t *report(const score *scores, int32_t student, qd_scored_text text) {
+    const qd_sequences *samples = text.samples;
     size_t count = (size_t)samples->count;
     QD_AUTOFREE double *teacher = QD_NEW(double, count);
     QD_AUTOFREE double *own = QD_NEW(double, count);
@@ -88,8 +100,8 @@ static json_t *report(const score *scores, int32_t student, const qd_sequences *
         kl[i] = scores[i].kl[student];
     }
     qd_bounds nats = qd_interval(own, count);
-    return json_pack("{s:i, s:i, s:o, s:o, s:[oo], s:o, s:o, s:o, s:o}", "samples", samples->count,
-                     "tokens", qd_sequences_rows(samples) - samples->count, "teacher",
+    return json_pack("{s:i, s:I, s:o, s:o, s:[oo], s:o, s:o, s:o, s:o}", "samples", samples->count,
+                     "tokens", (json_int_t)qd_scored_tokens(samples, text.lead), "teacher",
                      qd_json_number(exp(qd_mean(teacher, count))), "quantized",
                      qd_json_number(exp(qd_mean(own, count))), "interval",
                      qd_json_number(exp(nats.low)), qd_json_number(exp(nats.high)), "kl",
@@ -100,22 +112,21 @@ static json_t *report(const score *scores, int32_t student, const qd_sequences *
 
 typedef struct {
     qd_scored_models models;
-    const qd_sequences *samples;
-    int32_t draws;
+    qd_scored_text text;
     score *scores;
 } scoring;
 
 static int32_t pass_size(void *context, int32_t first) {
     const scoring *all = context;
-    return qd_sequences_pass(all->samples, first, all->models.teacher->arch).count;
+    return qd_sequences_pass(all->text.samples, first, all->models.teacher->arch).count;
 }
 
 static void score_pass(void *context, int32_t first, qd_progress progress) {
     (void)progress;
     const scoring *all = context;
     const qd_arch *arch = all->models.teacher->arch;
-    qd_sequences pass = qd_sequences_pass(all->samples, first, arch);
-    int64_t most = (int64_t)qd_sequences_rows(&pass) * QD_MAX(all->draws, 1);
+    qd_sequences pass = qd_sequences_pass(all->text.samples, first, arch);
+    int64_t most = (int64_t)qd_sequences_rows(&pass) * QD_MAX(all->text.draws, 1);
     QD_AUTOFREE int32_t *rows = QD_NEW(int32_t, most);
     QD_AUTOFREE int32_t *samples = QD_NEW(int32_t, most);
     QD_AUTOFREE qd_draw *targets = QD_NEW(qd_draw, most);
@@ -123,27 +134,29 @@ static void score_pass(void *context, int32_t first, qd_progress progress) {
     questions q = {{0}, 0, rows, samples, targets, shares};
     for (int32_t i = 0; i < pass.count; i++)
         if (qd_is_autoregressive(arch))
-            ask_causally(&q, pass.tokens + pass.starts[i], qd_sequence_length(&pass, i), first + i);
+            ask_causally(&q, pass.tokens + pass.starts[i], qd_sequence_length(&pass, i), first + i,
+                         all->text.lead);
         else
             ask_with_masks(&q, arch, pass.tokens + pass.starts[i], qd_sequence_length(&pass, i),
-                           first + i, all->draws);
+                           first + i, all->text.draws);
     add_scores(all->scores, &q, all->models);
     qd_sequences_free(&q.inputs);
 }
 
-json_t *qd_perplexity(qd_scored_models models, const qd_sequences *samples, int32_t draws,
-                      const char *journal, qd_progress progress) {
+json_t *qd_perplexity(qd_scored_models models, qd_scored_text text, const char *journal,
+                      qd_progress progress) {
+    const qd_sequences *samples = text.samples;
     QD_AUTOFREE score *scores = QD_NEW(score, samples->count);
     qd_journal_run(journal,
                    (qd_pieces){.items = samples->count,
                                .steps = 1,
                                .size = pass_size,
                                .make = score_pass,
-                               .context = &(scoring){models, samples, draws, scores},
+                               .context = &(scoring){models, text, scores},
                                .columns = {{scores, sizeof *scores}}},
                    progress);
     json_t *reports = json_array();
     for (int32_t student = 0; student < models.count; student++)
-        json_array_append_new(reports, report(scores, student, samples));
+        json_array_append_new(reports, report(scores, student, text));
     return reports;
 }

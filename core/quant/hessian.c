@@ -98,6 +98,24 @@ static qd_mat gap_of(qd_device *device, const qd_target *target, int32_t expert,
     return out;
 }
 
+/* Shortens the rows that are far longer than the median one. A few tokens, such as a sample's
+ * first, have states a thousand times the usual size. Their gaps would be all that the correction
+ * fits, to the harm of every other token. In scratch. */
+static qd_mat without_outliers(qd_device *device, qd_mat gap) {
+    const float most = 3; /* times the median length */
+    float *factors = qd_scratch(device, QD_F32, 1, gap.rows).data;
+    QD_AUTOFREE float *host = QD_NEW(float, gap.rows);
+    device->ops->row_dots(factors, gap, gap);
+    qd_device_read(device, host, factors, (size_t)gap.rows * 4);
+    float limit = most * most * qd_median(host, gap.rows);
+    for (int64_t i = 0; i < gap.rows; i++)
+        host[i] = host[i] > limit ? sqrtf(limit / host[i]) : 1;
+    device->ops->upload(qd_vector(factors, gap.rows), host, QD_F32);
+    qd_mat out = qd_scratch(device, gap.type, gap.rows, gap.cols);
+    device->ops->mix(out, gap, NULL, factors, 1, false);
+    return out;
+}
+
 static qd_mat entry_weights(qd_device *device, const qd_routing *routing, qd_mat tokens,
                             int64_t count, bool by_share) {
     qd_mat weights = qd_gather(device, tokens, routing->rows, count);
@@ -141,8 +159,8 @@ static void add_use(qd_hessians *m, qd_device *device, qd_problem problem, const
                                 qd_expert_entries(exact, offsets, expert), xq);
             if (drift.data)
                 device->ops->add(gap, drift, 1 / linear->spec->residual_factor);
-            qd_multiply(device, qd_problem_part(problem, m->cross, e), gap, own,
-                        QD_TRANSPOSE_A | QD_ACCUMULATE);
+            qd_multiply(device, qd_problem_part(problem, m->cross, e),
+                        without_outliers(device, gap), own, QD_TRANSPOSE_A | QD_ACCUMULATE);
         }
         m->tokens[e] += own.rows;
         for (int64_t i = 0; i < own.rows; i++) {

@@ -4,6 +4,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/eval/perplexity.h"
 #include "core/plan/gates.h"
 #include "core/plan/plan_evaluation.h"
 #include "core/worker/corpora.h"
@@ -30,11 +31,6 @@ void qd_evaluation_free(qd_evaluation *e) {
     qd_sequences_free(&e->prompts);
     qd_sequences_free(&e->samples);
     qd_domains_free(&e->domains);
-}
-
-/* Nothing predicts a sample's first token. */
-static int64_t scored_tokens(const qd_sequences *samples) {
-    return qd_sequences_rows(samples) - samples->count;
 }
 
 /* What the request itself says under "evaluation", before planning filled it in. */
@@ -77,7 +73,7 @@ static bool read_corpus(qd_evaluation *e, qd_evidence *evidence) {
     int64_t given = qd_json_integer(submitted(w), "samples");
     evidence->asked_prompts = given ? given : QD_MAX(section->samples, QD_FEWEST_DEFAULT_SAMPLES);
     evidence->asked_tokens = evidence->asked_prompts * (section->length - 1);
-    evidence->tokens = scored_tokens(&e->samples);
+    evidence->tokens = qd_scored_tokens(&e->samples, 1);
     return !scored || is_optional(w) ||
            evidence->tokens >= QD_MIN(evidence->asked_tokens, LEAST_TOKENS) ||
            qd_fail(w->err, QD_INVALID,
@@ -103,7 +99,7 @@ static bool use_builtin_only(qd_evaluation *e, const qd_builtin *text, qd_eviden
                                   qd_sequences_rows(samples), "prompts", e->prompts.count,
                                   "prompt_tokens", qd_sequences_rows(&e->prompts)));
     evidence->asked_prompts = section->samples;
-    evidence->tokens = scored_tokens(samples);
+    evidence->tokens = qd_scored_tokens(samples, e->domains.lead);
     return !qd_evaluation_is_empty(e) || w->options.type == QD_QUANTIZE ||
            qd_fail(w->err, QD_INVALID,
                    "There is no text to measure on. Name some as evaluation.corpus.");
@@ -126,10 +122,12 @@ bool qd_evaluation_read(qd_evaluation *e) {
     e->domains = qd_domains_of(
         &text, (qd_domain_sizes){.tokens = w->options.evaluation.domain_tokens,
                                  .context = e->arch->context,
+                                 .causal = qd_is_autoregressive(e->arch),
                                  .first_token = qd_tokenizer_first_token(w->tokenizer)});
     qd_evidence evidence = {.builtin_only = e->builtin_only,
                             .domain_tokens =
-                                scored_tokens(&e->domains.samples) / QD_MAX(text.count, 1)};
+                                qd_scored_tokens(&e->domains.samples, e->domains.lead) /
+                                QD_MAX(text.count, 1)};
     bool ok = e->builtin_only ? use_builtin_only(e, &text, &evidence) : read_corpus(e, &evidence);
     qd_builtin_free(&text);
     evidence.prompts = e->prompts.count;

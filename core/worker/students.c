@@ -78,19 +78,21 @@ void qd_students_free(qd_students *self) {
 }
 
 /* Sets each student's figure `name`. */
-static void score(qd_students *self, const char *name, const qd_sequences *samples, int32_t draws,
-                  qd_part_kind part) {
+static void score(qd_students *self, const char *name, qd_scored_text text, qd_part_kind part) {
     QD_AUTOFREE char *work = qd_format("%s-of-%d", name, self->models.count);
     QD_AUTOFREE char *journal = qd_evaluation_journal(self->e, work);
     json_auto_t *reports =
-        qd_perplexity(self->models, samples, draws, journal, qd_worker_begin(self->e->w, part));
+        qd_perplexity(self->models, text, journal, qd_worker_begin(self->e->w, part));
     for (int32_t i = 0; i < self->models.count; i++)
         json_object_set(self->figures[i], name, json_array_get(reports, (size_t)i));
 }
 
 json_t *qd_students_domains(qd_students *self) {
     const qd_domains *domains = &self->e->domains;
-    score(self, "builtin", &domains->samples, QD_DOMAIN_DRAWS, QD_PART_DOMAINS);
+    score(self, "builtin",
+          (qd_scored_text){
+              .samples = &domains->samples, .lead = domains->lead, .draws = QD_DOMAIN_DRAWS},
+          QD_PART_DOMAINS);
     for (int32_t i = 0; i < self->models.count; i++)
         json_object_set_new(self->figures[i], "domains",
                             qd_domains_part(domains, json_object_get(self->figures[i], "builtin")));
@@ -110,7 +112,10 @@ static json_t *perplexity_of(const qd_students *self, int student) {
 void qd_students_add_perplexity(qd_students *self) {
     const qd_evaluation *e = self->e;
     if (e->samples.count && !e->builtin_only)
-        score(self, "perplexity", &e->samples, e->w->options.evaluation.draws, QD_PART_PERPLEXITY);
+        score(self, "perplexity",
+              (qd_scored_text){
+                  .samples = &e->samples, .lead = 1, .draws = e->w->options.evaluation.draws},
+              QD_PART_PERPLEXITY);
     json_object_set(e->parts, "perplexity", perplexity_of(self, ARTIFACT));
 }
 

@@ -137,11 +137,12 @@ def test_frontier_weighs_the_teachers_states(daemon, tmp_path, model):
         "calibration": {"samples": len(PROMPTS) * STEPS},
         "correction": "none",
         "symmetric": False,
+        "mix_in": 0,
     }
     job = daemon.run(
         checkpoint=model, corpus="prompts", scheme="w3a16", evaluation=False, exact=True, **options
     )
-    network, hessian = Network(MODELS / model), 0
+    network, hessian, masses = Network(MODELS / model), 0, []
     for prompt in PROMPTS:
         steps = list(network.decode(prompt, WINDOW, STEPS))
         for now, (canvas, _, _) in enumerate(steps):
@@ -154,10 +155,15 @@ def test_frontier_weighs_the_teachers_states(daemon, tmp_path, model):
                 )
             x = network.norm(network.embed(canvas), "layers.0.input_layernorm").double()
             hessian += x.T * weights @ x
+            masses += weights.tolist()
     folder = daemon.download(job["name"], tmp_path)
     module = next(packed_linears(folder))["modules"][0]
     weight = read_folder(MODELS / model)[f"{module}.weight"]
-    assert agreement(read_folder(folder), module, 3, weight, hessian.numpy()) >= 0.999
+    # Weighted tokens count as fewer, and so get more shrinkage.
+    hessian, tokens = hessian.numpy(), np.sum(masses) ** 2 / np.sum(np.square(masses))
+    share, diagonal = job["damping"] + job["shrinkage"] * len(hessian) / tokens, np.diag(hessian)
+    damping = share * np.sort(diagonal)[len(diagonal) // 2] / diagonal.mean()
+    assert agreement(read_folder(folder), module, 3, weight, hessian, damping) >= 0.999
 
 
 @pytest.mark.parametrize("reliability", ["probability", "entropy", "margin"])

@@ -244,15 +244,15 @@ def test_perplexity_and_kl(daemon, tmp_path):
     found = daemon.diagnostics(job)["perplexity"]
     assert {key: found[key] for key in wanted} == pytest.approx(wanted, rel=1e-4)
 
-    # 120 tokens of a kind are the last 20 of each of its first six passages.
+    # 120 tokens of a kind are the last 20 of each of its first six passages. Two more lead in.
     tokenizer = Tokenizer.from_file(str(tmp_path / "model/tokenizer.json"))
     domains = {each["name"]: each["kl_per_sample"] for each in daemon.diagnostics(job)["domains"]}
     files = sorted(ROOT.glob("core/text/builtin/evaluation/*.txt"))
     assert len(files) >= 5
     for file in files:
         passages = file.read_text().split("\n%%\n")[:6]
-        ends = torch.tensor([tokenizer.encode(f"{text}\n").ids[-21:-1] for text in passages])
-        p, q = (each(ends).logits.log_softmax(-1) for each in (original, model))
+        ends = torch.tensor([tokenizer.encode(f"{text}\n").ids[-22:-1] for text in passages])
+        p, q = (each(ends).logits[:, 1:].log_softmax(-1) for each in (original, model))
         kl = (p.exp() * (p - q)).sum(-1).mean(-1)
         assert domains[file.stem] == pytest.approx(kl.tolist(), rel=1e-3)
 

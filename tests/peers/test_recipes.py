@@ -5,11 +5,12 @@ import pytest
 import torch
 from network import SITES, Network, fake_quantize
 
-from support.gptq import rows_of_ids, textbook_gptq
+from support.gptq import rows_of_ids, textbook_gptq, without_outliers
 from support.llama import random_tensors, save, upload
 from support.tensors import grid_of, read_folder
 
 SAMPLES = np.random.default_rng(0).integers(0, 1000, (8, 64))
+SAMPLES[:, 0] = SINK = 1001
 REQUEST = {"corpus": "ids", "mix_in": 0, "calibration": {"samples": 8, "length": 64}}
 REQUEST |= {"scheme": "w4a16", "group_size": 32, "evaluation": False, "exact": True}
 NORM = "model.layers.0.input_layernorm.weight"
@@ -38,6 +39,11 @@ class Watched(Network):
 def source(tmp_path_factory):
     tensors = random_tensors()
     tensors[NORM][[3, 40]] *= 8
+    # As in real models, an early MLP gives each sample's first token a huge state.
+    tensors["model.embed_tokens.weight"][:, 0] = 8 * (np.arange(1024) == SINK)
+    tensors["model.layers.0.self_attn.o_proj.weight"][0] = 0
+    for name in ("gate_proj", "up_proj"):
+        tensors[f"model.layers.0.mlp.{name}.weight"][5, 0] = 8
     return save(
         tmp_path_factory.mktemp("source") / "model", tensors, rms_norm_eps=1e-6, rope_theta=1e4
     )
@@ -69,9 +75,11 @@ def test_the_default_shrinks_its_hessians_and_half_corrects(daemon, tmp_path, so
     for name, site, scale, norm in cases:
         module, x, xq = f"model.layers.1.{name}", exact[1, site] / scale, seen[1, site]
         weight, hessian = before[f"{module}.weight"] * scale, xq.T @ xq
-        gap = (x - xq) @ weight.T
         if norm:
-            gap += exact[f"layers.1.{norm}"] - seen[f"layers.1.{norm}"]
+            whole = (x - xq) @ weight.T + exact[f"layers.1.{norm}"] - seen[f"layers.1.{norm}"]
+            gap = without_outliers(whole)
+        else:
+            gap = without_outliers(x - xq) @ weight.T
         share = job["damping"] + job["shrinkage"] * len(hessian) / SAMPLES.size
         median = np.sort(np.diag(hessian))[len(hessian) // 2]
         damped = hessian + share * median * np.eye(len(hessian))
@@ -80,6 +88,9 @@ def test_the_default_shrinks_its_hessians_and_half_corrects(daemon, tmp_path, so
         assert np.mean(codes == textbook_gptq(corrected, damped, *grid, 4, damping=0)) >= 0.999
         assert np.mean(codes == textbook_gptq(weight, damped, *grid, 4, damping=0)) < 0.99
         assert np.mean(codes == textbook_gptq(corrected, hessian, *grid, 4)) < 0.99
+        if norm:
+            misled = weight + 0.5 * whole.T @ xq @ np.linalg.inv(damped)
+            assert np.mean(codes == textbook_gptq(misled, damped, *grid, 4, damping=0)) < 0.9
 
 
 def about_the_median(scales):

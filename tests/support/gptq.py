@@ -21,10 +21,16 @@ def textbook_gptq(weight, hessian, scales, zeros, bits, damping=0.01):
     return codes
 
 
-def agreement(written, module, bits, weight, hessian):
+def agreement(written, module, bits, weight, hessian, damping=0.01):
     """The share of a module's codes that are the textbook's, on the module's own grid."""
     codes, scales, zeros = grid_of(written, module, bits)
-    return np.mean(codes == textbook_gptq(weight, hessian, scales, zeros, bits))
+    return np.mean(codes == textbook_gptq(weight, hessian, scales, zeros, bits, damping))
+
+
+def without_outliers(gaps):
+    """One pass's rows, with none longer than three times the median."""
+    lengths = np.linalg.norm(gaps, axis=1, keepdims=True)
+    return gaps / np.maximum(lengths / (3 * np.sort(lengths.ravel())[len(gaps) // 2]), 1)
 
 
 def rows_of_ids(samples):
