@@ -44,7 +44,7 @@ static feeder feeder_of(qd_targets targets, const qd_tensor_spec *spec) {
 
 /* Where in its feeder a column comes from. Several heads may read one head of values. */
 static int64_t channel_of(const qd_tensor_spec *spec, feeder from, int64_t column) {
-    if (spec->reads != QD_READS_HEADS)
+    if (!from.part || spec->reads != QD_READS_HEADS)
         return column;
     int64_t readers = spec->shape.cols / from.part->rows;
     return column / spec->head_dim / readers * spec->head_dim + column % spec->head_dim;
