@@ -108,6 +108,7 @@ def test_corrected_clha(daemons):
         checkpoint="megrez",
         method="clha",
         correction="full",
+        shrinkage=1,  # with fewer tokens than columns, the least rounding would change the fit
         calibration={"samples": 8, "length": 32},
         evaluation=EVALUATION | {"samples": 12, "length": 32},
     )
