@@ -7,7 +7,8 @@ CFLAGS := -std=c11 -O1 -gline-tables-only -ffunction-sections -MMD -I. -D_GNU_SO
           -Dmmap=guarded_mmap -Dmunmap=guarded_munmap $(shell pkg-config --cflags $(PACKAGES))
 LDLIBS := -lm -lcsv $(shell pkg-config --libs $(PACKAGES))
 
-objects = $(patsubst %.c,$(OUT)/%.o,$(wildcard $(1:=.c)))
+# The built-in text is embedded by meson, and no parser needs it.
+objects = $(patsubst %.c,$(OUT)/%.o,$(filter-out core/text/builtin.c,$(wildcard $(1:=.c))))
 COMMON = tests/fuzz/mutate tests/fuzz/support core/base/error core/base/file core/base/json \
          core/base/memory core/base/thread core/base/json_limits core/base/view
 TEXT = core/base/lines core/base/warning core/text/* core/text/formats/* core/text/tokenizer/*
