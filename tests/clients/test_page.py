@@ -60,7 +60,14 @@ def look(page, name):
 
 
 def press(page, name, role="button"):
-    page.get_by_role(role, name=name, exact=True).first.click()
+    """A link to another view is followed until the old view has gone, which no check then sees."""
+    control = page.get_by_role(role, name=name, exact=True).first
+    target = control.get_attribute("href") or ""
+    leaves = target.startswith("#") and not page.url.endswith(target)
+    view = page.locator("main > *").first.element_handle()
+    control.click()
+    if leaves:
+        view.wait_for_element_state("hidden")
 
 
 def downloaded(page, name, role="button"):
