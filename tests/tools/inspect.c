@@ -7,6 +7,7 @@
 #include "core/base/memory.h"
 #include "core/checkpoint/origin.h"
 #include "core/export/artifact.h"
+#include "core/export/gguf.h"
 #include "core/export/shards.h"
 #include "core/model/model.h"
 #include "core/quant/calibrate.h"
@@ -171,14 +172,38 @@ static void show_edit(const qd_checkpoint *source) {
         output(sublayer->norm->parts->names.module, qd_block_tensor(stored, sublayer->norm));
 }
 
+/* The embedding and the head. */
+static void show_tables(const qd_weights *weights) {
+    const qd_arch *arch = &weights->arch;
+    const qd_tensor_spec *specs[] = {arch->embedding, arch->head};
+    for (int i = 0; i < (arch->tied ? 1 : 2); i++) {
+        qd_mat table = qd_scratch(device, QD_F32, arch->vocabulary, arch->width);
+        char *name = qd_format("%s", qd_spec_name(specs[i]).text);
+        weights->read(weights, device, table, name, (qd_rows){0});
+        output(name, table);
+    }
+}
+
+/* {name: [file type, bytes, the embedding's type, the head's]} */
+static json_t *presets_of(const qd_arch *arch) {
+    json_t *all = json_object();
+    for (const qd_gguf_preset *p = qd_gguf_presets; p->name; p++)
+        json_object_set_new(
+            all, p->name,
+            json_pack("[iIss]", p->file_type, (json_int_t)qd_gguf_preset_bytes(p, arch),
+                      qd_gguf_preset_embedding(p, arch), qd_gguf_preset_head(p, arch)));
+    return all;
+}
+
 static void answer(void) {
     qd_error err;
     json_t *request = json_loadf(stdin, 0, NULL);
-    if (qd_json_is(request, "show", "tensors")) {
+    bool presets = qd_json_is(request, "show", "presets");
+    if (presets || qd_json_is(request, "show", "tensors")) {
         qd_arch arch;
         if (!qd_arch_parse(&arch, json_object_get(request, "config"), &err))
             fail(false, err.message);
-        json_dumpf(qd_arch_tensors(&arch), stdout, 0);
+        json_dumpf(presets ? presets_of(&arch) : qd_arch_tensors(&arch), stdout, 0);
         return;
     }
     const char *folder = qd_json_string(request, "folder");
@@ -200,6 +225,8 @@ static void answer(void) {
     if (qd_json_is(request, "show", "weights"))
         for (int32_t index = 0; index < weights->arch.block_count; index++)
             show_weights(qd_block_load(device, weights, index));
+    else if (qd_json_is(request, "show", "tables"))
+        show_tables(weights);
     else if (qd_json_is(request, "show", "source"))
         show_source((const qd_checkpoint *)weights);
     else if (qd_json_is(request, "show", "edit"))

@@ -2,7 +2,7 @@
 
 #include "core/base/memory.h"
 
-enum { ALIGNMENT = 32 };
+enum { ALIGNMENT = QD_GGUF_ALIGNMENT, START = 24 };
 
 static const uint64_t signature = 3ULL << 32 | 0x46554747; /* "GGUF", then the version */
 
@@ -24,6 +24,14 @@ static qd_text *put_key(qd_gguf_header *header, const char *key, qd_gguf_kind ki
     put_string(&header->keys, qd_view_of(key));
     put_number(&header->keys, kind, 4);
     return &header->keys;
+}
+
+void qd_gguf_set_u16(qd_gguf_header *header, const char *key, int32_t value) {
+    put_number(put_key(header, key, QD_GGUF_U16), (uint64_t)value, 2);
+}
+
+void qd_gguf_set_i32(qd_gguf_header *header, const char *key, int32_t value) {
+    put_number(put_key(header, key, QD_GGUF_I32), (uint64_t)value, 4);
 }
 
 void qd_gguf_set_u32(qd_gguf_header *header, const char *key, int32_t value) {
@@ -65,12 +73,16 @@ void qd_gguf_add_record(qd_gguf_header *header, const char *name, qd_gguf_record
     header->data_size += aligned(size);
 }
 
+size_t qd_gguf_file_size(const qd_gguf_header *header) {
+    return aligned(START + header->keys.size + header->records.size) + header->data_size;
+}
+
 void qd_gguf_header_write(const qd_gguf_header *header, qd_writer *writer) {
     uint64_t start[] = {signature, header->record_count, header->key_count};
     qd_writer_add(writer, start, sizeof start);
     qd_writer_add(writer, header->keys.bytes, header->keys.size);
     qd_writer_add(writer, header->records.bytes, header->records.size);
-    qd_gguf_pad(writer, sizeof start + header->keys.size + header->records.size);
+    qd_gguf_pad(writer, START + header->keys.size + header->records.size);
 }
 
 void qd_gguf_header_free(qd_gguf_header *header) {
@@ -113,11 +125,17 @@ static void skip_key(cursor *c) {
         kind = take_number(c, 4);
         count = take_number(c, 8);
     }
-    c->ok = c->ok && kind >= QD_GGUF_U32 && kind <= QD_GGUF_STRING;
+    static const uint8_t sizes[] = {[QD_GGUF_U16] = 2,
+                                    [QD_GGUF_U32] = 4,
+                                    [QD_GGUF_I32] = 4,
+                                    [QD_GGUF_F32] = 4,
+                                    [QD_GGUF_BOOL] = 1};
+    c->ok = c->ok && (kind == QD_GGUF_STRING || (kind < sizeof sizes && sizes[kind]));
     for (; c->ok && count; count--)
-        take(c, kind == QD_GGUF_STRING ? take_number(c, 8) : kind == QD_GGUF_BOOL ? 1 : 4);
+        take(c, kind == QD_GGUF_STRING ? take_number(c, 8) : sizes[kind]);
 }
 
+/* Its offset waits in `data.size` until the end of the header is known. */
 static qd_gguf_record take_record(cursor *c) {
     qd_gguf_record record = {0};
     uint64_t rank = take_number(c, 4);
@@ -125,7 +143,7 @@ static qd_gguf_record take_record(cursor *c) {
     for (uint64_t i = 0; c->ok && i < rank; i++)
         record.dims[i] = (int64_t)take_number(c, 8);
     record.type = (uint32_t)take_number(c, 4);
-    record.offset = take_number(c, 8);
+    record.data.size = take_number(c, 8);
     return record;
 }
 
@@ -136,18 +154,23 @@ bool qd_gguf_records_parse(qd_gguf_records *records, qd_mapping file) {
     uint64_t count = take_number(&c, 8);
     for (uint64_t keys = take_number(&c, 8); c.ok && keys; keys--)
         skip_key(&c);
-    records->index = json_object();
-    for (size_t i = 0, capacity = 0; c.ok && i < count; i++) {
+    records->index = records->index ? records->index : json_object();
+    size_t first = records->count;
+    for (; c.ok && count; count--) {
         qd_view name = take_string(&c);
+        size_t i = records->count++;
         json_object_setn_new(records->index, name.bytes, name.size, json_integer((json_int_t)i));
-        records->items = qd_grow(records->items, &capacity, i + 1, sizeof *records->items);
+        records->items = qd_grow(records->items, &records->capacity, i + 1, sizeof *records->items);
         records->items[i] = take_record(&c);
     }
     size_t header_size = file.size - c.rest.size;
     take(&c, aligned(header_size) - header_size);
-    for (size_t i = 0; c.ok && i < count; i++) {
-        c.ok = records->items[i].offset <= c.rest.size && !(records->items[i].offset % ALIGNMENT);
-        records->items[i].offset += aligned(header_size);
+    for (size_t i = first; c.ok && i < records->count; i++) {
+        size_t offset = records->items[i].data.size;
+        if (offset > c.rest.size || offset % ALIGNMENT)
+            return false;
+        records->items[i].data =
+            (qd_mapping){(const uint8_t *)c.rest.bytes + offset, c.rest.size - offset};
     }
     return c.ok;
 }

@@ -39,19 +39,17 @@ bool qd_gguf_part_is_fused(const qd_tensor_spec *spec, int32_t part) {
            strcmp(spec->parts[part].names.gguf, spec->parts[part - 1].names.gguf) == 0;
 }
 
-/* Floats are copied a module at a time, and blocks may be cut and joined at any part. */
+bool qd_gguf_has_head(const qd_arch *arch) {
+    return !arch->tied || arch->gguf.needs_head;
+}
+
 const char *qd_gguf_parts_objection(const qd_arch *arch, const qd_assignment *assignment) {
     QD_EACH_LINEAR (spec, arch) {
         const qd_tensor_grids *grids = qd_grids_of(assignment, spec);
-        if (!grids && qd_is_routed(spec))
-            return "its routed experts must be quantized";
-        for (int32_t part = 1; part < spec->part_count; part++) {
-            bool fused = qd_gguf_part_is_fused(spec, part);
-            if (!grids && fused != qd_part_is_fused(spec, part))
-                return "it splits this model's fused projections only when they are quantized";
-            if (grids && fused && !qd_grids_equal(grids->parts[part - 1], grids->parts[part]))
+        for (int32_t part = 1; grids && part < spec->part_count; part++)
+            if (qd_gguf_part_is_fused(spec, part) &&
+                !qd_grids_equal(grids->parts[part - 1], grids->parts[part]))
                 return "it fuses projections that have different grids";
-        }
     }
     return NULL;
 }

@@ -1,14 +1,17 @@
 /* The architecture comes from config.json, and the file's tensors must fit it. */
 #include "core/base/memory.h"
 #include "core/export/gguf.h"
+#include "core/export/gguf/splits.h"
 #include "core/export/gguf/tensors.h"
 #include "core/model/linear.h"
 
 typedef struct {
     qd_weights weights;
-    qd_mapping file;
+    qd_mapping *files;
+    int32_t file_count;
     qd_gguf_tensors listed;
     qd_tensors stored; /* in the same order, by their sources' names; `dtype` names a GGUF type */
+    json_t *experts;   /* the number of each routed expert's source, where it is not quantized */
     size_t *firsts;    /* by a spec's index: its first place in both */
     qd_prefetcher prefetcher;
 } reader;
@@ -53,23 +56,39 @@ static void read_packed_rows(const reader *r, qd_device *device, qd_mat into,
     qd_scratch_rewind(device, mark);
 }
 
-/* An interleaved tensor is a layer's, and those are read whole. */
+/* One module, which may be several of the file's tensors, or a share of each. It is read whole. */
+static void read_linear(const reader *r, qd_device *device, qd_mat into, const qd_tensor *stored,
+                        int64_t expert) {
+    bool is_bias = listing_of(r, stored)->is_bias;
+    if (is_bias)
+        into = qd_mat_of(into.data, into.type, into.cols, 1);
+    for (int64_t done = 0; done < into.rows; stored++) {
+        const qd_gguf_tensor *t = listing_of(r, stored);
+        if (t->is_bias != is_bias)
+            continue;
+        int64_t rows = qd_gguf_rows(t);
+        QD_AUTOFREE int32_t *order = t->interleaved_head ? QD_NEW(int32_t, rows) : NULL;
+        for (int32_t row = 0; order && row < rows; row++)
+            order[qd_gguf_source_row(t, row)] = row;
+        qd_tensor_read(stored, device, qd_mat_rows(into, done, rows),
+                       (qd_rows){expert * rows, order}, true);
+        done += rows;
+    }
+}
+
 static void read_rows(const qd_weights *self, qd_device *device, qd_mat into, const char *name,
                       qd_rows rows) {
     const reader *r = (const reader *)self;
     const qd_tensor *stored = qd_tensors_need(&r->stored, device, name, 0);
-    const qd_gguf_tensor *t = listing_of(r, stored);
+    const qd_tensor_spec *spec = listing_of(r, stored)->spec;
     if (qd_grid_type_named(stored->dtype)) {
         read_packed_rows(r, device, into, stored, rows);
-        return;
+    } else if (spec->kind == QD_LINEAR) {
+        read_linear(r, device, into, stored, json_integer_value(json_object_get(r->experts, name)));
+    } else {
+        qd_tensors_read(&r->stored, device, into, name, rows);
+        qd_add_constant(device, into, -spec->offset);
     }
-    QD_AUTOFREE int32_t *order = t->interleaved_head ? QD_NEW(int32_t, qd_gguf_rows(t)) : NULL;
-    for (int32_t row = 0; order && row < qd_gguf_rows(t); row++)
-        order[qd_gguf_source_row(t, row)] = row;
-    if (order && t->is_bias)
-        into = qd_mat_of(into.data, into.type, into.cols, 1);
-    qd_tensors_read(&r->stored, device, into, name, order ? (qd_rows){.list = order} : rows);
-    qd_add_constant(device, into, -t->spec->offset);
 }
 
 /* The file's next tensor of the same stack's weights, or NULL. Begin with NULL. */
@@ -116,7 +135,10 @@ static void close_reader(qd_weights *self) {
     reader *r = (reader *)self;
     qd_thread_wait(&r->prefetcher.thread);
     qd_tensors_close(&r->stored);
-    qd_mapping_close(&r->file);
+    for (int32_t i = 0; i < r->file_count; i++)
+        qd_mapping_close(&r->files[i]);
+    free(r->files);
+    json_decref(r->experts);
     qd_arch_free(&self->arch);
     free(r->firsts);
     free(r->listed.items);
@@ -124,37 +146,52 @@ static void close_reader(qd_weights *self) {
 }
 
 /* Only large matrices have blocks. A stack has them in all its parts or in none, and a routed one
- * has one type. */
+ * has one type of them. */
 static bool type_fits(const reader *r, const qd_gguf_tensor *t, const qd_gguf_type *type) {
-    if (t->is_bias || !t->dims[1] || t->spec->kind == QD_ROUTER)
-        return !type->layout;
+    bool blocks = type->cols > 1;
+    if (!qd_gguf_is_large(t))
+        return !blocks;
     const qd_gguf_type *first =
         t->part ? qd_gguf_type_named(next_part(r, t->spec, NULL)->dtype) : type;
-    return !type->layout == !first->layout && t->dims[0] % type->cols == 0 &&
-           (!qd_is_routed(t->spec) || (type->layout && type == first));
+    return blocks == (first->cols > 1) && t->dims[0] % type->cols == 0 &&
+           (!qd_is_routed(t->spec) || !blocks || type == first);
+}
+
+/* A module goes by the first of its tensors. */
+static void name_sources(reader *r, size_t place, const qd_gguf_type *type) {
+    const qd_gguf_tensor *t = &r->listed.items[place];
+    int64_t experts = type->cols == 1 ? QD_MAX(t->dims[2], 1) : 1;
+    for (int32_t expert = 0; !t->skip && expert < experts; expert++) {
+        qd_name name = qd_gguf_source(t, expert);
+        json_object_set_new(r->stored.index, name.text, json_integer((json_int_t)place));
+        if (expert)
+            json_object_set_new(r->experts, name.text, json_integer(expert));
+    }
 }
 
 static bool find_tensor(reader *r, size_t place, const qd_gguf_records *records) {
     const qd_gguf_tensor *t = &r->listed.items[place];
     const qd_gguf_record *record = qd_gguf_records_find(records, t->name.text);
-    if (!record)
-        return t->is_bias;
+    if (!record) /* a module has all its bias or none */
+        return t->is_bias && !has(&r->weights, t->source.text);
     const qd_gguf_type *type = qd_gguf_type_numbered(record->type);
     if (!type || !type_fits(r, t, type) || memcmp(record->dims, t->dims, sizeof t->dims) != 0)
         return false;
     size_t size = qd_gguf_tensor_size(t, type);
-    r->stored.items[place] = (qd_tensor){t->source.text, type->name,
-                                         .bytes = r->file.bytes + record->offset, .size = size};
-    json_object_set_new(r->stored.index, t->source.text, json_integer((json_int_t)place));
-    return size <= r->file.size - record->offset;
+    r->stored.items[place] =
+        (qd_tensor){t->source.text, type->name, .bytes = record->data.bytes, .size = size};
+    name_sources(r, place, type);
+    return size <= record->data.size;
 }
 
 /* NULL, or the part that is damaged. */
 static const char *find_tensors(reader *r, qd_gguf_records *records) {
     if (qd_gguf_objection(&r->weights.arch))
         return "config.json";
-    if (!qd_gguf_records_parse(records, r->file))
-        return "its header";
+    for (int32_t i = 0; i < r->file_count; i++)
+        if (!qd_gguf_records_parse(records, r->files[i]))
+            return r->file_count > 1 ? "a header" : "its header";
+    r->experts = json_object();
     r->listed = qd_gguf_tensors_of(&r->weights.arch);
     r->stored =
         (qd_tensors){QD_NEW(qd_tensor, r->listed.count), r->listed.count, .index = json_object()};
@@ -172,13 +209,24 @@ static bool read_header(reader *r, qd_error *err) {
     const char *damaged = find_tensors(r, &records);
     qd_gguf_records_free(&records);
     return !damaged || qd_fail(err, QD_INVALID,
-                               QD_GGUF_FILE " is damaged: %s is cut short or does not fit the "
-                                            "model. Make the artifact again.",
-                               damaged);
+                               "%s is damaged: %s is cut short or does not fit the model. Make the "
+                               "artifact again.",
+                               r->file_count > 1 ? "One of model-*.gguf" : QD_GGUF_FILE, damaged);
+}
+
+static bool map_files(reader *r, const char *folder, qd_error *err) {
+    r->file_count = qd_gguf_file_count(folder);
+    r->files = QD_NEW(qd_mapping, r->file_count);
+    for (int32_t i = 0; i < r->file_count; i++) {
+        QD_AUTOFREE char *path =
+            qd_format("%s/%s", folder, qd_gguf_file_name(i, r->file_count).text);
+        if (!qd_mapping_open(&r->files[i], path, err))
+            return false;
+    }
+    return true;
 }
 
 qd_weights *qd_gguf_open(const char *folder, qd_error *err) {
-    QD_AUTOFREE char *path = qd_format("%s/" QD_GGUF_FILE, folder);
     reader *r = QD_NEW(reader, 1);
     r->weights = (qd_weights){.has = has,
                               .read = read_rows,
@@ -186,7 +234,7 @@ qd_weights *qd_gguf_open(const char *folder, qd_error *err) {
                               .close = close_reader,
                               .read_ahead = read_ahead};
     json_auto_t *config = qd_config_open(&r->weights.arch, folder, err);
-    if (config && qd_mapping_open(&r->file, path, err) && read_header(r, err))
+    if (config && map_files(r, folder, err) && read_header(r, err))
         return &r->weights;
     close_reader(&r->weights);
     return NULL;

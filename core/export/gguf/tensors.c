@@ -5,9 +5,19 @@
 #include "core/base/memory.h"
 #include "core/export/gguf.h"
 
+static const char *suffix_of(const qd_gguf_tensor *t) {
+    return t->is_bias ? "bias" : t->spec->suffix;
+}
+
+qd_name qd_gguf_source(const qd_gguf_tensor *t, int32_t expert) {
+    return qd_tensor_name(qd_part_module(t->spec, t->part, expert).text, suffix_of(t));
+}
+
 static void add(qd_gguf_tensors *list, const char *name, qd_gguf_tensor t) {
-    const char *suffix = t.is_bias ? "bias" : t.spec->suffix;
-    t.source = qd_tensor_name(qd_part_module(t.spec, t.part, 0).text, suffix);
+    const char *suffix = suffix_of(&t);
+    t.source = qd_gguf_source(&t, 0);
+    for (int32_t part = t.part; qd_part_is_fused(t.spec, part); part--)
+        t.skip += t.spec->parts[part - 1].rows;
     t.name = qd_tensor_name(name, suffix);
     if (t.spec->layer != QD_NO_LAYER)
         snprintf(t.name.text, sizeof t.name.text, "blk.%d.%s.%s", t.spec->layer, name, suffix);
@@ -48,7 +58,7 @@ qd_gguf_tensors qd_gguf_tensors_of(const qd_arch *arch) {
                 if (spec->kind == kind)
                     add_spec(&list, arch, spec, NULL);
     add_spec(&list, arch, arch->final_norm, NULL);
-    if (!arch->tied || arch->gguf.needs_head)
+    if (qd_gguf_has_head(arch))
         add_spec(&list, arch, qd_arch_head(arch), arch->head->parts->names.gguf);
     return list;
 }

@@ -12,6 +12,7 @@ typedef struct {
     int64_t dims[QD_GGUF_RANK]; /* as in its record */
     const qd_tensor_spec *spec;
     int32_t part; /* its first */
+    int64_t skip; /* the rows of its source that come before it. It has only one source */
     bool is_bias;
     int32_t interleaved_head; /* the head size, where its rows are interleaved; else 0 */
 } qd_gguf_tensor;
@@ -23,6 +24,14 @@ typedef struct {
 
 /* In the order of the file, with every bias that the model might have. Free `items`. */
 qd_gguf_tensors qd_gguf_tensors_of(const qd_arch *arch);
+
+/* The checkpoint's name for what holds an expert's share. */
+qd_name qd_gguf_source(const qd_gguf_tensor *t, int32_t expert);
+
+/* A linear's weight, the embedding or the head. llama.cpp wants the rest in fp32. */
+static inline bool qd_gguf_is_large(const qd_gguf_tensor *t) {
+    return t->dims[1] && t->spec->kind != QD_ROUTER;
+}
 
 /* One expert's share of a tensor. A vector counts as one column. */
 static inline int64_t qd_gguf_rows(const qd_gguf_tensor *t) {

@@ -250,13 +250,10 @@ static bool describe_chat(qd_gguf_header *header, const json_t *config, const ch
     return sources;
 }
 
-static bool describe_tokens(qd_gguf_header *header, vocabulary *v, const json_t *spec,
-                            const char *rstrip_name, qd_error *err) {
+static bool describe_tokens(qd_gguf_header *header, vocabulary *v, const json_t *spec, bool strips,
+                            qd_error *err) {
     const json_t *model = json_object_get(spec, "model");
     const json_t *added = json_object_get(spec, "added_tokens");
-    bool strips = rstrip_name && strips_as_llama_cpp(added);
-    if (strips)
-        qd_gguf_set_string(header, "general.name", qd_view_of(rstrip_name));
     qd_gguf_splitter splitter;
     if (!qd_gguf_splitter_of(&splitter, spec, err) || !read_added(v, added, strips, err))
         return false;
@@ -277,7 +274,7 @@ static bool describe_tokens(qd_gguf_header *header, vocabulary *v, const json_t 
 }
 
 bool qd_gguf_describe_vocabulary(qd_gguf_header *header, const qd_arch *arch, const char *folder,
-                                 json_t *warnings, qd_error *err) {
+                                 bool *strips, json_t *warnings, qd_error *err) {
     json_auto_t *spec = qd_tokenizer_files_load(folder, err);
     qd_tokenizer *tokenizer = spec ? qd_tokenizer_new(spec, err) : NULL;
     if (!tokenizer)
@@ -290,7 +287,8 @@ bool qd_gguf_describe_vocabulary(qd_gguf_header *header, const qd_arch *arch, co
     json_auto_t *merges = json_array();
     vocabulary v = {size, tokens, types, json_object_get(json_object_get(spec, "model"), "vocab"),
                     merges};
-    return describe_tokens(header, &v, spec, arch->gguf.rstrip_name, err) &&
+    *strips = arch->gguf.rstrip_name && strips_as_llama_cpp(json_object_get(spec, "added_tokens"));
+    return describe_tokens(header, &v, spec, *strips, err) &&
            describe_roles(header, &v, arch, config, first, warnings, err) &&
            describe_chat(header, config, folder, err);
 }
