@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 enum {
-    QD_BACKEND_VERSION = 7,
+    QD_BACKEND_VERSION = 8,
     QD_MAX_FACTOR = 256,   /* of a transform's two Kronecker factors */
     QD_MAX_HEAD_DIM = 256, /* and it is even */
 };
@@ -134,6 +134,22 @@ typedef struct {
     const int32_t *orders; /* n for each matrix */
 } qd_factored;
 
+/* With neither of the first two, every column's error counts alike. */
+typedef struct {
+    /* For GPTQ. Its orders keep each aligned 32 and 16 columns together, and each 8 as they are. */
+    qd_factored factored;
+    qd_mat importance; /* as for `search`; not read if there are factors */
+    bool searches;     /* else each group's scale comes from its values by a fixed rule */
+} qd_block_rounding;
+
+/* How many matrices are stacked in its weight. */
+QD_INLINE int64_t qd_block_rounding_count(qd_block_rounding rounding) {
+    qd_mat factors = rounding.factored.factors;
+    return factors.data               ? factors.rows / factors.cols
+           : rounding.importance.data ? rounding.importance.rows
+                                      : 1;
+}
+
 /* What a row of logits asks of `choose`. */
 typedef struct {
     uint64_t key;   /* token t draws qd_gumbel(qd_key(key, t)) */
@@ -233,9 +249,7 @@ typedef struct {
      * sum_j importance[j] (x_j - q_j)^2. `importance` has a row for each matrix of the stacked
      * `weight` (real), or is absent for 1. */
     void (*search)(qd_quantized out, qd_mat weight, qd_grid grid, qd_mat importance);
-    void (*round_super_blocks)(qd_quantized out, qd_grid grid); /* qd_super_block_round, in place */
-    /* Writes out.codes, nearest with the given out.scales and out.zeros. `weight` is real.
-     */
+    /* Writes out.codes, nearest with the given out.scales and out.zeros. `weight` is real. */
     void (*encode)(qd_quantized out, qd_mat weight, qd_grid grid);
     /* For stacked symmetric matrices, of which only the upper triangles are read: that of `out`
      * gets H[orders[i]][orders[j]], plus that matrix's damping on the diagonal. */
@@ -246,6 +260,9 @@ typedef struct {
     /* GPTQ: writes out.codes, with the given out.scales and out.zeros. From the
      * last place j to the first, q_j = round(w_j + sum over k > j of (w_k - q_k) U_jk / U_jj). */
     void (*round_columns)(qd_quantized out, qd_mat weight, qd_grid grid, qd_factored factored);
+    /* For a grid that has blocks: writes out.codes, out.scales and out.zeros, a group at a time, as
+     * math/blocks.h does. `weight` is real. */
+    void (*round_blocks)(qd_quantized out, qd_mat weight, qd_grid grid, qd_block_rounding rounding);
 
     void (*pack)(qd_mat words, qd_mat codes, int bits);
     void (*unpack)(qd_mat out, qd_packed weight); /* out is real */
@@ -285,8 +302,8 @@ typedef struct {
     X(zero) X(copy) X(transpose) X(add) X(mix) X(add_bias) X(row_dots) X(triangle_dots)            \
     X(column_absmax) X(matmul)                                                                     \
     X(norm) X(norm_backward) X(rope) X(attend) X(attend_backward) X(glu) X(glu_backward)           \
-    X(route) X(quantize) X(quantize_backward) X(invert) X(invert_backward) X(search) X(round_super_blocks)       \
-    X(encode) X(arrange) X(cholesky) X(solve) X(round_columns) X(pack) X(unpack)                   \
+    X(route) X(quantize) X(quantize_backward) X(invert) X(invert_backward) X(search)             \
+    X(encode) X(arrange) X(cholesky) X(solve) X(round_columns) X(round_blocks) X(pack) X(unpack)   \
     X(matmul_integer) X(loss) X(adamw) X(filter) X(choose) X(compare)
 #define QD_PREPACKING(X) X(prepacked_bytes) X(prepack) X(prepack_codes)
 // clang-format on

@@ -6,7 +6,6 @@
 #include "core/estimate/blank.h"
 #include "core/export/shards.h"
 #include "core/plan/settings.h"
-#include "core/quant/round.h"
 #include "core/worker/quantize_blocks.h"
 #include "core/worker/run_evaluate.h"
 #include "core/worker/run_generate.h"
@@ -113,7 +112,7 @@ static bool make_block(const qd_quantizing *q, qd_calibration *calibration, int3
     return ok;
 }
 
-static bool calibrate(actor *a, const qd_quantizing *q, qd_blank_artifact *artifact) {
+static bool calibrate(actor *a, qd_quantizing *q, qd_blank_artifact *artifact) {
     const qd_job_options *options = a->job->options;
     qd_device *device = a->w.device;
     qd_sequences states = {0}, text = a->job->samples;
@@ -135,6 +134,7 @@ static bool calibrate(actor *a, const qd_quantizing *q, qd_blank_artifact *artif
     for (int32_t i = 0; ok && i < q->weights->arch.block_count; i++)
         QD_TURN (device, &turns, device->block_kinds[i])
             ok = make_block(q, calibration, i, artifact);
+    q->head = qd_calibration_head(calibration);
     a->found->state_file_bytes = (double)qd_calibration_file_bytes(calibration);
     qd_calibration_free(calibration);
     qd_arena_free(&device->scratch);
@@ -145,7 +145,7 @@ static bool calibrate(actor *a, const qd_quantizing *q, qd_blank_artifact *artif
 static void export(const qd_quantizing *q) {
     qd_device *device = q->w->device;
     qd_worker_begin(q->w, QD_PART_EXPORT);
-    qd_block *tables = qd_round_tables(device, q->weights, &q->recipe);
+    qd_block *tables = qd_round_tables(device, q->weights, &q->recipe, q->head);
     qd_shard_free(qd_shard_new(q->source, q->weights, tables));
     qd_block_free(tables);
     const qd_artifact_format *format = qd_artifact_format_of(&q->w->options);
@@ -173,6 +173,7 @@ static bool quantize(actor *a) {
     bool ok = calibrate(a, &q, &artifact);
     if (ok)
         export(&q);
+    free(q.head.sums);
     ok = ok && evaluate(a, &artifact.weights);
     a->found->tied = q.weights->arch.tied;
     a->found->input_bytes = qd_blank_artifact_input_bytes(&artifact);

@@ -163,7 +163,7 @@ static void move_module(const module *m) {
     move_codes(m);
     move_scales(m);
     /* Fractions of zeros are only ever stored on the way to a GGUF file. */
-    if (m->packed.zeros.data && m->packed.grid.scale_bits)
+    if (m->packed.zeros.data && m->packed.grid.ggml)
         move_matrix(m, "weight_zeros", QD_F32, m->packed.zeros);
     else if (m->packed.zeros.data)
         move_zeros(m);
@@ -267,7 +267,7 @@ void qd_packed_restore(qd_linear *linear, qd_arena *arena, const qd_tensors *sto
     input->grid = (qd_grid){.bits = (int32_t)qd_json_integer(entry, "activation_bits"),
                             .symmetric = true,
                             .full_range = m.layout == &layouts[SIGNED_BYTES],
-                            .levels = grid.grid.levels};
+                            .levels = qd_grid_is_float(grid.grid) ? grid.grid.levels : QD_INTEGERS};
     linear->input_offset = restore_floats(&m, arena, "input_offset", NULL);
     linear->output_offset = restore_floats(&m, arena, "output_offset", NULL);
     input->clips = restore_floats(&m, arena, "input_clips", NULL);

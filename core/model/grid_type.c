@@ -9,7 +9,18 @@
         .takes_zero_points = true, .scales_like_source = true, .trainable = true                   \
     }
 
-/* Where a K-quant does not fit, Q4_0 takes the bytes that fewer bits would be padded to anyway. */
+#define BLOCKS(type, ...)                                                                          \
+    .name = (type), .ggml_block = QD_BLOCK,                                                        \
+    .grid = {.ggml = true, .group = QD_BLOCK, .scale_type = QD_F16, __VA_ARGS__}
+
+#define SUPER_BLOCKS(type, narrow, ...)                                                            \
+    .name = (type), .ggml_block = QD_SUPER_BLOCK, .fallback = (narrow),                            \
+    .grid = {.ggml = true, __VA_ARGS__}
+
+#define SIGNED .symmetric = true, .scaling = QD_SIGNED_SCALE
+#define LATTICE(lattice) .symmetric = true, .levels = (lattice), .scale_bits = 4
+
+/* A fallback is the best type of as many bytes, or else of the fewest more. */
 // clang-format off
 const qd_grid_type qd_grid_types[] = {
     INTEGERS(2), INTEGERS(3), INTEGERS(4), INTEGERS(5), INTEGERS(6), INTEGERS(7), INTEGERS(8),
@@ -21,19 +32,24 @@ const qd_grid_type qd_grid_types[] = {
     {.name = "mxfp4", .layout = QD_MXFP4_LAYOUT,
      .grid = {.bits = 4, .group = 32, .symmetric = true, .levels = QD_E2M1,
               .scaling = QD_POWER_SCALE}},
-    {.name = "Q8_0", .ggml_block = 32, .takes_group = true,
-     .grid = {.bits = 8, .group = 32, .symmetric = true, .scale_type = QD_F16,
-              .scaling = QD_SIGNED_SCALE}},
-    {.name = "Q4_0", .ggml_block = 32, .takes_group = true,
-     .grid = {.bits = 4, .group = 32, .symmetric = true, .scale_type = QD_F16,
-              .scaling = QD_SIGNED_SCALE}},
-    {.name = "Q4_K", .ggml_block = QD_SUPER_BLOCK, .fallback = "Q4_0",
-     .grid = {.bits = 4, .group = 32, .scale_bits = 6}},
-    {.name = "Q3_K", .ggml_block = QD_SUPER_BLOCK, .fallback = "Q4_0",
-     .grid = {.bits = 3, .group = 16, .symmetric = true, .scaling = QD_SIGNED_SCALE,
-              .scale_bits = 6}},
-    {.name = "Q2_K", .ggml_block = QD_SUPER_BLOCK, .fallback = "Q4_0",
-     .grid = {.bits = 2, .group = 16, .scale_bits = 4}},
+    {BLOCKS("Q8_0", .bits = 8, SIGNED), .takes_group = true},
+    {BLOCKS("Q4_0", .bits = 4, SIGNED), .takes_group = true},
+    {BLOCKS("Q5_0", .bits = 5, SIGNED)},
+    {SUPER_BLOCKS("Q6_K", "Q8_0", .bits = 6, .group = 16, .scale_bits = 8, SIGNED)},
+    {SUPER_BLOCKS("Q5_K", "Q5_0", .bits = 5, .group = 32, .scale_bits = 6)},
+    {SUPER_BLOCKS("Q4_K", "IQ4_NL", .bits = 4, .group = 32, .scale_bits = 6)},
+    {SUPER_BLOCKS("Q3_K", "IQ4_NL", .bits = 3, .group = 16, .scale_bits = 6, SIGNED)},
+    {SUPER_BLOCKS("Q2_K", "IQ4_NL", .bits = 2, .group = 16, .scale_bits = 4)},
+    {BLOCKS("Q5_1", .bits = 5)},
+    {BLOCKS("Q4_1", .bits = 4)},
+    {BLOCKS("IQ4_NL", .bits = 4, .levels = QD_IQ4, SIGNED)},
+    {SUPER_BLOCKS("IQ4_XS", "IQ4_NL", .bits = 4, .group = 32, .scale_bits = 6, .levels = QD_IQ4,
+                  SIGNED)},
+    {SUPER_BLOCKS("IQ3_S", "IQ4_NL", .bits = 4, .group = 32, LATTICE(QD_IQ3_S))},
+    {SUPER_BLOCKS("IQ3_XXS", "IQ4_NL", .bits = 4, .group = 32, LATTICE(QD_IQ3_XXS))},
+    {SUPER_BLOCKS("IQ2_S", "IQ4_NL", .bits = 3, .group = 16, LATTICE(QD_IQ2_S))},
+    {SUPER_BLOCKS("IQ2_XS", "IQ4_NL", .bits = 3, .group = 16, LATTICE(QD_IQ2_XS))},
+    {SUPER_BLOCKS("IQ2_XXS", "IQ4_NL", .bits = 3, .group = 32, LATTICE(QD_IQ2_XXS))},
     {0},
 };
 // clang-format on

@@ -172,6 +172,8 @@ qd_mat qd_linear_backward(qd_device *device, const qd_linear *linear, qd_linear_
     assert(linear->weight.data);
     qd_mat d_in = qd_scratch(device, device->work, input.raw.rows, input.raw.cols);
     d_out = qd_as_type(device, d_out, device->work);
+    if (linear->grad.observe)
+        linear->grad.observe(linear->grad.observer, input.raw, offsets, d_out);
     for (int32_t expert = 0; expert < linear->shape.experts; expert++) {
         qd_mat d_own = qd_expert_entries(d_out, offsets, expert);
         if (!d_own.rows)

@@ -134,7 +134,7 @@ void qd_block_forward(const qd_block *block, const qd_batch *batch, qd_mat state
 }
 
 void qd_block_backward(const qd_block *block, const qd_batch *batch, qd_mat d_x,
-                       const qd_tape *tapes) {
+                       const qd_tape *tapes, bool to_input) {
     qd_mark mark = qd_scratch_mark(batch->device);
     /* A pool's gradient is a sum over layers, and an idle expert adds nothing to it. */
     for (const qd_linear *l = block->linears; l < block->linears + block->linear_count; l++)
@@ -142,7 +142,7 @@ void qd_block_backward(const qd_block *block, const qd_batch *batch, qd_mat d_x,
             batch->device->ops->zero(l->grad.weight);
     for (int32_t i = block->spec->sublayer_count - 1; i >= 0; i--) {
         qd_sublayer_pass p = pass_of(block, batch, i, (qd_tape *)&tapes[i]);
-        backward(&p, d_x, i > 0); /* nothing before a block is trained */
+        backward(&p, d_x, i > 0 || to_input);
         qd_scratch_rewind(p.device, mark);
     }
 }

@@ -48,10 +48,11 @@ typedef struct {
 
 void qd_block_forward(const qd_block *block, const qd_batch *batch, qd_mat state, qd_run run);
 
-/* Fills each linear's `grad`, given the gradient of the block's x. Spoils that gradient and the
- * tapes. Routing counts as a constant. Every sublayer must have a backward pass. */
+/* Fills each linear's `grad`, given the gradient of the block's x. Spoils the tapes. With
+ * `to_input` that gradient becomes the one of the block's input, and otherwise it is spoiled too.
+ * Routing counts as a constant. Every sublayer must have a backward pass. */
 void qd_block_backward(const qd_block *block, const qd_batch *batch, qd_mat d_x,
-                       const qd_tape *tapes);
+                       const qd_tape *tapes, bool to_input);
 
 /* The rest is for the types. This is one sublayer at work on one batch. */
 typedef struct {

@@ -27,6 +27,9 @@ typedef struct {
         qd_mat weight;
         qd_transform transform;
         float *clips;
+        /* Optional: is shown each pass's raw input, and its output's gradient (work). */
+        void (*observe)(void *observer, qd_mat in, const int32_t *offsets, qd_mat d_out);
+        void *observer;
     } grad;
 } qd_linear;
 

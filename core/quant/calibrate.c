@@ -40,13 +40,7 @@ static bool make_states(qd_calibration *c, const char *folder, qd_error *err) {
     c->file_bytes = kept ? 0 : 4 * count * rows * width;
     stream->statistics_bytes = budget.statistics;
     for (int64_t i = 0; i < count; i++)
-        if (kept)
-            all[i]->rows = qd_arena_mat(&c->arena, QD_F32, rows, width);
-        else if (stream->device->count) /* any address will do */
-            *all[i] = (qd_states){.rows = qd_mat_of(stream->device->ops->alloc(4 * rows * width),
-                                                    QD_F32, rows, width),
-                                  .in_file = true};
-        else if (!qd_states_map(all[i], folder, rows, width, err))
+        if (!qd_states_new(all[i], &c->arena, kept, folder, rows, width, err))
             return false;
     return true;
 }
@@ -92,11 +86,10 @@ qd_calibration *qd_calibration_new(qd_device *device, const qd_weights *teacher,
 void qd_calibration_free(qd_calibration *calibration) {
     if (!calibration)
         return;
-    if (!calibration->stream.device->count) {
-        qd_states_unmap(calibration->stream.input);
-        qd_states_unmap(calibration->stream.target);
-        qd_states_unmap(calibration->stream.teacher_input);
-    }
+    const qd_stream *stream = &calibration->stream;
+    qd_states_unmap(stream->device, stream->input);
+    qd_states_unmap(stream->device, stream->target);
+    qd_states_unmap(stream->device, stream->teacher_input);
     qd_arena_free(&calibration->arena);
     qd_arena_free(&calibration->rope.arena);
     free(calibration);
@@ -176,6 +169,10 @@ bool qd_calibration_advance(qd_calibration *c, int32_t index, const qd_block *st
 
 json_t *qd_calibration_largest(const qd_calibration *c) {
     return c->stream.input.rows.data ? qd_largest_activation(&c->stream, &c->teacher->arch) : NULL;
+}
+
+qd_head_hessian qd_calibration_head(const qd_calibration *c) {
+    return qd_head_hessian_of(&c->stream, c->teacher, c->recipe);
 }
 
 int64_t qd_calibration_file_bytes(const qd_calibration *c) {

@@ -3,7 +3,7 @@
 
 #include "core/base/progress.h"
 #include "core/model/batch.h"
-#include "core/quant/recipe.h"
+#include "core/quant/tables.h"
 
 typedef struct qd_calibration qd_calibration;
 
@@ -25,5 +25,7 @@ bool qd_calibration_advance(qd_calibration *calibration, int32_t index, const qd
                             qd_error *err);
 /* {channel, value} of the largest hidden state at the depth reached. NULL without samples. */
 json_t *qd_calibration_largest(const qd_calibration *calibration);
+/* Once it has moved on past every block. */
+qd_head_hessian qd_calibration_head(const qd_calibration *calibration);
 /* Of the states that are not on the device. */
 int64_t qd_calibration_file_bytes(const qd_calibration *calibration);

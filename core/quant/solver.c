@@ -17,6 +17,30 @@ static int by_diagonal(const void *left, const void *right, void *diagonal) {
     return a != b ? (a < b ? -1 : 1) : j - i;
 }
 
+/* The same for ggml's blocks, whose columns stay together: runs of 32 go by their sums, then their
+ * halves, and then those halves' halves. */
+static int by_blocks(const void *left, const void *right, void *diagonal) {
+    int32_t i = *(const int32_t *)left, j = *(const int32_t *)right;
+    for (int32_t size = QD_BLOCK; size >= 8; size /= 2) {
+        if (i / size == j / size)
+            continue;
+        float sums[2] = {0};
+        for (int32_t k = 0; k < size; k++) {
+            sums[0] += ((const float *)diagonal)[i - i % size + k];
+            sums[1] += ((const float *)diagonal)[j - j % size + k];
+        }
+        return sums[0] != sums[1] ? (sums[0] < sums[1] ? -1 : 1) : j - i;
+    }
+    return i - j;
+}
+
+static bool has_blocks(const qd_target *target) {
+    bool any = false;
+    for (int32_t part = 0; part < target->linear->spec->part_count; part++)
+        any |= qd_grid_has_blocks(target->grids->parts[part].grid);
+    return any;
+}
+
 /* Raises the damping of each matrix that fails, until none does. A matrix of zeros with a damping
  * of 1 is the identity, under which GPTQ is nearest rounding. */
 static void factor(qd_solver *s, qd_hessians *pooled, const float *means) {
@@ -61,8 +85,8 @@ static float first_damping(qd_rounding rounding, const qd_hessians *pooled, int3
     return (float)(share * fmax(qd_median(diagonal, cols) / mean, 1e-6));
 }
 
-bool qd_solver_start(qd_solver *s, qd_device *device, qd_problem problem, qd_hessians *pooled,
-                     qd_rounding rounding) {
+static bool start(qd_solver *s, qd_device *device, qd_problem problem, qd_hessians *pooled,
+                  qd_rounding rounding, bool blocks) {
     int64_t n = pooled->hessian.cols;
     *s = (qd_solver){.device = device, .problem = problem, .shift = pooled->cross};
     QD_AUTOFREE float *diagonals = qd_read_diagonals(device, problem, pooled->hessian);
@@ -77,7 +101,8 @@ bool qd_solver_start(qd_solver *s, qd_device *device, qd_problem problem, qd_hes
         if (!isfinite(sum))
             return false;
         if (!device->count)
-            qsort_r(orders + e * n, (size_t)n, sizeof *orders, by_diagonal, diagonals + e * n);
+            qsort_r(orders + e * n, (size_t)n, sizeof *orders, blocks ? by_blocks : by_diagonal,
+                    diagonals + e * n);
         means[e] = (float)(sum / (double)n);
         s->dampings[e] =
             means[e] > 0 ? first_damping(rounding, pooled, e, diagonals + e * n, means[e]) : 0;
@@ -89,6 +114,11 @@ bool qd_solver_start(qd_solver *s, qd_device *device, qd_problem problem, qd_hes
     if (s->shift.data)
         device->ops->solve(s->shift, s->factored);
     return true;
+}
+
+bool qd_solver_start(qd_solver *s, qd_device *device, qd_problem problem, qd_hessians *pooled,
+                     qd_rounding rounding) {
+    return start(s, device, problem, pooled, rounding, has_blocks(problem.target));
 }
 
 /* GPTQ's loss is sum_j U_jj^2 (the error at place j)^2, so U_jj^2 is what a column matters. */
@@ -105,16 +135,14 @@ static qd_mat importance_of(const qd_solver *s) {
 }
 
 static void round_band(const qd_solver *s, qd_packed packed, qd_mat weight, bool clip_search) {
-    qd_device *device = s->device;
-    qd_quantized out = {.scales = packed.scales, .zeros = packed.zeros};
+    qd_mark mark = qd_scratch_mark(s->device);
     qd_quantizer quantizer = s->problem.target->quantizer;
-    quantizer.grid = packed.grid;
     quantizer.clips = qd_problem_rows(s->problem, qd_mat_of(quantizer.clips, QD_F32, 0, 2)).data;
-    qd_fit_scales(device, out, weight, quantizer, clip_search,
-                  clip_search ? importance_of(s) : (qd_mat){0});
-    out.codes = qd_scratch(device, QD_U8, weight.rows, weight.cols);
-    device->ops->round_columns(out, weight, packed.grid, s->factored);
-    device->ops->pack(packed.words, out.codes, packed.grid.bits);
+    qd_block_rounding how = {.factored = s->factored, .searches = clip_search};
+    if (clip_search && !qd_grid_has_blocks(packed.grid))
+        how.importance = importance_of(s);
+    qd_round_rows(s->device, packed, weight, quantizer, how);
+    qd_scratch_rewind(s->device, mark);
 }
 
 void qd_solver_round(const qd_solver *s, const float *strengths, bool clip_search) {
@@ -132,4 +160,20 @@ void qd_solver_round(const qd_solver *s, const float *strengths, bool clip_searc
                    clip_search);
     }
     qd_scratch_rewind(device, mark);
+}
+
+void qd_shared_rounding_factor(qd_shared_rounding *r, qd_mat hessian, double tokens, qd_grid like) {
+    QD_AUTOFREE qd_hessians *pooled = QD_NEW(qd_hessians, 1);
+    *pooled = (qd_hessians){.hessian = hessian, .mass = {tokens}, .square_mass = {tokens}};
+    qd_solver solver;
+    if (!r->rounding.gptq || !start(&solver, r->device, (qd_problem){.count = 1, .uses = 1}, pooled,
+                                    r->rounding, qd_grid_has_blocks(like)))
+        return;
+    r->factored = solver.factored;
+    r->importance = importance_of(&solver);
+}
+
+void qd_shared_round(const qd_shared_rounding *r, qd_packed packed, qd_mat weight) {
+    qd_round_rows(r->device, packed, weight, (qd_quantizer){.per_row = true},
+                  (qd_block_rounding){r->factored, r->importance, r->rounding.clip_search});
 }

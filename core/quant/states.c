@@ -12,8 +12,8 @@ static size_t size_of(qd_mat rows) {
     return (size_t)(rows.rows * rows.cols) * sizeof(float);
 }
 
-bool qd_states_map(qd_states *states, const char *folder, int64_t rows, int64_t width,
-                   qd_error *err) {
+static bool map_file(qd_states *states, const char *folder, int64_t rows, int64_t width,
+                     qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/states", folder);
     int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (file < 0)
@@ -31,8 +31,21 @@ bool qd_states_map(qd_states *states, const char *folder, int64_t rows, int64_t 
     return ok;
 }
 
-void qd_states_unmap(qd_states states) {
-    if (states.in_file)
+bool qd_states_new(qd_states *states, qd_arena *arena, bool kept, const char *folder, int64_t rows,
+                   int64_t width, qd_error *err) {
+    const qd_device *device = arena->device;
+    if (!kept && !device->count)
+        return map_file(states, folder, rows, width, err);
+    /* On a counting device any address will do for a file. */
+    *states =
+        (qd_states){kept ? qd_arena_mat(arena, QD_F32, rows, width)
+                         : qd_mat_of(device->ops->alloc(4 * rows * width), QD_F32, rows, width),
+                    !kept};
+    return true;
+}
+
+void qd_states_unmap(const qd_device *device, qd_states states) {
+    if (states.in_file && !device->count)
         munmap(states.rows.data, size_of(states.rows));
 }
 

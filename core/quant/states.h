@@ -10,11 +10,12 @@ typedef struct {
     bool in_file;
 } qd_states;
 
-/* The file takes its space at once, and has no name, so that it ends with the process. */
-bool qd_states_map(qd_states *states, const char *folder, int64_t rows, int64_t width,
-                   qd_error *err);
+/* In the arena if they are `kept` on the device. Otherwise their file takes its space at once, and
+ * has no name, so that it ends with the process. */
+bool qd_states_new(qd_states *states, qd_arena *arena, bool kept, const char *folder, int64_t rows,
+                   int64_t width, qd_error *err);
 /* Accepts states that are absent, or on the device. */
-void qd_states_unmap(qd_states states);
+void qd_states_unmap(const qd_device *device, qd_states states);
 
 /* Rows to work on: the states' own where those are on the device, or else a copy in scratch. After
  * a change, qd_states_write makes it last in both cases. */

@@ -166,7 +166,7 @@ void qd_trainer_gradients(qd_trainer *trainer, float *loss, const qd_batch *batc
     qd_block_forward(block, batch, state, (qd_run){.tapes = tapes, .for_gradients = true});
     qd_mat x = qd_residual(block->arch, state);
     ops->loss(loss, x, x, qd_residual(block->arch, target), weights);
-    qd_block_backward(block, batch, x, tapes);
+    qd_block_backward(block, batch, x, tapes, false);
     qd_scratch_rewind(trainer->device, mark);
     for (int32_t i = 0; i < trainer->targets.count; i++) {
         const qd_target *item = &trainer->targets.items[i];

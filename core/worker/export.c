@@ -10,7 +10,6 @@
 #include "core/plan/identity.h"
 #include "core/plan/options.h"
 #include "core/plan/settings.h"
-#include "core/quant/round.h"
 #include "core/worker/diagnostics.h"
 #include "core/worker/events.h"
 #include "core/worker/judge.h"
@@ -48,7 +47,7 @@ static bool export(const qd_quantizing *q) {
                       .device = w->device,
                       .listings = q->listings};
     QD_AUTOFREE char *outer_path = qd_shard_path(q->shard_folder, plan.arch, QD_OUTER_SHARD);
-    qd_block *tables = qd_round_tables(w->device, q->weights, &q->recipe);
+    qd_block *tables = qd_round_tables(w->device, q->weights, &q->recipe, q->head);
     qd_shard *outer = qd_shard_new(q->source, q->weights, tables);
     qd_block_free(tables);
     bool written = qd_shard_write(outer, outer_path, w->err);

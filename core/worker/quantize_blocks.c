@@ -9,7 +9,7 @@
 #include "core/worker/review.h"
 
 typedef struct {
-    const qd_quantizing *job;
+    qd_quantizing *job;
     qd_keeper *keeper;
     qd_calibration *calibration;
     int32_t block; /* the current one */
@@ -73,7 +73,7 @@ static void warn_of_fallbacks(qd_worker *w, const json_t *layers) {
 
 /* Goes through all the blocks, and then waits for those that other devices have. */
 static bool sweep(sweeper *s) {
-    const qd_quantizing *q = s->job;
+    qd_quantizing *q = s->job;
     qd_worker *w = q->w;
     int32_t count = q->source->weights.arch.block_count;
     QD_AUTOFREE char *work = qd_worker_path(w, "work");
@@ -83,6 +83,8 @@ static bool sweep(sweeper *s) {
     bool ok = s->calibration;
     for (s->block = 0; ok && s->block < count; s->block++)
         ok = pass_block(s, &err);
+    if (ok && !w->team.member && !q->head.sums)
+        q->head = qd_calibration_head(s->calibration);
     qd_calibration_free(s->calibration);
     qd_arena_free(&w->device->scratch);
     if (!ok && qd_keeper_wait(s->keeper))
@@ -90,7 +92,7 @@ static bool sweep(sweeper *s) {
     return ok && qd_keeper_collect(s->keeper);
 }
 
-bool qd_quantize_blocks(const qd_quantizing *q) {
+bool qd_quantize_blocks(qd_quantizing *q) {
     qd_worker *w = q->w;
     const qd_arch *arch = &q->source->weights.arch;
     if (w->team.member && !qd_recipe_has_independent_blocks(&q->recipe))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/checkpoint/checkpoint.h"
+#include "core/quant/tables.h"
 #include "core/worker/worker.h"
 
 typedef struct {
@@ -12,5 +13,7 @@ typedef struct {
     char *folder, *shard_folder; /* see qd_export */
     qd_sequences samples;
     float *token_weights; /* one for each token of the samples, or NULL if all count alike */
-    json_t *listings;     /* see qd_export; NULL where shards are not the artifact's */
+    json_t *prices;       /* see qd_prices; NULL unless they chose the grids */
+    qd_head_hessian head;
+    json_t *listings; /* see qd_export; NULL where shards are not the artifact's */
 } qd_quantizing;

@@ -53,6 +53,8 @@ bool qd_run_quantize(qd_worker *w) {
     qd_weights_close(view);
     qd_sequences_free(&q.samples);
     free(q.token_weights);
+    free(q.head.sums);
+    json_decref(q.prices);
     json_decref(q.listings);
     free(q.folder);
     free(q.shard_folder);

@@ -1,5 +1,7 @@
 #include "kernels/count/count.h"
 
+#include "kernels/math/search.h"
+
 /* Every operation has its real signature, and needs only the shapes. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters, readability-non-const-parameter)
@@ -221,10 +223,6 @@ static void count_search(qd_quantized out, qd_mat weight, qd_grid grid, qd_mat i
     charge_each(QD_SEARCH, 1, weight);
 }
 
-static void count_round_super_blocks(qd_quantized out, qd_grid grid) {
-    charge_each(QD_SEARCH, 1, out.scales);
-}
-
 static void count_encode(qd_quantized out, qd_mat weight, qd_grid grid) {
     charge_each(QD_ROUND, 1, weight);
 }
@@ -248,6 +246,15 @@ static void count_round_columns(qd_quantized out, qd_mat weight, qd_grid grid,
     charge_each(QD_ROUND_COLUMNS, (double)weight.cols / 2, weight);
     /* gptq.cu: the pulls, and a strip's errors */
     reserve(4 * size_of(weight), 4.0 * STRIP * (double)weight.rows, 0);
+}
+
+/* A trial costs about as much as two of the clip search's, and a lattice's as twenty. */
+static void count_round_blocks(qd_quantized out, qd_mat weight, qd_grid grid,
+                               qd_block_rounding how) {
+    double trials = how.searches ? 1 + qd_group_trials(grid) : 1;
+    charge_each(QD_SEARCH, trials * (qd_grid_is_lattice(grid) ? 20 : 2) / 16, weight);
+    if (how.factored.factors.data)
+        count_round_columns(out, weight, grid, how.factored);
 }
 
 static void count_pack(qd_mat words, qd_mat codes, int bits) {

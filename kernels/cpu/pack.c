@@ -75,14 +75,6 @@ void qd_cpu_unpack(qd_mat out, qd_packed weight) {
     }
 }
 
-void qd_cpu_round_super_blocks(qd_quantized out, qd_grid grid) {
-    QD_PARALLEL_ROWS(out.scales)
-    for (int64_t i = 0; i < out.scales.rows; i++)
-        for (int64_t first = 0; first < out.scales.cols; first += QD_SUPER_BLOCK / grid.group)
-            qd_super_block_round(grid, qd_row(out.scales, i) + first,
-                                 out.zeros.data ? qd_row(out.zeros, i) + first : NULL);
-}
-
 void qd_cpu_encode(qd_quantized out, qd_mat weight, qd_grid grid) {
     int64_t size = qd_grid_group(grid, weight.cols);
     QD_PARALLEL_ROWS(weight)

@@ -118,15 +118,6 @@ void matmul_int8(qd_mat out, ScaledBytes x, ScaledBytes w, bool accumulate) {
 
 } // namespace
 
-void round_super_blocks(qd_quantized out, qd_grid grid) {
-    int count = QD_SUPER_BLOCK / grid.group;
-    each_cell(out.scales.rows, out.scales.cols / count, [=] __device__(int64_t row, int64_t index) {
-        qd_super_block_round(grid, row_of<float>(out.scales, row) + index * count,
-                             out.zeros.data ? row_of<float>(out.zeros, row) + index * count
-                                            : nullptr);
-    });
-}
-
 void encode(qd_quantized out, qd_mat weight, qd_grid grid) {
     int size = (int)qd_grid_group(grid, weight.cols);
     each_cell(weight.rows, weight.cols, [=] __device__(int64_t row, int64_t col) {

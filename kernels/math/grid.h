@@ -1,11 +1,21 @@
 /* Quantization grids: fitting one to a range, rounding onto it, and the gradients of both.
- * A value is scale * (code - zero). Integer codes run from 0 to 2^bits - 1. On a float grid the
- * code is the small float's own value, and zero is 0. */
+ * A value is scale * (code - zero). Integer codes run from 0 to 2^bits - 1. With any other levels
+ * the code is the level's own value, and zero is 0. */
 #pragma once
 
 #include "kernels/math/scalar.h"
 
-typedef enum { QD_INTEGERS, QD_E2M1, QD_E4M3 } qd_levels;
+typedef enum {
+    QD_INTEGERS,
+    QD_E2M1,
+    QD_E4M3,
+    QD_IQ4, /* ggml's 16 uneven levels. The rest are its lattices: see lattice.h */
+    QD_IQ3_S,
+    QD_IQ3_XXS,
+    QD_IQ2_S,
+    QD_IQ2_XS,
+    QD_IQ2_XXS,
+} qd_levels;
 
 typedef enum {
     QD_PLAIN_SCALE,
@@ -14,7 +24,7 @@ typedef enum {
     QD_E4M3_SCALE,   /* an E4M3 number times the grid's `unit` */
 } qd_scaling;
 
-enum { QD_SUPER_BLOCK = 256 }; /* columns */
+enum { QD_BLOCK = 32, QD_SUPER_BLOCK = 256 }; /* ggml's, in columns */
 
 typedef struct {
     int32_t bits;  /* 0: values are left as they are */
@@ -26,7 +36,8 @@ typedef struct {
     qd_levels levels;
     qd_scaling scaling;
     float unit;
-    int32_t scale_bits; /* GGUF's K-quants: see qd_super_block_round. Their zeros are fractions */
+    bool ggml;          /* one of its types, whose zeros are fractions */
+    int32_t scale_bits; /* for those with super-blocks: see qd_multiples_of */
 } qd_grid;
 
 /* One group's grid. */
@@ -41,6 +52,19 @@ typedef struct {
 
 QD_INLINE int64_t qd_grid_group(qd_grid grid, int64_t cols) {
     return grid.group ? grid.group : cols;
+}
+
+QD_INLINE bool qd_grid_is_float(qd_grid grid) {
+    return grid.levels == QD_E2M1 || grid.levels == QD_E4M3;
+}
+
+QD_INLINE bool qd_grid_is_lattice(qd_grid grid) {
+    return grid.levels >= QD_IQ3_S;
+}
+
+/* Such a grid is fitted and rounded by blocks.h, and not by the functions here. */
+QD_INLINE bool qd_grid_has_blocks(qd_grid grid) {
+    return grid.ggml && grid.group <= QD_BLOCK;
 }
 
 QD_INLINE float qd_grid_top(qd_grid grid) {
@@ -82,6 +106,28 @@ QD_INLINE float qd_small_float(qd_levels levels, float x) {
     return rintf(x / step) * step;
 }
 
+QD_INLINE float qd_iq4_level(int32_t place) {
+    /* Signed bytes: -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113. */
+    uint32_t four = place < 4    ? 0xBFAD9881
+                    : place < 8  ? 0xF6EADDCF
+                    : place < 12 ? 0x26190D01
+                                 : 0x71594535;
+    return (float)((int32_t)(four << (24 - 8 * (place & 3))) >> 24);
+}
+
+/* A lattice's magnitudes, in units of the least: 1, 3.125 and 5.375, or the odd numbers to 15. */
+QD_INLINE float qd_lattice_level(qd_levels levels, int32_t place) {
+    float odd = (float)(2 * place + 1);
+    return levels >= QD_IQ2_S                   ? odd + (float)(place * (place + 1)) / 16
+           : levels == QD_IQ3_XXS && place == 7 ? 15.5F
+                                                : odd;
+}
+
+/* A lattice's code is stored as its magnitude's place, plus this if it is negative. */
+QD_INLINE int32_t qd_lattice_sign(qd_levels levels) {
+    return levels >= QD_IQ2_S ? 4 : 8;
+}
+
 /* A code's stored bits, and back. Scaled down, a small float's bits are the top ones of an fp16. */
 QD_INLINE int32_t qd_code_bits(qd_levels levels, float code) {
     if (!levels)
@@ -94,6 +140,12 @@ QD_INLINE int32_t qd_code_bits(qd_levels levels, float code) {
 QD_INLINE float qd_bits_code(qd_levels levels, int32_t bits) {
     if (!levels)
         return (float)bits;
+    if (levels == QD_IQ4)
+        return qd_iq4_level(bits);
+    if (levels >= QD_IQ3_S) {
+        float size = qd_lattice_level(levels, bits & (qd_lattice_sign(levels) - 1));
+        return bits & qd_lattice_sign(levels) ? -size : size;
+    }
     int32_t half = levels == QD_E2M1 ? (bits & 8) << 12 | (bits & 7) << 9
                                      : (bits & 128) << 8 | (bits & 127) << 7;
     return qd_f16_widen((uint16_t)half) * (levels == QD_E2M1 ? 0x1p14F : 0x1p8F);
@@ -109,65 +161,34 @@ QD_INLINE qd_qparams qd_qparams_fit(qd_grid grid, qd_range range) {
     qd_qparams qparams = {qd_scale_round(scale, grid.scale_type), qd_grid_middle(grid)};
     if (grid.scaling == QD_SIGNED_SCALE && range.high > -range.low)
         qparams.scale = -qparams.scale;
-    if (!grid.symmetric) {
-        float zero = -range.low / qparams.scale;
-        qparams.zero = qd_clamp(grid.scale_bits ? zero : rintf(zero), 0, qd_grid_top(grid));
-    }
+    if (!grid.symmetric)
+        qparams.zero = qd_clamp(rintf(-range.low / qparams.scale), 0, qd_grid_top(grid));
     return qparams;
 }
 
 QD_INLINE float qd_qparams_code(qd_qparams qparams, qd_grid grid, float x) {
     if (grid.levels)
         return qd_small_float(grid.levels, x / qparams.scale);
-    /* A whole zero is added after rounding, so that it cannot move a tie. */
-    float whole = grid.scale_bits ? 0 : qparams.zero;
-    return qd_clamp(rintf(x / qparams.scale + (qparams.zero - whole)) + whole, 0,
-                    qd_grid_top(grid));
+    /* The zero is added after rounding, so that it cannot move a tie. */
+    return qd_clamp(rintf(x / qparams.scale) + qparams.zero, 0, qd_grid_top(grid));
 }
 
 QD_INLINE float qd_qparams_value(qd_qparams qparams, float code) {
     return qparams.scale * (code - qparams.zero);
 }
 
-/* The place of the first value of largest magnitude. */
-QD_INLINE int qd_values_largest(const float *values, int count) {
-    int largest = 0;
-    for (int i = 1; i < count; i++)
-        largest = fabsf(values[i]) > fabsf(values[largest]) ? i : largest;
-    return largest;
-}
+/* Within a super-block, the scales are whole multiples of one fp16 number, its unit, and so are the
+ * offsets, scale * zero, of another. A scale's multiple is stored as a count of steps from `least`,
+ * and is never 0. An offset's is from 0 to `most`. */
+typedef struct {
+    float least, most, step;
+} qd_multiples;
 
-/* Makes values whole multiples of one fp16 number. The one of largest magnitude becomes `extreme`
- * times it, from which a writer finds that number again. The others become `least` to `most`
- * times it, and 0 only if `least` is 0. */
-QD_INLINE void qd_round_to_multiples(float *values, int count, float extreme, float least,
-                                     float most) {
-    int largest = qd_values_largest(values, count);
-    float unit = values[largest] / extreme;
-    unit = copysignf(qd_scale_round(fabsf(unit), QD_F16), unit);
-    for (int i = 0; i < count; i++) {
-        float multiple = qd_clamp(rintf(values[i] / unit), least, most);
-        multiple = multiple == 0 && least != 0 ? copysignf(1, values[i] / unit) : multiple;
-        values[i] = unit * (i == largest ? extreme : multiple);
-    }
-}
-
-/* Over QD_SUPER_BLOCK columns, a K-quant's scales are small integers times one fp16 number, and so
- * are its offsets, scale * zero. `zeros` is NULL for a symmetric grid, whose integers are signed.
- */
-QD_INLINE void qd_super_block_round(qd_grid grid, float *scales, float *zeros) {
-    int count = QD_SUPER_BLOCK / grid.group;
-    float top = (float)((1 << grid.scale_bits) - 1), half = (top + 1) / 2;
-    if (!zeros) {
-        qd_round_to_multiples(scales, count, -half, -half, half - 1);
-        return;
-    }
-    for (int i = 0; i < count; i++)
-        zeros[i] *= scales[i];
-    qd_round_to_multiples(scales, count, top, 1, top);
-    qd_round_to_multiples(zeros, count, top, 0, top);
-    for (int i = 0; i < count; i++)
-        zeros[i] /= scales[i];
+QD_INLINE qd_multiples qd_multiples_of(qd_grid grid) {
+    float count = (float)(1 << grid.scale_bits);
+    qd_multiples odd = {1, 2 * count - 1, 2}, with_sign = {-count / 2, count / 2 - 1, 1};
+    qd_multiples plain = {0, count - 1, 1};
+    return qd_grid_is_lattice(grid) ? odd : grid.symmetric ? with_sign : plain;
 }
 
 /* A group with learned clips, ready to round. */

@@ -9,8 +9,14 @@
 
 #ifdef __CUDACC__
 #define QD_INLINE static __host__ __device__ __forceinline__
+#define QD_DEVICE_INLINE static __device__ __forceinline__ /* for those that read a table */
+#define QD_ON_DEVICE __device__
+#define QD_UNROLLED _Pragma("unroll")
 #else
 #define QD_INLINE static inline __attribute__((always_inline))
+#define QD_DEVICE_INLINE QD_INLINE
+#define QD_ON_DEVICE
+#define QD_UNROLLED _Pragma("GCC unroll 16")
 #endif
 
 #define QD_MIN(a, b) ((a) < (b) ? (a) : (b))

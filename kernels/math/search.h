@@ -57,3 +57,14 @@ QD_INLINE void qd_search_report(qd_search *s, float error) {
         s->best = s->trial;
     }
 }
+
+/* The scales that blocks.h tries for a group. Twice as many would take about 1% off the loss. */
+enum { QD_LATTICE_TRIALS = 4, QD_IQ4_TRIALS = 20, QD_SIGNED_TRIALS = 14, QD_END_TRIALS = 5 };
+
+/* Beside the fixed rule's. */
+QD_INLINE int qd_group_trials(qd_grid grid) {
+    return qd_grid_is_lattice(grid) ? QD_LATTICE_TRIALS
+           : grid.levels            ? QD_IQ4_TRIALS
+           : grid.symmetric         ? QD_SIGNED_TRIALS
+                                    : QD_END_TRIALS * QD_END_TRIALS;
+}

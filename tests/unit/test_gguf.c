@@ -1,10 +1,12 @@
 /* Whatever the solver can make of a row comes back from GGUF's blocks unchanged. */
 #include "tests/unit/support.h"
 
-#include "core/export/format.h"
 #include "core/export/gguf/blocks.h"
 #include "kernels/math/pack.h"
 #include "kernels/math/random.h"
+
+enum { QD_BLOCK_ROWS = 1 };
+#include "kernels/math/blocks.h"
 
 enum { COLS = 2 * QD_SUPER_BLOCK, CELLS = COLS / 16, KINDS = 6 };
 
@@ -19,46 +21,46 @@ static float weight_at(int row, int col) {
     return kinds[row % KINDS];
 }
 
-/* Returns the largest error, as a share of the largest weight. */
-static float round_row(stored_row *out, qd_grid grid, int row) {
-    for (int g = 0; g < COLS / grid.group; g++) {
-        qd_range range = {0};
-        for (int col = g * grid.group; col < (g + 1) * grid.group; col++)
-            range = (qd_range){fminf(range.low, weight_at(row, col)),
-                               fmaxf(range.high, weight_at(row, col))};
-        qd_qparams qparams = qd_qparams_fit(grid, range);
-        out->scales[g] = qparams.scale;
-        out->zeros[g] = grid.symmetric ? 0 : qparams.zero;
-    }
-    for (int g = 0; grid.scale_bits && g < COLS / grid.group; g += QD_SUPER_BLOCK / grid.group)
-        qd_super_block_round(grid, out->scales + g, grid.symmetric ? NULL : out->zeros + g);
+/* Returns the squared error, as a share of the row's squares. */
+static double round_row(stored_row *out, qd_grid grid, int row, bool searches) {
+    float weights[COLS], ones[QD_BLOCK];
     uint8_t codes[COLS];
-    float largest = 1e-3F, error = 0; /* fp16 has no scales for weights much below that */
+    double squares = 1e-6 * COLS, error = 0; /* fp16 has no scales for weights much below that */
     for (int col = 0; col < COLS; col++) {
-        int g = col / grid.group;
-        qd_qparams qparams = {out->scales[g],
-                              grid.symmetric ? qd_grid_middle(grid) : out->zeros[g]};
-        float x = weight_at(row, col), code = qd_qparams_code(qparams, grid, x);
-        assert_true(isfinite(qd_qparams_value(qparams, code)));
-        codes[col] = (uint8_t)code;
-        largest = fmaxf(largest, fabsf(x));
-        error = fmaxf(error, fabsf(x - qd_qparams_value(qparams, code)));
+        weights[col] = weight_at(row, col);
+        ones[col % QD_BLOCK] = 1;
+    }
+    for (int first = 0; grid.scale_bits && first < COLS; first += QD_SUPER_BLOCK)
+        qd_set_units(out->scales, out->zeros, grid, weights, QD_F32, first);
+    for (int first = 0, g = 0; first < COLS; first += grid.group, g++) {
+        qd_group_trial best = {{out->scales[g]}, {out->zeros[g]}};
+        qd_round_group(&best, grid, &(qd_group_metric){ones}, (qd_lanes *)&weights[first],
+                       searches);
+        out->scales[g] = *best.scale;
+        out->zeros[g] = grid.symmetric ? 0 : *best.zero;
+        for (int col = first; col < first + grid.group; col++) {
+            codes[col] = (uint8_t)qd_block_code_bits(grid.levels, *best.codes[col - first]);
+            float code = qd_bits_code(grid.levels, codes[col]);
+            assert_true(code == *best.codes[col - first]);
+            error += pow(weights[col] - *best.scale * (code - *best.zero), 2);
+            squares += pow(weights[col], 2);
+        }
     }
     for (int64_t i = 0; i < qd_packed_words(COLS, grid.bits); i++)
         out->words[i] = qd_pack_word(codes, COLS, grid.bits, i);
-    return error / largest;
+    return error / squares;
 }
 
-static void check_type(const char *name, qd_scheme_request request) {
-    qd_scheme scheme = qd_scheme_named(request);
-    qd_gguf_format.adapt(&scheme);
-    qd_grid grid = scheme.weights.grid;
-    const qd_gguf_type *type = qd_gguf_type_named(scheme.weights.type->name);
-    assert_string_equal(type->name, name);
-    for (int row = 0; row < 600; row++) {
+static void check_type(const qd_gguf_type *type, qd_grid grid) {
+    double bits = 8.0 * type->bytes / type->cols;
+    for (int row = 0; row < 144; row++) {
         stored_row made = {0}, found = {0};
         uint8_t blocks[2 * COLS];
-        assert_true(round_row(&made, grid, row) < 2.2F / (float)(1 << grid.bits));
+        double plain = round_row(&made, grid, row, false),
+               searched = round_row(&made, grid, row, true);
+        assert_true(searched <= plain * 1.0001);
+        /* No code can do better than 4^-bits on normal weights. Outliers are harder. */
+        assert_true(searched < (row % KINDS == 4 ? 25 : 6.5) * pow(4, -bits));
         qd_gguf_encode(type, blocks,
                        (qd_gguf_row){made.words, made.scales, made.zeros, COLS, grid.group});
         qd_gguf_decode(
@@ -69,22 +71,49 @@ static void check_type(const char *name, qd_scheme_request request) {
     }
 }
 
-static void plain_blocks_lose_nothing(void **state) {
+static void blocks_lose_nothing(void **state) {
     (void)state;
-    check_type("Q8_0", (qd_scheme_request){"w8a16", 32, true});
-    check_type("Q4_0", (qd_scheme_request){"w4a16", 32, true});
-    check_type("Q4_0", (qd_scheme_request){"w4a16", 128, true});
+    int checked = 0;
+    for (const qd_grid_type *type = qd_grid_types; type->name; type++)
+        if (type->ggml_block) {
+            check_type(qd_gguf_type_named(type->name), type->grid);
+            checked++;
+        }
+    assert_int_equal(checked, 17);
 }
 
-static void k_quants_lose_nothing(void **state) {
+static double point_cost(qd_levels levels, int point, const float *sizes, const float *weights) {
+    int base = levels >= QD_IQ2_S ? 3 : 8;
+    double cost = 0;
+    for (int j = 0; j < (base == 3 ? 8 : 4); j++, point /= base)
+        cost += weights[j] * pow(sizes[j] - qd_lattice_level(levels, point % base), 2);
+    return cost;
+}
+
+static void a_lattice_gives_its_nearest_point(void **state) {
     (void)state;
-    check_type("Q4_K", (qd_scheme_request){"w4a16", 32, false});
-    check_type("Q3_K", (qd_scheme_request){"w3a16", 32, false});
-    check_type("Q2_K", (qd_scheme_request){"w2a16", 32, false});
+    for (uint64_t trial = 0; trial < 1000; trial++) {
+        qd_levels levels = QD_IQ3_S + trial % 5;
+        qd_lattice lattice = qd_lattice_of(levels);
+        int width = levels >= QD_IQ2_S ? 8 : 4;
+        float sizes[8], weights[8];
+        qd_lanes rounded[8];
+        for (uint64_t j = 0; j < 8; j++) {
+            *rounded[j] = sizes[j] = fabsf(qd_normal(qd_key(trial, j))) * lattice.typical;
+            weights[j] = expf(qd_normal(qd_key(trial, j + 8)));
+        }
+        qd_nearest_point(rounded, weights, levels, width == 8 ? 3 : 8, width);
+        double cost = 0, least = INFINITY;
+        for (int j = 0; j < width; j++)
+            cost += weights[j] * pow(sizes[j] - *rounded[j], 2);
+        for (int i = 0; i < lattice.count; i++)
+            least = fmin(least, point_cost(levels, lattice.points[i], sizes, weights));
+        assert_true(fabs(cost - least) <= 1e-4 * least);
+    }
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(plain_blocks_lose_nothing),
-                                       cmocka_unit_test(k_quants_lose_nothing)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(blocks_lose_nothing),
+                                       cmocka_unit_test(a_lattice_gives_its_nearest_point)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

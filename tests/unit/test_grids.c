@@ -25,7 +25,7 @@ static double least_error(qd_grid grid, qd_qparams qparams, float x) {
     return least;
 }
 
-/* One that a job can ask for. test_gguf.c has the K-quants. */
+/* One that a job can ask for. test_gguf.c has ggml's types. */
 static qd_grid draw_grid(void) {
     const char *const names[] = {"w2a16", "w3a16", "w4a16", "w8a16", "w4a4",
                                  "w8a8",  "fp8",   "nvfp4", "mxfp4"};
@@ -38,7 +38,7 @@ static qd_grid draw_grid(void) {
         format->adapt(&scheme);
     qd_grid grid =
         scheme.activations.bits && draw_below(2) ? scheme.activations : scheme.weights.grid;
-    return grid.scale_bits ? draw_grid() : grid;
+    return qd_grid_has_blocks(grid) ? draw_grid() : grid;
 }
 
 /* Values of about `size`: of both signs, of one, with an outlier, all equal, or all 0. */

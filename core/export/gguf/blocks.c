@@ -2,6 +2,7 @@
 
 #include "core/base/memory.h"
 #include "core/export/gguf.h"
+#include "core/export/gguf/lattices.h"
 #include "kernels/math/pack.h"
 
 /* A block taken apart. Group g's scale is units[0] * SCALES[g] and its offset units[1] * MINS[g];
@@ -21,21 +22,33 @@ typedef struct {
 } plane;
 
 struct qd_gguf_layout {
-    int units[2]; /* their bytes */
-    plane planes[8];
-    uint8_t flip; /* makes a code a signed byte */
+    int units[2];    /* their bytes */
+    plane planes[9]; /* none for a lattice */
 };
 
 // clang-format off
+#define K_SCALES       {SCALES,       4, 0, 6,   4, 0,  4}, \
+                       {SCALES + 4,   4, 4, 2,   4, 6,  4}, \
+                       {MINS,         4, 0, 6,   8, 0,  4}, \
+                       {MINS + 4,     4, 4, 2,   8, 6,  4}, \
+                       {SCALES + 4,   4, 0, 4,  12, 0,  4}, \
+                       {MINS + 4,     4, 0, 4,  12, 4,  4}
+
 static const struct qd_gguf_layout
-    q8_0 = {{0},      {{CODES,       32, 0, 8,   2, 0, 32}}, 0x80},
+    q8_0 = {{0},      {{CODES,       32, 0, 8,   2, 0, 32}}},
+    q5_1 = {{0, 2},   {{CODES,       32, 4, 1,   4, 0,  1},
+                       {CODES,       32, 0, 4,   8, 0, 16}}},
+    q5_0 = {{0},      {{CODES,       32, 4, 1,   2, 0,  1},
+                       {CODES,       32, 0, 4,   6, 0, 16}}},
+    q4_1 = {{0, 2},   {{CODES,       32, 0, 4,   4, 0, 16}}},
     q4_0 = {{0},      {{CODES,       32, 0, 4,   2, 0, 16}}},
-    q4_k = {{0, 2},   {{SCALES,       4, 0, 6,   4, 0,  4},
-                       {SCALES + 4,   4, 4, 2,   4, 6,  4},
-                       {MINS,         4, 0, 6,   8, 0,  4},
-                       {MINS + 4,     4, 4, 2,   8, 6,  4},
-                       {SCALES + 4,   4, 0, 4,  12, 0,  4},
-                       {MINS + 4,     4, 0, 4,  12, 4,  4},
+    q6_k = {{208},    {{CODES,      256, 0, 4,   0, 0, 64},
+                       {CODES,      256, 4, 2, 128, 0, 32},
+                       {SCALES,      16, 0, 8, 192, 0, 16}}},
+    q5_k = {{0, 2},   {K_SCALES,
+                       {CODES,      256, 4, 1,  16, 0, 32},
+                       {CODES,      256, 0, 4,  48, 0, 32}}},
+    q4_k = {{0, 2},   {K_SCALES,
                        {CODES,      256, 0, 4,  16, 0, 32}}},
     q3_k = {{108},    {{CODES,      256, 2, 1,   0, 0, 32},
                        {CODES,      256, 0, 2,  32, 0, 32},
@@ -43,17 +56,33 @@ static const struct qd_gguf_layout
                        {SCALES,      16, 4, 2, 104, 0,  4}}},
     q2_k = {{80, 82}, {{SCALES,      16, 0, 4,   0, 0, 16},
                        {MINS,        16, 0, 4,   0, 4, 16},
-                       {CODES,      256, 0, 2,  16, 0, 32}}};
+                       {CODES,      256, 0, 2,  16, 0, 32}}},
+    iq4_xs = {{0},    {{SCALES,       8, 4, 2,   2, 0,  1},
+                       {SCALES,       8, 0, 4,   4, 0,  1},
+                       {CODES,      256, 0, 4,   8, 0, 16}}},
+    lattice = {{0}};
 
 static const qd_gguf_type types[] = {
-    {"F32",   0,  0,   1,   4},
-    {"F16",   1,  1,   1,   2},
-    {"BF16", 30, 32,   1,   2},
-    {"Q8_0",  8,  7,  32,  34, &q8_0},
-    {"Q4_0",  2,  2,  32,  18, &q4_0},
-    {"Q4_K", 12, 14, 256, 144, &q4_k},
-    {"Q3_K", 11, 11, 256, 110, &q3_k},
-    {"Q2_K", 10, 10, 256,  84, &q2_k},
+    {"F32",      0,  0,   1,   4},
+    {"F16",      1,  1,   1,   2},
+    {"BF16",    30, 32,   1,   2},
+    {"Q8_0",     8,  7,  32,  34, &q8_0},
+    {"Q5_1",     7,  9,  32,  24, &q5_1},
+    {"Q5_0",     6,  8,  32,  22, &q5_0},
+    {"Q4_1",     3,  3,  32,  20, &q4_1},
+    {"Q4_0",     2,  2,  32,  18, &q4_0},
+    {"IQ4_NL",  20, 25,  32,  18, &q4_0},
+    {"Q6_K",    14, 18, 256, 210, &q6_k},
+    {"Q5_K",    13, 16, 256, 176, &q5_k},
+    {"Q4_K",    12, 14, 256, 144, &q4_k},
+    {"Q3_K",    11, 11, 256, 110, &q3_k},
+    {"Q2_K",    10, 10, 256,  84, &q2_k},
+    {"IQ4_XS",  23, 30, 256, 136, &iq4_xs},
+    {"IQ3_S",   21, 26, 256, 110, &lattice},
+    {"IQ3_XXS", 18, 23, 256,  98, &lattice},
+    {"IQ2_S",   22, 29, 256,  82, &lattice},
+    {"IQ2_XS",  17, 20, 256,  74, &lattice},
+    {"IQ2_XXS", 16, 19, 256,  66, &lattice},
 };
 // clang-format on
 
@@ -76,11 +105,12 @@ double qd_gguf_bits_per_weight(const qd_grid_type *type) {
     return 8.0 * block->bytes / block->cols;
 }
 
+/* Whole bytes are signed in a file. */
 static void copy_bits(uint8_t *restrict to, int to_bit, const uint8_t *restrict from, int from_bit,
                       const plane *p) {
-    uint8_t mask = (uint8_t)((1 << p->bits) - 1);
+    uint8_t mask = (uint8_t)((1 << p->bits) - 1), flip = p->bits == 8 ? 0x80 : 0;
     for (int i = 0; i < p->lanes; i++)
-        to[i] |= (uint8_t)((from[i] >> from_bit & mask) << to_bit);
+        to[i] |= (uint8_t)(((from[i] ^ flip) >> from_bit & mask) << to_bit);
 }
 
 /* The side that is written starts zeroed. */
@@ -90,6 +120,8 @@ static void move_bytes(const qd_gguf_type *type, qd_grid grid, uint8_t *block, p
         void *stored = block + type->layout->units[i], *unit = &b->units[i];
         memcpy(encoding ? stored : unit, encoding ? unit : stored, 2);
     }
+    if (qd_grid_is_lattice(grid))
+        qd_gguf_move_lattice(grid, block, b->values + CODES, b->values + SCALES, encoding);
     for (const plane *p = type->layout->planes; p->count; p++)
         for (int i = 0, byte = p->byte, bit = p->bit; i < p->count; i += p->lanes) {
             if (encoding)
@@ -127,49 +159,64 @@ static void move_codes(const qd_gguf_type *type, int bits, qd_gguf_row row, int6
             move_run(words, codes, 3, encoding);
         else if (bits == 4)
             move_run(words, codes, 4, encoding);
-        else if (bits != 8)
-            move_run(words, codes, bits, encoding);
+        else if (bits == 5)
+            move_run(words, codes, 5, encoding);
+        else if (bits == 6)
+            move_run(words, codes, 6, encoding);
         else
-            for (int i = 0; i < 32; i++)
-                *(encoding ? &codes[i] : (uint8_t *)words + i) =
-                    (encoding ? ((uint8_t *)words)[i] : codes[i]) ^ type->layout->flip;
+            move_run(words, codes, 8, encoding);
     }
 }
 
-/* A symmetric K-quant stores its signed multiples raised by this. */
-static int lift_of(qd_grid grid) {
-    return grid.symmetric ? 1 << (grid.scale_bits - 1) : 0;
+/* Whether all the values are multiples of `unit`, which it then stores. An offset has been through
+ * a quotient and a product, and so may be off in its last bits. */
+static bool are_multiples(uint8_t *stored, const float *values, qd_grid grid, float unit) {
+    qd_multiples m = qd_multiples_of(grid);
+    for (int i = 0; i < QD_SUPER_BLOCK / grid.group; i++) {
+        float steps = values[i] == 0 ? 0 : rintf((values[i] / unit - m.least) / m.step);
+        float multiple = m.least + steps * m.step;
+        if (!(steps >= 0 && multiple <= m.most &&
+              fabsf(multiple * unit - values[i]) <= 0x1p-21F * fabsf(values[i])))
+            return false;
+        stored[i] = (uint8_t)steps;
+    }
+    return true;
 }
 
-/* Undoes qd_round_to_multiples, and returns the unit. */
-static uint16_t find_multiples(uint8_t *multiples, const float *values, qd_grid grid) {
-    int count = QD_SUPER_BLOCK / grid.group, lift = lift_of(grid);
-    float extreme = (float)(lift ? -lift : (1 << grid.scale_bits) - 1);
-    uint16_t unit = qd_f16_narrow(values[qd_values_largest(values, count)] / extreme);
-    for (int i = 0; i < count; i++)
-        multiples[i] = (uint8_t)((int)rintf(values[i] / qd_f16_widen(unit)) + lift);
-    return unit;
+/* A row keeps only its scales and zeros, so a unit is found again from the largest of them. */
+static uint16_t find_unit(uint8_t *stored, const float *values, qd_grid grid) {
+    qd_multiples m = qd_multiples_of(grid);
+    float largest = 0;
+    for (int i = 0; i < QD_SUPER_BLOCK / grid.group; i++)
+        largest = fabsf(values[i]) > fabsf(largest) ? values[i] : largest;
+    for (int multiple = (int)QD_MAX(m.most, -m.least); multiple > 0; multiple--) {
+        uint16_t unit = qd_f16_narrow(largest / (float)(m.least < 0 ? -multiple : multiple));
+        if (are_multiples(stored, values, grid, qd_f16_widen(unit)))
+            return unit;
+    }
+    return 0; /* only for scales that are not finite */
 }
 
 static void encode_scales(parts *b, qd_grid grid, qd_gguf_row row, int64_t group) {
     const float *scales = row.scales + group;
-    b->units[0] =
-        grid.scale_bits ? find_multiples(b->values + SCALES, scales, grid) : qd_f16_narrow(*scales);
-    if (grid.symmetric)
-        return;
     float offsets[16] = {0};
-    for (int g = 0; g < QD_SUPER_BLOCK / grid.group; g++)
+    for (int g = 0; !grid.symmetric && g < (grid.scale_bits ? QD_SUPER_BLOCK / grid.group : 1); g++)
         offsets[g] = scales[g] * row.zeros[group + g];
-    b->units[1] = find_multiples(b->values + MINS, offsets, grid);
+    b->units[0] =
+        grid.scale_bits ? find_unit(b->values + SCALES, scales, grid) : qd_f16_narrow(*scales);
+    if (!grid.symmetric) /* Q4_1 and Q5_1 add theirs */
+        b->units[1] =
+            grid.scale_bits ? find_unit(b->values + MINS, offsets, grid) : qd_f16_narrow(-*offsets);
 }
 
 static void decode_scales(qd_gguf_row row, int64_t group, qd_grid grid, const parts *b) {
     float *scales = row.scales + group, unit = qd_f16_widen(b->units[0]);
-    *scales = unit;
-    for (int g = 0; grid.scale_bits && g < QD_SUPER_BLOCK / grid.group; g++) {
-        scales[g] = unit * (float)(b->values[SCALES + g] - lift_of(grid));
+    qd_multiples m = qd_multiples_of(grid);
+    for (int g = 0; g < (grid.scale_bits ? QD_SUPER_BLOCK / grid.group : 1); g++) {
+        scales[g] = unit * (grid.scale_bits ? m.least + m.step * (float)b->values[SCALES + g] : 1);
         if (!grid.symmetric)
-            row.zeros[group + g] = qd_f16_widen(b->units[1]) * b->values[MINS + g] / scales[g];
+            row.zeros[group + g] = qd_f16_widen(b->units[1]) *
+                                   (grid.scale_bits ? (float)b->values[MINS + g] : -1) / scales[g];
     }
 }
 
@@ -177,7 +224,7 @@ void qd_gguf_encode(const qd_gguf_type *type, uint8_t *blocks, qd_gguf_row row) 
     qd_grid grid = qd_grid_type_named(type->name)->grid;
     memset(blocks, 0, qd_gguf_size(type, row.cols));
     for (int64_t first = 0; first < row.cols; first += type->cols, blocks += type->bytes) {
-        parts b;
+        parts b = {0};
         encode_scales(&b, grid, row, first / row.group);
         move_codes(type, grid.bits, row, first, &b, true);
         move_bytes(type, grid, blocks, &b, true);
