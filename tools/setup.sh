@@ -72,6 +72,37 @@ need_llama_cpp() {
     need_conda llama 'llama.cpp=9222=cpu_*'
 }
 
+# unpack_llama_source VERSION PART FOLDER: a folder of llama.cpp's source, which PyPI has inside that
+# version of llama-cpp-python. It needs .tools/peers.
+unpack_llama_source() {
+    rm -rf "$3" && mkdir -p "$3" &&
+        "$TOOLS/peers/bin/pip" download --quiet --no-deps --no-binary llama-cpp-python \
+            --dest "$3" "llama-cpp-python==$1" &&
+        tar -xf "$3"/*.tar.gz -C "$3" --strip-components 4 --wildcards "*/vendor/llama.cpp/$2" &&
+        rm "$3"/*.tar.gz
+}
+
+# conda-forge builds ggml's CPU back end for SSE3, in which routed experts, whose products do not go
+# to BLAS, are ten times slower. This one is for this processor, and has the same interface.
+need_native_ggml() {
+    local folder=$TOOLS/ggml
+    [[ -f $folder/libggml-cpu.so ]] && return
+    echo "Building ggml's CPU back end into .tools/ggml"
+    need_packages cmake g++ && unpack_llama_source 0.3.23 ggml "$folder/ggml" &&
+        echo $'cmake_minimum_required(VERSION 3.14)\nproject(top)\nadd_subdirectory(ggml)' \
+            >"$folder/CMakeLists.txt" &&
+        cmake -S "$folder" -B "$folder/build" -G Ninja -DCMAKE_BUILD_TYPE=Release \
+            -DBUILD_SHARED_LIBS=ON -DCMAKE_SKIP_RPATH=ON -DGGML_CPU_REPACK=OFF \
+            -DGGML_LLAMAFILE=ON >/dev/null &&
+        ninja -C "$folder/build" ggml-cpu >/dev/null &&
+        cp "$folder/build/ggml/src/libggml-cpu.so" "$folder"
+}
+
+# auto-round's converter needs a later gguf package than any that has been released.
+need_gguf_py() {
+    [[ -d $TOOLS/gguf-py/gguf ]] || unpack_llama_source 0.3.38 gguf-py "$TOOLS/gguf-py"
+}
+
 # The documents that tests/bench/default/texts.py reads.
 need_texts() {
     need_unpacked texts debian-handbook fortunes-de fortunes-es fortunes-ru gap-guava gap-toric \

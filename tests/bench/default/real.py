@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import subprocess
+import tempfile
 from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
@@ -10,18 +12,22 @@ from unittest.mock import patch
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
-from default import gguf_files, results, texts
+import support
+from default import results, texts
 from speed import contenders
 from speed.timing import cost_of
 from support import CORPORA, QUANTD, Daemon, expect, llama_cpp
 from support.daemon import environment_with
 from support.gptq import rows_of_ids
 
-MODELS = {
+REPOSITORIES = {
     "smollm2-135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "granite-350m": "ibm-granite/granite-4.0-350m",
     "smollm2-360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "granite-moe": "ibm-granite/granite-3.1-1b-a400m-instruct",
+    "smollm2-1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
+MODELS = ("smollm2-135m", "granite-350m", "smollm2-360m")
 SAMPLES, TEST_SAMPLES, GROUP, BATCH = 64, 6, 64, 8
 GRIDS = {"w4a16": {"bits": 4, "symmetric": True}, "w3a16": {"bits": 3, "symmetric": False}}
 Q4_0 = {"scheme": "w4a16", "format": "gguf"}
@@ -42,11 +48,15 @@ def peers_for(model):
 
 @cache
 def folder_of(model):
+    if model not in REPOSITORIES:
+        return support.MODELS / model
     patterns = ["*.json", "*.jinja", "model.safetensors", "merges.txt"]
-    return Path(snapshot_download(MODELS[model], allow_patterns=patterns))
+    found = snapshot_download(REPOSITORIES[model], allow_patterns=patterns, ignore_patterns="*/*")
+    return Path(found)
 
 
 def tokenizer_of(model):
+    model = "tiny-llada" if model == "tiny-dream" else model  # which has the same, in one file
     return Tokenizer.from_file(f"{folder_of(model)}/tokenizer.json")
 
 
@@ -67,8 +77,8 @@ def scored(model, saved, bits=4, group=32):
 
 
 def run_job(data, model, out, corpus=None, **request):
-    """Downloads the artifact to `out`, and gives the processor seconds that it took to make."""
-    with Daemon(data) as daemon:
+    """Downloads the artifact to `out`. Gives its processor seconds, and the job's diagnostics."""
+    with Daemon(data, **results.KEPT) as daemon:
         if daemon.get(f"/v1/checkpoints/{model}").status_code == 404:
             daemon.upload_checkpoint(model, folder_of(model))
         if corpus:
@@ -77,17 +87,30 @@ def run_job(data, model, out, corpus=None, **request):
         job = daemon.wait(daemon.submit(checkpoint=model, evaluation=False, **request), 24 * 60)
         assert job["state"] == "succeeded", job["error"]
         daemon.download(job["name"], out)
+        diagnostics = daemon.diagnostics(job)
         expect(daemon.delete(f"/v1/artifacts/{job['name']}"), 204)
-        return daemon.workers_seconds()
+        return daemon.workers_seconds(), diagnostics
+
+
+def bf16_file(model):
+    def make(path):
+        with tempfile.TemporaryDirectory() as scratch:
+            run_job(Path(scratch, "data"), model, Path(scratch, "out"), scheme="BF16")
+            shutil.move(Path(scratch, "out/model.gguf"), path)
+
+    return results.made_once(model, "bf16.gguf", make)[0]
+
+
+def varied_text(model):
+    """With some to spare, as llama.cpp tokenizes it anew."""
+    return "".join(tokenizer_of(model).decode_batch(varied(model, SAMPLES + 2)))
 
 
 def llama_cpp_inputs(model, scratch):
-    """The model in bf16, and the varied text, with some to spare as llama.cpp tokenizes it anew."""
-    whole, text = scratch / "bf16.gguf", scratch / "varied.txt"
-    run_job(scratch / "data", model, scratch / "keys", method="rtn", **Q4_0)
-    gguf_files.write_unquantized(whole, scratch / "keys/model.gguf", folder_of(model))
-    text.write_text("".join(tokenizer_of(model).decode_batch(varied(model, SAMPLES + 2))))
-    return whole, text
+    """The model in bf16, and the varied text."""
+    text = scratch / "varied.txt"
+    text.write_text(varied_text(model))
+    return bf16_file(model), text
 
 
 def run_llama_cpp(whole, text, out, threads):
@@ -103,20 +126,14 @@ def run_llama_cpp(whole, text, out, threads):
 
 def by_llama_cpp(cell, scratch):
     inputs, out = llama_cpp_inputs(cell.model, scratch), scratch / "q4_0.gguf"
-    before = os.times()
-    run_llama_cpp(*inputs, out, threads=1)
-    after = os.times()
-    seconds = sum(after[2:4]) - sum(before[2:4])  # the children's, in user and system mode
+    seconds = results.child_seconds(partial(run_llama_cpp, *inputs, out, threads=1))
     return {"seconds": seconds} | scored(cell.model, out)
 
 
 def q4_0_by_quantd(cell, scratch):
-    """A model's jobs share a data folder, which keeps the text that the model has written."""
-    data = results.FOLDER / "data" / results.version("quantd") / cell.model
-    data.parent.mkdir(parents=True, exist_ok=True)
     corpus = CORPORA / "prose-calibration.txt" if cell.variant == "narrow" else None
-    with results.lock(cell.model):
-        seconds = run_job(data, cell.model, scratch / "out", corpus, **Q4_0)
+    with results.data_folder(cell.model) as data:
+        seconds, _ = run_job(data, cell.model, scratch / "out", corpus, **Q4_0)
     return {"seconds": seconds} | scored(cell.model, scratch / "out/model.gguf")
 
 
@@ -134,7 +151,8 @@ def by_quantd(cell, scratch):
     grid, out = GRIDS[cell.row], scratch / "out"
     request = {"scheme": cell.row, "symmetric": grid["symmetric"], "group_size": GROUP}
     request |= {"mix_in": 0, "calibration": {"samples": SAMPLES, "length": texts.LENGTH}}
-    seconds = run_job(scratch / "data", cell.model, out, rows_of_ids(varied(cell.model)), **request)
+    corpus = rows_of_ids(varied(cell.model))
+    seconds, _ = run_job(scratch / "data", cell.model, out, corpus, **request)
     return {"seconds": seconds} | scored(cell.model, out, grid["bits"], GROUP)
 
 

@@ -12,6 +12,7 @@ from speed import contenders
 from support import QUANTD, ROOT
 
 FOLDER = ROOT / os.environ.get("QUANTD_RESULTS", "build-results")
+KEPT = {"QUANTD_DATA_KEPT": "1"} if "QUANTD_DATA_KEPT" in os.environ else {}  # for the daemon too
 
 
 class Cell(NamedTuple):
@@ -68,3 +69,34 @@ def lock(name, wait=True):
         except BlockingIOError:
             held = False
         yield held
+
+
+def child_seconds(work):
+    """The processor time, in user and system mode, of the processes that `work` waits for."""
+    before = os.times()
+    work()
+    return sum(os.times()[2:4]) - sum(before[2:4])
+
+
+def made_once(model, name, make):
+    """A file that cells share, and the processor seconds that `make(path)` took to write it."""
+    path = FOLDER / "inputs" / model / name
+    cost, draft = path.with_name(f"{name}.seconds"), path.with_name(f"draft-{name}")
+    with lock(f"{model}_{name}"):
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            cost.write_text(str(child_seconds(lambda: make(draft))))
+            draft.rename(path)
+    return path, float(cost.read_text())
+
+
+@contextmanager
+def data_folder(model):
+    """A model's jobs share a data folder, which keeps the text that the model has written.
+
+    Each build of quantd has its own, unless QUANTD_DATA_KEPT is set.
+    """
+    parent = FOLDER / "data" / ("kept" if KEPT else version("quantd"))
+    parent.mkdir(parents=True, exist_ok=True)
+    with lock(f"{model}_{parent.name}"):
+        yield parent / model

@@ -7,7 +7,7 @@ import torch
 
 from default import gguf_files
 from speed.contenders.quality import load, unpacked
-from support.tensors import read_folder
+from support.tensors import read_config, read_folder
 
 PACKING = ("weight_packed", "weight_scale", "weight_shape", "weight_zero_point")
 PACKING += ("qweight", "qzeros", "scales", "g_idx")
@@ -16,7 +16,7 @@ PACKING += ("qweight", "qzeros", "scales", "g_idx")
 def weights_of(saved, folder, bits):
     """All of them, since a method may move scales into the norms."""
     if saved.suffix == ".gguf":
-        return gguf_files.read(saved, folder)
+        return gguf_files.fill(read_folder(folder), saved, read_config(folder))
     tensors = read_folder(saved)
     plain = {name: each for name, each in tensors.items() if not name.endswith(PACKING)}
     return plain | {f"{module}.weight": each for module, each in unpacked(tensors, bits)}

@@ -165,3 +165,18 @@ def interleaved(tokenizer, split, count):
     """`count` samples in all, of each kind in turn."""
     kinds = samples(tokenizer, split, -(-count // len(KINDS))).values()
     return [ids for turn in zip(*kinds, strict=True) for ids in turn][:count]
+
+
+def running(tokenizer, split, count):
+    """One text for llama.cpp to tokenize, whose chunks of LENGTH are `count` of each kind in a row.
+
+    Each passage is cut where its chunk ends in the whole text, so that tokens which merge at a
+    joint do not shift all the chunks after it. The last is left whole, to have some to spare.
+    """
+    text = ""
+    chosen = [each for kind in KINDS for each in passages(documents()[kind][split], count)]
+    for chunks, passage in enumerate(chosen[:-1], 1):
+        text += passage
+        offsets = tokenizer.encode(text, add_special_tokens=False).offsets
+        text = text[: offsets[chunks * LENGTH][0]]
+    return text + chosen[-1]
