@@ -10,6 +10,7 @@ support = declare_dependency(
 
 # Each is unit/test_NAME.c. They run in tests/data and speak TAP, so that every case is counted.
 unit_tests = [
+  'allocate',
   'corpus',
   'evaluation',
   'gguf',

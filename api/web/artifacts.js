@@ -12,7 +12,8 @@ const ADD_CODE =
  * @param {Artifact} artifact
  * @returns {Record<string, [string, string]>}
  */
-function loadingLines({ name, family = "" }) {
+function loadingLines({ name, family = "", files }) {
+  const gguf = files.find(({ path }) => /^model(-00001-of-\d+)?\.gguf$/.test(path))?.path;
   const diffusion = /^(llada|dream|a2d)/.test(family);
   const own = diffusion || family === "megrez2" ? ", trust_remote_code=True" : "";
   const model = diffusion ? "AutoModel" : "AutoModelForCausalLM";
@@ -27,7 +28,7 @@ function loadingLines({ name, family = "" }) {
     sglang: ["SGLang", `python -m sglang.launch_server --model-path ./${name}`],
     "llama.cpp": [
       "llama.cpp",
-      `${diffusion ? "llama-diffusion-cli" : "llama-cli"} -m ${name}/model.gguf -p 'Once upon a time'`,
+      `${diffusion ? "llama-diffusion-cli" : "llama-cli"} -m ${name}/${gguf} -p 'Once upon a time'`,
     ],
     pytorch: [
       `PyTorch, with ${version}`,

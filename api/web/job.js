@@ -17,6 +17,7 @@ import { domainTable, worstFirst } from "./domains.js";
 import { number, percent } from "./format.js";
 import { pictures } from "./pictures.js";
 import { gateTable, jobProgress, jobState, jobTitle, modelTitle } from "./status.js";
+import { tensorCards } from "./tensors.js";
 import { decodingTab } from "./viewer.js";
 
 /**
@@ -50,7 +51,12 @@ function headline(job, { domains, flips, perplexity, accuracy, reference }) {
  */
 function diagnosticsTab(job, found) {
   const outputs = job.result?.outputs?.map(({ text }) => card("Output", h("pre", {}, text)));
-  const plots = box("grid", domainTable(found.domains), pictures(found));
+  const plots = box(
+    "grid",
+    domainTable(found.domains),
+    pictures(found),
+    tensorCards(found.tensors),
+  );
   const nothing = job.finished_at
     ? "This job has nothing to plot. A quantize job with an evaluation has."
     : "Plots appear here as blocks are finished.";

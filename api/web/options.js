@@ -1,7 +1,7 @@
 /** A job's form, made from the server's table of options. An empty control leaves its default. */
 import { box, field, h } from "./dom.js";
 
-const FIRST = ["method", "scheme", "effort", "format", "name"];
+const FIRST = ["method", "scheme", "target_bytes", "effort", "format", "name"];
 const ELSEWHERE = ["type", "checkpoint", "adapter", "corpus"];
 
 /**
@@ -19,21 +19,43 @@ function valueIn(request, { section, key }) {
 }
 
 /** @param {unknown} value */
-const textOf = (value) =>
-  value && typeof value === "object"
-    ? Object.entries(value)
-        .map((pair) => pair.join("="))
-        .join(", ")
-    : `${value ?? ""}`;
+function textOf(value) {
+  if (Array.isArray(value)) return JSON.stringify(value);
+  if (!value || typeof value !== "object") return `${value ?? ""}`;
+  return Object.entries(value)
+    .map((pair) => pair.join("="))
+    .join(", ");
+}
+
+/** @param {string} text */
+function listOf(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text;
+  }
+}
 
 /**
- * What is not a number is sent as typed, for the server to name.
+ * Such as 4.5GB or 900 MiB.
+ * @param {string} text
+ */
+function sizeOf(text) {
+  const [, count, prefix, binary] = text.match(/^(\d*\.?\d+) *([kmgt])(i?)b$/i) ?? [];
+  if (!count) return undefined;
+  return Math.round(+count * (binary ? 1024 : 1000) ** " kmgt".indexOf(prefix.toLowerCase()));
+}
+
+/**
+ * What is not a number or a list is sent as typed, for the server to name.
  * @param {Entry} entry
  */
-function read({ type, control }) {
+function read({ key, type, control }) {
   const text = control.value.trim();
   if (!text) return undefined;
   if (type === "boolean") return text === "true";
+  if (type === "array") return listOf(text);
+  if (/_bytes$|^memory_limit$/.test(key) && sizeOf(text)) return sizeOf(text);
   if (type === "object")
     return Object.fromEntries(text.split(",").map((pair) => [...pair.trim().split(/=(.*)/), ""]));
   return type !== "string" && Number.isFinite(Number(text)) ? Number(text) : text;

@@ -162,7 +162,25 @@ interface Domain {
   reference_kl?: number | null;
 }
 
+interface StoredModule {
+  name: string;
+  /** null for the embedding and the head. */
+  layer: number | null;
+  type: string;
+  group_size?: number;
+  bits_per_weight: number;
+  bytes: number;
+  byte_share: number;
+  error_share?: number | null;
+}
+
 interface Diagnostics {
+  tensors?: {
+    error_from?: "prices" | "layers";
+    predicted_kl?: number | null;
+    types: { type: string; byte_share: number }[];
+    modules: StoredModule[];
+  };
   domains?: Domain[];
   flips?: { mean: number; commit_kl: number; per_sequence: number[] };
   perplexity?: { teacher: number; quantized: number; kl: number; kl_per_sample: number[] };

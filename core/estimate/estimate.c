@@ -45,27 +45,31 @@ typedef struct {
     double shards, artifact;
 } files;
 
+/* ggml's types lie in the shards as codes, with a float for each group's scale and zero. */
 static double shard_bytes(qd_assigned a) {
-    bool small = a.grid.scaling == QD_E4M3_SCALE || a.grid.scaling == QD_POWER_SCALE;
-    double group =
-        (small ? 1 : qd_type_size(a.grid.scale_type)) + (a.grid.symmetric ? 0 : a.grid.bits / 8.0);
-    return (double)a.weights *
-           (a.grid.bits / 8.0 + group / (double)qd_grid_group(a.grid, a.spec->shape.cols));
+    double bits =
+        a.type->ggml_block
+            ? a.grid.bits +
+                  (8.0 * qd_type_size(a.grid.scale_type) + 32 * !a.grid.symmetric) / a.grid.group
+            : qd_stored_bits((qd_typed_grid){a.type, a.grid}, a.spec->shape.cols);
+    return (double)a.weights * bits / 8;
 }
 
 /* A tied head is stored once, unless a rotation unties it. */
 static files files_of(const qd_input_sizes *job, const qd_rehearsal *counted) {
     const qd_arch *arch = &job->weights->arch;
-    files found = {.table = (double)arch->vocabulary * arch->width * job->value_size};
+    files found = {.table = (double)arch->vocabulary * arch->width * qd_type_size(job->type)};
     if (job->options->type != QD_QUANTIZE)
         return found;
     qd_artifact_sizes sizes = {.arch = arch,
                                .assignment = job->recipe.assignment,
+                               .request = job->options->json,
+                               .type = job->type,
                                .unquantized =
                                    job->tensor_bytes + (arch->tied && !counted->tied) * found.table,
                                .tokenizer = job->tokenizer_bytes};
     for (qd_assigned a = {0}; qd_next_assigned(&a, arch, sizes.assignment);) {
-        sizes.unquantized -= (double)a.weights * job->value_size;
+        sizes.unquantized -= (double)a.weights * qd_type_size(job->type);
         sizes.shards += shard_bytes(a);
     }
     /* A packed module has three tensors, each named twice. */

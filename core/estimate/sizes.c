@@ -6,9 +6,11 @@
 #include "core/base/memory.h"
 #include "core/checkpoint/merge.h"
 #include "core/export/side_files.h"
+#include "core/plan/grid_budget.h"
 #include "core/plan/options.h"
 #include "core/plan/settings.h"
 #include "core/worker/evaluation.h"
+#include "core/worker/events.h"
 #include "core/worker/mixing.h"
 #include "core/worker/models.h"
 #include "core/worker/review.h"
@@ -42,14 +44,23 @@ static void note_storage(qd_input_sizes *sizes, const qd_checkpoint *source) {
     }
 }
 
-static void use_recipe(qd_input_sizes *sizes, const qd_job_options *options, qd_type type) {
+/* Steals the assignment, which is NULL where it could not be made. */
+static bool use_recipe(qd_input_sizes *sizes, const qd_job_options *options,
+                       qd_assignment *assignment) {
+    if (!assignment)
+        return false;
     free((void *)sizes->recipe.assignment);
-    sizes->recipe = qd_recipe_of(options, qd_assignment_of(options, &sizes->weights->arch, type));
+    sizes->recipe = qd_recipe_of(options, assignment);
     sizes->format = qd_artifact_format_of(options);
+    return true;
 }
 
 static bool size_source(qd_input_sizes *sizes, qd_worker *w, const qd_checkpoint *source) {
-    use_recipe(sizes, &w->options, source->type);
+    const qd_job_options *o = &w->options;
+    if (!use_recipe(sizes, o, qd_priced_assignment(o, source, qd_worker_origin(w), NULL, w->err)))
+        return false;
+    if (o->target_bytes && !qd_quantizes_any(&source->weights.arch, sizes->recipe.assignment))
+        qd_worker_warn(w, "The model fits target_bytes as it is, so nothing is quantized.");
     sizes->tensor_count = (double)source->tensors.count;
     for (size_t i = 0; i < source->tensors.count; i++)
         sizes->tensor_bytes += (double)source->tensors.items[i].size;
@@ -65,9 +76,11 @@ static bool size_source(qd_input_sizes *sizes, qd_worker *w, const qd_checkpoint
 static bool size_artifact(qd_input_sizes *sizes, qd_worker *w, const char *role) {
     QD_AUTOFREE char *folder = qd_worker_input_path(w, role);
     QD_JOB_OPTIONS options = {0};
-    if (!qd_artifact_options(&options, folder, w->err))
+    if (!qd_artifact_options(&options, folder, w->err) ||
+        !use_recipe(
+            sizes, &options,
+            qd_artifact_assignment(&options, folder, &sizes->weights->arch, QD_BF16, w->err)))
         return false;
-    use_recipe(sizes, &options, QD_BF16);
     if (strcmp(role, "artifact") != 0)
         return true;
     sizes->artifact = qd_worker_open_artifact(w, folder);
@@ -148,7 +161,7 @@ bool qd_size_inputs(qd_worker *w, qd_input_sizes *sizes) {
     *sizes = (qd_input_sizes){.options = &w->options,
                               .worker = w,
                               .tokenizer_bytes = tokenizer_bytes(w->tokenizer_folder),
-                              .value_size = qd_type_size(source ? source->type : QD_BF16)};
+                              .type = source ? source->type : QD_BF16};
     sizes->weights = weights;
     sizes->recipe.assignment = qd_assignment_new(&sizes->weights->arch);
     if (source)

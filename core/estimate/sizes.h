@@ -20,7 +20,7 @@ typedef struct {
     qd_evaluation evaluation;
     /* A key for the sizes of each layer's tensors, and of what an adapter merges into them. */
     int64_t layer_storage[QD_MAX_LAYERS];
-    double value_size;                    /* in bytes, of the checkpoint's weights */
+    qd_type type;                         /* of the checkpoint's weights */
     double tensor_bytes, tensor_count;    /* of the checkpoint */
     double copied_bytes, tokenizer_bytes; /* of its other files */
 } qd_input_sizes;

@@ -61,3 +61,12 @@ json_t *qd_layer_errors(qd_model *teacher, qd_model *quantized, const qd_sequenc
     qd_scratch_rewind(device, mark);
     return errors;
 }
+
+double qd_linear_total(const json_t *linear, const char *key) {
+    const json_t *tokens = json_object_get(linear, "tokens"), *value;
+    double total = 0;
+    size_t expert;
+    json_array_foreach (json_object_get(linear, key), expert, value)
+        total += json_number_value(value) * json_number_value(json_array_get(tokens, expert));
+    return total;
+}

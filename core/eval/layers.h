@@ -9,3 +9,6 @@
  * as fit `tokens` and one pass. */
 json_t *qd_layer_errors(qd_model *teacher, qd_model *quantized, const qd_sequences *sequences,
                         int32_t tokens);
+
+/* GPTQ's "error" or "signal" in one entry of a layer's "linears", over all its tokens. */
+double qd_linear_total(const json_t *linear, const char *key);

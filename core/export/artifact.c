@@ -4,10 +4,12 @@
 #include "core/base/memory.h"
 #include "core/export/card.h"
 #include "core/export/config.h"
+#include "core/export/formats/gguf.h"
 #include "core/export/shards.h"
 #include "core/export/side_files.h"
 
-static const char manifest_name[] = "quantd.json", card_name[] = "README.md";
+static const char manifest_name[] = "quantd.json", card_name[] = "README.md",
+                  grids_name[] = "quantd_grids.json";
 
 typedef struct {
     const char *folder;
@@ -46,7 +48,9 @@ static void measure(json_t *manifest, const qd_export *export, const qd_tensors 
     double bits = export->format->stored_bits(export, shards), weights = 0;
     for (qd_assigned a = {0}; qd_next_assigned(&a, export->arch, export->assignment);)
         weights += (double)a.weights;
-    json_object_set_new(manifest, "bits_per_weight", qd_json_number(bits / weights));
+    size_t float_size = qd_dtype_size(qd_gguf_float_type(export->request, export->source->type));
+    json_object_set_new(manifest, "bits_per_weight",
+                        qd_json_number(weights > 0 ? bits / weights : 8.0 * (double)float_size));
     json_object_set_new(manifest, "quantized_share",
                         qd_json_number(weights / (double)qd_checkpoint_parameters(export->source)));
 }
@@ -102,17 +106,35 @@ static void describe(json_t *manifest, const qd_export *export) {
         json_object_set_new(manifest, "adapter_merged", json_true());
 }
 
-bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t *diagnostics,
-                        qd_error *err) {
+static bool write_grids(const qd_export *export, qd_error *err) {
+    if (!export->assignment->budgeted)
+        return true;
+    json_auto_t *grids = qd_assignment_to_json(export->arch, export->assignment);
+    return save(export->folder, grids_name, grids, err);
+}
+
+/* The card names the weights' files, so it is written once they are listed. An empty one keeps its
+ * place in the list. */
+static bool finish(const qd_export *export, json_t *manifest, const json_t *diagnostics,
+                   qd_error *err) {
     const char *folder = export->folder;
+    QD_AUTOFREE char *card = qd_format("%s/%s", folder, card_name);
     json_auto_t *files = json_array();
     walk w = {.folder = folder, .files = files, .listings = export->listings};
     describe(manifest, export);
     return qd_config_write(export, err) && qd_side_files_copy(export->origin, folder, err) &&
            qd_checkpoint_carry(export->source, folder, err) &&
-           write_weights(export, manifest, err) && write_card(folder, manifest, diagnostics, err) &&
-           qd_folder_walk(folder, list_file, &w, err) &&
-           json_object_set(manifest, "files", files) == 0 && write_manifest(folder, manifest, err);
+           write_weights(export, manifest, err) && write_grids(export, err) &&
+           qd_file_write(card, "", 0, err) && qd_folder_walk(folder, list_file, &w, err) &&
+           json_object_set(manifest, "files", files) == 0 &&
+           qd_artifact_describe_again(folder, manifest, diagnostics, err);
+}
+
+bool qd_artifact_finish(const qd_export *export, json_t *manifest, const json_t *diagnostics,
+                        qd_error *err) {
+    qd_export whole = *export;
+    whole.request = json_object_get(manifest, "request");
+    return finish(&whole, manifest, diagnostics, err);
 }
 
 bool qd_artifact_describe_again(const char *folder, json_t *manifest, const json_t *diagnostics,
@@ -125,6 +147,17 @@ bool qd_artifact_describe_again(const char *folder, json_t *manifest, const json
 json_t *qd_artifact_manifest(const char *folder, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/%s", folder, manifest_name);
     return qd_json_load(path, 0, err);
+}
+
+bool qd_artifact_grids(qd_assignment **assignment, const char *folder, const qd_arch *arch,
+                       qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("%s/%s", folder, grids_name);
+    *assignment = NULL;
+    if (!qd_path_exists(path))
+        return true;
+    json_auto_t *grids = qd_json_load(path, 0, err);
+    *assignment = grids ? qd_assignment_from_json(arch, grids, err) : NULL;
+    return *assignment != NULL;
 }
 
 qd_weights *qd_artifact_open(const char *folder, qd_error *err) {

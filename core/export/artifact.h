@@ -19,5 +19,10 @@ bool qd_artifact_describe_again(const char *folder, json_t *manifest, const json
 /* Its quantd.json. */
 json_t *qd_artifact_manifest(const char *folder, qd_error *err);
 
+/* The grids that a budget chose for it, which the caller frees. Any other artifact's follow from
+ * its request, and leave *assignment NULL. */
+bool qd_artifact_grids(qd_assignment **assignment, const char *folder, const qd_arch *arch,
+                       qd_error *err);
+
 /* Refuses one of a later format version. */
 qd_weights *qd_artifact_open(const char *folder, qd_error *err);

@@ -7,20 +7,19 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/eval/domains.h"
+#include "core/eval/layers.h"
 #include "core/export/format.h"
+#include "core/export/front_matter.h"
 
 /* Copies the header's `license` keys, each with the list or text that continues it. */
 static void write_licence(FILE *card, const char *source) {
-    if (!source)
-        return;
-    source += qd_byte_order_mark(source, strlen(source));
-    bool copying = false;
-    const char *line = strncmp(source, "---", 3) == 0 ? strchr(source, '\n') : NULL;
-    for (; line && *++line && strncmp(line, "---", 3) != 0; line = strchr(line, '\n')) {
-        copying = strncmp(line, "license", 7) == 0 || (copying && (*line == ' ' || *line == '-'));
-        if (copying)
-            fprintf(card, "%.*s\n", (int)strcspn(line, "\r\n"), line);
-    }
+    for (qd_front_entry e = {0}; source && qd_next_front_entry(&e, qd_view_of(source));)
+        if (qd_view_starts(e.key, QD_VIEW("license"))) {
+            qd_text lines = {0};
+            qd_text_add_replacing(&lines, e.lines, QD_VIEW("\r"), QD_VIEW(""));
+            fprintf(card, "%.*s\n", (int)lines.size, lines.bytes);
+            free(lines.bytes);
+        }
 }
 
 bool qd_gates_all_met(const json_t *gates) {
@@ -68,12 +67,8 @@ static void write_carried(FILE *card, const json_t *manifest) {
 
 static double total_of(const json_t *linears, const char *key) {
     double total = 0;
-    size_t i, e;
-    json_t *linear, *value;
-    json_array_foreach (linears, i, linear)
-        json_array_foreach (json_object_get(linear, key), e, value)
-            total += json_number_value(value) *
-                     json_number_value(json_array_get(json_object_get(linear, "tokens"), e));
+    for (size_t i = 0; i < json_array_size(linears); i++)
+        total += qd_linear_total(json_array_get(linears, i), key);
     return total;
 }
 
@@ -139,13 +134,44 @@ static void write_diagnostics(FILE *card, const json_t *diagnostics) {
     }
 }
 
+static void write_making(FILE *card, const json_t *manifest, const json_t *diagnostics) {
+    double bits = qd_json_real(manifest, "bits_per_weight"),
+           share = qd_json_real(manifest, "quantized_share");
+    if (share > 0)
+        fprintf(
+            card,
+            "Quantized by quantd %s with `%s`. The quantized tensors take %.2f bits per weight, "
+            "and are %.0f%% of the parameters.\n",
+            QD_VERSION, qd_json_string(json_object_get(manifest, "request"), "method"), bits,
+            100 * share);
+    else
+        fprintf(card, "Converted by quantd %s, at %.0f bits per weight. Nothing is quantized.\n",
+                QD_VERSION, bits);
+    QD_AUTOFREE char *mix = qd_mix_of_types(diagnostics);
+    if (mix)
+        fprintf(card, "By their bytes, its matrices are %s.\n", mix);
+}
+
+char *qd_mix_of_types(const json_t *diagnostics) {
+    char *mix = NULL;
+    size_t i;
+    const json_t *entry;
+    json_array_foreach (json_object_get(json_object_get(diagnostics, "tensors"), "types"), i,
+                        entry) {
+        QD_AUTOFREE char *text =
+            qd_format("%.3g%% %s", round(1000 * qd_json_real(entry, "byte_share")) / 10,
+                      qd_json_string(entry, "type") ?: "?");
+        qd_list_add(&mix, text);
+    }
+    return mix;
+}
+
 char *qd_card_text(const json_t *manifest, const json_t *diagnostics, const char *source_card) {
     char *text = NULL;
     size_t size;
     FILE *card = open_memstream(&text, &size);
     const json_t *request = json_object_get(manifest, "request");
-    const char *scheme = qd_json_string(request, "scheme"),
-               *method = qd_json_string(request, "method");
+    const char *scheme = qd_json_string(request, "scheme");
     fputs("---\n", card);
     write_licence(card, source_card);
     fprintf(card, "base_model_relation: quantized\ntags:\n- quantd\n- %s\n- %s\n---\n\n",
@@ -153,11 +179,7 @@ char *qd_card_text(const json_t *manifest, const json_t *diagnostics, const char
     fprintf(card, "# `%s`, %s\n\n", qd_json_string(request, "checkpoint"), scheme);
     write_gates(card, json_object_get(manifest, "gates"));
     write_worst(card, json_object_get(diagnostics, "domains"));
-    fprintf(card,
-            "Quantized by quantd %s with `%s`. The quantized linears take %.2f bits per weight, "
-            "and are %.0f%% of the parameters.\n",
-            QD_VERSION, method, qd_json_real(manifest, "bits_per_weight"),
-            100 * qd_json_real(manifest, "quantized_share"));
+    write_making(card, manifest, diagnostics);
     if (qd_json_string(request, "adapter"))
         fprintf(card, "The adapter `%s` was merged into it first.\n",
                 qd_json_string(request, "adapter"));

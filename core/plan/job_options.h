@@ -18,6 +18,8 @@ typedef enum {
     QD_PUBLISH = 1 << 5,
 } qd_job_type;
 
+#define QD_MIXED_SCHEME "mixed" /* that of a job with target_bytes */
+
 typedef enum { QD_IMPORT_CHECKPOINT, QD_IMPORT_CORPUS } qd_import_kind;
 typedef enum { QD_ALL_LINEARS, QD_EXPERTS_ONLY } qd_targets_choice;
 typedef enum { QD_TEXT_STATES, QD_DECODING_STATES } qd_states_choice;
@@ -60,6 +62,9 @@ typedef struct {
 
     const char *method, *scheme, *format;
     int32_t group_size, always_on_bits, tensor_parallel;
+    int64_t target_bytes, split_bytes;
+    const json_t *overrides;
+    const char *model_name;
     bool symmetric;
     qd_targets_choice targets;
 

@@ -45,14 +45,15 @@ const qd_method qd_methods[] = {
 const size_t qd_method_count = QD_COUNT(qd_methods);
 
 /* GPTQ has next to nothing to win back from 8-bit integers. Their inputs still need scaling. */
-static const char *automatic(const qd_assignment *asked, qd_effort effort) {
-    int32_t input_bits = asked->activations.bits;
-    if (asked->nominal.grid.bits < 8 || asked->nominal.grid.levels || input_bits == 4)
+static const char *automatic(qd_coarseness asked, qd_effort effort) {
+    if (asked.bits < 8 || asked.floats || asked.input_bits == 4)
         return "frontier";
-    return input_bits ? "smoothquant" : effort == QD_BEST ? "frontier" : "rtn";
+    if (asked.input_bits)
+        return "smoothquant";
+    return effort == QD_BEST && asked.bits == 8 ? "frontier" : "rtn";
 }
 
-const qd_method *qd_method_for(const char *name, const qd_assignment *asked, qd_effort effort) {
+const qd_method *qd_method_for(const char *name, qd_coarseness asked, qd_effort effort) {
     if (strcmp(name, "auto") == 0)
         name = automatic(asked, effort);
     for (const qd_method *method = qd_methods; method < qd_methods + qd_method_count; method++)

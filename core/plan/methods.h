@@ -2,7 +2,6 @@
 #pragma once
 
 #include "core/plan/effort.h"
-#include "core/quant/assignment.h"
 
 typedef struct {
     const char *name;
@@ -18,6 +17,13 @@ extern const size_t qd_method_count;
 /* What every method starts from, as such an object. */
 extern const char qd_method_defaults[];
 
+/* What defaults go by: the worst that a job does to any tensor. */
+typedef struct {
+    int32_t bits; /* whole bits per weight: 16 if nothing is quantized, and 0 under a budget */
+    int32_t input_bits;
+    bool floats;
+} qd_coarseness;
+
 /* For `auto`, the method that a job gets, and shows, in its place. Asserts that there is one of
  * that name. */
-const qd_method *qd_method_for(const char *name, const qd_assignment *asked, qd_effort effort);
+const qd_method *qd_method_for(const char *name, qd_coarseness asked, qd_effort effort);

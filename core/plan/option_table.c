@@ -7,6 +7,7 @@
 
 #include "core/base/memory.h"
 #include "core/export/format.h"
+#include "core/export/gguf.h"
 #include "core/plan/methods.h"
 
 enum {
@@ -83,10 +84,18 @@ static const char *method_name(size_t index) {
 }
 
 static const char *scheme_name(size_t index) {
-    static const char *const names[] = {"w2a4",  "w2a8",  "w2a16", "w3a4",  "w3a8",
-                                        "w3a16", "w4a4",  "w4a8",  "w4a16", "w8a4",
-                                        "w8a8",  "w8a16", "fp8",   "nvfp4", "mxfp4"};
-    return index < QD_COUNT(names) ? names[index] : NULL;
+    for (const char *const *name = qd_scheme_names; *name; name++)
+        if (!index--)
+            return *name;
+    for (const qd_gguf_preset *preset = qd_gguf_presets; preset->name; preset++)
+        if (!index--)
+            return preset->name;
+    return index ? NULL : QD_MIXED_SCHEME;
+}
+
+static const char *scheme_spelling(const char *name) {
+    const qd_gguf_preset *preset = qd_gguf_preset_named(name);
+    return preset ? preset->name : name;
 }
 
 static const char *format_name(size_t index) {
@@ -172,8 +181,18 @@ const qd_option qd_option_table[] = {
      .help = "A named choice of the recipe's options. `auto` is `frontier`, or a cheaper one "
              "for 8-bit weights."},
     {OPTION("scheme", scheme), .types = Q, .kind = QD_KEYWORD, .fallback = "\"w4a16\"",
-     .keyword = scheme_name,
-     .help = "The bits of weights and of activations, or a float grid."},
+     .keyword = scheme_name, .spelling = scheme_spelling,
+     .help = "The bits of weights and of activations, a float grid, or one of llama.cpp's names "
+             "in any letter case, which implies the format gguf. That format's default is "
+             "Q4_K_M. `mixed` is what target_bytes gives."},
+    {OPTION("target_bytes", target_bytes), .types = Q, .kind = QD_INTEGER, .low = 1,
+     .high = 9007199254740991,
+     .help = "The most bytes of the weights' files, in place of a scheme. Each tensor gets the "
+             "grid that does most good within them."},
+    {OPTION("overrides", overrides), .types = Q, .kind = QD_OBJECTS, .low = 0, .high = 1024,
+     .help = "Schemes for the modules whose names match a glob, as in [{\"match\": "
+             "\"*.down_proj\", \"scheme\": \"w8a16\"}]. The first match wins, and `none` "
+             "leaves a module alone."},
     {OPTION("group_size", group_size), .types = Q, .kind = QD_INTEGER, .low = 0, .high = 131072,
      .help = "Columns that share a scale; 0 is a whole row. By default 0 when activations are "
              "quantized, else the largest of 128, 64 and 32 that divides every width."},
@@ -188,6 +207,12 @@ const qd_option qd_option_table[] = {
              "scheme's."},
     {OPTION("format", format), .types = Q, .kind = QD_KEYWORD, .keyword = format_name,
      .help = "By default the first that can hold the result."},
+    {OPTION("model_name", model_name), .types = Q, .kind = QD_NAME,
+     .help = "GGUF: the name that the file gives itself. By default it comes from the source's "
+             "card, or else from its family and size."},
+    {OPTION("split_bytes", split_bytes), .types = Q, .kind = QD_INTEGER, .low = 65536,
+     .high = 9007199254740991,
+     .help = "GGUF: a larger model is split into files of at most this size; 49 GB if absent."},
     {OPTION("tensor_parallel", tensor_parallel), .types = Q, .kind = QD_INTEGER, .low = 1,
      .high = 16,
      .help = "The number of GPUs that the artifact must divide among; it also limits the default "

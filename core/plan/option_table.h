@@ -30,9 +30,10 @@ typedef struct {
     qd_option_kind kind;
     const char *fallback; /* as JSON; NULL where there is none, or planning works it out */
     double low, high;     /* of a number, or of a list's length */
-    const qd_option_choice *choices;      /* up to one without a name */
-    int absent;                           /* what a choice is where it is absent */
-    const char *(*keyword)(size_t index); /* NULL after the last */
+    const qd_option_choice *choices;           /* up to one without a name */
+    int absent;                                /* what a choice is where it is absent */
+    const char *(*keyword)(size_t index);      /* NULL after the last */
+    const char *(*spelling)(const char *name); /* optional: the keyword that a name stands for */
     bool may_be_false;  /* a section that takes true or false in place of an object */
     bool metadata_only; /* it changes nothing in an artifact, whose manifest so leaves it out */
     const char *help;

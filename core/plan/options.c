@@ -83,7 +83,7 @@ static bool is_list_of(json_type type, const qd_option *option, const json_t *va
     for (size_t i = 0; i < count; i++)
         if (json_typeof(json_array_get(value, i)) != type)
             return false;
-    return (double)count >= option->low && (double)count <= option->high;
+    return json_is_array(value) && (double)count >= option->low && (double)count <= option->high;
 }
 
 static bool is_valid(const qd_option *option, const json_t *value) {
@@ -142,6 +142,10 @@ static char *what_it_takes(const qd_option *option) {
 
 static bool read_value(qd_job_options *options, const qd_option *option, json_t *value,
                        qd_error *err) {
+    json_auto_t *respelled = option->spelling && json_is_string(value)
+                                 ? json_string(option->spelling(json_string_value(value)))
+                                 : NULL;
+    value = respelled ? respelled : value;
     if (!is_valid(option, value)) {
         QD_AUTOFREE char *wanted = what_it_takes(option);
         QD_AUTOFREE char *given = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));

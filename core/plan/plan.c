@@ -7,6 +7,7 @@
 #include "core/base/model_files.h"
 #include "core/checkpoint/identity.h"
 #include "core/plan/gates.h"
+#include "core/plan/grid_budget.h"
 #include "core/plan/identity.h"
 #include "core/plan/options.h"
 #include "core/plan/plan_calibration.h"
@@ -14,6 +15,7 @@
 #include "core/plan/plan_evaluation.h"
 #include "core/plan/plan_gates.h"
 #include "core/plan/plan_method.h"
+#include "core/plan/plan_scheme.h"
 #include "core/plan/plan_transfer.h"
 #include "core/plan/planner.h"
 #include "core/plan/settings.h"
@@ -202,7 +204,8 @@ static bool plan_probe(qd_planner *p) {
 /* What can be told before a request's sources are fetched. */
 static bool check_deferred(qd_planner *p) {
     qd_plan_default(p, &p->options.evaluation.enabled, json_true());
-    return qd_plan_check_names(p) && (p->options.evaluation.enabled || qd_plan_gates(p));
+    return (p->options.type != QD_QUANTIZE || qd_plan_scheme(p)) && qd_plan_check_names(p) &&
+           (p->options.evaluation.enabled || qd_plan_gates(p));
 }
 
 static bool plan_type(qd_planner *p) {

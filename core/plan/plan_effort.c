@@ -2,10 +2,8 @@
 
 enum { SHORTEST = 256, LONGEST = 1024, FEWEST_SAMPLES = 24 };
 
-/* Replaces a default, but never what the user gave. */
-static void prefer(qd_planner *p, const int32_t *field, int64_t value) {
-    if (!qd_plan_given(p, field))
-        qd_plan_set(p, field, json_integer(QD_MAX(value, 1)));
+static json_t *count_of(int64_t value) {
+    return json_integer(QD_MAX(value, 1));
 }
 
 /* The longest power of two at which the tokens still make so many samples. */
@@ -16,24 +14,26 @@ static int32_t length_for(int32_t tokens, int32_t samples, const qd_arch *arch) 
     return QD_MIN(length, QD_MAX(arch->context, 2));
 }
 
-void qd_plan_effort(qd_planner *p, const qd_method *method, const qd_assignment *asked) {
+void qd_plan_effort(qd_planner *p, const qd_method *method, qd_coarseness asked) {
     static const int32_t quarters[] = {[QD_QUICK] = 1, [QD_BALANCED] = 4, [QD_BEST] = 12};
     const qd_job_options *o = &p->options;
     const qd_text_options *text = &o->calibration.text;
     /* At 8 bits the least text does as well as more. */
-    bool fine = asked->nominal.grid.bits == 8 && asked->activations.bits != 4;
+    bool fine = asked.bits == 8 && asked.input_bits != 4;
     qd_effort effort =
         method->fits_the_model && fine && o->effort != QD_BEST ? QD_QUICK : o->effort;
-    prefer(p, &text->samples, text->samples * quarters[effort] / 4);
-    prefer(p, &o->probe.text.samples, o->probe.text.samples * quarters[effort] / 4);
-    if (effort == QD_QUICK && !qd_plan_given(p, &o->calibration.generated))
-        qd_plan_set(p, &o->calibration.generated, json_real(0));
+    qd_plan_prefer(p, &text->samples, count_of(text->samples * quarters[effort] / 4));
+    qd_plan_prefer(p, &o->probe.text.samples,
+                   count_of(o->probe.text.samples * quarters[effort] / 4));
+    if (effort == QD_QUICK)
+        qd_plan_prefer(p, &o->calibration.generated, json_real(0));
     if (!method->fits_the_model || o->states == QD_DECODING_STATES)
         return;
     int32_t tokens = qd_effort_tokens(effort, &p->arch);
     /* Training needs its steps, and so keeps its samples. */
     bool trains = o->transform == QD_LEARNED;
-    prefer(p, &text->length, length_for(tokens, trains ? text->samples : FEWEST_SAMPLES, &p->arch));
+    qd_plan_prefer(p, &text->length,
+                   count_of(length_for(tokens, trains ? text->samples : FEWEST_SAMPLES, &p->arch)));
     if (!trains)
-        prefer(p, &text->samples, QD_MIN(tokens / text->length, 1024));
+        qd_plan_prefer(p, &text->samples, count_of(QD_MIN(tokens / text->length, 1024)));
 }

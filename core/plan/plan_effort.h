@@ -5,4 +5,4 @@
 #include "core/plan/planner.h"
 
 /* After the method's own defaults, which are those of the effort `balanced`. */
-void qd_plan_effort(qd_planner *p, const qd_method *method, const qd_assignment *asked);
+void qd_plan_effort(qd_planner *p, const qd_method *method, qd_coarseness asked);

@@ -23,6 +23,13 @@ void qd_plan_default(qd_planner *p, const void *field, json_t *value) {
         qd_plan_set(p, field, value);
 }
 
+void qd_plan_prefer(qd_planner *p, const void *field, json_t *value) {
+    if (qd_plan_given(p, field))
+        json_decref(value);
+    else
+        qd_plan_set(p, field, value);
+}
+
 void qd_plan_give(qd_planner *p, const void *field, json_t *value) {
     qd_job_options_put(&p->given, qd_option_of(&p->options, field), json_incref(value));
     qd_plan_set(p, field, value);

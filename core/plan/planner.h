@@ -17,10 +17,12 @@ const char *qd_plan_path(const qd_planner *p, const void *field);
 /* The value that the user gave, borrowed, or NULL. */
 json_t *qd_plan_given(const qd_planner *p, const void *field);
 
-/* The next three steal `value`. */
+/* The next four steal `value`. */
 void qd_plan_set(qd_planner *p, const void *field, json_t *value);
 /* Sets an option that is still absent. */
 void qd_plan_default(qd_planner *p, const void *field, json_t *value);
+/* Replaces a default, but never what the user gave. */
+void qd_plan_prefer(qd_planner *p, const void *field, json_t *value);
 /* Sets an option as if the user had. */
 void qd_plan_give(qd_planner *p, const void *field, json_t *value);
 /* Lowers a default to `most` and says why. A value that the user gave is left alone. */

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "core/export/formats/gguf.h"
 #include "core/plan/option_table.h"
 #include "kernels/math/random.h"
 
@@ -9,22 +10,36 @@ const qd_artifact_format *qd_artifact_format_of(const qd_job_options *options) {
     return options->format ? qd_artifact_format_named(options->format) : qd_artifact_formats[0];
 }
 
+bool qd_has_budget(const qd_job_options *options) {
+    return options->target_bytes || qd_gguf_preset_is_budget(qd_gguf_preset_named(options->scheme));
+}
+
 qd_scheme qd_scheme_of(const qd_job_options *options, qd_type type) {
     assert(options->scheme);
-    qd_scheme scheme = qd_scheme_named((qd_scheme_request){.name = options->scheme,
-                                                           .group = options->group_size,
-                                                           .symmetric = options->symmetric,
-                                                           .source_type = type});
+    const qd_gguf_preset *preset = qd_gguf_preset_named(options->scheme);
+    bool has_grid = preset ? qd_gguf_preset_quantizes(preset) && !qd_gguf_preset_is_budget(preset)
+                           : strcmp(options->scheme, QD_MIXED_SCHEME) != 0;
+    qd_scheme_request request = {.name = preset ? preset->type : options->scheme,
+                                 .group = options->group_size,
+                                 .symmetric = options->symmetric,
+                                 .source_type = type};
+    qd_scheme scheme =
+        has_grid ? qd_adapted_scheme(qd_artifact_format_of(options), request) : (qd_scheme){0};
     scheme.experts_only = options->targets == QD_EXPERTS_ONLY;
-    scheme.shared_expert_bits = options->always_on_bits;
-    const qd_artifact_format *format = qd_artifact_format_of(options);
-    if (format->adapt)
-        format->adapt(&scheme);
+    scheme.shared_expert_bits = has_grid ? options->always_on_bits : 0;
     return scheme;
 }
 
-qd_assignment *qd_assignment_of(const qd_job_options *options, const qd_arch *arch, qd_type type) {
-    return qd_assign(arch, qd_scheme_of(options, type));
+bool qd_group_fits(const qd_job_options *options, const qd_tensor_spec *spec, int32_t group) {
+    int32_t shares = spec->split == QD_SPLIT_COLS ? QD_MAX(options->tensor_parallel, 1) : 1;
+    return !group || spec->shape.cols % ((int64_t)shares * group) == 0;
+}
+
+int32_t qd_largest_group(const qd_job_options *options, const qd_tensor_spec *spec) {
+    for (int32_t group = QD_LARGEST_GROUP; group >= QD_SMALLEST_GROUP; group /= 2)
+        if (qd_group_fits(options, spec, group))
+            return group;
+    return 0;
 }
 
 qd_recipe qd_recipe_of(const qd_job_options *options, const qd_assignment *assignment) {

@@ -1,9 +1,13 @@
 #include "core/quant/assignment.h"
 
-#include <assert.h>
+#include <stdio.h>
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+
+const char *const qd_scheme_names[] = {"w2a4", "w2a8",  "w2a16", "w3a4", "w3a8", "w3a16",
+                                       "w4a4", "w4a8",  "w4a16", "w8a4", "w8a8", "w8a16",
+                                       "fp8",  "nvfp4", "mxfp4", NULL};
 
 /* The name is a grid type's, or "wBITSaBITS" for integers. */
 qd_scheme qd_scheme_named(qd_scheme_request request) {
@@ -33,15 +37,33 @@ qd_assignment *qd_assignment_new(const qd_arch *arch) {
                     sizeof(qd_assignment) + (size_t)arch->tensor_count * sizeof(qd_tensor_grids));
 }
 
-static qd_typed_grid grid_for(const qd_tensor_spec *spec, qd_scheme scheme) {
+qd_typed_grid qd_grid_for(const qd_tensor_spec *spec, qd_scheme scheme) {
     qd_typed_grid chosen = scheme.weights;
-    if (chosen.type->fallback && spec->shape.cols % chosen.type->ggml_block)
-        chosen = qd_plain_grid(qd_grid_type_named(chosen.type->fallback));
+    while (chosen.type && chosen.type->ggml_block && spec->shape.cols % chosen.type->ggml_block) {
+        const qd_grid_type *fallback = qd_grid_type_named(chosen.type->fallback);
+        chosen = fallback ? qd_plain_grid(fallback) : (qd_typed_grid){0};
+    }
     if (scheme.shared_expert_bits && spec->expert == QD_SHARED_EXPERT) {
         chosen.type = qd_integer_type(scheme.shared_expert_bits);
         chosen.grid.bits = scheme.shared_expert_bits;
     }
     return chosen;
+}
+
+qd_name qd_part_glob(const qd_tensor_spec *spec, int32_t part) {
+    if (!qd_is_routed(spec))
+        return qd_part_module(spec, part, 0);
+    char routed[61];
+    snprintf(routed, sizeof routed, "%.30s.*.%.16s", spec->pool, spec->parts[part].names.module);
+    return qd_layer_module(spec, routed);
+}
+
+char *qd_stack_names(const qd_tensor_spec *spec) {
+    char *names = NULL;
+    for (int32_t part = 0; part < spec->part_count; part++)
+        if (!qd_part_is_fused(spec, part))
+            qd_list_add(&names, qd_part_glob(spec, part).text);
+    return names;
 }
 
 qd_assignment *qd_assign(const qd_arch *arch, qd_scheme scheme) {
@@ -54,7 +76,7 @@ qd_assignment *qd_assign(const qd_arch *arch, qd_scheme scheme) {
         qd_tensor_grids *grids = &assignment->tensors[spec->index];
         grids->input = scheme.activations;
         for (int32_t part = 0; part < spec->part_count; part++)
-            grids->parts[part] = grid_for(spec, scheme);
+            grids->parts[part] = qd_grid_for(spec, scheme);
     }
     return assignment;
 }
@@ -83,6 +105,10 @@ bool qd_next_assigned(qd_assigned *a, const qd_arch *arch, const qd_assignment *
         return true;
     }
     return false;
+}
+
+bool qd_quantizes_any(const qd_arch *arch, const qd_assignment *assignment) {
+    return qd_next_assigned(&(qd_assigned){0}, arch, assignment);
 }
 
 const qd_tensor_spec *qd_group_misfit(const qd_arch *arch, const qd_assignment *assignment,
@@ -115,20 +141,24 @@ static bool grids_fit_parts(const qd_assignment *assignment, qd_assigned a) {
 }
 
 bool qd_assignment_check(const qd_arch *arch, const qd_assignment *assignment, qd_error *err) {
-    qd_assigned a = {0};
-    while (qd_next_assigned(&a, arch, assignment)) {
+    for (qd_assigned a = {0}; qd_next_assigned(&a, arch, assignment);) {
         if (a.spec->shape.cols % qd_grid_group(a.grid, a.spec->shape.cols))
             return refuse_group(arch, assignment, a, err);
-        if (!grids_fit_parts(assignment, a))
-            return qd_fail(err, QD_INVALID, "All the parts of %s must have one grid.",
-                           qd_first_module(a.spec).text);
+        if (!grids_fit_parts(assignment, a)) {
+            QD_AUTOFREE char *names = qd_stack_names(a.spec);
+            return qd_fail(err, QD_INVALID,
+                           "All of %s must have one grid. Have the overrides match them all.",
+                           names);
+        }
     }
-    return a.spec || qd_fail(err, QD_INVALID, "This model has no experts. Set targets to all.");
+    return true;
 }
 
 /* Only what a job may choose is written beside the type's name. */
 static json_t *weights_to_json(qd_typed_grid weights) {
     qd_grid grid = weights.grid;
+    if (!weights.type)
+        return json_null();
     return json_pack("{s:s, s:i, s:b, s:b, s:i}", "type", weights.type->name, "group_size",
                      grid.group, "symmetric", grid.symmetric, "full_range", grid.full_range,
                      "scale_type", grid.scale_type);
@@ -152,8 +182,9 @@ json_t *qd_assignment_to_json(const qd_arch *arch, const qd_assignment *assignme
             tensors, qd_first_module(spec).text,
             json_pack("{s:o, s:o}", "parts", parts, "input", input_to_json(grids->input)));
     }
-    return json_pack("{s:o, s:o, s:o}", "nominal", weights_to_json(assignment->nominal),
-                     "activations", input_to_json(assignment->activations), "tensors", tensors);
+    return json_pack("{s:o, s:o, s:o*, s:o}", "nominal", weights_to_json(assignment->nominal),
+                     "activations", input_to_json(assignment->activations), "budgeted",
+                     assignment->budgeted ? json_true() : NULL, "tensors", tensors);
 }
 
 static bool read_weights(qd_typed_grid *weights, const json_t *json) {
@@ -180,7 +211,9 @@ static qd_grid input_of(const json_t *json) {
 
 qd_assignment *qd_assignment_from_json(const qd_arch *arch, const json_t *json, qd_error *err) {
     qd_assignment *assignment = qd_assignment_new(arch);
-    bool known = read_weights(&assignment->nominal, json_object_get(json, "nominal"));
+    const json_t *nominal = json_object_get(json, "nominal");
+    bool known = json_is_null(nominal) || read_weights(&assignment->nominal, nominal);
+    assignment->budgeted = qd_json_flag(json, "budgeted");
     assignment->activations = input_of(json_object_get(json, "activations"));
     QD_EACH_TENSOR (spec, arch) {
         json_t *entry =

@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "core/base/model_files.h"
 #include "core/checkpoint/carried.h"
+#include "core/export/gguf.h"
 #include "core/plan/settings.h"
 #include "core/worker/events.h"
 
@@ -31,6 +32,7 @@ bool qd_review_source(qd_worker *w, const qd_checkpoint *source) {
         warn_of_left_out(w, w->source_folder) &&
         (!w->adapter_folder || warn_of_left_out(w, w->adapter_folder)) &&
         (!format->check || format->check(w->tokenizer_folder, &source->weights, warnings, w->err));
+    qd_gguf_warn_of_rounding(qd_gguf_preset_named(w->options.scheme), source, warnings);
     qd_worker_warn_all(w, warnings);
     return ok;
 }

@@ -8,6 +8,7 @@
 #include "core/eval/experts.h"
 #include "core/eval/layers.h"
 #include "core/plan/gates.h"
+#include "core/plan/grid_budget.h"
 #include "core/plan/options.h"
 #include "core/plan/plan_evaluation.h"
 #include "core/plan/settings.h"
@@ -17,7 +18,6 @@
 #include "core/worker/evaluate_text.h"
 #include "core/worker/events.h"
 #include "core/worker/export.h"
-#include "core/worker/grids.h"
 #include "core/worker/judge.h"
 #include "core/worker/models.h"
 #include "core/worker/progress.h"
@@ -70,7 +70,8 @@ static void drop_evaluation(json_t *diagnostics) {
     json_t *part;
     void *next;
     json_object_foreach_safe (diagnostics, next, name, part) {
-        if (strcmp(name, "prior") != 0 && strcmp(name, "layers") != 0)
+        if (strcmp(name, "prior") != 0 && strcmp(name, "layers") != 0 &&
+            strcmp(name, "tensors") != 0)
             json_object_del(diagnostics, name);
     }
 }
@@ -148,7 +149,8 @@ bool qd_evaluation_run(qd_evaluation *e, const qd_weights *teacher, const char *
     QD_JOB_OPTIONS options = {0};
     QD_AUTOFREE qd_assignment *assignment =
         qd_artifact_options(&options, artifact_folder, w->err)
-            ? qd_worker_assignment(w, &options, (const qd_checkpoint *)teacher)
+            ? qd_artifact_assignment(&options, artifact_folder, &teacher->arch,
+                                     ((const qd_checkpoint *)teacher)->type, w->err)
             : NULL;
     qd_weights *quantized = assignment ? qd_worker_open_artifact(w, artifact_folder) : NULL;
     if (!quantized)

@@ -23,7 +23,7 @@ static json_t *fetch(qd_connection *connection, const json_t *job, qd_error *err
 
 json_t *qd_diagnostics_fetch(qd_connection *connection, const json_t *job, const json_t *evaluation,
                              qd_error *err) {
-    static const char *const of_calibration[] = {"prior", "layers"};
+    static const char *const of_calibration[] = {"prior", "layers", "tensors"};
     json_auto_t *made = fetch(connection, job, err);
     if (!made || !evaluation)
         return json_incref(made);
@@ -40,8 +40,9 @@ json_t *qd_diagnostics_fetch(qd_connection *connection, const json_t *job, const
 
 /* A list of what may go, so that a part that is added later stays private until it is named. */
 json_t *qd_diagnostics_figures(const json_t *diagnostics) {
-    static const char *const figures[] = {
-        "domains",  "gates",       "perplexity", "flips",  "accuracy", "reference", "stability_lag",
-        "mse_prob", "post_commit", "prior",      "layers", "experts",  "conditions"};
+    static const char *const figures[] = {"domains",     "gates",     "perplexity",    "flips",
+                                          "accuracy",    "reference", "stability_lag", "mse_prob",
+                                          "post_commit", "prior",     "layers",        "experts",
+                                          "conditions",  "tensors"};
     return parts_of(diagnostics, figures, QD_COUNT(figures));
 }

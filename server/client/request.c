@@ -1,6 +1,8 @@
 #include "server/client/request.h"
 
+#include <math.h>
 #include <string.h>
+#include <strings.h>
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
@@ -24,6 +26,28 @@ static json_t *read_value(const json_t *schema, const char *text) {
     return value ? value : json_string(text);
 }
 
+/* A number of bytes with a unit, as in 4.5GB, or NULL. */
+static json_t *read_size(const char *text) {
+    static const struct {
+        const char *name;
+        double bytes;
+    } units[] = {{"B", 1},        {"kB", 1e3},     {"MB", 1e6},     {"GB", 1e9},    {"TB", 1e12},
+                 {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
+    size_t length = strspn(text, "0123456789.");
+    char *end;
+    double number = strtod(text, &end);
+    for (size_t i = 0; length && end == text + length && i < QD_COUNT(units); i++)
+        if (strcasecmp(end + strspn(end, " "), units[i].name) == 0 &&
+            number * units[i].bytes < 0x1p62)
+            return json_integer(llround(number * units[i].bytes));
+    return NULL;
+}
+
+static bool is_size(const char *key) {
+    return strcmp(key, "target_bytes") == 0 || strcmp(key, "split_bytes") == 0 ||
+           strcmp(key, "memory_limit") == 0;
+}
+
 static bool apply(json_t *request, const json_t *schema, const char *setting, qd_error *err) {
     const char *equals = strchr(setting, '=');
     if (!equals || !qd_is_utf8(setting))
@@ -40,7 +64,8 @@ static bool apply(json_t *request, const json_t *schema, const char *setting, qd
         request = json_object_get(request, path);
         schema = property(schema, path);
     }
-    json_object_set_new(request, key, read_value(property(schema, key), equals + 1));
+    json_t *size = is_size(key) ? read_size(equals + 1) : NULL;
+    json_object_set_new(request, key, size ? size : read_value(property(schema, key), equals + 1));
     return true;
 }
 
@@ -51,6 +76,7 @@ static bool fill(json_t *request, const qd_cli_options *options, qd_error *err) 
         const char *key;
     } shortcuts[] = {{QD_CLI_METHOD, "method"},
                      {QD_CLI_SCHEME, "scheme"},
+                     {QD_CLI_TARGET_BYTES, "target_bytes"},
                      {QD_CLI_EFFORT, "effort"},
                      {QD_CLI_ADAPTER, "adapter"}};
     json_auto_t *schema = qd_job_schema();

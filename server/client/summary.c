@@ -3,6 +3,7 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/eval/domains.h"
+#include "core/export/card.h"
 #include "server/client/download.h"
 #include "server/client/screen.h"
 
@@ -74,6 +75,9 @@ void qd_summary_print(const json_t *outcome) {
                    text_of(outcome, "out"), text_of(job, "scheme"), text_of(job, "method"),
                    text_of(job, "format"), (double)qd_json_integer(outcome, "bytes") / 1e6,
                    qd_json_real(outcome, "bits_per_weight"));
+    QD_AUTOFREE char *mix = qd_mix_of_types(diagnostics);
+    if (mix)
+        qd_screen_line(stdout, "By their bytes, its matrices are %s.", mix);
     print_measures(diagnostics);
     size_t i;
     json_array_foreach (json_object_get(diagnostics, "gates"), i, gate) {

@@ -36,6 +36,7 @@ typedef enum {
     QD_CLI_SERVER,
     QD_CLI_METHOD,
     QD_CLI_SCHEME,
+    QD_CLI_TARGET_BYTES,
     QD_CLI_EFFORT,
     QD_CLI_ADAPTER,
     QD_CLI_SET,

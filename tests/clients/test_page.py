@@ -236,6 +236,34 @@ def test_a_job_with_no_corpus_leads_with_its_worst_kind_of_text(page, own_daemon
     look(page, "domains")
 
 
+def test_a_size_with_overrides_shows_each_tensors_type(page, own_daemon):
+    own_daemon.upload_checkpoint("llada", MODELS / "tiny-llada")
+    page.goto(f"{own_daemon.url}/#token={own_daemon.token}")
+    overrides = '[{"match": "*.wte", "scheme": "Q8_0"}]'
+    page.locator("summary", has_text="everything else").click()
+    page.locator("summary", has_text=re.compile("^evaluation")).click()
+    page.get_by_label("Skip the evaluation").check()
+    quantize(page, {"method": "rtn", "target_bytes": "1.2 MB", "overrides": overrides})
+    press(page, "Quantize")
+    expect(page.get_by_text("succeeded")).to_be_visible()
+    job = own_daemon.get("/v1/jobs").json()["data"][0]
+    assert (job["target_bytes"], job["overrides"][0]["match"]) == (1_200_000, "*.wte")
+    modules = own_daemon.diagnostics(job)["tensors"]["modules"]
+    rows = rows_of(downloaded(page, "Types of tensors as CSV"))[1:]
+    assert [(row[0], row[1], int(row[3])) for row in rows] == [
+        (each["name"], each["type"], each["bytes"]) for each in modules
+    ]
+    expect(page.locator("figure h3")).to_have_text(["Bits per weight by layer"])
+    page.locator("summary", has_text="modules").click()
+    names = page.locator("tbody td:first-child")
+    expect(names).to_have_text([m["name"] for m in sorted(modules, key=lambda m: -m["bytes"])])
+    press(page, "In the model's order")
+    expect(names).to_have_text([each["name"] for each in modules])
+    look(page, "tensors")
+    press(page, "Again with changes", "link")
+    expect(page.locator('[name="overrides"]')).to_have_value(overrides.replace(" ", ""))
+
+
 def test_a_trainers_folder_an_adapter_and_a_missed_gate(page, own_daemon, tmp_path):
     model = plain_llama(tmp_path / "model", auto_map={"AutoConfig": "settings.Config"})
     add_files(model, {"settings.py": "from .sizes import x", "sizes.py": "x = 1"})

@@ -41,7 +41,7 @@ def dry_run(daemon, **request):
         ({"checkpoint": "megrez", "symmetric": False}, ("quantd", 64, False)),
         ({"scheme": "w4a4"}, ("quantd", 0, True)),
         ({"method": "flatquant"}, ("quantd", 128, True)),
-        ({"format": "gguf"}, ("gguf", 32, True)),
+        ({"format": "gguf", "scheme": "w4a16"}, ("gguf", 32, True)),
     ],
 )
 def test_the_default_format_and_grid(daemon, options, wanted):

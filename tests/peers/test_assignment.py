@@ -1,7 +1,6 @@
-"""Grids that no option asks for yet. Each test changes a job's stored assignment, and runs it."""
+"""Artifacts whose tensors have different grids, in the runtimes that load them."""
 
 import json
-import shutil
 import uuid
 
 import gguf
@@ -12,53 +11,29 @@ from checkpoints import random_model
 from test_gguf import EXACT, WIDE, gap_to_llama_cpp
 from transformers import AutoModelForCausalLM
 
-from support import run_quantd
 from support.gptq import rows_of_ids
 from support.tensors import inspect, logits, read_config, read_folder, relative_gap
 
 IDS = np.random.default_rng(3).integers(0, 1000, (8, 48))
 
 
-def run_with(daemon, source, change, **options):
-    name, folder = uuid.uuid4().hex, source.with_name("job")
+def run_with(daemon, source, overrides, **options):
+    name = uuid.uuid4().hex
     daemon.upload_checkpoint(name, source)
     daemon.upload_corpus("ids", rows_of_ids(IDS))
-    daemon.upload_corpus("other", rows_of_ids(IDS[::-1, ::-1]))
-    sizes = {"calibration": {"length": 48}, "evaluation": {"corpus": "other", "length": 48}}
-    sizes["evaluation"]["domain_tokens"] = 0
-    job = daemon.run(checkpoint=name, corpus="ids", method="gptq", **sizes, **options)
-    shutil.copytree(source, folder / "inputs/checkpoint")
-    shutil.copy(daemon.data / "jobs" / job["id"] / "job.json", folder)
-    for role, entry in job["inputs"].items():
-        if entry["kind"] == "corpus":
-            ids = IDS if entry["name"] == "ids" else IDS[::-1, ::-1]
-            (folder / "inputs" / role).write_bytes(rows_of_ids(ids))
-    assert run_quantd("run", folder).returncode == 0
-    grids = json.loads((folder / "work/grids.json").read_text())
-    change(grids["tensors"])
-    for made in "work", "artifact":
-        shutil.rmtree(folder / made)
-    for made in "artifact.json", "diagnostics.json", "result.json":
-        (folder / made).unlink()
-    (folder / "work").mkdir()
-    (folder / "work/grids.json").write_text(json.dumps(grids))
-    ended = run_quantd("run", folder)
-    assert ended.returncode == 0, ended.stderr
-    return folder / "artifact"
+    request = {"corpus": "ids", "method": "gptq", "calibration": {"length": 48}}
+    request["overrides"] = [{"match": glob, "scheme": scheme} for glob, scheme in overrides.items()]
+    job = daemon.run(checkpoint=name, evaluation=False, **request | options)
+    return daemon.download(job["name"], source.with_name("artifact"))
 
 
 @pytest.mark.parametrize("tied", [False, True])
 def test_gguf_with_grids_for_values_the_embedding_and_the_head(daemon, tmp_path, tied):
     source = tmp_path / "source"
     random_model(source, "llama", torch.bfloat16, **WIDE, tie_word_embeddings=tied)
-
-    def change(tensors):
-        tensors["model.layers.0.self_attn.q_proj"]["parts"][2] = {"type": "Q8_0"}
-        tensors["model.layers.1.mlp.gate_proj"]["parts"][0] = {"type": "Q3_K"}
-        tensors["model.embed_tokens"] = {"parts": [{"type": "Q8_0"}]}
-        tensors["lm_head"] = {"parts": [{"type": "Q4_K"}]}
-
-    folder = run_with(daemon, source, change, format="gguf")
+    overrides = {"*.0.self_attn.v_proj": "Q8_0", "*.1.mlp.gate_proj": "Q3_K"}
+    overrides |= {"model.embed_tokens": "Q8_0", "lm_head": "Q4_K"}
+    folder = run_with(daemon, source, overrides, scheme="w4a16")
     stored = {tensor.name: tensor for tensor in gguf.GGUFReader(folder / "model.gguf").tensors}
     wanted = {"blk.0.attn_k": "Q4_0", "blk.0.attn_v": "Q8_0", "blk.1.attn_v": "Q4_0"}
     wanted |= {"blk.1.ffn_gate": "Q3_K", "blk.1.ffn_up": "Q4_0", "token_embd": "Q8_0"}
@@ -75,22 +50,24 @@ def test_gguf_with_grids_for_values_the_embedding_and_the_head(daemon, tmp_path,
     assert gap_to_llama_cpp(folder) < EXACT
 
 
-def test_compressed_tensors_with_three_widths(daemon, tmp_path):
+@pytest.mark.parametrize(
+    ("overrides", "options", "widths"),
+    [
+        ({"*.0.self_attn.[qkv]_proj": "w8a16", "*.1.mlp.down_proj": "w3a16"}, {}, {3, 4, 8}),
+        ({"*.down_proj": "w8a16"}, {"method": "awq"}, {4, 8}),
+        ({}, {"target_bytes": 360_000}, {4, 8}),
+        ({}, {"target_bytes": 325_000}, {2, 3, 4}),
+    ],
+)
+def test_compressed_tensors_with_several_widths(daemon, tmp_path, overrides, options, widths):
     source = tmp_path / "source"
     random_model(source, "llama", torch.bfloat16)
-
-    def change(tensors):
-        tensors["model.layers.0.self_attn.q_proj"]["parts"][2]["type"] = "int8"
-        tensors["model.layers.1.mlp.down_proj"]["parts"][0]["type"] = "int3"
-        del tensors["model.layers.2.self_attn.o_proj"]
-
-    folder = run_with(daemon, source, change)
+    folder = run_with(daemon, source, overrides | {"*.2.self_attn.o_proj": "none"}, **options)
     groups = read_config(folder)["quantization_config"]["config_groups"].values()
-    assert sorted(group["weights"]["num_bits"] for group in groups) == [3, 4, 8]
-    assert json.loads((folder / "quantd.json").read_text())["runtimes"] == [
-        "quantd",
-        "transformers",
-    ]
+    found = {group["weights"]["num_bits"] for group in groups}
+    assert len(found) > 1
+    assert found <= widths
+    assert "vllm" in json.loads((folder / "quantd.json").read_text())["runtimes"]
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     with torch.no_grad():
         wanted = model(torch.tensor(IDS)).logits.flatten(0, 1)

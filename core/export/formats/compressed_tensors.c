@@ -3,6 +3,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/export/formats/shard_sizes.h"
 #include "core/export/formats/sharded.h"
 #include "core/export/packed.h"
 
@@ -22,6 +23,31 @@ static const char *objection(const qd_arch *arch, const qd_assignment *assignmen
         if (qd_is_routed(a.spec) && !a.grid.symmetric)
             return "its loaders drop the zero points of routed experts, so they must be symmetric";
     return NULL;
+}
+
+static bool same_scheme(const qd_tensor_grids *a, const qd_tensor_grids *b) {
+    return qd_grids_equal(a->parts[0], b->parts[0]) && a->input.bits == b->input.bits;
+}
+
+/* The servers fuse each stack into one matrix, and each pool of experts into one kernel. */
+static bool check_mix(const qd_arch *arch, const qd_assignment *assignment, qd_error *err) {
+    const qd_tensor_spec *routed = NULL;
+    QD_EACH_LINEAR (spec, arch) {
+        const qd_tensor_grids *grids = &assignment->tensors[spec->index];
+        bool splits_pool = qd_is_routed(spec) && routed && routed->layer == spec->layer &&
+                           !same_scheme(grids, &assignment->tensors[routed->index]);
+        if (splits_pool || !qd_has_one_grid(grids, spec)) {
+            QD_AUTOFREE char *names = qd_stack_names(splits_pool ? routed : spec);
+            if (splits_pool)
+                qd_list_add(&names, qd_part_glob(spec, 0).text);
+            return qd_fail(err, QD_INVALID,
+                           "vLLM and SGLang fuse %s, so as compressed-tensors they need one "
+                           "scheme. Have the overrides match them all, or choose another format.",
+                           names);
+        }
+        routed = qd_is_routed(spec) ? spec : routed;
+    }
+    return true;
 }
 
 bool qd_transformers_misreads(const qd_arch *arch, const qd_assignment *assignment) {
@@ -199,8 +225,10 @@ static void match_fp4(json_t *config, const qd_export *export) {
 }
 
 static void configure(json_t *config, const qd_export *export) {
-    json_t *groups = groups_of(export->arch, export->assignment);
     json_object_del(config, "quantization_config");
+    if (!qd_quantizes_any(export->arch, export->assignment))
+        return;
+    json_t *groups = groups_of(export->arch, export->assignment);
     match_fp4(config, export);
     json_object_set_new(config, "quantization_config",
                         json_pack("{s:s, s:s, s:s, s:o, s:o}", "quant_method", export->format->name,
@@ -211,7 +239,8 @@ static void configure(json_t *config, const qd_export *export) {
 
 /* The diffusion families' code offers the class that has the head as AutoModel. */
 static void write_loading(FILE *card, const json_t *manifest, const qd_family *family) {
-    if (family->own_code && !qd_json_flag(json_object_get(manifest, "request"), "symmetric")) {
+    if (family->own_code &&
+        json_is_false(json_object_get(json_object_get(manifest, "request"), "symmetric"))) {
         fputs("With quantd only. The model's own code needs transformers 4.57, which cannot load "
               "zero points in this format. For PyTorch, quantize again with `symmetric` or with "
               "the format `quantd`.\n",
@@ -235,9 +264,13 @@ static void write_loading(FILE *card, const json_t *manifest, const qd_family *f
 const qd_artifact_format qd_compressed_tensors_format = {
     .name = "compressed-tensors",
     .float_grids = true,
+    .for_servers = true,
     .keeps_shards = true,
     .adapt = adapt,
     .objection = objection,
+    .check_mix = check_mix,
+    .part_bytes = qd_sharded_part_bytes,
+    .other_bytes = qd_sharded_other_bytes,
     .describe = describe,
     .configure = configure,
     .write = qd_sharded_write,

@@ -1,6 +1,7 @@
 /* quantd's own format, which holds any integer grid and run-time transforms. It comes with a loader
  * for PyTorch. */
 #include "core/base/memory.h"
+#include "core/export/formats/shard_sizes.h"
 #include "core/export/formats/sharded.h"
 #include "core/export/loader/loader.h"
 
@@ -38,6 +39,8 @@ const qd_artifact_format qd_quantd_format = {
     .name = "quantd",
     .transforms = true,
     .keeps_shards = true,
+    .part_bytes = qd_sharded_part_bytes,
+    .other_bytes = qd_sharded_other_bytes,
     .describe = describe,
     .configure = configure,
     .write = write_files,
