@@ -6,6 +6,7 @@
 #include "core/estimate/blank.h"
 #include "core/export/shards.h"
 #include "core/plan/settings.h"
+#include "core/worker/grids.h"
 #include "core/worker/quantize_blocks.h"
 #include "core/worker/run_evaluate.h"
 #include "core/worker/run_generate.h"
@@ -35,7 +36,7 @@ static const char *advice_for(const qd_input_sizes *job, qd_part_kind part) {
         return "set calibration.generated to 0";
     if (part == QD_PART_GENERATE)
         return if_long(arch, &job->prompts, options->generation.window, "lower window");
-    if (part == QD_PART_CALIBRATE)
+    if (part == QD_PART_CALIBRATE || part == QD_PART_PRICE)
         return if_long(arch, &job->samples, 0, "lower calibration.length");
     if (part == QD_PART_PERPLEXITY || (part == QD_PART_LAYERS && qd_is_autoregressive(arch)))
         return if_long(arch, &job->evaluation.samples, 0, "lower evaluation.length");
@@ -127,6 +128,9 @@ static bool calibrate(actor *a, qd_quantizing *q, qd_blank_artifact *artifact) {
     QD_AUTOFREE float *weights = options->weighting == QD_UNIFORM_WEIGHTING
                                      ? NULL
                                      : QD_NEW(float, qd_sequences_rows(samples));
+    int64_t priced_bytes = 0;
+    if (ok && qd_is_priced(q))
+        json_decref(qd_quantize_prices(q, samples, weights, &priced_bytes));
     qd_worker_begin(&a->w, QD_PART_CALIBRATE);
     qd_calibration *calibration =
         qd_calibration_new(device, q->weights, &q->recipe, samples, weights, NULL, a->w.err);
@@ -135,7 +139,8 @@ static bool calibrate(actor *a, qd_quantizing *q, qd_blank_artifact *artifact) {
         QD_TURN (device, &turns, device->block_kinds[i])
             ok = make_block(q, calibration, i, artifact);
     q->head = qd_calibration_head(calibration);
-    a->found->state_file_bytes = (double)qd_calibration_file_bytes(calibration);
+    a->found->state_file_bytes =
+        (double)QD_MAX(priced_bytes, qd_calibration_file_bytes(calibration));
     qd_calibration_free(calibration);
     qd_arena_free(&device->scratch);
     qd_sequences_free(&states);

@@ -45,7 +45,8 @@ typedef enum {
     QD_SEED_TRANSFORMS,
     QD_SEED_ORDER,
     QD_SEED_DECODING,
-    QD_SEED_STATES
+    QD_SEED_STATES,
+    QD_SEED_PRICES,
 } qd_seed_use;
 
 /* A linear that is being quantized. The quantizer of its input is linear->input. */

@@ -10,6 +10,7 @@
 #include "core/plan/identity.h"
 #include "core/plan/options.h"
 #include "core/plan/settings.h"
+#include "core/plan/tensors_part.h"
 #include "core/worker/diagnostics.h"
 #include "core/worker/events.h"
 #include "core/worker/judge.h"
@@ -52,7 +53,12 @@ static bool export(const qd_quantizing *q) {
     qd_block_free(tables);
     bool written = qd_shard_write(outer, outer_path, w->err);
     qd_shard_free(outer);
-    return written && qd_artifact_finish(&plan, manifest, w->diagnostics, w->err) &&
+    if (!written)
+        return false;
+    json_t *tensors = qd_tensors_part(&w->options, plan.arch, plan.assignment, q->source->type,
+                                      q->prices, json_object_get(w->diagnostics, "layers"));
+    return qd_worker_publish(w, json_pack("{s:o}", "tensors", tensors)) &&
+           qd_artifact_finish(&plan, manifest, w->diagnostics, w->err) &&
            qd_json_save(draft, manifest, w->err);
 }
 

@@ -13,6 +13,8 @@ const char *qd_part_stage(qd_part_kind part) {
     switch (part) {
     case QD_PART_PROBE:
         return "probe";
+    case QD_PART_PRICE:
+        return "price";
     case QD_PART_CALIBRATE:
         return "calibrate";
     case QD_PART_EXPORT:

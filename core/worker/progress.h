@@ -6,6 +6,7 @@
 /* What a worker reports progress through. Some run twice, or not at all. */
 typedef enum {
     QD_PART_PROBE,
+    QD_PART_PRICE,
     QD_PART_CALIBRATE,
     QD_PART_EXPORT,
     QD_PART_GENERATE,

@@ -21,29 +21,26 @@ static bool make_artifact(qd_quantizing *q) {
         return false;
     if (!w->team.member)
         qd_take_over(w, &q->weights->arch);
-    return qd_quantize_collect_samples(q) && qd_quantize_blocks(q) && qd_quantize_export(q);
+    return qd_quantize_collect_samples(q) && qd_quantize_settle_grids(q) && qd_quantize_blocks(q) &&
+           qd_quantize_export(q);
 }
 
 bool qd_run_quantize(qd_worker *w) {
     qd_weights *teacher = qd_worker_open_model(w, "checkpoint");
-    QD_AUTOFREE qd_assignment *assignment =
-        teacher ? qd_worker_assignment(w, &w->options, (qd_checkpoint *)teacher) : NULL;
-    if (!assignment) {
+    qd_quantizing q = {.w = w, .source = (qd_checkpoint *)teacher};
+    if (!teacher || !qd_quantize_start_grids(&q)) {
+        free((void *)q.recipe.assignment);
         qd_weights_close(teacher);
         return false;
     }
-    qd_quantizing q = {.w = w,
-                       .source = (qd_checkpoint *)teacher,
-                       .recipe = qd_recipe_of(&w->options, assignment),
-                       .folder = qd_worker_path(w, "artifact"),
-                       .shard_folder = qd_worker_path(w, "work"),
-                       .listings =
-                           qd_artifact_format_of(&w->options)->keeps_shards ? json_object() : NULL};
+    q.folder = qd_worker_path(w, "artifact");
+    q.shard_folder = qd_worker_path(w, "work");
+    q.listings = qd_artifact_format_of(&w->options)->keeps_shards ? json_object() : NULL;
     qd_weights *view = qd_recipe_view(&q.recipe, teacher, w->device);
     q.weights = view ? view : teacher;
     bool made = qd_artifact_is_made(w);
-    static const qd_part_kind making[] = {QD_PART_GENERATE, QD_PART_PROBE, QD_PART_CALIBRATE,
-                                          QD_PART_EXPORT};
+    static const qd_part_kind making[] = {QD_PART_GENERATE, QD_PART_PROBE, QD_PART_PRICE,
+                                          QD_PART_CALIBRATE, QD_PART_EXPORT};
     for (size_t i = 0; made && i < QD_COUNT(making); i++)
         qd_worker_begin(w, making[i]); /* so that they no longer count as ahead */
     qd_evaluation e = {.w = w, .arch = &teacher->arch};
@@ -54,6 +51,7 @@ bool qd_run_quantize(qd_worker *w) {
     qd_sequences_free(&q.samples);
     free(q.token_weights);
     free(q.head.sums);
+    free((void *)q.recipe.assignment);
     json_decref(q.prices);
     json_decref(q.listings);
     free(q.folder);
