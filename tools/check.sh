@@ -111,6 +111,7 @@ for suite in "$@"; do
         prepare need_python peers
         step mypy-loader .tools/peers/bin/mypy --strict --no-error-summary "$loader"
         prepare need_llama_cpp
+        prepare need_conda ollama 'ollama=0.24.0=cpu_*'
         prepare need_conda duckdb libduckdb=1.5.1
         run_pytest peers peers --numprocesses 2 --dist loadfile
         ;;

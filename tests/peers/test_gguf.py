@@ -2,7 +2,7 @@
 
 import json
 import re
-import uuid
+from functools import partial
 
 import gguf
 import numpy as np
@@ -18,6 +18,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support import CORPORA, MODELS, real_model
 from support.folders import plain_llama, update_json
+from support.llama import upload
 from support.llama_cpp import THREADS, run
 from support.tensors import inspect, largest_gap, logits, read_config, relative_gap
 
@@ -33,18 +34,18 @@ TYPES = {
     "Q3_K": {"scheme": "w3a16"},
     "Q2_K": {"scheme": "w2a16"},
 }
+ALL_TYPES = [*TYPES, "Q4_1", "Q5_0", "Q5_1", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "IQ3_S", "IQ3_XXS"]
+ALL_TYPES += ["IQ2_S", "IQ2_XS", "IQ2_XXS"]
+
+
+def artifact_of(daemon, folder, source, **options):
+    request = {"method": "rtn", "scheme": "w8a16", "format": "gguf", "evaluation": False} | options
+    return daemon.download(daemon.run(checkpoint=upload(daemon, source), **request)["name"], folder)
 
 
 @pytest.fixture
 def quantize(daemon, tmp_path):
-    def quantize(source, **options):
-        name = uuid.uuid4().hex
-        daemon.upload_checkpoint(name, source)
-        request = {"method": "rtn", "scheme": "w8a16", "format": "gguf", "evaluation": False}
-        request |= options
-        return daemon.download(daemon.run(checkpoint=name, **request)["name"], tmp_path / "out")
-
-    return quantize
+    return partial(artifact_of, daemon, tmp_path / "out")
 
 
 def keys_of(folder):
@@ -56,7 +57,7 @@ def gap_to_llama_cpp(folder, *options, reference=logits):
     """The median over tokens, since a near tie between experts may fall either way."""
     out = folder.with_name("results.gguf")
     exact = ["--flash-attn", "off", "-ctk", "f32", "-ctv", "f32", "-c", 256, *options]
-    run("results", "-m", folder / "model.gguf", "-o", out, "-p", PROMPT, "-t", THREADS, *exact)
+    run("results", "-m", min(folder.glob("*.gguf")), "-o", out, "-p", PROMPT, "-t", THREADS, *exact)
     results = {tensor.name: tensor.data for tensor in gguf.GGUFReader(out).tensors}
     ids = results["tokens"]
     assert len(ids) > 40
@@ -89,23 +90,56 @@ EXACT, ROUNDING = 1e-4, 0.05
 GELU = 2e-3  # which it looks up in fp16
 
 
-@pytest.mark.parametrize("name", TYPES)
-def test_block_type(quantize, tmp_path, name):
-    random_model(tmp_path / "source", "qwen3", torch.bfloat16, **WIDE, head_dim=64)
-    folder = quantize(tmp_path / "source", **TYPES[name])
+def stored_types(folder):
+    """The type of each matrix of a dense model, which must dequantize to quantd's own weights."""
     stored = {tensor.name: tensor for tensor in gguf.GGUFReader(folder / "model.gguf").tensors}
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, 2)
-    ours = inspect(folder, [], "weights")
-    assert len(ours) == 14
-    for module, weight in ours.items():
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, 4)
+    types = {}
+    for module, weight in (inspect(folder, [], "weights") | inspect(folder, [], "tables")).items():
         tensor = stored[names.get_name(module, [".weight"])]
-        assert tensor.tensor_type.name == name
-        # These two have offsets: quantd takes scale * (code - zero), which rounds once more.
-        allowed = 2**-22 * np.abs(weight).max() if name in ("Q4_K", "Q2_K") else 0
-        assert largest_gap(gguf.dequantize(tensor.data, tensor.tensor_type), weight) <= allowed
-    assert stored["output.weight"].tensor_type.name == "BF16"
+        name = types[tensor.name] = tensor.tensor_type.name
+        # These have offsets: quantd takes scale * (code - zero), which rounds once more.
+        allowed = 2**-22 * np.abs(weight).max() * (name in ("Q2_K", "Q4_K", "Q5_K", "Q4_1", "Q5_1"))
+        assert largest_gap(gguf.dequantize(tensor.data, tensor.tensor_type), weight) <= allowed, (
+            name
+        )
+    return types
+
+
+@pytest.fixture(scope="module")
+def one_layer(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("one-layer")
+    random_model(folder, "qwen3", torch.bfloat16, **WIDE | {"num_hidden_layers": 1}, head_dim=64)
+    return folder
+
+
+@pytest.mark.parametrize("name", ALL_TYPES)
+def test_block_type(quantize, one_layer, name):
+    folder = quantize(one_layer, overrides=[{"match": "*", "scheme": name}])
+    assert list(stored_types(folder).values()) == [name] * 9
     assert gap_to_llama_cpp(folder) < EXACT
     assert EXACT < gap_to_llama_cpp(folder, "-ub", 8) < ROUNDING
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_the_type_for_a_width(quantize, one_layer, name):
+    folder = quantize(one_layer, **TYPES[name])
+    assert {kind for key, kind in stored_types(folder).items() if "blk" in key} == {name}
+    assert gguf.LlamaFileType(keys_of(folder)["general.file_type"]).name.startswith(
+        f"MOSTLY_{name}"
+    )
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_mixed_file(quantize, tmp_path, tied):
+    random_model(tmp_path / "source", "qwen3", torch.bfloat16, **WIDE, tie_word_embeddings=tied)
+    alone = [{"match": "*.0.mlp.down_proj", "scheme": "none"}]
+    folder = quantize(tmp_path / "source", scheme="Q4_K_M", overrides=alone)
+    types = stored_types(folder)
+    assert ("output.weight" not in types) == tied
+    assert [name for name, kind in types.items() if kind == "BF16"] == ["blk.0.ffn_down.weight"]
+    assert len(set(types.values())) > 2
+    assert gap_to_llama_cpp(folder) < EXACT
 
 
 BIASES = {"attention_bias": True, "mlp_bias": True}
@@ -139,6 +173,29 @@ def test_family(quantize, tmp_path, case):
     routed = any(key.endswith(".expert_count") for key in keys)
     assert gap_to_llama_cpp(folder) < (ROUNDING if routed else GELU if "gemma" in case else EXACT)
     assert keys.get("diffusion.shift_logits") is (False if "Model" in case else None)
+
+
+@pytest.mark.parametrize(
+    ("case", "scheme", "dtype"),
+    [
+        ("llama-biases", "F16", torch.float16),
+        ("granite4", "BF16", torch.bfloat16),  # which has gate and up in one module
+        ("granite-moe", "BF16", torch.bfloat16),
+        ("phi3", "F16", torch.float16),
+        ("qwen3-moe", "F32", torch.float32),
+    ],
+)
+def test_a_conversion_is_the_source(quantize, tmp_path, case, scheme, dtype):
+    source = tmp_path / "source"
+    random_model(source, FAMILIES[case][0], dtype, **WIDE | FAMILIES[case][1])
+    folder = quantize(source, scheme=scheme)
+    tensors = gguf.GGUFReader(folder / "model.gguf").tensors
+    matrices = [t for t in tensors if len(t.shape) > 1 and "ffn_gate_inp" not in t.name]
+    assert {t.tensor_type.name for t in matrices} == {scheme}
+    ids = [range(1, 40)]
+    assert np.array_equal(logits(folder, ids), logits(source, ids))
+    # For routed experts, llama.cpp rounds the inputs to the weights' type.
+    assert gap_to_llama_cpp(folder) < (0.01 if case == "granite-moe" else EXACT)
 
 
 def test_long_rope_has_both_lists_of_factors(quantize, tmp_path):
@@ -182,9 +239,9 @@ def test_a_rotated_model(quantize, daemon, tmp_path):
     assert gap_to_llama_cpp(folder) < EXACT
 
 
-@pytest.mark.parametrize("model", ["tiny-llada", "tiny-dream"])
-def test_diffusion_model(quantize, model):
-    folder = quantize(MODELS / model)
+@pytest.mark.parametrize(("model", "scheme"), [("tiny-llada", "Q5_K_M"), ("tiny-dream", "w8a16")])
+def test_diffusion_model(quantize, model, scheme):
+    folder = quantize(MODELS / model, scheme=scheme)
     assert gap_to_llama_cpp(folder) < EXACT
     reference = Tokenizer.from_file(str(MODELS / "tiny-llada/tokenizer.json"))
     assert ids_of_llama_cpp(folder, TEXT) == reference.encode(TEXT).ids
