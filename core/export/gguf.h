@@ -68,9 +68,6 @@ int64_t qd_gguf_overhead(const qd_gguf_options *options, const qd_weights *model
 /* Writes FOLDER/model.gguf, or FOLDER/model-00001-of-0000N.gguf and the rest. */
 bool qd_gguf_save(const char *folder, qd_device *device, const qd_checkpoint *model,
                   const qd_assignment *assignment, const qd_gguf_options *options, qd_error *err);
-/* The same with no options, into a folder that has the side files. */
-bool qd_gguf_write(const char *folder, qd_device *device, const qd_checkpoint *model,
-                   const qd_assignment *assignment, qd_error *err);
 
 /* The file to give llama.cpp, among a manifest's "files". Borrowed. */
 const char *qd_gguf_first_file(const json_t *files);

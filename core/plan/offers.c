@@ -7,11 +7,6 @@
 #include "core/plan/options.h"
 #include "core/plan/settings.h"
 
-/* How much a whole tensor's error counts, whatever its size. */
-static const struct {
-    double value, down, head, other;
-} role_weights = {.value = 2, .down = 2, .head = 4, .other = 1};
-
 /* The bits per weight that a type takes beyond what its error would need at best. Any other type
  * wastes one. */
 static const struct {
@@ -104,13 +99,15 @@ double qd_measured_price(const qd_job_options *options, const json_t *prices,
            group_factor(measured_group(options), spec);
 }
 
+/* How much a whole tensor's error counts, whatever its size, beside that of a layer's queries.
+ * These are near the prices that small models have. */
 static double role_weight(const qd_arch *arch, const qd_tensor_spec *spec, int32_t part) {
-    if (spec == qd_arch_head(arch))
-        return role_weights.head;
-    if (spec->parts[part].role == QD_VALUE)
-        return role_weights.value;
-    bool down = spec->kind == QD_LINEAR && spec->reads == QD_READS_HIDDEN;
-    return down ? role_weights.down : role_weights.other;
+    if (spec->kind != QD_LINEAR)
+        return arch->layers * (spec == qd_arch_head(arch) ? 4 : 1);
+    if (spec->reads == QD_READS_HIDDEN)
+        return 5;
+    qd_part_role role = spec->parts[part].role;
+    return role == QD_QUERY || role == QD_KEY ? 1 : 2.5;
 }
 
 static double wasted_bits(const qd_grid_type *type) {

@@ -1,8 +1,5 @@
 #include "core/worker/cache.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "core/base/file.h"
 #include "core/base/memory.h"
 #include "core/plan/identity.h"
@@ -20,9 +17,7 @@ char *qd_worker_cache_path(qd_worker *w, const char *kind, json_t *key) {
     }
     qd_digest program = {0};
     int64_t size;
-    /* For developers, who may know that a new build would compute the same. */
-    bool any_build = getenv("QUANTD_DATA_KEPT") && strcmp(kind, "work") != 0;
-    bool known = any_build || qd_file_hash("/proc/self/exe", &program, &size, w->err);
+    bool known = qd_file_hash("/proc/self/exe", &program, &size, w->err);
     json_auto_t *whole =
         json_pack("[o, s, s, b]", key, program.hex, w->device->name, w->device->exact);
     QD_AUTOFREE char *cache = qd_worker_cache_folder(w);

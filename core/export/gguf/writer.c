@@ -215,8 +215,3 @@ bool qd_gguf_save(const char *folder, qd_device *device, const qd_checkpoint *mo
     qd_gguf_entries_free(&w.entries);
     return ok;
 }
-
-bool qd_gguf_write(const char *folder, qd_device *device, const qd_checkpoint *model,
-                   const qd_assignment *assignment, qd_error *err) {
-    return qd_gguf_save(folder, device, model, assignment, &(qd_gguf_options){{folder}}, err);
-}

@@ -78,7 +78,7 @@ def scored(model, saved, bits=4, group=32):
 
 def run_job(data, model, out, corpus=None, **request):
     """Downloads the artifact to `out`. Gives its processor seconds, and the job's diagnostics."""
-    with Daemon(data, **results.KEPT) as daemon:
+    with Daemon(data) as daemon:
         if daemon.get(f"/v1/checkpoints/{model}").status_code == 404:
             daemon.upload_checkpoint(model, folder_of(model))
         if corpus:

@@ -12,7 +12,6 @@ from speed import contenders
 from support import QUANTD, ROOT
 
 FOLDER = ROOT / os.environ.get("QUANTD_RESULTS", "build-results")
-KEPT = {"QUANTD_DATA_KEPT": "1"} if "QUANTD_DATA_KEPT" in os.environ else {}  # for the daemon too
 
 
 class Cell(NamedTuple):
@@ -92,11 +91,8 @@ def made_once(model, name, make):
 
 @contextmanager
 def data_folder(model):
-    """A model's jobs share a data folder, which keeps the text that the model has written.
-
-    Each build of quantd has its own, unless QUANTD_DATA_KEPT is set.
-    """
-    parent = FOLDER / "data" / ("kept" if KEPT else version("quantd"))
+    """A model's jobs on one build share a data folder, which keeps its text and its prices."""
+    parent = FOLDER / "data" / version("quantd")
     parent.mkdir(parents=True, exist_ok=True)
     with lock(f"{model}_{parent.name}"):
         yield parent / model
