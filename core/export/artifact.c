@@ -4,7 +4,7 @@
 #include "core/base/memory.h"
 #include "core/export/card.h"
 #include "core/export/config.h"
-#include "core/export/formats/gguf.h"
+#include "core/export/gguf.h"
 #include "core/export/shards.h"
 #include "core/export/side_files.h"
 

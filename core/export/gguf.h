@@ -23,6 +23,13 @@ extern const qd_gguf_preset qd_gguf_presets[]; /* about by size; the last has no
 const qd_gguf_preset *qd_gguf_preset_named(const char *name);
 /* False for the floats. */
 bool qd_gguf_preset_quantizes(const qd_gguf_preset *preset);
+/* The one that a job's `scheme` names, or NULL. */
+const qd_gguf_preset *qd_gguf_preset_of(const json_t *request);
+/* Whether a name stands for a size, which any types may fill. The others are floats, and the types
+ * with blocks of 32, which people choose for their kernels. False for NULL. */
+bool qd_gguf_preset_is_budget(const qd_gguf_preset *preset);
+/* The preset's name for a float, or else `source_type`'s: what a matrix with no grid is kept as. */
+const char *qd_gguf_float_type(const json_t *request, qd_type source_type);
 /* What the linears, the embedding and the head take in llama-quantize's file of that name. */
 int64_t qd_gguf_preset_bytes(const qd_gguf_preset *preset, const qd_arch *arch);
 /* The names of the types that it gives those two. "F16" where 32 does not divide the width. */
@@ -59,6 +66,8 @@ typedef struct {
     int64_t split_bytes; /* the most in a file, unless one tensor is more. 0 for the default */
 } qd_gguf_options;
 
+/* How often a file has a tensor: some families need a head even where it is the embedding. */
+int32_t qd_gguf_copies(const qd_arch *arch, const qd_tensor_spec *spec);
 /* The bytes of all that the files hold beside the linears, the embedding and the head, if they come
  * to at most `total`. It is exact for one file whose matrices have multiples of 16 rows, and
  * otherwise a little more. -1 on failure. */

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "core/export/formats/gguf.h"
+#include "core/export/gguf.h"
 #include "core/plan/option_table.h"
 #include "kernels/math/random.h"
 

@@ -3,7 +3,7 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/eval/layers.h"
-#include "core/export/formats/gguf.h"
+#include "core/export/gguf.h"
 #include "core/plan/offers.h"
 #include "core/plan/settings.h"
 

@@ -75,10 +75,10 @@ void qd_summary_print(const json_t *outcome) {
                    text_of(outcome, "out"), text_of(job, "scheme"), text_of(job, "method"),
                    text_of(job, "format"), (double)qd_json_integer(outcome, "bytes") / 1e6,
                    qd_json_real(outcome, "bits_per_weight"));
+    print_measures(diagnostics);
     QD_AUTOFREE char *mix = qd_mix_of_types(diagnostics);
     if (mix)
         qd_screen_line(stdout, "By their bytes, its matrices are %s.", mix);
-    print_measures(diagnostics);
     size_t i;
     json_array_foreach (json_object_get(diagnostics, "gates"), i, gate) {
         QD_AUTOFREE char *value = figure(gate, "value");

@@ -123,6 +123,21 @@ def test_corrected_clha(daemons):
 @pytest.mark.parametrize(
     "options",
     [
+        {"checkpoint": "llada", "scheme": "Q4_K_M"},
+        {"checkpoint": "megrez", "target_bytes": 1_200_000, "group_size": 64},
+    ],
+)
+def test_a_budget(daemons, options):
+    calibration = {"samples": 4, "length": 32}
+    gpu, cpu = diagnose_on_both(
+        daemons, method="gptq", calibration=calibration, evaluation=False, **options
+    )
+    assert_near([gpu["tensors"]], [cpu["tensors"]], "predicted_kl", 0.15)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
         {"checkpoint": "llada", "method": "awq"},
         {"checkpoint": "megrez", "scaling": "smoothquant", "targets": "experts"},
     ],

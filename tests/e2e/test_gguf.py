@@ -102,7 +102,7 @@ def test_only_experts_with_a_fallback(daemon, tmp_path):
     tensors, found = read_folder(source), inspect(folder, [], "weights")
     assert len(found) == 4 + 3 * 3
     for name, weight in found.items():
-        wanted = 0 if "attn" in name else 0.086 if "down" in name else 0.155
+        wanted = 0 if "attn" in name else 0.08 if "down" in name else 0.155
         assert relative_gap(weight, tensors[name]) == pytest.approx(wanted, rel=0.05)
 
 

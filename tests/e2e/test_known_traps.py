@@ -205,9 +205,8 @@ def test_routers_are_ignored_and_what_runtimes_fuse_has_one_scheme(daemon, dream
         assert any(re.fullmatch(rule.removeprefix("re:"), router) for rule in ignored)
     share = sum(source[f"{name}.weight"].size for name in bits) / sum(map(np.size, source.values()))
     assert daemon.artifact(job["name"])["quantized_share"] == pytest.approx(share)
-    # No option can give one module a scheme of its own.
-    request = QUICK | {"overrides": {"k_proj": "w8a16"}}
-    assert '"overrides"' in problem(daemon.post("/v1/jobs", json=request), 422)
+    request = QUICK | {"overrides": [{"match": "*.k_proj", "scheme": "w8a16"}]}
+    assert "vLLM and SGLang fuse" in problem(daemon.post("/v1/jobs", json=request), 422)
 
 
 def test_a_row_of_100000_tokens_is_cut_by_default_and_counted(daemon, variant):

@@ -118,6 +118,7 @@ def test_peak_memory_is_the_same_for_4_layers_and_40(daemon, tmp_path, method, e
             "calibration": {"samples": 8, "epochs": 1},
         },
         {"checkpoint": "megrez", "method": "clha", "calibration": TEXT},
+        {"checkpoint": "megrez", "target_bytes": 1_300_000, "calibration": TEXT},
         {"checkpoint": "megrez", "method": "awq", "calibration": {"samples": 4, "length": 32}},
         {"checkpoint": "gemma", "method": "frontier", "calibration": TEXT},
         {

@@ -1,6 +1,7 @@
 """What a published GGUF file needs: its credits, its splits, and Ollama."""
 
 import json
+import re
 from functools import partial
 
 import gguf
@@ -106,9 +107,8 @@ def test_credits_come_from_the_card_and_the_generation_config(quantize, tmp_path
 def test_the_name(quantize, tmp_path, card, options, name):
     (plain_llama(tmp_path / "source") / "README.md").write_bytes(card)
     folder = quantize(tmp_path / "source", **options)
-    assert f"general.name          = {name}\n" in run(
-        "tokenize", "-m", folder / "model.gguf", "-p", "a"
-    )
+    printed = run("tokenize", "-m", folder / "model.gguf", "-p", "a")
+    assert re.search(r"general\.name +str += (.*)", printed)[1] == name
 
 
 def test_the_size_label_of_experts_is_the_gguf_packages(quantize, tmp_path):

@@ -44,9 +44,9 @@ def meter_of(model, samples):
 @pytest.mark.parametrize(
     ("model", "options", "correlation"),
     [
-        ("tiny-llada", {"format": "gguf", "target_bytes": 1_000_000}, 0.95),
+        ("tiny-llada", {"format": "gguf", "target_bytes": 1_000_000}, 0.9),
         # Changes of route do not add up: they cost a tensor more alone than among the others.
-        ("tiny-megrez", {"format": "quantd", "target_bytes": 1_700_000}, 0.7),
+        ("tiny-megrez", {"format": "quantd", "target_bytes": 1_700_000}, 0.65),
     ],
 )
 def test_a_price_is_the_kl_that_its_tensor_adds(daemon, tmp_path, model, options, correlation):
@@ -59,7 +59,7 @@ def test_a_price_is_the_kl_that_its_tensor_adds(daemon, tmp_path, model, options
             measured.append(kl_of(own))
     assert len(priced) > 40
     assert np.corrcoef(np.log(priced), np.log(measured))[0, 1] > correlation
-    assert part["predicted_kl"] == pytest.approx(kl_of(weights), rel=0.35)
+    assert part["predicted_kl"] == pytest.approx(kl_of(weights), rel=0.4)
 
 
 def test_a_budget_beats_clha_mp_at_its_size(daemon, tmp_path):

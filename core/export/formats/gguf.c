@@ -1,7 +1,7 @@
 /* One GGUF file, for llama.cpp. The file's own layout is in ../gguf/. */
-#include "core/export/formats/gguf.h"
-
+#include "core/export/gguf.h"
 #include "core/base/json.h"
+#include "core/export/format.h"
 #include "core/export/gguf/tensors.h"
 #include "core/quant/round.h"
 
@@ -36,24 +36,6 @@ static void describe(json_t *manifest, const qd_export *export) {
     json_object_set_new(manifest, "runtimes", json_pack("[ss]", "quantd", "llama.cpp"));
 }
 
-bool qd_gguf_preset_is_budget(const qd_gguf_preset *preset) {
-    return preset && qd_gguf_preset_quantizes(preset) &&
-           qd_grid_type_named(preset->type)->ggml_block == QD_SUPER_BLOCK;
-}
-
-static const qd_gguf_preset *preset_of(const json_t *request) {
-    return qd_gguf_preset_named(qd_json_string(request, "scheme"));
-}
-
-const char *qd_gguf_float_type(const json_t *request, qd_type source_type) {
-    const qd_gguf_preset *preset = preset_of(request);
-    return preset && !qd_gguf_preset_quantizes(preset) ? preset->type : qd_type_name(source_type);
-}
-
-int32_t qd_gguf_copies(const qd_arch *arch, const qd_tensor_spec *spec) {
-    return arch->tied && spec == arch->embedding && qd_gguf_has_head(arch) ? 2 : 1;
-}
-
 static int64_t part_bytes(const qd_export *export, const qd_tensor_spec *spec, int32_t part) {
     const qd_grid_type *type = export->assignment->tensors[spec->index].parts[part].type;
     const char *name = type ? type->name : qd_stored_dtype(export->source, spec, part, 0);
@@ -63,7 +45,7 @@ static int64_t part_bytes(const qd_export *export, const qd_tensor_spec *spec, i
 
 static qd_gguf_options options_of(const qd_export *export) {
     return (qd_gguf_options){.origin = export->origin,
-                             .preset = preset_of(export->request),
+                             .preset = qd_gguf_preset_of(export->request),
                              .name = qd_json_string(export->request, "model_name"),
                              .split_bytes = qd_json_integer(export->request, "split_bytes")};
 }
@@ -104,7 +86,7 @@ static const qd_gguf_preset *nearest_preset(const qd_export *export) {
 /* What the file calls itself. NULL leaves that to its commonest type, where a name would mislead.
  */
 static const qd_gguf_preset *file_type(const qd_export *export) {
-    const qd_gguf_preset *named = preset_of(export->request);
+    const qd_gguf_preset *named = qd_gguf_preset_of(export->request);
     if (named && !qd_gguf_preset_quantizes(named))
         return named;
     if (!export->assignment->budgeted)

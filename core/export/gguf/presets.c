@@ -2,6 +2,7 @@
  * only the total from that. Where an importance matrix changes a type, this has the smaller one. */
 #include <strings.h>
 
+#include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/export/gguf.h"
 #include "core/export/gguf/tensors.h"
@@ -137,6 +138,20 @@ const qd_gguf_preset *qd_gguf_preset_named(const char *name) {
 
 bool qd_gguf_preset_quantizes(const qd_gguf_preset *preset) {
     return qd_gguf_type_named(preset->type)->cols > 1;
+}
+
+bool qd_gguf_preset_is_budget(const qd_gguf_preset *preset) {
+    return preset && qd_gguf_preset_quantizes(preset) &&
+           qd_grid_type_named(preset->type)->ggml_block == QD_SUPER_BLOCK;
+}
+
+const qd_gguf_preset *qd_gguf_preset_of(const json_t *request) {
+    return qd_gguf_preset_named(qd_json_string(request, "scheme"));
+}
+
+const char *qd_gguf_float_type(const json_t *request, qd_type source_type) {
+    const qd_gguf_preset *preset = qd_gguf_preset_of(request);
+    return preset && !qd_gguf_preset_quantizes(preset) ? preset->type : qd_type_name(source_type);
 }
 
 static bool lists(const char *words, const char *word) {

@@ -91,3 +91,7 @@ void qd_gguf_rows_move(const qd_device *device, qd_gguf_row rows, qd_packed pack
         else
             device->ops->download(host[i], all[i].type, all[i]);
 }
+
+int32_t qd_gguf_copies(const qd_arch *arch, const qd_tensor_spec *spec) {
+    return arch->tied && spec == arch->embedding && qd_gguf_has_head(arch) ? 2 : 1;
+}
