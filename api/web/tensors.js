@@ -10,7 +10,7 @@ const TITLE = "Types of tensors";
 const COLUMNS = ["name", "type", "bits_per_weight", "bytes", "byte_share", "error_share"];
 
 const SOURCES = {
-  prices: "The error is the KL that each module was measured to add on its own.",
+  prices: "The error is the KL that each module is estimated to add, from the calibration text.",
   layers: "The error is that of each stack's output, relative to its size, as GPTQ measured it.",
 };
 

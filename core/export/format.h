@@ -90,7 +90,7 @@ const qd_artifact_format *qd_artifact_format_named(const char *name);
 qd_scheme qd_adapted_scheme(const qd_artifact_format *format, qd_scheme_request request);
 bool qd_loads_zero_points(const qd_artifact_format *format, const qd_arch *arch);
 /* What a weight takes in a row of `cols`, with its share of the scales and zero points. */
-double qd_stored_bits(qd_typed_grid grid, int64_t cols);
+double qd_stored_bits(qd_typed_grid typed, int64_t cols);
 
 /* What the source has one module of a matrix in. A head that it lacks is like its embedding. */
 const char *qd_stored_dtype(const qd_checkpoint *source, const qd_tensor_spec *spec, int32_t part,

@@ -101,10 +101,11 @@ static void spread_overrides(item *it) {
 }
 
 static void add_tensor(budget *b, const qd_tensor_spec *spec) {
-    item *it = b->count ? &b->items[b->count - 1] : NULL;
-    bool joins = it && b->format->for_servers && qd_is_routed(spec) &&
-                 qd_is_routed(it->slots->spec) && it->slots->spec->layer == spec->layer;
-    it = joins ? it : &b->items[b->count++];
+    const qd_tensor_spec *last = b->count ? b->items[b->count - 1].slots->spec : NULL;
+    bool joins = last && b->format->for_servers && qd_is_routed(spec) && qd_is_routed(last) &&
+                 last->layer == spec->layer;
+    b->count += !joins;
+    item *it = &b->items[b->count - 1];
     for (int32_t part = 0; part < spec->part_count; part++) {
         slot *s = &it->slots[it->count++];
         *s = (slot){.spec = spec,

@@ -69,11 +69,12 @@ static upgrade best_upgrade(const qd_menu *menu, int64_t left) {
     return best;
 }
 
-/* One menu's choice, which is not up to the solver. `menu` is NULL for none. */
+/* One menu's choice, which is not up to the solver. */
 typedef struct {
-    const qd_menu *menu;
-    size_t choice;
+    size_t menu, choice;
 } hold;
+
+static const hold none = {.menu = SIZE_MAX};
 
 /* From the smallest choices, takes the best upgrade that fits until none does. Returns the bytes
  * that are left, which are negative if the held choice does not fit. */
@@ -81,9 +82,9 @@ static int64_t fill(qd_menu *menus, size_t count, int64_t room, hold held) {
     QD_AUTOFREE upgrade *next = QD_NEW(upgrade, count);
     int64_t left = room;
     for (size_t i = 0; i < count; i++) {
-        menus[i].taken = &menus[i] == held.menu ? held.choice : 0;
+        menus[i].taken = i == held.menu ? held.choice : 0;
         left -= menus[i].choices[menus[i].taken].bytes;
-        if (&menus[i] != held.menu)
+        if (i != held.menu)
             next[i] = best_upgrade(&menus[i], room);
     }
     while (left > 0) {
@@ -113,7 +114,7 @@ static double total_price(const qd_menu *menus, size_t count) {
  * then held a few choices away from its own, and the others are chosen around it. */
 void qd_allocate(qd_menu *menus, size_t count, int64_t room, int64_t slack) {
     static const int moves[] = {1, -1, 2, -2, 3, -3};
-    int64_t left = fill(menus, count, room, (hold){0});
+    int64_t left = fill(menus, count, room, none);
     QD_AUTOFREE size_t *greedy = QD_NEW(size_t, count);
     size_t untaken = 0;
     for (size_t i = 0; i < count; i++) {
@@ -122,11 +123,11 @@ void qd_allocate(qd_menu *menus, size_t count, int64_t room, int64_t slack) {
     }
     if (left <= slack || !untaken)
         return;
-    hold best = {0};
+    hold best = none;
     double lowest = INFINITY;
-    for (size_t move = 0; !best.menu && move < QD_COUNT(moves); move++)
+    for (size_t move = 0; best.menu == none.menu && move < QD_COUNT(moves); move++)
         for (size_t i = 0; i < count; i++) {
-            hold held = {.menu = &menus[i], .choice = greedy[i] + (size_t)moves[move]};
+            hold held = {.menu = i, .choice = greedy[i] + (size_t)moves[move]};
             left = held.choice < menus[i].count ? fill(menus, count, room, held) : -1;
             if (left >= 0 && left <= slack && total_price(menus, count) < lowest) {
                 lowest = total_price(menus, count);

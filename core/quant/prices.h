@@ -29,4 +29,4 @@ typedef struct {
 } qd_pricing;
 
 /* {first module: [{type's name: price} for each part]}. A price that is not finite is left out. */
-json_t *qd_prices(qd_pricing *pricing, qd_progress progress, qd_error *err);
+json_t *qd_prices(qd_pricing *job, qd_progress progress, qd_error *err);

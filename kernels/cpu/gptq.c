@@ -27,6 +27,10 @@ static task task_of(qd_mat m, int64_t matrices, qd_factored factored, int64_t in
                   factored.orders ? factored.orders + matrix * n : NULL};
 }
 
+static int64_t column_at(task t, int64_t place) {
+    return t.order ? t.order[place] : place;
+}
+
 void qd_cpu_solve(qd_mat m, qd_factored factored) {
     int64_t matrices = factored.factors.rows / m.cols;
 #pragma omp parallel for schedule(dynamic)
@@ -36,11 +40,11 @@ void qd_cpu_solve(qd_mat m, qd_factored factored) {
         float *ordered = qd_cpu_scratch(t.rows * n);
         for (int64_t r = 0; r < rows; r++)
             for (int64_t j = 0; j < n; j++)
-                ordered[r * n + j] = qd_row(m, t.first + r)[t.order[j]];
+                ordered[r * n + j] = qd_row(m, t.first + r)[column_at(t, j)];
         spotrs_("L", &n, &rows, t.factor.data, &stride, ordered, &n, &unused, 1);
         for (int64_t r = 0; r < rows; r++)
             for (int64_t j = 0; j < n; j++)
-                qd_row(m, t.first + r)[t.order[j]] = ordered[r * n + j];
+                qd_row(m, t.first + r)[column_at(t, j)] = ordered[r * n + j];
     }
 }
 
@@ -116,14 +120,10 @@ static void round_places(const rounding *r, float *errors, float *pulls, int64_t
     }
 }
 
-static int64_t column_at(const rounding *r, int64_t place) {
-    return r->t.order ? r->t.order[place] : place;
-}
-
 /* The group whose places begin at `start`. Its pulls and errors are absent without a factor. */
 static void round_group(const rounding *r, float *errors, const float *pulls, int64_t start) {
     int size = r->grid.group;
-    int64_t group = column_at(r, start) / size;
+    int64_t group = column_at(r->t, start) / size;
     float importance[QD_BLOCK], shares[QD_BLOCK][QD_BLOCK];
     qd_group_metric metric = {importance, pulls ? shares : NULL};
     for (int j = 0; j < size; j++)
@@ -136,7 +136,8 @@ static void round_group(const rounding *r, float *errors, const float *pulls, in
         qd_group_trial best;
         float *scales = qd_row(r->scales, group) + row, *zeros = qd_row(r->zeros, group) + row;
         for (int64_t j = 0; j < size; j++) {
-            memcpy(weights[j], qd_row(r->weights, column_at(r, start + j)) + row, sizeof(qd_lanes));
+            memcpy(weights[j], qd_row(r->weights, column_at(r->t, start + j)) + row,
+                   sizeof(qd_lanes));
             memcpy(targets[j], pulls ? pulls + j * TASK_ROWS + row : weights[j], sizeof(qd_lanes));
         }
         if (pulls)
@@ -147,7 +148,7 @@ static void round_group(const rounding *r, float *errors, const float *pulls, in
         memcpy(scales, best.scale, sizeof best.scale);
         memcpy(zeros, best.zero, sizeof best.zero);
         for (int64_t j = 0; j < size; j++) {
-            memcpy(qd_row(r->weights, column_at(r, start + j)) + row, best.codes[j],
+            memcpy(qd_row(r->weights, column_at(r->t, start + j)) + row, best.codes[j],
                    sizeof(qd_lanes));
             if (errors)
                 QD_EACH_LANE (i)

@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(WARP) groups_kernel(Rounding r, int start, int
             continue;
         const int32_t *columns = r.factored.orders + first + at;
         float *errors = row_of<float>(r.errors, row);
-        qd_lanes weights[QD_BLOCK], targets[QD_BLOCK];
+        qd_lanes weights[QD_BLOCK] = {}, targets[QD_BLOCK] = {};
         for (int j = 0; j < size; j++) {
             weights[j][0] = load_one(r.weight, row, columns[j]);
             targets[j][0] = row_of<float>(r.pulls, row)[start + at + j];
@@ -190,7 +190,7 @@ void round_blocks(qd_quantized out, qd_mat weight, qd_grid grid, qd_block_roundi
                 : nullptr;
         float own[QD_BLOCK];
         qd_group_metric metric = {own, nullptr};
-        int32_t columns[QD_BLOCK];
+        int32_t columns[QD_BLOCK] = {};
         qd_lanes weights[QD_BLOCK];
         for (int j = 0; j < grid.group; j++) {
             columns[j] = (int32_t)group * grid.group + j;

@@ -14,6 +14,7 @@
 
 typedef float qd_lanes[QD_BLOCK_ROWS];
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares its argument
 #define QD_EACH_LANE(i) for (int i = 0; (i) < QD_BLOCK_ROWS; (i)++)
 
 /* With gaps g between the targets and the rounded values, a group's loss is the sum over its places
@@ -48,7 +49,7 @@ QD_INLINE void qd_feed_back(float *sum, const float *start, const qd_group_metri
     qd_lanes total;
     QD_EACH_LANE (i)
         total[i] = start[i];
-    for (int k = metric->shares ? size - 1 : 0; k > j; k--)
+    for (int k = size - 1; metric->shares && k > j; k--)
         QD_EACH_LANE (i)
             total[i] += metric->shares[j][k] * gaps[k][i];
     QD_EACH_LANE (i)

@@ -17,7 +17,7 @@ TEXT = {"corpus": "ids", "calibration": {"length": 128}, "evaluation": False}
 
 
 def quantize(daemon, folder, model, **options):
-    """The diagnostics of the tensors, the quantized weights, and the bytes of the weights' files."""
+    """The diagnostics of the tensors, the quantized weights, and their files' bytes."""
     daemon.upload_corpus("ids", rows_of_ids(SAMPLES[:24]))
     job = daemon.run(checkpoint=upload(daemon, MODELS / model), **TEXT, **options)
     folder = daemon.download(job["name"], folder / job["name"])

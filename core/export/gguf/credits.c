@@ -53,8 +53,9 @@ static char *size_label(const qd_arch *arch) {
             count += (double)spec->shape.rows / QD_MAX(spec->shape.experts, 1) *
                      (double)QD_MAX(spec->shape.cols, 1);
     const char *unit = "KMBT";
-    for (count /= 1000; count > 1000 && unit[1]; count /= 1000)
-        unit++;
+    count /= 1000;
+    for (; count > 1000 && unit[1]; unit++)
+        count /= 1000;
     int places = count < 9.5;
     return arch->experts.count ? qd_format("%dx%.*f%c", arch->experts.count, places, count, *unit)
                                : qd_format("%.*f%c", places, count, *unit);
@@ -158,7 +159,7 @@ static void describe_bases(qd_gguf_header *header, qd_view card) {
         bool valid = isalnum((unsigned char)*id.bytes) && slash + 1 < id.size;
         for (size_t at = 0; at < id.size; at++)
             valid = valid && (at == slash || isalnum((unsigned char)id.bytes[at]) ||
-                              memchr("._-", id.bytes[at], 3));
+                              (id.bytes[at] && strchr("._-", id.bytes[at])));
         if (!valid)
             continue;
         QD_AUTOFREE char *url = qd_format("https://huggingface.co/%s", id.bytes);

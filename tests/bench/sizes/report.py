@@ -39,7 +39,7 @@ def show_model(model):
     if not (found := measured(model)):
         return
     measure, mb, kl = ("Commit KL", ".3f", ".5f") if model in DIFFUSION else ("KL", ".1f", ".4f")
-    columns = [model, "Made by", "MB", measure, "Same top token", "Seconds"]
+    columns = [model, "Made by", "MB", measure, "Sum of prices", "Same top token", "Seconds"]
     header(*columns, "KL over llama.cpp's", "In the worst kind", "Target")
     for cell, result in found.items():
         row(
@@ -47,6 +47,7 @@ def show_model(model):
             named(label_of(cell), result),
             f"{result['bytes'] / 1e6:{mb}}",
             f"{result['kl']:{kl}} ± {result['kl_error']:{kl}}",
+            f"{result['tensors']['predicted_kl']:{kl}}" if cell.tool == "quantd" else "",
             f"{result['same_top']:.1%}",
             f"{result['seconds']:.0f}",
             *comparison(cell, result),
