@@ -177,16 +177,6 @@ void qd_device_read(const qd_device *device, void *host, const void *data, size_
         device->ops->download(host, QD_I32, qd_mat_of((void *)data, QD_I32, 1, (int64_t)size / 4));
 }
 
-float *qd_read_row_dots(qd_device *device, qd_mat a, qd_mat b) {
-    qd_mark mark = qd_scratch_mark(device);
-    qd_mat dots = qd_scratch(device, QD_F32, 1, a.rows);
-    float *host = QD_NEW(float, a.rows);
-    device->ops->row_dots(dots.data, a, b);
-    device->ops->download(host, QD_F32, dots);
-    qd_scratch_rewind(device, mark);
-    return host;
-}
-
 void qd_rescale(qd_device *device, qd_mat m, float factor) {
     if (factor == 1)
         return;

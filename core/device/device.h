@@ -88,9 +88,6 @@ static inline void qd_multiply(const qd_device *device, qd_mat c, qd_mat a, qd_m
 /* Copies device memory, whose size is a multiple of 4, to the host. */
 void qd_device_read(const qd_device *device, void *host, const void *data, size_t size);
 
-/* The dot product of each row of `a` with that of `b`, on the host. The caller frees them. */
-float *qd_read_row_dots(qd_device *device, qd_mat a, qd_mat b);
-
 /* In place, on fp32. Both do nothing for a value that changes nothing. */
 void qd_rescale(qd_device *device, qd_mat m, float factor);
 void qd_add_constant(qd_device *device, qd_mat m, float value);

@@ -22,10 +22,3 @@ void qd_route(qd_routing *routing, qd_device *device, qd_router router, qd_mat m
 
 /* The routing weight of each of the `count` entries, as a column in scratch. */
 qd_mat qd_entry_weights(qd_device *device, const qd_routing *routing, int64_t count);
-
-/* An error in the state may send a token to another expert, which no true gradient feels. This adds
- * a random term to `d_inputs` under which such errors cost what they would on average.
- * docs/methods.md has the reasoning. `matrix` is the router's, and the others have a row for each
- * entry. */
-void qd_add_rerouting(qd_device *device, qd_mat d_inputs, const qd_routing *routing, qd_mat matrix,
-                      qd_mat inputs, qd_mat outputs, qd_mat d_outputs);

@@ -21,7 +21,6 @@ typedef struct {
     qd_routing routing;
     /* For gradients only: x, the output before a post-norm, and q and k before their norms. */
     qd_mat start, output, unnormed, log_sums;
-    bool reroutes; /* set it before going back, for qd_add_rerouting */
 } qd_tape;
 
 /* One for each of a block's sublayers. The caller frees them. */

@@ -3,8 +3,18 @@
 #include "core/base/memory.h"
 #include "core/quant/solver.h"
 
+static float *row_dots(qd_device *device, qd_mat a, qd_mat b) {
+    qd_mark mark = qd_scratch_mark(device);
+    qd_mat dots = qd_scratch(device, QD_F32, 1, a.rows);
+    float *host = QD_NEW(float, a.rows);
+    device->ops->row_dots(dots.data, a, b);
+    device->ops->download(host, QD_F32, dots);
+    qd_scratch_rewind(device, mark);
+    return host;
+}
+
 float *qd_row_squares(qd_device *device, qd_mat m) {
-    return qd_read_row_dots(device, m, m);
+    return row_dots(device, m, m);
 }
 
 qd_meter qd_meter_of(qd_arena *arena, const qd_tensor_spec *spec) {
@@ -120,7 +130,7 @@ json_t *qd_meter_prices(const qd_meter *meter, qd_mat sample, const qd_price_lis
             qd_multiply(device, felt, change, hessian, 0);
         }
         QD_AUTOFREE float *errors = qd_row_squares(device, change);
-        QD_AUTOFREE float *output_errors = qd_read_row_dots(device, change, felt);
+        QD_AUTOFREE float *output_errors = row_dots(device, change, felt);
         qd_scratch_rewind(device, mark);
         for (int32_t part = 0; part < meter->spec->part_count; part++) {
             double loss = meter->lookup_exposure * part_sum(errors, part) +

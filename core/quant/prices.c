@@ -145,8 +145,6 @@ static void go_back(const pricer *p, int32_t index) {
     for (qd_pass pass = {0}; qd_stream_next(&p->stream, &pass);) {
         qd_block_forward(block, &pass.batch, qd_pass_copy(&pass, states_at(p, index)),
                          (qd_run){.tapes = tapes, .for_gradients = true});
-        for (int32_t i = 0; i < block->spec->sublayer_count; i++)
-            tapes[i].reroutes = true;
         qd_mat gradient = qd_pass_open(&pass, gradients);
         qd_block_backward(block, &pass.batch, qd_residual(p->arch, gradient), tapes, true);
         qd_pass_write(&pass, gradients, gradient);

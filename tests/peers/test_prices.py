@@ -28,9 +28,20 @@ def quantize(daemon, folder, model, **options):
     return daemon.diagnostics(job)["tensors"], weights, size
 
 
-def meter_of(model, samples):
+class SameRoutes(Network):
+    """Routes every pass as it did its first, since prices leave changes of route out."""
+
+    def mixed(self, layer, x, *route):
+        return super().mixed(layer, x, *self.routes.setdefault((self.sample, layer), route))
+
+    def logits(self, ids):
+        self.sample, self.routes = tuple(ids.tolist()), getattr(self, "routes", {})
+        return super().logits(ids)
+
+
+def meter_of(model, samples, kind=Network):
     """A function that gives the KL of the model with some of its weights replaced."""
-    network = Network(MODELS / model)
+    network = kind(MODELS / model)
     source = network.w
 
     def predict(weights):
@@ -42,23 +53,22 @@ def meter_of(model, samples):
 
 
 @pytest.mark.parametrize(
-    ("model", "options", "correlation"),
+    ("model", "options"),
     [
-        ("tiny-llada", {"format": "gguf", "target_bytes": 1_000_000}, 0.9),
-        # Changes of route do not add up: they cost a tensor more alone than among the others.
-        ("tiny-megrez", {"format": "quantd", "target_bytes": 1_700_000}, 0.65),
+        ("tiny-llada", {"format": "gguf", "target_bytes": 1_000_000}),
+        ("tiny-megrez", {"format": "quantd", "target_bytes": 1_700_000}),
     ],
 )
-def test_a_price_is_the_kl_that_its_tensor_adds(daemon, tmp_path, model, options, correlation):
+def test_a_price_is_the_kl_that_its_tensor_adds(daemon, tmp_path, model, options):
     part, weights, _ = quantize(daemon, tmp_path, model, method="gptq", **options)
     assert part["error_from"] == "prices"
-    kl_of, priced, measured = meter_of(model, SAMPLES[:6]), [], []
+    kl_of, priced, measured = meter_of(model, SAMPLES[:6], SameRoutes), [], []
     for row in part["modules"]:
         if own := {k: v for k, v in weights.items() if fnmatch(k, f"{row['name']}.weight")}:
             priced.append(row["error_share"] * part["predicted_kl"])
             measured.append(kl_of(own))
     assert len(priced) > 40
-    assert np.corrcoef(np.log(priced), np.log(measured))[0, 1] > correlation
+    assert np.corrcoef(np.log(priced), np.log(measured))[0, 1] > 0.9
     assert part["predicted_kl"] == pytest.approx(kl_of(weights), rel=0.4)
 
 

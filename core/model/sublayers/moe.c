@@ -38,16 +38,11 @@ static qd_mat backward(const qd_sublayer_pass *p, qd_mat d_out, bool wanted) {
     qd_mat d_normed =
         shared ? qd_gated_backward(p, SHARED, d_out) : qd_work_matrix(p, d_out.rows, d_out.cols);
     const qd_routing *routing = &p->tape->routing;
-    qd_mat outputs = p->tape->outputs[ROUTED + 1];
-    qd_mat d_outputs = p->tape->reroutes ? qd_work_matrix(p, outputs.rows, outputs.cols) : outputs;
-    p->ops->mix(d_outputs, d_out, routing->rows,
-                qd_entry_weights(p->device, routing, outputs.rows).data, 1, false);
-    qd_mat d_inputs = qd_gated_backward(p, ROUTED, d_outputs);
-    if (p->tape->reroutes)
-        qd_add_rerouting(p->device, d_inputs, routing,
-                         qd_block_tensor(p->block, p->sublayer->router),
-                         p->tape->inputs[ROUTED].raw, outputs, d_outputs);
-    p->ops->mix(d_normed, d_inputs, routing->entries, NULL, p->arch->experts.router.top_k, shared);
+    qd_mat d_experts = p->tape->outputs[ROUTED + 1];
+    p->ops->mix(d_experts, d_out, routing->rows,
+                qd_entry_weights(p->device, routing, d_experts.rows).data, 1, false);
+    p->ops->mix(d_normed, qd_gated_backward(p, ROUTED, d_experts), routing->entries, NULL,
+                p->arch->experts.router.top_k, shared);
     return d_normed;
 }
 
