@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 enum {
-    QD_BACKEND_VERSION = 8,
+    QD_BACKEND_VERSION = 9,
     QD_MAX_FACTOR = 256,   /* of a transform's two Kronecker factors */
     QD_MAX_HEAD_DIM = 256, /* and it is even */
 };

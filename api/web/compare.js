@@ -13,6 +13,7 @@ const MEASURES = {
   kl: "KL on text",
   log_perplexity: "Log perplexity",
   accuracy: "Accuracy",
+  tokens_per_step: "Tokens per step",
 };
 
 /**
@@ -21,7 +22,7 @@ const MEASURES = {
  * @param {boolean} isBaseline
  */
 function cellOf(key, { value, difference, within_noise }, isBaseline) {
-  const better = difference > 0 === (key === "accuracy");
+  const better = difference > 0 === /^(accuracy$|tokens_per_step$|tasks\.)/.test(key);
   const [verdict, style] = within_noise
     ? ["within noise", "faint"]
     : better
@@ -77,12 +78,15 @@ function summary(rows, labels, title, file) {
 
 /** @param {Compared[]} rows */
 function summaries(rows) {
-  const kinds = Object.keys(rows[0].measures)
-    .map((key) => [key, key.split("domains.")[1]])
-    .filter(([, name]) => name);
+  /** @param {string} start */
+  const named = (start) =>
+    Object.keys(rows[0].measures)
+      .filter((key) => key.startsWith(start))
+      .map((key) => [key, key.slice(start.length)]);
   return [
     summary(rows, Object.entries(MEASURES), "On the same prompts", "Comparison"),
-    summary(rows, kinds, "KL by kind of text", "Comparison by kind"),
+    summary(rows, named("domains."), "KL by kind of text", "Comparison by kind"),
+    summary(rows, named("tasks."), "Accuracy by task", "Comparison by task"),
   ];
 }
 

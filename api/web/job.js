@@ -17,6 +17,7 @@ import { domainTable, worstFirst } from "./domains.js";
 import { number, percent } from "./format.js";
 import { pictures } from "./pictures.js";
 import { gateTable, jobProgress, jobState, jobTitle, modelTitle } from "./status.js";
+import { taskTable } from "./tasks.js";
 import { tensorCards } from "./tensors.js";
 import { decodingTab } from "./viewer.js";
 
@@ -24,7 +25,7 @@ import { decodingTab } from "./viewer.js";
  * @param {Job} job
  * @param {Diagnostics} found
  */
-function headline(job, { domains, flips, perplexity, accuracy, reference }) {
+function headline(job, { domains, flips, perplexity, accuracy, tasks, tokens_per_step: pace, reference }) {
   /** @param {number | null | undefined} value */
   const plain = (value) => value !== undefined && `plain rounding: ${number(value)}`;
   const bits = job.result?.bits_per_weight;
@@ -40,6 +41,8 @@ function headline(job, { domains, flips, perplexity, accuracy, reference }) {
       `teacher: ${number(perplexity.teacher, 4)}`,
     ],
     accuracy && ["Accuracy", percent(accuracy.quantized), `teacher: ${percent(accuracy.teacher)}`],
+    tasks && ["Mean task accuracy", percent(tasks.quantized), `teacher: ${percent(tasks.teacher)}`],
+    pace && ["Tokens per step", number(pace.quantized), `teacher: ${number(pace.teacher)}`],
     bits !== undefined && ["Bits per weight", number(bits)],
   ]);
   return list.hasChildNodes() && box("card", list);
@@ -54,6 +57,7 @@ function diagnosticsTab(job, found) {
   const plots = box(
     "grid",
     domainTable(found.domains),
+    taskTable(found.tasks?.corpora),
     pictures(found),
     tensorCards(found.tensors),
   );

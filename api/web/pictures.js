@@ -102,7 +102,7 @@ function drift(runs) {
       title: "Drift while decoding (mse_prob)",
       reading:
         "The distance between the two models' predictions as each decodes alone: a climb after the first flips shows errors feeding on each other.",
-      x: { label: "step", whole: true },
+      x: { label: part?.unit ?? "step", whole: true },
       y: { label: "mean squared distance" },
       series,
     })

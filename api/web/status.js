@@ -31,10 +31,10 @@ export const gateTable = (gates) =>
     "Gates",
     table(
       ["Gate", "Limit", "Measured", "Count", "Verdict"],
-      gates.map(({ gate, limit, value, count, passed, domain }) => [
+      gates.map(({ gate, limit, value, count, passed, domain, task }) => [
         gate,
         number(limit),
-        number(value) + (domain ? `, on ${domain}` : ""),
+        number(value) + ((domain ?? task) ? `, on ${domain ?? task}` : ""),
         `${count ?? ""}`,
         h(
           "span",

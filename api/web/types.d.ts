@@ -73,6 +73,7 @@ interface Verdict {
   value: number | null;
   count?: number | null;
   domain?: string;
+  task?: string;
   /** null if the evaluation failed first. */
   passed: boolean | null;
 }
@@ -174,6 +175,14 @@ interface StoredModule {
   error_share?: number | null;
 }
 
+interface Task {
+  name: string;
+  answers: number;
+  teacher: number;
+  quantized: number;
+  drop_interval: number[];
+}
+
 interface Diagnostics {
   tensors?: {
     error_from?: "prices" | "layers";
@@ -185,9 +194,11 @@ interface Diagnostics {
   flips?: { mean: number; commit_kl: number; per_sequence: number[] };
   perplexity?: { teacher: number; quantized: number; kl: number; kl_per_sample: number[] };
   accuracy?: { teacher: number; quantized: number };
+  tasks?: { teacher: number; quantized: number; corpora: Task[] };
+  tokens_per_step?: { teacher: number; quantized: number };
   reference?: Diagnostics;
   stability_lag?: { lag: number[]; teacher: number[]; quantized?: number[] };
-  mse_prob?: { step: number[]; mean: number[]; first_flip: (number | null)[] };
+  mse_prob?: { unit?: string; step: number[]; mean: number[]; first_flip: (number | null)[] };
   prior?: { weights: number[]; frontier: number[]; reliability: number[] };
   layers?: {
     layer: number;

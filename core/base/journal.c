@@ -22,45 +22,34 @@ static bool advance(piece *p) {
     return true;
 }
 
-/* A piece's file holds its part of each column in turn. */
-static char *path_of(const piece *p) {
-    return qd_format("%s/%d", p->journal, p->first);
-}
-
-static bool load(const piece *p) {
-    QD_AUTOFREE char *path = path_of(p);
+bool qd_columns_load(qd_column_items items, const char *path) {
     qd_mapping file;
     if (!qd_mapping_open(&file, path, &(qd_error){0}))
         return false;
-    const qd_column *columns = p->work->columns, *end = columns + QD_COUNT(p->work->columns);
-    size_t count = (size_t)p->count, item_bytes = 0;
+    const qd_column *columns = items.columns, *end = columns + QD_MAX_COLUMNS;
+    size_t count = (size_t)items.count, item_bytes = 0;
     for (const qd_column *column = columns; column < end; column++)
         item_bytes += column->item_bytes;
     bool whole = file.size == count * item_bytes;
     for (const uint8_t *from = file.bytes; whole && columns < end; columns++) {
         size_t size = count * columns->item_bytes;
         if (size)
-            memcpy((char *)columns->data + p->first * columns->item_bytes, from, size);
+            memcpy((char *)columns->data + items.first * columns->item_bytes, from, size);
         from += size;
     }
     qd_mapping_close(&file);
     return whole;
 }
 
-/* A failure costs only a repeat of this piece, should anybody else want it. */
-static void save(const piece *p) {
-    QD_AUTOFREE char *path = path_of(p);
-    qd_error unheard;
-    qd_writer *writer = qd_writer_open(path, &unheard);
+bool qd_columns_save(qd_column_items items, const char *path, qd_error *err) {
+    qd_writer *writer = qd_writer_open(path, err);
     if (!writer)
-        return;
-    for (size_t i = 0; i < QD_COUNT(p->work->columns); i++) {
-        qd_column column = p->work->columns[i];
-        if (column.item_bytes)
-            qd_writer_add(writer, (char *)column.data + p->first * column.item_bytes,
-                          p->count * column.item_bytes);
-    }
-    qd_writer_commit(writer, &unheard);
+        return false;
+    for (const qd_column *column = items.columns; column < items.columns + QD_MAX_COLUMNS; column++)
+        if (column->item_bytes)
+            qd_writer_add(writer, (char *)column->data + items.first * column->item_bytes,
+                          items.count * column->item_bytes);
+    return qd_writer_commit(writer, err);
 }
 
 static void report(void *context, int64_t done, int64_t total) {
@@ -69,10 +58,13 @@ static void report(void *context, int64_t done, int64_t total) {
 }
 
 static void obtain(piece *p, int claims) {
-    if (!load(p)) {
+    QD_AUTOFREE char *path = qd_format("%s/%d", p->journal, p->first);
+    qd_column_items items = {p->work->columns, p->first, p->count};
+    if (!qd_columns_load(items, path)) {
         report(p, 0, p->work->steps);
         p->work->make(p->work->context, p->first, (qd_progress){report, p});
-        save(p);
+        /* A failure costs only a repeat of this piece, should anybody else want it. */
+        qd_columns_save(items, path, &(qd_error){0});
     }
     qd_claim_release(claims, p->first);
 }

@@ -5,6 +5,7 @@
 
 #include <stddef.h>
 
+#include "core/base/error.h"
 #include "core/base/progress.h"
 
 /* An array with so many bytes for each item. */
@@ -12,6 +13,18 @@ typedef struct {
     void *data;
     size_t item_bytes;
 } qd_column;
+
+enum { QD_MAX_COLUMNS = 5 };
+
+/* Some items of several columns. Columns that are not used have no bytes. */
+typedef struct {
+    const qd_column *columns; /* QD_MAX_COLUMNS */
+    int32_t first, count;
+} qd_column_items;
+
+/* The file holds the items of each column in turn. Loading fails on one of another size. */
+bool qd_columns_save(qd_column_items items, const char *path, qd_error *err);
+bool qd_columns_load(qd_column_items items, const char *path);
 
 typedef struct {
     int32_t items;
@@ -21,7 +34,7 @@ typedef struct {
     /* Fills its items' part of the columns, and depends on no other piece. */
     void (*make)(void *context, int32_t first, qd_progress progress);
     void *context;
-    qd_column columns[3];
+    qd_column columns[QD_MAX_COLUMNS];
 } qd_pieces;
 
 /* Fills the columns. `journal` is a folder for this work alone, or NULL to save nothing. */

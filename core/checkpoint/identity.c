@@ -46,7 +46,7 @@ static names names_of(const json_t *config) {
     names n = {json_string_value(json_array_get(json_object_get(config, "architectures"), 0)),
                qd_json_string(config, "model_type")};
     QD_EACH_FAMILY (family) {
-        if (spelling_in(family, n.architecture))
+        if (!n.by_architecture && spelling_in(family, n.architecture))
             n.by_architecture = family;
         if (!n.by_type && has_type(family, n.type))
             n.by_type = family;
@@ -59,7 +59,7 @@ static names names_of(const json_t *config) {
         n.code = json_string_value(entry);
         const char *dot = strrchr(n.code, '.');
         QD_EACH_FAMILY (family)
-            if (dot && spelling_in(family, dot + 1))
+            if (!n.by_code && dot && spelling_in(family, dot + 1))
                 n.by_code = family;
     }
     return n;
@@ -75,7 +75,6 @@ static const qd_family *likely_family(const names *n) {
 
 /* Why the model may not be a plain one of this family, or NULL. */
 static char *sign_of_another(const json_t *config, const names *n, const qd_family *family) {
-    static const char *const block_keys[] = {"block_size", "block_length", "bd_size"};
     bool causal = family->objective == QD_AUTOREGRESSIVE;
     bool leftover = n->code && family->former_code && qd_name_ends(n->code, family->former_code);
     if (n->code && !leftover && (!family->own_code || n->by_code != family))
@@ -88,10 +87,9 @@ static char *sign_of_another(const json_t *config, const names *n, const qd_fami
         return qd_format("it has a mask_token_id, as diffusion models do");
     if (causal && qd_json_truthy(config, "use_bidirectional_attention"))
         return qd_format("it sets use_bidirectional_attention");
-    for (size_t i = 0; !causal && i < QD_COUNT(block_keys); i++)
-        if (qd_json_truthy(config, block_keys[i]))
-            return qd_format("its %s suggests block-causal attention, which quantd does not have",
-                             block_keys[i]);
+    if (!causal && !family->blocking.length && !family->in_blocks && qd_block_length_key(config))
+        return qd_format("its %s suggests block-causal attention, which that family does not have",
+                         qd_block_length_key(config));
     return NULL;
 }
 
@@ -158,6 +156,10 @@ static json_t *cleaned(const json_t *config, const names *n, const qd_family *fa
         json_object_set_new(clean, "model_type", json_string(family->types[0]));
     if (!family->own_code && n->code)
         drop_code(clean);
+    json_object_del(clean, QD_IN_BLOCKS_KEY);
+    QD_EACH_FAMILY (twin)
+        if (twin->in_blocks == family)
+            json_object_set_new(clean, QD_IN_BLOCKS_KEY, json_true());
     return drop_leftovers(clean, warnings, err) ? json_incref(clean) : NULL;
 }
 
@@ -181,6 +183,9 @@ static json_t *resolve(const json_t *config, json_t *warnings, bool *undecided, 
                                            "%s. The second decides, as in transformers.",
                                            n.architecture, n.type));
     }
+    if (family->in_blocks &&
+        (qd_block_length_key(config) || qd_json_flag(config, QD_IN_BLOCKS_KEY)))
+        family = family->in_blocks;
     return cleaned(config, &n, family, warnings, err);
 }
 

@@ -29,6 +29,11 @@ bool qd_turn_end(const qd_device *device, qd_turns *turns);
     for (bool runs_ = qd_turn_begin(device, turns, (uint64_t)(key)); runs_;                        \
          runs_ = qd_turn_end(device, turns))
 
+/* A key for sizes that are within about a quarter of each other. */
+static inline uint64_t qd_rough_size(int64_t size) {
+    return (uint64_t)(3 * log2((double)size + 1));
+}
+
 /* A key for steps that change little from one to the next, so that a few stand for all. */
 static inline uint64_t qd_stretch_of(int32_t step, int32_t steps) {
     return (uint64_t)step * 4 / (uint64_t)steps;

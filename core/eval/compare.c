@@ -7,9 +7,12 @@
 static const struct measure {
     const char *name, *part, *values;
 } measures[] = {
-    {"flips", "flips", "per_sequence"},       {"commit_kl", "flips", "commit_kl_per_sequence"},
-    {"accuracy", "accuracy", "per_sequence"}, {"log_perplexity", "perplexity", "nats_per_sample"},
+    {"flips", "flips", "per_sequence"},
+    {"commit_kl", "flips", "commit_kl_per_sequence"},
+    {"accuracy", "accuracy", "per_sequence"},
+    {"log_perplexity", "perplexity", "nats_per_sample"},
     {"kl", "perplexity", "kl_per_sample"},
+    {"tokens_per_step", "tokens_per_step", "per_sequence"},
 };
 
 bool qd_comparable(const json_t *first, const json_t *second) {
@@ -31,18 +34,24 @@ static json_t *difference_of(const json_t *baseline, const json_t *other) {
                      !(bounds.low > 0 || bounds.high < 0));
 }
 
-/* The built-in text, and how much of it is taken, are not among the conditions. */
-static void add_domains(json_t *differences, const json_t *baseline, const json_t *other) {
+/* For the kinds of built-in text and the tasks, which are not among the conditions. Each has a hash
+ * of its own. */
+static void add_entries(json_t *differences, const char *part, const char *values,
+                        const json_t *baseline, const json_t *other) {
     size_t i;
     const json_t *first;
     json_array_foreach (baseline, i, first) {
         const json_t *second = qd_json_find(other, "sha256", qd_json_string(first, "sha256"));
-        QD_AUTOFREE char *name = qd_format("domains.%s", qd_json_string(first, "name"));
+        QD_AUTOFREE char *name = qd_format("%s.%s", part, qd_json_string(first, "name"));
         if (second)
-            json_object_set_new(differences, name,
-                                difference_of(json_object_get(first, "kl_per_sample"),
-                                              json_object_get(second, "kl_per_sample")));
+            json_object_set_new(
+                differences, name,
+                difference_of(json_object_get(first, values), json_object_get(second, values)));
     }
+}
+
+static const json_t *tasks_of(const json_t *diagnostics) {
+    return json_object_get(json_object_get(diagnostics, "tasks"), "corpora");
 }
 
 json_t *qd_paired_differences(const json_t *baseline, const json_t *other) {
@@ -53,7 +62,8 @@ json_t *qd_paired_differences(const json_t *baseline, const json_t *other) {
         if (first && json_array_size(first) == json_array_size(second))
             json_object_set_new(differences, m->name, difference_of(first, second));
     }
-    add_domains(differences, json_object_get(baseline, "domains"),
+    add_entries(differences, "domains", "kl_per_sample", json_object_get(baseline, "domains"),
                 json_object_get(other, "domains"));
+    add_entries(differences, "tasks", "per_sequence", tasks_of(baseline), tasks_of(other));
     return differences;
 }

@@ -3,31 +3,9 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/eval/statistics.h"
+#include "core/model/prefix_cache.h"
 
 enum { MOST_DETAILS = 5000 };
-
-/* One prompt's states, with the row and the position of each commit in them. */
-typedef struct {
-    qd_sequences canvas;
-    int32_t *rows, *positions;
-} replay;
-
-static replay replay_of(const qd_trace *trace, int32_t prompt) {
-    int32_t window = trace->settings.window, count = 0;
-    const qd_commit *commits = qd_trace_window(trace, prompt);
-    replay r = {{0}, QD_NEW(int32_t, window), QD_NEW(int32_t, window)};
-    for (int32_t step = 0; step < trace->settings.steps; step++)
-        for (int32_t i = 0, before = count; i < window; i++) {
-            if (commits[i].step != step)
-                continue;
-            if (count == before)
-                qd_trace_state(&r.canvas, trace, prompt, step);
-            r.rows[count] =
-                qd_predicting_row(trace->arch, &r.canvas, r.canvas.count - 1, window - i);
-            r.positions[count++] = i;
-        }
-    return r;
-}
 
 static json_t *detail_of(int32_t prompt, int32_t position, qd_commit commit, qd_choice own) {
     return json_pack("{s:i, s:i, s:i, s:i, s:i, s:o, s:o, s:o, s:o}", "prompt", prompt, "step",
@@ -39,50 +17,124 @@ static json_t *detail_of(int32_t prompt, int32_t position, qd_commit commit, qd_
 }
 
 typedef struct {
-    int32_t position, flipped;
+    int32_t flipped;
+    float kl;
     qd_choice own;
 } verdict;
 
 typedef struct {
     const qd_trace *trace;
     qd_model *teacher, *quantized;
-    verdict *verdicts; /* [prompts, window], in the order of the commits */
-    double *kl;        /* [prompts] */
+    verdict *verdicts; /* [prompts, window] */
 } judging;
 
-static void judge_prompt(void *context, int32_t prompt, qd_progress progress) {
-    (void)progress;
+/* Prompts that go through the teacher's states together, and their commits so far. */
+typedef struct {
+    const qd_trace *trace;
+    int32_t first, count;
+    qd_prefix_cache cache;
+    int32_t done;
+    int32_t *slots; /* of each commit, counted from the first prompt's */
+    qd_mat hidden;  /* the quantized model's, at each commit */
+    qd_turns turns;
+} replay;
+
+static void replay_step(replay *r, int32_t step) {
+    const qd_trace *trace = r->trace;
+    qd_device *device = r->cache.model->device;
+    int32_t window = trace->settings.window, count = 0;
+    QD_AUTOFREE int32_t *members = QD_NEW(int32_t, r->count);
+    QD_AUTOFREE int32_t *rows = QD_NEW(int32_t, r->count * window);
+    qd_sequences states = {0};
+    for (int32_t member = 0; member < r->count; member++)
+        for (int32_t i = 0, reach = 0; i < window; i++) {
+            if (qd_trace_window(trace, r->first + member)[i].step != step)
+                continue;
+            if (!reach) {
+                members[states.count] = member;
+                reach = qd_trace_state(&states, trace, r->first + member, step);
+            }
+            rows[count] = qd_predicting_row(trace->arch, &states, states.count - 1, reach - i);
+            r->slots[r->done + count++] = member * qd_trace_room(trace) + i;
+        }
+    qd_mark mark = qd_scratch_mark(device);
+    if (count)
+        QD_TURN (device, &r->turns, qd_step_key(trace->arch, step, trace->settings.steps))
+            device->ops->copy(qd_mat_rows(r->hidden, r->done, count),
+                              qd_cached_hidden(&r->cache, &states, members, rows, count));
+    qd_scratch_rewind(device, mark);
+    r->done += count;
+    qd_sequences_free(&states);
+}
+
+static void judge_commits(const judging *all, const replay *r) {
+    const qd_trace *trace = all->trace;
+    qd_device *device = all->teacher->device;
+    int64_t room = qd_trace_room(trace), count = r->done, width = trace->arch->width;
+    QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, 2 * count);
+    QD_AUTOFREE qd_distance *distances = QD_NEW(qd_distance, count);
+    QD_AUTOFREE qd_draw *draws = QD_NEW(qd_draw, count);
+    for (int64_t i = 0; i < count; i++)
+        draws[i].target = qd_trace_window(trace, r->first)[r->slots[i]].token;
+    qd_mat recorded = qd_scratch(device, device->work, r->count * room, width);
+    device->ops->upload(recorded, trace->hidden + r->first * room * width, QD_F32);
+    recorded = qd_gather(device, recorded,
+                         qd_arena_copy(&device->scratch, r->slots, (size_t)count * 4), count);
+    const qd_prediction both[] = {{all->teacher, recorded, choices},
+                                  {all->quantized, r->hidden, choices + count}};
+    qd_predict_beside(distances, both, QD_COUNT(both), draws);
+    for (int64_t i = 0; i < count; i++) {
+        qd_choice own = choices[count + i];
+        all->verdicts[(r->first + r->slots[i] / room) * trace->settings.window +
+                      r->slots[i] % room] =
+            (verdict){own.token != choices[i].token, distances[i].kl, own};
+    }
+}
+
+static int32_t batch_size(void *context, int32_t first) {
+    const qd_trace *trace = ((const judging *)context)->trace;
+    return qd_canvas_count(trace->prompts, first, qd_trace_room(trace), trace->arch);
+}
+
+static void judge_batch(void *context, int32_t first, qd_progress progress) {
     const judging *all = context;
     const qd_trace *trace = all->trace;
-    qd_model *teacher = all->teacher, *quantized = all->quantized;
-    qd_device *device = teacher->device;
-    int64_t window = trace->settings.window, width = trace->arch->width;
-    const qd_commit *commits = qd_trace_window(trace, prompt);
-    replay r = replay_of(trace, prompt);
-    QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, 2 * window);
-    QD_AUTOFREE qd_distance *distances = QD_NEW(qd_distance, window);
-    QD_AUTOFREE qd_draw *draws = QD_NEW(qd_draw, window);
-    for (int64_t i = 0; i < window; i++)
-        draws[i].target = commits[r.positions[i]].token;
+    qd_device *device = all->teacher->device;
+    qd_sequences prompts = qd_sequences_view(trace->prompts, first, batch_size(context, first));
+    int32_t commits = prompts.count * trace->settings.window, steps = trace->settings.steps;
+    QD_AUTOFREE int32_t *slots = QD_NEW(int32_t, commits);
     qd_mark mark = qd_scratch_mark(device);
-    qd_mat recorded = qd_scratch(device, device->work, window, width);
-    device->ops->upload(recorded, trace->hidden + prompt * window * width, QD_F32);
-    recorded = qd_gather(device, recorded,
-                         qd_arena_copy(&device->scratch, r.positions, (size_t)window * 4), window);
-    qd_mat hidden = qd_model_hidden(quantized, &r.canvas, r.rows, window);
-    const qd_prediction both[] = {{teacher, recorded, choices},
-                                  {quantized, hidden, choices + window}};
-    qd_predict_beside(distances, both, QD_COUNT(both), draws);
-    qd_scratch_rewind(device, mark);
-    for (int64_t i = 0; i < window; i++) {
-        qd_choice own = choices[window + i];
-        all->verdicts[prompt * window + i] =
-            (verdict){r.positions[i], own.token != choices[i].token, own};
-        all->kl[prompt] += distances[i].kl / (double)window;
+    replay r = {.trace = trace, .first = first, .count = prompts.count, .slots = slots};
+    r.hidden = qd_scratch(device, device->work, commits, trace->arch->width);
+    r.cache = qd_prefix_cache_new(all->quantized, &prompts, qd_trace_room(trace));
+    for (int32_t step = 0; r.done < commits; step++) {
+        qd_progress_report(progress, QD_MIN(step, steps - 1), steps);
+        replay_step(&r, step);
     }
-    qd_sequences_free(&r.canvas);
-    free(r.rows);
-    free(r.positions);
+    judge_commits(all, &r);
+    qd_prefix_cache_free(&r.cache);
+    qd_scratch_rewind(device, mark);
+}
+
+static int by_step(const void *left, const void *right, void *commits) {
+    const qd_commit *window = commits;
+    int32_t a = *(const int32_t *)left, b = *(const int32_t *)right;
+    return window[a].step != window[b].step ? window[a].step - window[b].step : a - b;
+}
+
+/* A prompt's flips, in the order of their commits. */
+static void add_details(json_t *details, const qd_trace *trace, int32_t prompt,
+                        const verdict *verdicts) {
+    const qd_commit *commits = qd_trace_window(trace, prompt);
+    QD_AUTOFREE int32_t *flipped = QD_NEW(int32_t, trace->settings.window);
+    size_t count = 0;
+    for (int32_t i = 0; i < trace->settings.window; i++)
+        if (verdicts[i].flipped)
+            flipped[count++] = i;
+    qsort_r(flipped, count, sizeof *flipped, by_step, (void *)commits);
+    for (size_t i = 0; i < count && json_array_size(details) < MOST_DETAILS; i++)
+        json_array_append_new(
+            details, detail_of(prompt, flipped[i], commits[flipped[i]], verdicts[flipped[i]].own));
 }
 
 json_t *qd_flips(json_t *details, const qd_trace *trace, qd_model *teacher, qd_model *quantized,
@@ -94,21 +146,20 @@ json_t *qd_flips(json_t *details, const qd_trace *trace, qd_model *teacher, qd_m
     QD_AUTOFREE verdict *verdicts = QD_NEW(verdict, count * window);
     qd_journal_run(journal,
                    (qd_pieces){trace->prompts->count,
-                               1,
-                               NULL,
-                               judge_prompt,
-                               &(judging){trace, teacher, quantized, verdicts, kl},
-                               {{verdicts, window * sizeof *verdicts}, {kl, sizeof *kl}}},
+                               trace->settings.steps,
+                               batch_size,
+                               judge_batch,
+                               &(judging){trace, teacher, quantized, verdicts},
+                               {{verdicts, window * sizeof *verdicts}}},
                    progress);
     json_t *counts = json_array();
     for (int32_t i = 0; i < trace->prompts->count; i++) {
         for (const verdict *v = verdicts + i * window; v < verdicts + (i + 1) * window; v++) {
             flips[i] += v->flipped;
-            if (v->flipped && details && json_array_size(details) < MOST_DETAILS)
-                json_array_append_new(
-                    details,
-                    detail_of(i, v->position, qd_trace_window(trace, i)[v->position], v->own));
+            kl[i] += v->kl / (double)window;
         }
+        if (details)
+            add_details(details, trace, i, verdicts + i * window);
         json_array_append_new(counts, json_integer((json_int_t)flips[i]));
     }
     return json_pack(

@@ -1,2 +1,3 @@
-core_sources += files('answer.c', 'compare.c', 'domains.c', 'experts.c', 'flips.c', 'layers.c',
-                      'perplexity.c', 'stability.c', 'statistics.c', 'trajectories.c')
+core_sources += files('answer.c', 'choices.c', 'compare.c', 'domains.c', 'experts.c', 'flips.c',
+                      'layers.c', 'pace.c', 'perplexity.c', 'questions.c', 'stability.c',
+                      'statistics.c', 'trajectories.c')

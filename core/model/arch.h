@@ -14,6 +14,7 @@ enum {
     QD_MAX_END_TOKENS = 64,
     QD_MAX_LINEARS = 4, /* of a sublayer */
     QD_MAX_ROPES = 2,
+    QD_MAX_BLOCK_LENGTH = 1024,
 };
 
 typedef struct {
@@ -106,6 +107,7 @@ typedef struct {
     float epsilon, embedding_scale, logit_scale;
     bool tied;                             /* the head is the embedding */
     int32_t mask_token;                    /* -1 where the config leaves it to the tokenizer */
+    qd_mask mask;                          /* its attention's, but for any window */
     int32_t end_tokens[QD_MAX_END_TOKENS]; /* -1 after the last; the first closes documents */
     qd_rope_spec ropes[QD_MAX_ROPES];
     int32_t rope_count;
@@ -139,6 +141,11 @@ void qd_arch_free(qd_arch *arch);
 
 static inline bool qd_is_autoregressive(const qd_arch *arch) {
     return arch->family->objective == QD_AUTOREGRESSIVE;
+}
+
+/* Whether it is a diffusion model that finishes one block of tokens before it starts the next. */
+static inline bool qd_decodes_in_blocks(const qd_arch *arch) {
+    return arch->mask.block > 0;
 }
 
 /* The tensor that the logits are made with. */

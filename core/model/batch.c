@@ -95,10 +95,12 @@ static qd_mat table_of(qd_arena *arena, const qd_rope_spec *spec, int64_t positi
     return table;
 }
 
-static void grow_tables(qd_rope *rope, int64_t positions) {
+void qd_rope_reserve(qd_rope *rope, int64_t positions) {
+    if (positions <= rope->tables[0].rows)
+        return;
     qd_arena_free(&rope->arena);
     for (int32_t i = 0; i < rope->arch->rope_count; i++)
-        rope->tables[i] = table_of(&rope->arena, &rope->arch->ropes[i], positions);
+        rope->tables[i] = table_of(&rope->arena, &rope->arch->ropes[i], 2 * positions);
 }
 
 qd_batch qd_batch_of_spans(qd_rope *rope, const qd_span *spans, int32_t count) {
@@ -112,8 +114,7 @@ qd_batch qd_batch_of_spans(qd_rope *rope, const qd_span *spans, int32_t count) {
         for (int32_t i = 0; i < span->queries; i++)
             positions[span->first_query + i] = span->keys - span->queries + i;
     }
-    if (attention.most_keys > rope->tables[0].rows)
-        grow_tables(rope, 2 * (int64_t)attention.most_keys);
+    qd_rope_reserve(rope, attention.most_keys);
     attention.spans = qd_arena_copy(&device->scratch, spans, (size_t)count * sizeof *spans);
     qd_batch batch = {.device = device,
                       .arch = rope->arch,

@@ -40,6 +40,11 @@ int32_t qd_canvas_count(const qd_sequences *prompts, int32_t first, int32_t wind
 /* Into [canvas->count, window]. */
 void qd_canvas_copy_windows(int32_t *windows, const qd_sequences *canvas, int32_t window);
 
+static inline qd_sequences qd_sequences_view(const qd_sequences *all, int32_t first,
+                                             int32_t count) {
+    return (qd_sequences){.tokens = all->tokens, .starts = all->starts + first, .count = count};
+}
+
 static inline int32_t qd_sequences_rows(const qd_sequences *sequences) {
     return sequences->count ? sequences->starts[sequences->count] - sequences->starts[0] : 0;
 }
@@ -50,6 +55,8 @@ typedef struct {
     qd_arena arena;
     qd_mat tables[QD_MAX_ROPES];
 } qd_rope;
+
+void qd_rope_reserve(qd_rope *rope, int64_t positions);
 
 /* What a sublayer needs to know of its rows, in the device's scratch. */
 typedef struct {

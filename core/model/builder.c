@@ -82,6 +82,17 @@ void qd_share_linear(qd_builder *b, qd_sublayer *sublayer, const qd_tensor_spec 
     sublayer->linears[linear->slot] = linear;
 }
 
+static qd_mask read_mask(qd_builder *b) {
+    qd_blocking usual = b->arch->family->blocking;
+    if (!usual.length)
+        return (qd_mask){.causal = qd_is_autoregressive(b->arch)};
+    const char *key = qd_block_length_key(b->config);
+    return (qd_mask){.causal = true,
+                     .block = key ? qd_read_size(b, key, QD_MAX_BLOCK_LENGTH, QD_REQUIRED)
+                                  : usual.length,
+                     .from_end = usual.from_prompt};
+}
+
 static void read_sizes(qd_builder *b) {
     qd_arch *arch = b->arch;
     const qd_config_keys *keys = arch->family->keys;
@@ -101,6 +112,7 @@ static void read_sizes(qd_builder *b) {
     arch->state_width = arch->width;
     arch->epsilon = (float)qd_read_real(b, "rms_norm_eps", 1e-30, 1, 1e-6);
     arch->tied = qd_json_flag(b->config, keys->tied);
+    arch->mask = read_mask(b);
     arch->mask_token = qd_is_autoregressive(arch)
                            ? -1
                            : (int32_t)qd_read_real(b, "mask_token_id", 0, arch->vocabulary - 1, -1);

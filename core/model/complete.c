@@ -41,10 +41,8 @@ static int32_t predict_next(qd_choice *choices, const group *g, int32_t first, i
     int32_t count = fresh.count;
     qd_mark mark = qd_scratch_mark(device);
     qd_mat hidden = qd_scratch(device, device->work, count, g->model->arch->width);
-    qd_batch batch = qd_batch_of_spans(&g->model->rope, spans, count);
-    batch.cache = g->cache;
-    batch.host_spans = spans;
-    qd_model_run(g->model, hidden, &batch, fresh.tokens, last_rows);
+    qd_model_extend(g->model, hidden, g->cache, (qd_extension){spans, count, fresh.tokens},
+                    last_rows);
     qd_predict((qd_prediction){g->model, hidden, choices + first}, draws,
                (qd_sampling){g->settings.temperature, true, g->settings.top_p, g->settings.top_k});
     qd_scratch_rewind(device, mark);

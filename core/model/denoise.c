@@ -1,6 +1,8 @@
 #include "core/model/denoise.h"
 
 #include "core/base/memory.h"
+#include "core/model/policy.h"
+#include "core/model/prefix_cache.h"
 #include "kernels/math/random.h"
 
 int32_t qd_predicting_row(const qd_arch *arch, const qd_sequences *canvas, int32_t sequence,
@@ -9,128 +11,84 @@ int32_t qd_predicting_row(const qd_arch *arch, const qd_sequences *canvas, int32
     return arch->family->shift && place > canvas->starts[sequence] ? place - 1 : place;
 }
 
-enum { TOKEN_DRAW, ORDER_DRAW };
-
-static uint64_t slot_key(const qd_denoiser *denoiser, int32_t slot, uint64_t draw) {
-    int32_t window = denoiser->settings.window, prompt = denoiser->first + slot / window;
-    uint64_t key = qd_key(qd_key(denoiser->settings.key, draw), (uint64_t)prompt);
-    return qd_key(qd_key(key, (uint64_t)denoiser->step), (uint64_t)(slot % window));
+/* Moves the cursor to the next block, or to the end. */
+static void open_next(qd_denoiser *d, int32_t sequence, int32_t step) {
+    qd_cursor *at = &d->cursors[sequence];
+    int32_t before = at->prompt_length;
+    at->first = at->end;
+    at->end = qd_mask_end(d->model->arch->mask, before + at->first, before + at->extent) - before;
+    at->rewriting_steps = 0;
+    for (int32_t i = at->first; i < at->end; i++)
+        qd_denoiser_window(d, sequence)[i].opened = step;
 }
 
-static bool follows_time_grid(qd_policy policy) {
-    return policy >= QD_ORIGIN;
+/* The live sequences up to the ends of their open positions, and what is asked about them. */
+typedef struct {
+    qd_sequences states;
+    int32_t *members;
+    int32_t count, *rows;
+    qd_draw *draws;
+} inquiry;
+
+static void ask_about(inquiry *q, const qd_denoiser *d, const qd_sequences *prompts,
+                      int32_t sequence) {
+    const qd_arch *arch = d->model->arch;
+    qd_cursor at = d->cursors[sequence];
+    qd_slot *slots = qd_denoiser_window(d, sequence);
+    int32_t state = q->states.count,
+            *tokens = qd_sequences_add(&q->states, at.prompt_length + at.end);
+    q->members[state] = sequence;
+    memcpy(tokens, prompts->tokens + prompts->starts[sequence], (size_t)at.prompt_length * 4);
+    for (int32_t i = 0; i < at.end; i++)
+        tokens[at.prompt_length + i] = slots[i].token;
+    int32_t reach = d->predicts_all ? at.end : qd_commit_end(d, sequence);
+    for (int32_t i = at.first; i < reach; i++) {
+        /* What a finished block predicts cannot change. */
+        bool settled = arch->family->shift && at.end - i == arch->mask.block;
+        if (slots[i].committed != QD_NEVER && (settled || !d->settings.revisit))
+            continue;
+        q->rows[q->count] = qd_predicting_row(arch, &q->states, state, at.end - i);
+        q->draws[q->count].key = qd_slot_key(d, sequence, i, QD_TOKEN_DRAW);
+        slots[i].row = q->count++;
+    }
 }
 
-/* How many of a window's first slots may commit at this step. */
-static int32_t open_slots(const qd_denoiser *denoiser) {
-    const qd_decoding *s = &denoiser->settings;
-    int32_t steps_per_block = s->steps / (s->window / s->block_length);
-    return (denoiser->step / steps_per_block + 1) * s->block_length;
-}
-
-/* For the first `reach` slots of each window. */
-static void predict(qd_denoiser *denoiser, int32_t reach) {
-    const qd_decoding *settings = &denoiser->settings;
-    qd_model *model = denoiser->model;
-    int32_t total = qd_denoiser_slots(denoiser), window = settings->window, count = 0;
-    QD_AUTOFREE int32_t *slots = QD_NEW(int32_t, total);
+static void predict(qd_denoiser *d, qd_prefix_cache *cache, const qd_sequences *prompts) {
+    const qd_decoding *s = &d->settings;
+    int32_t total = d->count * d->room;
+    QD_AUTOFREE int32_t *members = QD_NEW(int32_t, d->count);
     QD_AUTOFREE int32_t *rows = QD_NEW(int32_t, total);
     QD_AUTOFREE qd_draw *draws = QD_NEW(qd_draw, total);
     QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, total);
-    for (int32_t slot = 0; slot < total; slot++)
-        if (slot % window < reach &&
-            (settings->revisit || denoiser->commit_steps[slot] == QD_MASKED)) {
-            draws[count].key = slot_key(denoiser, slot, TOKEN_DRAW);
-            rows[count] = qd_predicting_row(model->arch, &denoiser->canvas, slot / window,
-                                            window - slot % window);
-            slots[count++] = slot;
-        }
-    denoiser->hidden = qd_model_hidden(model, &denoiser->canvas, rows, count);
-    qd_predict((qd_prediction){model, denoiser->hidden, choices}, draws,
-               (qd_sampling){settings->temperature, follows_time_grid(settings->policy),
-                             settings->top_p, settings->top_k});
-    for (int32_t i = 0; i < count; i++)
-        denoiser->choices[slots[i]] = choices[i];
+    inquiry q = {.members = members, .rows = rows, .draws = draws};
+    for (qd_slot *slot = d->slots; slot < d->slots + total; slot++)
+        slot->row = QD_NO_ROW;
+    for (int32_t i = 0; i < d->count; i++)
+        if (d->cursors[i].first < d->cursors[i].extent)
+            ask_about(&q, d, prompts, i);
+    d->hidden = qd_cached_hidden(cache, &q.states, members, rows, q.count);
+    qd_predict((qd_prediction){d->model, d->hidden, choices}, draws,
+               (qd_sampling){s->temperature, !qd_is_llada_policy(s->policy), s->top_p, s->top_k});
+    for (qd_slot *slot = d->slots; slot < d->slots + total; slot++)
+        if (slot->row != QD_NO_ROW)
+            slot->choice = choices[slot->row];
+    qd_sequences_free(&q.states);
 }
 
-/* Point k of Dream's grid from 1 to 0.001, in fp32 and counted from the nearer end, as PyTorch's
- * linspace does: a share is truncated, so its last bit can move a commit. */
-static float grid_time(int32_t k, int32_t steps) {
-    float step = (1e-3F - 1.0F) / (float)steps;
-    return k < (steps + 1) / 2 ? fmaf(step, (float)k, 1.0F)
-                               : fmaf(-step, (float)(steps - k), 1e-3F);
-}
-
-static float grid_share(int32_t step, int32_t steps) {
-    return step == steps - 1 ? 1 : 1 - grid_time(step + 1, steps) / grid_time(step, steps);
-}
-
-/* Higher commits sooner. */
-static double score_of(const qd_denoiser *denoiser, int32_t slot) {
-    const qd_decoding *settings = &denoiser->settings;
-    qd_choice choice = denoiser->choices[slot];
-    uint64_t key = slot_key(denoiser, slot, ORDER_DRAW);
-    if (settings->policy == QD_RANDOM || settings->policy == QD_ORIGIN)
-        return -qd_uniform(key);
-    double score = settings->policy == QD_TOPK_MARGIN ? choice.margin
-                   : settings->policy == QD_ENTROPY   ? -choice.entropy
-                                                      : exp((double)choice.log_prob);
-    return isnan(score) ? -INFINITY : score + settings->order_temperature * qd_gumbel(key);
-}
-
-typedef struct {
-    double score;
-    int32_t slot;
-} candidate;
-
-static int by_score(const void *left, const void *right) {
-    const candidate *a = left, *b = right;
-    return a->score != b->score ? (a->score > b->score ? -1 : 1) : a->slot - b->slot;
-}
-
-/* How many of one sequence's ranked candidates commit at this step. */
-static int32_t quota(const qd_denoiser *denoiser, const candidate *ranked, int32_t count) {
-    const qd_decoding *s = &denoiser->settings;
-    if (!follows_time_grid(s->policy)) {
-        int32_t steps = s->steps / (s->window / s->block_length);
-        return s->block_length / steps + (denoiser->step % steps < s->block_length % steps);
+/* Gives whether any sequence goes on. */
+static bool write_step(qd_denoiser *d, qd_watcher watcher) {
+    QD_AUTOFREE bool *done = QD_NEW(bool, d->count);
+    for (int32_t i = 0; i < d->count; i++)
+        done[i] = d->cursors[i].first < d->cursors[i].extent && qd_apply_policy(d, i);
+    if (watcher.watch)
+        watcher.watch(watcher.context, d);
+    bool live = false;
+    for (int32_t i = 0; i < d->count; i++) {
+        if (done[i])
+            open_next(d, i, d->step + 1);
+        live |= d->cursors[i].first < d->cursors[i].extent;
     }
-    float share = grid_share(denoiser->step, s->steps);
-    if (s->policy != QD_ORIGIN)
-        return (int32_t)((float)count * share);
-    int32_t lucky = 0;
-    while (lucky < count && -ranked[lucky].score < share)
-        lucky++;
-    return lucky;
-}
-
-static void pick(qd_denoiser *denoiser) {
-    const qd_decoding *s = &denoiser->settings;
-    int32_t open = open_slots(denoiser);
-    QD_AUTOFREE candidate *ranked = QD_NEW(candidate, s->window);
-    for (int32_t first = 0; first < qd_denoiser_slots(denoiser); first += s->window) {
-        if (first &&
-            denoiser->model->device->count) { /* ranking is slow, and there are no scores */
-            memcpy(denoiser->commit_steps + first, denoiser->commit_steps, (size_t)s->window * 4);
-            continue;
-        }
-        int32_t count = 0;
-        for (int32_t slot = first; slot < first + open; slot++)
-            if (denoiser->commit_steps[slot] == QD_MASKED)
-                ranked[count++] = (candidate){score_of(denoiser, slot), slot};
-        qsort(ranked, (size_t)count, sizeof *ranked, by_score);
-        for (int32_t i = quota(denoiser, ranked, count) - 1; i >= 0; i--)
-            denoiser->commit_steps[ranked[i].slot] = denoiser->step;
-    }
-}
-
-static void write_commits(qd_denoiser *denoiser) {
-    int32_t window = denoiser->settings.window;
-    for (int32_t slot = 0; slot < qd_denoiser_slots(denoiser); slot++)
-        if (denoiser->commit_steps[slot] == denoiser->step)
-            denoiser->canvas
-                .tokens[denoiser->canvas.starts[slot / window + 1] - window + slot % window] =
-                denoiser->choices[slot].token;
+    return live;
 }
 
 typedef struct {
@@ -143,36 +101,56 @@ typedef struct {
 
 static int32_t batch_size(void *context, int32_t first) {
     const decoding *all = context;
-    return qd_canvas_count(all->prompts, first, all->settings.window, all->model->arch);
+    const qd_arch *arch = all->model->arch;
+    return qd_canvas_count(all->prompts, first, qd_window_room(arch, all->settings.window), arch);
+}
+
+static qd_denoiser start(const decoding *all, int32_t first, int32_t count) {
+    const qd_arch *arch = all->model->arch;
+    int32_t window = all->settings.window, room = qd_window_room(arch, window);
+    qd_denoiser d = {.model = all->model,
+                     .settings = all->settings,
+                     .first = first,
+                     .count = count,
+                     .room = room,
+                     .slots = QD_NEW(qd_slot, count * room),
+                     .cursors = QD_NEW(qd_cursor, count)};
+    d.settings.revisit |= qd_rewrites(d.settings.policy);
+    d.predicts_all = all->watcher.watch || d.settings.revisit;
+    for (qd_slot *slot = d.slots; slot < qd_denoiser_window(&d, count); slot++)
+        *slot = (qd_slot){.opened = QD_NEVER, .committed = QD_NEVER, .token = arch->mask_token};
+    for (int32_t i = 0; i < count; i++) {
+        int32_t length = qd_sequence_length(all->prompts, first + i);
+        d.cursors[i] = (qd_cursor){length, qd_window_extent(arch, window, length)};
+        open_next(&d, i, 0);
+    }
+    return d;
 }
 
 static void decode_batch(void *context, int32_t first, qd_progress progress) {
     const decoding *all = context;
-    qd_model *model = all->model;
-    qd_watcher watcher = all->watcher;
-    int32_t window = all->settings.window;
-    qd_denoiser d = {model, all->settings, first,
-                     qd_sequences_canvas(all->prompts, first, window, model->arch)};
-    QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, qd_denoiser_slots(&d));
-    QD_AUTOFREE int32_t *commit_steps = QD_NEW(int32_t, qd_denoiser_slots(&d));
-    for (int32_t slot = 0; slot < qd_denoiser_slots(&d); slot++)
-        commit_steps[slot] = QD_MASKED;
-    d.choices = choices;
-    d.commit_steps = commit_steps;
+    qd_device *device = all->model->device;
+    qd_denoiser d = start(all, first, batch_size(context, first));
+    qd_sequences prompts = qd_sequences_view(all->prompts, first, d.count);
+    int32_t window = d.settings.window, steps = d.settings.steps;
+    qd_mark start_mark = qd_scratch_mark(device);
+    qd_prefix_cache cache = qd_prefix_cache_new(d.model, &prompts, d.room);
     qd_turns turns = {0};
-    for (; d.step < d.settings.steps; d.step++) {
-        qd_progress_report(progress, d.step, d.settings.steps);
-        qd_mark mark = qd_scratch_mark(model->device);
-        QD_TURN (model->device, &turns, qd_stretch_of(d.step, d.settings.steps))
-            predict(&d, watcher.watch ? window : open_slots(&d));
-        pick(&d);
-        if (watcher.watch)
-            watcher.watch(watcher.context, &d);
-        write_commits(&d);
-        qd_scratch_rewind(model->device, mark);
+    for (bool live = true; live; d.step++) {
+        qd_progress_report(progress, QD_MIN(d.step, steps - 1), steps);
+        qd_mark mark = qd_scratch_mark(device);
+        QD_TURN (device, &turns, qd_step_key(d.model->arch, d.step, steps))
+            predict(&d, &cache, &prompts);
+        live = write_step(&d, all->watcher);
+        qd_scratch_rewind(device, mark);
     }
-    qd_canvas_copy_windows(all->windows + (int64_t)first * window, &d.canvas, window);
-    qd_sequences_free(&d.canvas);
+    qd_scratch_rewind(device, start_mark);
+    for (int32_t i = 0; i < d.count * window; i++)
+        all->windows[(int64_t)first * window + i] =
+            qd_denoiser_window(&d, i / window)[i % window].token;
+    qd_prefix_cache_free(&cache);
+    free(d.slots);
+    free(d.cursors);
 }
 
 void qd_denoise(qd_sequences *outputs, qd_model *model, const qd_sequences *prompts,
@@ -186,13 +164,17 @@ void qd_denoise(qd_sequences *outputs, qd_model *model, const qd_sequences *prom
                                batch_size,
                                decode_batch,
                                &(decoding){model, prompts, settings, watcher, windows},
-                               {{windows, window * 4}, watcher.columns[0], watcher.columns[1]}},
+                               {{windows, window * 4},
+                                watcher.columns[0],
+                                watcher.columns[1],
+                                watcher.columns[2],
+                                watcher.columns[3]}},
                    progress);
     for (int32_t i = 0; outputs && i < prompts->count; i++)
         qd_sequences_add_copy(outputs, windows + i * window, settings.window);
 }
 
-enum { DRAFT_STEPS = 8 }; /* each costs a pass over all the samples */
+enum { DRAFT_STEPS = 8 }; /* for a window or a block; each costs a pass over all the samples */
 
 typedef struct {
     qd_model *model;
@@ -204,7 +186,9 @@ typedef struct {
 static int32_t draft_batch_size(void *context, int32_t first) {
     const drafting *all = context;
     const qd_drafts *drafts = all->drafts;
-    int32_t most = QD_MIN(qd_pass_rows(all->model->arch) / drafts->length, drafts->count - first);
+    const qd_arch *arch = all->model->arch;
+    int32_t most =
+        QD_MIN(qd_pass_rows(arch) / qd_window_room(arch, drafts->length), drafts->count - first);
     int32_t count = 1;
     while (count < most && drafts->given[first + count] == drafts->given[first])
         count++;
@@ -221,12 +205,13 @@ static void denoise_draft_batch(void *context, int32_t first, qd_progress progre
     for (int64_t i = 0; i < count; i++)
         qd_sequences_add_copy(&prompts, tokens + i * length, given);
     QD_AUTOFREE int32_t *windows = QD_NEW(int32_t, count * window);
+    int32_t block = qd_decodes_in_blocks(all->model->arch) ? all->model->arch->mask.block : window;
     decoding batch = {.model = all->model,
                       .prompts = &prompts,
                       .settings = {.policy = QD_RANDOM,
                                    .window = window,
-                                   .steps = all->steps,
-                                   .block_length = window,
+                                   .steps = QD_MAX(QD_MIN(all->steps, block) * window / block, 1),
+                                   .block_length = block,
                                    .temperature = 1,
                                    .top_p = 1,
                                    .key = qd_key(all->drafts->key, (uint64_t)first)},

@@ -1,49 +1,42 @@
-/* Decoding for diffusion models. Each prompt gets a window of masks, and each step commits some of
- * them for good. A slot is one window position of one sequence: sequence * window + position. */
+/* Decoding for diffusion models. At each step the model predicts the open slots of each window, and
+ * a policy commits some of them. */
 #pragma once
 
 #include "core/base/journal.h"
+#include "core/model/decoding.h"
 #include "core/model/predict.h"
 
-typedef enum {
-    /* LLaDA's: equal shares per step, block by block. */
-    QD_LOW_CONFIDENCE,
-    QD_RANDOM,
-    /* Dream's: shares follow a linear time grid, and there are no blocks. */
-    QD_ORIGIN,
-    QD_MASKGIT_PLUS,
-    QD_TOPK_MARGIN,
-    QD_ENTROPY,
-    QD_GREEDY, /* causal models: see complete.h */
-} qd_policy;
+enum { QD_NEVER = INT32_MAX, QD_NO_ROW = -1 };
 
 typedef struct {
-    qd_policy policy;
-    int32_t window, steps, block_length;
-    float temperature;
-    float top_p; /* these two are not for LLaDA's policies */
-    int32_t top_k;
-    float order_temperature; /* above 0, commits are drawn from the softmax of their scores */
-    uint64_t key;
-    bool revisit; /* also predicts the slots that are already committed */
-} qd_decoding;
+    int32_t opened, committed; /* steps, or QD_NEVER */
+    int32_t token;             /* the mask until it is committed */
+    int32_t row;               /* of this step's `hidden`, or QD_NO_ROW */
+    qd_choice choice;          /* the latest prediction */
+} qd_slot;
 
-enum { QD_MASKED = -1 };
+/* Where one sequence stands. It has ended once `first` is `extent`. */
+typedef struct {
+    int32_t prompt_length, extent;
+    int32_t first, end; /* the open positions: a block's, or else all */
+    int32_t rewriting_steps;
+} qd_cursor;
 
 /* Prompts that are decoded together. */
 typedef struct {
     qd_model *model;
     qd_decoding settings;
     int32_t first; /* the number of its first prompt, which keys the random draws */
-    qd_sequences canvas;
-    int32_t step;          /* steps taken */
-    int32_t *commit_steps; /* per slot, or QD_MASKED */
-    qd_choice *choices;    /* per slot: the latest prediction there */
-    qd_mat hidden;         /* what the head read for this step's predictions */
+    int32_t count, room;
+    bool predicts_all; /* open masks, and not just those that may commit */
+    int32_t step;      /* steps taken */
+    qd_slot *slots;
+    qd_cursor *cursors;
+    qd_mat hidden; /* what the head read for this step's predictions */
 } qd_denoiser;
 
-static inline int32_t qd_denoiser_slots(const qd_denoiser *denoiser) {
-    return denoiser->canvas.count * denoiser->settings.window;
+static inline qd_slot *qd_denoiser_window(const qd_denoiser *denoiser, int32_t sequence) {
+    return denoiser->slots + (int64_t)sequence * denoiser->room;
 }
 
 /* The row whose output predicts the token that lies `from_end` before the end of a sequence. */
@@ -51,10 +44,10 @@ int32_t qd_predicting_row(const qd_arch *arch, const qd_sequences *canvas, int32
                           int32_t from_end);
 
 typedef struct {
-    /* Sees each step once its commits are picked, before they are written. */
+    /* Sees each step once its tokens are written, before any cursor moves on. */
     void (*watch)(void *context, const qd_denoiser *denoiser);
     void *context;
-    qd_column columns[2]; /* all that watching changes, by prompt */
+    qd_column columns[QD_MAX_COLUMNS]; /* all that watching changes, by prompt; the last is spare */
 } qd_watcher;
 
 /* Decodes every prompt and appends its window to `outputs`. Give either that or a watcher. Each

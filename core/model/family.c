@@ -5,14 +5,25 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 
-extern const qd_family qd_llada, qd_dream, qd_llada_moe, qd_a2d_qwen2, qd_a2d_qwen3, qd_megrez2,
-    qd_llama, qd_mistral, qd_mixtral, qd_qwen2, qd_qwen3, qd_qwen3_moe, qd_granite, qd_granite_moe,
+extern const qd_family qd_llada, qd_dream, qd_llada_moe, qd_a2d_qwen2, qd_a2d_qwen3, qd_llada2,
+    qd_sdar, qd_sdar_moe, qd_fast_dllm, qd_bd3lm_qwen2, qd_bd3lm_qwen3, qd_megrez2, qd_llama,
+    qd_mistral, qd_mixtral, qd_qwen2, qd_qwen3, qd_qwen3_moe, qd_granite, qd_granite_moe,
     qd_granite4, qd_gemma3, qd_phi3;
 
+/* Of those that share a name, the first is taken. */
 const qd_family *const qd_families[] = {
-    &qd_llada,   &qd_dream,       &qd_llada_moe, &qd_a2d_qwen2, &qd_a2d_qwen3, &qd_megrez2,
-    &qd_llama,   &qd_mistral,     &qd_mixtral,   &qd_qwen2,     &qd_qwen3,     &qd_qwen3_moe,
-    &qd_granite, &qd_granite_moe, &qd_granite4,  &qd_gemma3,    &qd_phi3,      NULL};
+    &qd_llada,   &qd_dream,       &qd_llada_moe, &qd_a2d_qwen2,   &qd_a2d_qwen3,   &qd_llada2,
+    &qd_sdar,    &qd_sdar_moe,    &qd_fast_dllm, &qd_bd3lm_qwen2, &qd_bd3lm_qwen3, &qd_megrez2,
+    &qd_llama,   &qd_mistral,     &qd_mixtral,   &qd_qwen2,       &qd_qwen3,       &qd_qwen3_moe,
+    &qd_granite, &qd_granite_moe, &qd_granite4,  &qd_gemma3,      &qd_phi3,        NULL};
+
+const char *qd_block_length_key(const json_t *config) {
+    static const char *const keys[] = {"block_size", "block_length", "bd_size"};
+    for (size_t i = 0; i < QD_COUNT(keys); i++)
+        if (qd_json_truthy(config, keys[i]))
+            return keys[i];
+    return NULL;
+}
 
 const qd_family *qd_family_named(const char *name) {
     QD_EACH_FAMILY (family)
@@ -48,9 +59,13 @@ const qd_family *qd_family_of(const json_t *config, qd_error *err) {
     QD_AUTOFREE char *known = NULL;
     QD_EACH_FAMILY (family)
         for (size_t i = 0; i < QD_COUNT(family->architectures) && family->architectures[i]; i++) {
-            if (wanted && strcmp(wanted, family->architectures[i]) == 0)
-                return check_fixed(family, config, err) ? family : NULL;
-            qd_list_add(&known, family->architectures[i]);
+            if (wanted && strcmp(wanted, family->architectures[i]) == 0) {
+                bool in_blocks = family->in_blocks && qd_json_flag(config, QD_IN_BLOCKS_KEY);
+                const qd_family *found = in_blocks ? family->in_blocks : family;
+                return check_fixed(found, config, err) ? found : NULL;
+            }
+            if (!known || !strstr(known, family->architectures[i]))
+                qd_list_add(&known, family->architectures[i]);
         }
     if (qd_json_truthy(config, "text_config") && qd_json_truthy(config, "vision_config")) {
         qd_error_set(err, QD_INVALID,

@@ -22,17 +22,30 @@ typedef enum { QD_AUTOREGRESSIVE, QD_DIFFUSION } qd_objective;
 
 struct qd_builder;
 
+/* How a diffusion model that decodes one block after another cuts a sequence. */
 typedef struct {
+    int32_t length;   /* unless the config has another; 0 where every token sees every other */
+    int32_t run;      /* masks may commit only in the first run of so many that has any; 0: all */
+    bool from_prompt; /* a block starts where the prompt ends, and not at multiples of its length */
+} qd_blocking;
+
+typedef struct qd_family {
     const char *name;
     const char *architectures[3]; /* as config.json lists them */
     const char *types[3];         /* its values of "model_type" */
     bool own_code;                /* transformers lacks it, so its checkpoints bring their code */
     const char *former_code; /* the auto_map entry that is left from before transformers had it */
     bool in_vllm, in_sglang;
+    bool sglang_unmapped; /* SGLang's class does not say which modules its fused ones are made of */
     bool only_fused_experts; /* transformers cannot read its experts from a tensor each */
     qd_objective objective;
     const char *policy; /* how a diffusion model is usually decoded */
     bool shift;         /* a diffusion model that predicts position i from the output at i - 1 */
+    const char *mask;   /* its token, where the config has no id for it; NULL for <|mask|> */
+    qd_blocking blocking;
+    double threshold; /* that its makers decode with, under the policy of that name */
+    /* A family with the same names and layers that decodes in blocks. */
+    const struct qd_family *in_blocks;
 
     const qd_config_keys *keys;
     const qd_module_names *modules;
@@ -58,6 +71,12 @@ extern const qd_family *const qd_families[]; /* NULL after the last */
 static inline const char *qd_family_policy(const qd_family *family) {
     return family->objective == QD_DIFFUSION ? family->policy : "greedy";
 }
+
+/* Set in a config that has been found to be of its family's `in_blocks`. */
+#define QD_IN_BLOCKS_KEY "block_causal"
+
+/* The config's key for the length of a block, or NULL if it has none. */
+const char *qd_block_length_key(const json_t *config);
 
 /* NULL if there is none. */
 const qd_family *qd_family_named(const char *name);

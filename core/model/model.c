@@ -96,8 +96,8 @@ void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, q
         run_block(model, index, batch, state, run);
 }
 
-void qd_model_run(qd_model *model, qd_mat hidden, const qd_batch *batch, const int32_t *tokens,
-                  const int32_t *rows) {
+static void run_batch(qd_model *model, qd_mat hidden, const qd_batch *batch, const int32_t *tokens,
+                      const int32_t *rows) {
     qd_device *device = model->device;
     qd_mark mark = qd_scratch_mark(device);
     qd_mat state = qd_scratch(device, QD_F32, batch->rows, model->arch->state_width);
@@ -111,6 +111,16 @@ void qd_model_run(qd_model *model, qd_mat hidden, const qd_batch *batch, const i
     qd_scratch_rewind(device, mark);
 }
 
+void qd_model_extend(qd_model *model, qd_mat hidden, qd_mat cache, qd_extension fresh,
+                     const int32_t *rows) {
+    qd_mark mark = qd_scratch_mark(model->device);
+    qd_batch batch = qd_batch_of_spans(&model->rope, fresh.spans, fresh.count);
+    batch.cache = cache;
+    batch.host_spans = fresh.spans;
+    run_batch(model, hidden, &batch, fresh.tokens, rows);
+    qd_scratch_rewind(model->device, mark);
+}
+
 static void run_pass(qd_model *model, qd_mat hidden, const qd_sequences *pass,
                      const int32_t *rows) {
     QD_AUTOFREE int32_t *local = QD_NEW(int32_t, hidden.rows);
@@ -118,7 +128,7 @@ static void run_pass(qd_model *model, qd_mat hidden, const qd_sequences *pass,
         local[i] = rows[i] - pass->starts[0];
     qd_mark mark = qd_scratch_mark(model->device);
     qd_batch batch = qd_batch_of(&model->rope, pass);
-    qd_model_run(model, hidden, &batch, pass->tokens + pass->starts[0], local);
+    run_batch(model, hidden, &batch, pass->tokens + pass->starts[0], local);
     qd_scratch_rewind(model->device, mark);
 }
 

@@ -28,10 +28,18 @@ void qd_embed(qd_device *device, const qd_weights *weights, qd_mat state, const 
 
 void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_mat state,
                         qd_run run);
-/* Runs one batch, and writes the final norm's output at `rows` of it. Both lists are on the host.
- */
-void qd_model_run(qd_model *model, qd_mat hidden, const qd_batch *batch, const int32_t *tokens,
-                  const int32_t *rows);
+
+/* New tokens of sequences whose earlier keys and values are in a cache. All on the host. */
+typedef struct {
+    const qd_span *spans;
+    int32_t count;
+    const int32_t *tokens;
+} qd_extension;
+
+/* Runs them in one pass, adds them to `cache`, and writes the final norm's output at `rows` of
+ * them, which is on the host. */
+void qd_model_extend(qd_model *model, qd_mat hidden, qd_mat cache, qd_extension fresh,
+                     const int32_t *rows);
 
 /* Runs the model and returns, in scratch, the final norm's output at `rows` of the sequences.
  * `rows` is on the host and rises. */

@@ -27,12 +27,16 @@ static const qd_gate gates[] = {
      .kind = QD_GATE_AT_LEAST},
     {GATE(accuracy_drop), .part = QD_GATE_ON_ACCURACY, .member = "quantized", .count = "answers",
      .kind = QD_GATE_DROP},
+    {GATE(mean_task_drop), .part = QD_GATE_ON_TASKS, .member = "quantized", .count = "answers",
+     .kind = QD_GATE_DROP},
+    {GATE(worst_task_drop), .part = QD_GATE_ON_WORST_TASK, .member = "quantized",
+     .count = "answers", .kind = QD_GATE_DROP},
 };
 
-static const char *const part_names[] = {[QD_GATE_ON_FLIPS] = "flips",
-                                         [QD_GATE_ON_PERPLEXITY] = "perplexity",
-                                         [QD_GATE_ON_ACCURACY] = "accuracy",
-                                         [QD_GATE_ON_DOMAINS] = "domains"};
+static const char *const part_names[] = {
+    [QD_GATE_ON_FLIPS] = "flips",       [QD_GATE_ON_PERPLEXITY] = "perplexity",
+    [QD_GATE_ON_ACCURACY] = "accuracy", [QD_GATE_ON_DOMAINS] = "domains",
+    [QD_GATE_ON_TASKS] = "tasks",       [QD_GATE_ON_WORST_TASK] = "tasks"};
 
 static const double *limit_of(const qd_job_options *options, const qd_gate *gate) {
     return (const double *)((const char *)options + gate->offset);
@@ -52,7 +56,7 @@ bool qd_has_gates(const qd_job_options *options) {
 
 bool qd_has_gate_on_corpus(const qd_job_options *options) {
     QD_EACH_GATE (gate, options)
-        if (gate->part != QD_GATE_ON_DOMAINS)
+        if (gate->part != QD_GATE_ON_DOMAINS && !qd_is_gate_on_tasks(gate))
             return true;
     return false;
 }
@@ -62,11 +66,25 @@ static double member_of(const json_t *part, const char *member) {
     return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
+static double drop_of(const json_t *task) {
+    return member_of(task, "teacher") - member_of(task, "quantized");
+}
+
+static const json_t *worst_task(const json_t *tasks) {
+    const json_t *worst = NULL, *task;
+    size_t i;
+    json_array_foreach (json_object_get(tasks, "corpora"), i, task)
+        worst = !worst || drop_of(task) > drop_of(worst) ? task : worst;
+    return worst;
+}
+
 static json_t *verdict_on(const qd_gate *gate, double limit, const json_t *diagnostics) {
     const double slack = 1e-9; /* so that 0.85 - 0.8 is a drop of 0.05 */
     const json_t *part = json_object_get(diagnostics, part_names[gate->part]);
     if (gate->part == QD_GATE_ON_DOMAINS)
         part = qd_worst_domain(part);
+    if (gate->part == QD_GATE_ON_WORST_TASK)
+        part = worst_task(part);
     double own = member_of(part, gate->member), teacher = member_of(part, "teacher");
     double value = gate->kind == QD_GATE_RATIO  ? own / teacher
                    : gate->kind == QD_GATE_DROP ? teacher - own
@@ -74,8 +92,8 @@ static json_t *verdict_on(const qd_gate *gate, double limit, const json_t *diagn
     bool passed = gate->kind == QD_GATE_AT_LEAST ? value >= limit - slack : value <= limit + slack;
     return json_pack("{ss sf so sO? so sO*}", "gate", gate->name, "limit", limit, "value",
                      qd_json_number(value), "count", json_object_get(part, gate->count), "passed",
-                     diagnostics ? json_boolean(passed) : json_null(), "domain",
-                     json_object_get(part, "name"));
+                     diagnostics ? json_boolean(passed) : json_null(),
+                     qd_is_gate_on_tasks(gate) ? "task" : "domain", json_object_get(part, "name"));
 }
 
 json_t *qd_gates_verdicts(const qd_job_options *options, const json_t *diagnostics) {
@@ -98,7 +116,8 @@ char *qd_gates_describe_unmet(const json_t *verdicts) {
     const json_t *verdict;
     json_array_foreach (verdicts, i, verdict) {
         const char *name = qd_json_string(verdict, "gate"),
-                   *domain = qd_json_string(verdict, "domain");
+                   *domain = qd_json_string(verdict,
+                                            json_object_get(verdict, "task") ? "task" : "domain");
         double value = member_of(verdict, "value");
         QD_AUTOFREE char *miss =
             !isnan(value) ? qd_format("%s is %.4g%s%s against a limit of %g", name, value,

@@ -1,7 +1,8 @@
 /* Quality gates: the limits that a job puts on its own diagnostics.
  *
  * A verdict is {"gate", "limit", "value", "count", "passed"}. The last three are null if the
- * evaluation failed. One on the domains also names the worst, as "domain". */
+ * evaluation failed. One on the domains also names the worst, as "domain", and one on the worst
+ * task names that, as "task". */
 #pragma once
 
 #include "core/plan/job_options.h"
@@ -12,6 +13,8 @@ typedef enum {
     QD_GATE_ON_PERPLEXITY,
     QD_GATE_ON_ACCURACY,
     QD_GATE_ON_DOMAINS, /* its worst entry */
+    QD_GATE_ON_TASKS,
+    QD_GATE_ON_WORST_TASK,
 } qd_gate_part;
 /* The last two compare with the teacher's figure. */
 typedef enum { QD_GATE_AT_MOST, QD_GATE_AT_LEAST, QD_GATE_RATIO, QD_GATE_DROP } qd_gate_kind;
@@ -23,6 +26,10 @@ typedef struct {
     const char *member, *count; /* of that part */
     qd_gate_kind kind;
 } qd_gate;
+
+static inline bool qd_is_gate_on_tasks(const qd_gate *gate) {
+    return gate->part == QD_GATE_ON_TASKS || gate->part == QD_GATE_ON_WORST_TASK;
+}
 
 /* The gate after `previous`, or with NULL the first, among those that the options set. */
 const qd_gate *qd_gate_next(const qd_job_options *options, const qd_gate *previous);

@@ -4,6 +4,8 @@
  * also be its value, ask qd_job_options_has. Only the functions of options.h write the fields. */
 #pragma once
 
+#include <string.h>
+
 #include "core/plan/effort.h"
 #include "core/quant/prior.h"
 #include "core/quant/recipe.h"
@@ -17,6 +19,15 @@ typedef enum {
     QD_IMPORT = 1 << 4,
     QD_PUBLISH = 1 << 5,
 } qd_job_type;
+
+enum { QD_MOST_TASKS = 32 };
+
+#define QD_TASK_ROLE "evaluation_task_%zu" /* by its place in evaluation.tasks */
+
+/* Whether only an evaluation reads the input. */
+static inline bool qd_is_evaluation_role(const char *role) {
+    return strstr(role, "evaluation_") == role;
+}
 
 #define QD_MIXED_SCHEME "mixed" /* that of a job with target_bytes */
 
@@ -37,6 +48,7 @@ typedef struct {
     int32_t samples, length, prompt_length;
     int32_t window, steps, block_length;
     qd_policy policy;
+    double threshold;
 } qd_text_options;
 
 typedef struct {
@@ -102,6 +114,8 @@ typedef struct {
         bool enabled;
         qd_text_options text;
         const char *corpus;
+        const json_t *tasks;
+        int32_t task_rows, choice_draws;
         int32_t domain_tokens, draws, trajectories;
         bool own_text, reference;
     } evaluation;
@@ -109,7 +123,7 @@ typedef struct {
     struct {
         bool enabled;
         double flips, commit_kl, kl, worst_kl, perplexity, perplexity_ratio;
-        double accuracy, accuracy_drop;
+        double accuracy, accuracy_drop, mean_task_drop, worst_task_drop;
     } gates;
 
     const json_t *prompts, *messages;

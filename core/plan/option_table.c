@@ -72,6 +72,8 @@ static const qd_option_choice policies[] = {{"low_confidence", QD_LOW_CONFIDENCE
                                             {"maskgit_plus", QD_MASKGIT_PLUS},
                                             {"topk_margin", QD_TOPK_MARGIN},
                                             {"entropy", QD_ENTROPY},
+                                            {"threshold", QD_THRESHOLD},
+                                            {"joint_threshold", QD_JOINT_THRESHOLD},
                                             {"greedy", QD_GREEDY},
                                             {0}};
 
@@ -101,6 +103,10 @@ static const char *scheme_spelling(const char *name) {
 static const char *format_name(size_t index) {
     return qd_artifact_formats[index] ? qd_artifact_formats[index]->name : NULL;
 }
+
+#define THRESHOLD_HELP                                                                             \
+    "The probability above which a mask commits, under the policies that have one. By default "    \
+    "the family's, or 0.5 under joint_threshold."
 
 #define OPTION(name, member)                                                                       \
     .path = (name), .offset = offsetof(qd_job_options, member),                                    \
@@ -321,10 +327,15 @@ const qd_option qd_option_table[] = {
      .help = "Masks after each prompt."},
     {OPTION("probe.steps", probe.text.steps), .types = Q | P, .kind = QD_INTEGER, .fallback = "32",
      .low = 1, .high = WIDEST,
-     .help = "Decoding steps."},
+     .help = "Decoding steps. A model that decodes in blocks takes one per token by default."},
     {OPTION("probe.block_length", probe.text.block_length), .types = Q | P, .kind = QD_INTEGER,
      .low = 1, .high = WIDEST,
-     .help = "By default the whole window."},
+     .help = "By default the whole window, or the model's own blocks."},
+    {OPTION("probe.policy", probe.text.policy), .types = Q, .kind = QD_CHOICE, .choices = policies,
+     .help = "How decoding states are made. By default the family's usual one."},
+    {OPTION("probe.threshold", probe.text.threshold), .types = Q, .kind = QD_NUMBER, .low = 0,
+     .high = 1,
+     .help = THRESHOLD_HELP},
     {OPTION("probe.prompt_length", probe.text.prompt_length), .types = Q | P, .kind = QD_INTEGER,
      .fallback = "128", .low = 1, .high = LONGEST,
      .help = "Tokens taken from a row that has no prompt."},
@@ -397,7 +408,7 @@ const qd_option qd_option_table[] = {
              "is given."},
     {OPTION("evaluation.block_length", evaluation.text.block_length), .types = Q | E,
      .kind = QD_INTEGER, .low = 1, .high = WIDEST,
-     .help = "By default the whole window."},
+     .help = "By default the whole window, or the model's own blocks."},
     {OPTION("evaluation.prompt_length", evaluation.text.prompt_length), .types = Q | E,
      .kind = QD_INTEGER, .low = 1, .high = LONGEST,
      .help = "Tokens taken from a row that has no prompt. By default 128, or a default window's "
@@ -405,6 +416,19 @@ const qd_option qd_option_table[] = {
     {OPTION("evaluation.policy", evaluation.text.policy), .types = Q | E, .kind = QD_CHOICE,
      .choices = policies,
      .help = "By default the family's usual one."},
+    {OPTION("evaluation.threshold", evaluation.text.threshold), .types = Q | E, .kind = QD_NUMBER,
+     .low = 0, .high = 1,
+     .help = THRESHOLD_HELP},
+    {OPTION("evaluation.tasks", evaluation.tasks), .types = Q | E, .kind = QD_TEXTS, .low = 1,
+     .high = QD_MOST_TASKS,
+     .help = "The names of corpora whose rows have answers. Accuracy is measured on each."},
+    {OPTION("evaluation.task_rows", evaluation.task_rows), .types = Q | E, .kind = QD_INTEGER,
+     .low = 1, .high = MOST_SAMPLES,
+     .help = "The most rows of each task that are scored, from its start; 1000 if absent."},
+    {OPTION("evaluation.choice_draws", evaluation.choice_draws), .types = Q | E,
+     .kind = QD_INTEGER, .low = 1, .high = 1024,
+     .help = "Maskings of each choice of a multiple-choice row, for a diffusion model; 32 if "
+             "absent."},
 
     {OPTION("gates", gates.enabled), .types = Q | E, .kind = QD_SECTION, .metadata_only = true,
      .help = "Limits on the evaluation. A miss fails the job with the code gate-missed, and "
@@ -431,6 +455,12 @@ const qd_option qd_option_table[] = {
     {OPTION("gates.accuracy_drop", gates.accuracy_drop), .types = Q | E, .kind = QD_NUMBER,
      .low = 0, .high = 1,
      .help = "The most that this share may lie under the teacher's."},
+    {OPTION("gates.mean_task_drop", gates.mean_task_drop), .types = Q | E, .kind = QD_NUMBER,
+     .low = 0, .high = 1,
+     .help = "The most that the mean accuracy of the tasks may lie under the teacher's."},
+    {OPTION("gates.worst_task_drop", gates.worst_task_drop), .types = Q | E, .kind = QD_NUMBER,
+     .low = 0, .high = 1,
+     .help = "The most that any task's accuracy may lie under the teacher's."},
 
     {OPTION("prompts", prompts), .types = G, .kind = QD_TEXTS, .low = 1, .high = 1024,
      .help = "Used as given, with no chat template."},
@@ -444,9 +474,11 @@ const qd_option qd_option_table[] = {
      .help = "Decoding steps. By default one per token."},
     {OPTION("block_length", generation.block_length), .types = G, .kind = QD_INTEGER, .low = 1,
      .high = WIDEST,
-     .help = "By default the whole window."},
+     .help = "By default the whole window, or the model's own blocks."},
     {OPTION("policy", generation.policy), .types = G, .kind = QD_CHOICE, .choices = policies,
      .help = "Which positions commit first. By default the family's usual one."},
+    {OPTION("threshold", generation.threshold), .types = G, .kind = QD_NUMBER, .low = 0, .high = 1,
+     .help = THRESHOLD_HELP},
     {OPTION("temperature", temperature), .types = G, .kind = QD_NUMBER, .fallback = "0.0", .low = 0,
      .high = 100,
      .help = "0 takes the top token."},

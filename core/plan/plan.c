@@ -33,6 +33,19 @@ static json_t *find_folder(qd_planner *p, const char *const *field, const char *
     return record;
 }
 
+/* The bd3lm checkpoints were published with the very configs of those that have no blocks. */
+static bool check_twin(qd_planner *p, const char *name) {
+    const qd_family *family = p->arch.family;
+    if (!family->in_blocks || p->options.family)
+        return true;
+    QD_AUTOFREE char *doubt = qd_format(
+        "config.json does not tell %s models from %s ones, which decode in blocks. Say which it is "
+        "with the job option `family`.",
+        family->name, family->in_blocks->name);
+    json_array_append_new(p->warnings, json_string(doubt));
+    return !strcasestr(name, "bd3lm") || qd_fail(p->err, QD_INVALID, "%s", doubt);
+}
+
 static bool find_model(qd_planner *p, const char *const *field) {
     const char *role = qd_plan_path(p, field);
     json_auto_t *record = find_folder(p, field, role);
@@ -59,7 +72,7 @@ static bool find_model(qd_planner *p, const char *const *field) {
     json_auto_t *config =
         stored && !artifact ? qd_config_resolve(stored, family, NULL, p->err) : json_incref(stored);
     qd_arch_free(&p->arch);
-    return config && qd_arch_parse(&p->arch, config, p->err);
+    return config && qd_arch_parse(&p->arch, config, p->err) && (artifact || check_twin(p, name));
 }
 
 /* Marks a corpus as one whose held-out rows are kept apart from the rest. `rule` is what chooses
@@ -67,6 +80,20 @@ static bool find_model(qd_planner *p, const char *const *field) {
 static void hold_out(qd_planner *p, const char *role, const char *rule) {
     json_object_update_new(json_object_get(p->inputs, role),
                            json_pack("{s:b, s:s*}", "held_out", true, "held_out_by", rule));
+}
+
+/* `corpus` is the input that was calibrated on. */
+static bool check_tasks_unseen(qd_planner *p, const json_t *corpus) {
+    for (size_t i = 0; corpus && i < json_array_size(p->options.evaluation.tasks); i++) {
+        QD_AUTOFREE char *role = qd_format(QD_TASK_ROLE, i);
+        if (qd_same_input(corpus, json_object_get(p->inputs, role)))
+            return qd_fail(
+                p->err, QD_INVALID,
+                "The task %s is the corpus to calibrate on, so its figures would flatter "
+                "the artifact. Name it as evaluation.corpus, and rows are held out.",
+                input_text(p, role, "name"));
+    }
+    return true;
 }
 
 static bool plan_own_evaluation(qd_planner *p) {
@@ -81,7 +108,7 @@ static bool plan_own_evaluation(qd_planner *p) {
         hold_out(p, "corpus", "prompt");
         hold_out(p, "evaluation_corpus", "prompt");
     }
-    return true;
+    return check_tasks_unseen(p, json_object_get(p->inputs, "corpus"));
 }
 
 static bool plan_quantize(qd_planner *p) {
@@ -172,7 +199,7 @@ static bool plan_evaluate(qd_planner *p) {
     qd_plan_set(p, &p->options.evaluation.enabled, json_true());
     if (qd_json_flag(corpus, "held_out") && !p->options.evaluation.corpus)
         default_to_held_out(p, corpus);
-    if (!qd_plan_evaluation(p, &p->options.evaluation.corpus))
+    if (!qd_plan_evaluation(p, &p->options.evaluation.corpus) || !check_tasks_unseen(p, corpus))
         return false;
     if (!p->options.evaluation.corpus)
         return true;
@@ -230,6 +257,8 @@ static json_t *make_plan(qd_planner *p) {
     qd_job_type type = p->options.type;
     bool imports = qd_plan_names_sources(p->urls), deferred = imports && type != QD_IMPORT;
     json_auto_t *submitted = qd_job_options_request(&p->given);
+    if (!qd_plan_check_tasks(p))
+        return NULL;
     if (deferred ? !check_deferred(p) : !(plan_type(p) && qd_plan_gates(p)))
         return NULL;
     const char *lane = imports ? "import" : type == QD_PUBLISH ? "publish" : "device";

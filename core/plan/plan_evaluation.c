@@ -14,7 +14,7 @@ enum { MOST_KEPT = 1 << 29 }; /* values in a trace */
 enum { MODELS = 3 };          /* the teacher, the artifact and plain rounding */
 enum { MOST_STEP_WORK = 32 }; /* of a causal model's decoding */
 enum { FULL_SAMPLES = 32, FULL_LENGTH = 2048, FULL_WINDOW = 256, FULL_PROMPT = 128 };
-enum { TOKENS_PER_STEP = 4 };
+enum { TOKENS_PER_STEP = 4, CHOICE_DRAWS = 32, TASK_ROWS = 1000 };
 
 /* A quarter of the whole default job. That job runs the blocks about 4.5 times over its tokens, and
  * 4 times more to decode for a diffusion model. An evaluation also runs the head. */
@@ -68,8 +68,11 @@ static void size_diffusion(qd_planner *p, double work, bool gated) {
     /* Each step runs 4.5 times on a prompt and a window of equal length: in both models' decoding,
      * for both students' flips, and for some prompts' trajectories. */
     double fitting = sqrt(0.5 * work / samples / (4.5 * 2 / TOKENS_PER_STEP));
+    if (qd_decodes_in_blocks(&p->arch)) /* a step for each token, on one block */
+        fitting = 0.5 * work / samples / (4.5 * (p->arch.mask.block + 2));
     /* The window, steps and blocks must suit each other, so giving one fixes the others. */
-    bool full = gated || text->window || text->steps || text->block_length;
+    bool full =
+        gated || p->options.evaluation.tasks || text->window || text->steps || text->block_length;
     int32_t window =
         full ? FULL_WINDOW : QD_MIN(size_of(fitting, 16, FULL_WINDOW), qd_full_window(&p->arch));
     suggest(p, &text->window, window);
@@ -90,6 +93,8 @@ static void choose_sizes(qd_planner *p) {
             size_of(scored / MODELS / qd_builtin_kinds(QD_EVALUATION_TEXT), 48, 4096));
     /* A limit on flips or perplexity has a meaning only at one size, so gates get the full one. */
     (causal ? size_causal : size_diffusion)(p, work, qd_has_gate_on_corpus(&p->options));
+    if (!causal)
+        suggest(p, &p->options.evaluation.choice_draws, CHOICE_DRAWS);
 }
 
 /* The built-in text is scored once, in samples that domain_tokens decides. */
@@ -100,15 +105,15 @@ static bool plan_without_corpus(qd_planner *p) {
         qd_plan_drop(p, &p->options.evaluation.draws, "without a corpus");
         return qd_plan_decoding(p, text);
     }
-    const void *const unused[] = {&text->samples,
-                                  &text->window,
-                                  &text->steps,
-                                  &text->block_length,
-                                  &text->prompt_length,
-                                  &text->policy,
-                                  &p->options.evaluation.own_text};
+    const void *const unused[] = {&text->samples, &p->options.evaluation.own_text};
+    const void *const of_answers[] = {&text->window,        &text->steps,  &text->block_length,
+                                      &text->prompt_length, &text->policy, &text->threshold};
     for (size_t i = 0; i < QD_COUNT(unused); i++)
         qd_plan_drop(p, unused[i], "on a causal model without a corpus");
+    for (size_t i = 0; !p->options.evaluation.tasks && i < QD_COUNT(of_answers); i++)
+        qd_plan_drop(p, of_answers[i], "on a causal model without a corpus");
+    if (p->options.evaluation.tasks && !qd_plan_decoding(p, text))
+        return false;
     return p->options.evaluation.domain_tokens ||
            qd_fail(p->err, QD_INVALID,
                    "evaluation.domain_tokens is 0 and there is no corpus, so nothing would be "
@@ -123,17 +128,38 @@ static bool plan_with_corpus(qd_planner *p, const char *const *corpus) {
     return qd_plan_samples(p, text);
 }
 
+static bool plan_tasks(qd_planner *p) {
+    const json_t *tasks = p->options.evaluation.tasks;
+    if (tasks)
+        suggest(p, &p->options.evaluation.task_rows, TASK_ROWS);
+    else
+        qd_plan_drop(p, &p->options.evaluation.task_rows, "without evaluation.tasks");
+    for (size_t i = 0; i < json_array_size(tasks); i++) {
+        const char *name = json_string_value(json_array_get(tasks, i));
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (json_equal(json_array_get(tasks, earlier), json_array_get(tasks, i)))
+                return qd_fail(p->err, QD_INVALID, "evaluation.tasks names %.100s twice. Drop one.",
+                               name);
+        QD_AUTOFREE char *role = qd_format(QD_TASK_ROLE, i);
+        json_auto_t *corpus = qd_plan_named_input(p, role, name, "corpus");
+        if (!corpus)
+            return false;
+    }
+    return true;
+}
+
 bool qd_plan_evaluation(qd_planner *p, const char *const *corpus) {
     const qd_text_options *text = &p->options.evaluation.text;
     choose_sizes(p);
-    if (!(*corpus ? plan_with_corpus(p, corpus) : plan_without_corpus(p)))
+    if (!(*corpus ? plan_with_corpus(p, corpus) : plan_without_corpus(p)) || !plan_tasks(p))
         return false;
     if (qd_is_autoregressive(&p->arch)) {
         qd_plan_drop(p, &p->options.evaluation.draws, "on a causal model");
+        qd_plan_drop(p, &p->options.evaluation.choice_draws, "on a causal model");
         qd_plan_drop(p, &p->options.evaluation.trajectories, "on a causal model");
         return true;
     }
-    int64_t per_prompt = (int64_t)text->window * p->arch.width;
+    int64_t per_prompt = (int64_t)qd_window_room(&p->arch, text->window) * p->arch.width;
     return text->samples * per_prompt <= MOST_KEPT ||
            qd_fail(p->err, QD_INVALID,
                    "The teacher's state at each commit is kept, so at this window "

@@ -73,6 +73,22 @@ bool qd_plan_check_names(qd_planner *p) {
     return true;
 }
 
+bool qd_plan_check_tasks(qd_planner *p) {
+    size_t i;
+    const json_t *task;
+    json_array_foreach (p->options.evaluation.tasks, i, task) {
+        const char *name = json_string_value(task);
+        if (strstr(name, "://") || strlen(name) != json_string_length(task))
+            return qd_fail(
+                p->err, QD_INVALID,
+                "evaluation.tasks takes the names of stored corpora. Import a source first.");
+        json_auto_t *record = qd_plan_find(p, &name, "corpus");
+        if (!record)
+            return false;
+    }
+    return true;
+}
+
 bool qd_plan_import(qd_planner *p) {
     if (!p->options.source)
         return qd_fail(p->err, QD_INVALID,

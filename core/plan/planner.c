@@ -50,25 +50,32 @@ void qd_plan_drop(qd_planner *p, const void *field, const char *where) {
                               json_sprintf("%s has no effect %s.", qd_plan_path(p, field), where));
 }
 
-json_t *qd_plan_find(qd_planner *p, const char *const *field, const char *kind) {
-    const char *name = *field;
-    if (!name) {
-        qd_error_set(p->err, QD_INVALID, "This %s job needs \"%s\": the name of a %s.",
-                     qd_job_type_name(p->options.type), qd_plan_path(p, field), kind);
-        return NULL;
-    }
+static json_t *find_named(qd_planner *p, const char *name, const char *kind) {
     json_t *record = p->catalog->find(p->catalog->context, kind, name, p->err);
     if (!record && p->err->code == QD_NOT_FOUND)
         p->err->code = QD_INVALID;
     return record;
 }
 
+static bool check_named(qd_planner *p, const char *const *field, const char *kind) {
+    return *field || qd_fail(p->err, QD_INVALID, "This %s job needs \"%s\": the name of a %s.",
+                             qd_job_type_name(p->options.type), qd_plan_path(p, field), kind);
+}
+
+json_t *qd_plan_find(qd_planner *p, const char *const *field, const char *kind) {
+    return check_named(p, field, kind) ? find_named(p, *field, kind) : NULL;
+}
+
 json_t *qd_plan_input(qd_planner *p, const char *role, const char *const *field, const char *kind) {
-    json_t *record = qd_plan_find(p, field, kind);
+    return check_named(p, field, kind) ? qd_plan_named_input(p, role, *field, kind) : NULL;
+}
+
+json_t *qd_plan_named_input(qd_planner *p, const char *role, const char *name, const char *kind) {
+    json_t *record = find_named(p, name, kind);
     if (!record)
         return NULL;
     const char *found = qd_json_string(record, "kind");
-    json_t *input = json_pack("{s:s, s:s}", "kind", found ? found : kind, "name", *field);
+    json_t *input = json_pack("{s:s, s:s}", "kind", found ? found : kind, "name", name);
     json_object_update_new(input, qd_identity_of(record));
     json_object_set_new(p->inputs, role, input);
     return record;

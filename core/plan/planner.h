@@ -34,3 +34,4 @@ void qd_plan_drop(qd_planner *p, const void *field, const char *where);
 json_t *qd_plan_find(qd_planner *p, const char *const *field, const char *kind);
 /* The same, and makes it the input `role`. */
 json_t *qd_plan_input(qd_planner *p, const char *role, const char *const *field, const char *kind);
+json_t *qd_plan_named_input(qd_planner *p, const char *role, const char *name, const char *kind);

@@ -3,7 +3,6 @@
 #include <assert.h>
 
 #include "core/export/gguf.h"
-#include "core/plan/option_table.h"
 #include "kernels/math/random.h"
 
 const qd_artifact_format *qd_artifact_format_of(const qd_job_options *options) {
@@ -79,10 +78,11 @@ qd_decoding qd_decoding_of(const qd_job_options *options, const qd_text_options 
     bool probing = section == &options->probe.text, generating = section == &options->generation;
     assert(probing || generating || section == &options->evaluation.text);
     return (qd_decoding){
-        .policy = probing ? QD_RANDOM : section->policy,
+        .policy = section->policy,
         .window = section->window,
         .steps = section->steps,
         .block_length = section->block_length,
+        .threshold = (float)section->threshold,
         .temperature = (float)options->temperature,
         .top_p = generating ? (float)options->top_p : 1,
         .top_k = options->top_k,
@@ -92,16 +92,14 @@ qd_decoding qd_decoding_of(const qd_job_options *options, const qd_text_options 
 }
 
 qd_probing qd_probing_of(const qd_job_options *options) {
+    qd_decoding decoding = qd_decoding_of(options, &options->probe.text);
+    decoding.policy = QD_RANDOM;
     return (qd_probing){
-        .decoding = qd_decoding_of(options, &options->probe.text),
+        .decoding = decoding,
         .schedule = options->probe.schedule,
         .schedule_floor = options->probe.schedule_floor,
         .reliability = options->probe.reliability,
         .terms = options->probe.terms,
         .balance = options->probe.balance,
     };
-}
-
-qd_policy qd_usual_policy(const qd_family *family) {
-    return (qd_policy)qd_option_value(qd_option_named("policy"), qd_family_policy(family));
 }

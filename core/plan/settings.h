@@ -27,5 +27,3 @@ qd_recipe qd_recipe_of(const qd_job_options *options, const qd_assignment *assig
 /* `section` is one of the options' own. */
 qd_decoding qd_decoding_of(const qd_job_options *options, const qd_text_options *section);
 qd_probing qd_probing_of(const qd_job_options *options);
-/* How the family is usually decoded. */
-qd_policy qd_usual_policy(const qd_family *family);

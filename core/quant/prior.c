@@ -8,7 +8,7 @@ static double commit_weight(const qd_probing *probing, int32_t step) {
     if (probing->schedule == QD_EVEN)
         return 1;
     int32_t t = probing->schedule == QD_EARLY ? step : steps - 1 - step;
-    return fmax(1 - (double)t / steps, probing->schedule_floor);
+    return fmax(1 - (double)QD_MAX(t, 0) / steps, probing->schedule_floor);
 }
 
 static double confidence(const qd_probing *probing, qd_choice choice) {
@@ -19,21 +19,21 @@ static double confidence(const qd_probing *probing, qd_choice choice) {
 
 /* Adds one sequence's step, once its commits are picked. Those were masked during the step too. */
 static void add_step(double *frontier, double *reliability, const qd_probing *probing,
-                     const qd_denoiser *denoiser, int32_t first_slot) {
-    const int32_t *commits = denoiser->commit_steps + first_slot;
-    const qd_choice *choices = denoiser->choices + first_slot;
+                     const qd_denoiser *denoiser, int32_t sequence) {
+    const qd_slot *slots = qd_denoiser_window(denoiser, sequence);
+    qd_cursor at = denoiser->cursors[sequence];
     double low = INFINITY, high = -INFINITY;
-    for (int32_t i = 0; i < probing->decoding.window; i++)
-        if (commits[i] == QD_MASKED || commits[i] == denoiser->step) {
-            low = fmin(low, confidence(probing, choices[i]));
-            high = fmax(high, confidence(probing, choices[i]));
+    for (int32_t i = at.first; i < at.end; i++)
+        if (slots[i].committed >= denoiser->step) {
+            low = fmin(low, confidence(probing, slots[i].choice));
+            high = fmax(high, confidence(probing, slots[i].choice));
         }
-    for (int32_t i = 0; i < probing->decoding.window; i++) {
-        if (commits[i] == denoiser->step)
+    for (int32_t i = at.first; i < QD_MIN(at.end, probing->decoding.window); i++) {
+        if (slots[i].committed == denoiser->step)
             frontier[i] += commit_weight(probing, denoiser->step);
-        if (commits[i] == QD_MASKED || commits[i] == denoiser->step)
+        if (slots[i].committed >= denoiser->step)
             reliability[i] +=
-                high > low ? (confidence(probing, choices[i]) - low) / (high - low) : 1;
+                high > low ? (confidence(probing, slots[i].choice) - low) / (high - low) : 1;
     }
 }
 
@@ -71,12 +71,10 @@ typedef struct {
 
 static void watch_step(void *context, const qd_denoiser *denoiser) {
     const sums *s = context;
-    int64_t first = (int64_t)denoiser->first * denoiser->settings.window;
-    int32_t window = denoiser->settings.window;
-    int32_t end = denoiser->model->device->count ? window : qd_denoiser_slots(denoiser);
-    for (int32_t slot = 0; slot < end; slot += window)
-        add_step(s->frontier + first + slot, s->reliability + first + slot, s->probing, denoiser,
-                 slot);
+    for (int32_t i = 0; i < (denoiser->model->device->count ? 1 : denoiser->count); i++) {
+        int64_t first = (int64_t)(denoiser->first + i) * denoiser->settings.window;
+        add_step(s->frontier + first, s->reliability + first, s->probing, denoiser, i);
+    }
 }
 
 json_t *qd_prior_probe(qd_model *teacher, const qd_sequences *prompts, const qd_probing *probing,

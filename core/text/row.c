@@ -6,6 +6,7 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/text/formats/fields.h"
+#include "core/text/row_choices.h"
 #include "core/text/row_ids.h"
 #include "core/text/tool_calls.h"
 
@@ -400,6 +401,7 @@ static void clear(qd_corpus_row *row) {
     json_decref(row->conversation.tools);
     json_decref(row->conversation.variables);
     json_decref(row->passage);
+    json_decref(row->choices);
     json_decref(row->unread);
     *row = (qd_corpus_row){
         .text = row->text, .prompt = row->prompt, .answer = row->answer, .ids = row->ids};
@@ -427,7 +429,10 @@ bool qd_row_read_json(qd_corpus_row *row, qd_view json, const char *field, qd_er
         return read_field(&in, field);
     }
     row->unread = json_copy(object);
-    return read_answer(&in) && read_usual(&in);
+    if (!read_answer(&in) || !read_usual(&in))
+        return false;
+    qd_row_read_choices(row, object);
+    return true;
 }
 
 bool qd_row_is_empty(const qd_corpus_row *row) {

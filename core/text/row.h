@@ -8,8 +8,9 @@
 typedef struct {
     /* All of the row. Beside a conversation, it is what a model with no chat template gets. */
     qd_text text;
-    qd_text prompt; /* empty if it has none of its own */
-    qd_text answer; /* the final answer; empty if it has none */
+    qd_text prompt;  /* empty if it has none of its own */
+    qd_text answer;  /* the final answer; empty if it has none */
+    json_t *choices; /* a list of strings that the answer picks from, or NULL */
     qd_tokens ids;
     size_t prompt_ids;            /* how many of those its labels mark as the prompt */
     qd_conversation conversation; /* its messages are NULL unless it is one */

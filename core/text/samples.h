@@ -19,8 +19,16 @@ bool qd_samples_pack(qd_samples *samples, qd_selection from, int32_t count, int3
                      qd_error *err);
 
 typedef struct {
+    qd_tokens tokens; /* that follow the prompt's; never empty */
+    int32_t characters;
+} qd_prompt_choice;
+
+typedef struct {
     qd_tokens tokens; /* never empty */
     char *answer;     /* the row's `answer`, or NULL */
+    /* Only where the selection is scored, and the row is of multiple choice. */
+    qd_prompt_choice *choices;
+    int32_t choice_count, right_choice;
 } qd_prompt;
 
 typedef struct {
@@ -31,7 +39,8 @@ typedef struct {
 } qd_prompts;
 
 /* One prompt per row: the row's own, of at most `limit` tokens, or else the first `text_length`
- * tokens of its text. Rows that share a prompt of their own give it once. */
+ * tokens of its text. Rows that share a prompt of their own give it once, unless they have choices.
+ */
 bool qd_prompts_take(qd_prompts *prompts, qd_selection from, int32_t count, int32_t text_length,
                      int32_t limit, qd_error *err);
 void qd_prompts_free(qd_prompts *prompts);

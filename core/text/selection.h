@@ -17,5 +17,6 @@ typedef struct {
     int32_t end_token;        /* closes each packed row that is a document of its own; -1: none */
     const char *model_folder; /* has the template, which is read only if a row is a conversation */
     bool by_whole_row;        /* see qd_split_key */
+    bool scored;              /* its prompts come with their choices */
     json_t *warnings;         /* gets a sentence for each kind of text that is left out; or NULL */
 } qd_selection;

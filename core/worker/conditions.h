@@ -12,3 +12,5 @@ json_t *qd_evaluation_conditions(const qd_evaluation *e);
 json_t *qd_evaluation_key(const qd_evaluation *e);
 /* The journal of that name, for just this text and these settings. The caller frees it. */
 char *qd_evaluation_journal(const qd_evaluation *e, const char *name);
+/* All that the teacher's marks on one of the tasks depend on. */
+json_t *qd_task_conditions(const qd_evaluation *e, size_t index);

@@ -25,10 +25,16 @@ static bool is_mixed(const qd_worker *w, const char *role) {
     return is_calibrating(role) && w->options.mix_in > 0;
 }
 
+static qd_corpus *open_corpus(qd_worker *w, const char *role) {
+    QD_AUTOFREE char *path = qd_worker_input_path(w, role);
+    json_t *input = qd_worker_input(w, role);
+    return (w->previews ? qd_corpus_preview : qd_corpus_open)(
+        path, qd_json_string(input, "format"), qd_json_string(input, "field"), w->err);
+}
+
 /* Evaluation takes rows in the file's order, so that they are the same for every seed. The
  * selection's corpus is NULL on failure. */
 static qd_selection select_rows(qd_worker *w, const qd_arch *arch, const char *role) {
-    QD_AUTOFREE char *path = qd_worker_input_path(w, role);
     json_t *input = qd_worker_input(w, role);
     bool calibrating = is_calibrating(role);
     qd_corpus_part part = !qd_json_flag(input, "held_out") ? QD_ALL_ROWS
@@ -37,13 +43,13 @@ static qd_selection select_rows(qd_worker *w, const qd_arch *arch, const char *r
     qd_corpus **corpus =
         calibrating || part == QD_HELD_OUT_ROWS ? &w->corpus : &w->evaluation_corpus;
     if (!*corpus)
-        *corpus = (w->previews ? qd_corpus_preview : qd_corpus_open)(
-            path, qd_json_string(input, "format"), qd_json_string(input, "field"), w->err);
+        *corpus = open_corpus(w, role);
     qd_selection from = qd_worker_selection(w, arch);
     from.corpus = *corpus;
     from.part = part;
     from.by_whole_row = !qd_json_is(input, "held_out_by", "prompt");
     from.shuffle = calibrating;
+    from.scored = !calibrating;
     return from;
 }
 
@@ -173,4 +179,31 @@ bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, co
     else
         qd_prompts_free(&taken);
     return ok;
+}
+
+bool qd_worker_task(qd_worker *w, qd_prompts *rows, const qd_arch *arch, size_t index) {
+    const qd_text_options *section = &w->options.evaluation.text;
+    int32_t wanted = w->options.evaluation.task_rows, limit = prompt_limit(arch, section);
+    QD_AUTOFREE char *role = qd_format(QD_TASK_ROLE, index);
+    qd_selection from = qd_worker_selection(w, arch);
+    from.corpus = open_corpus(w, role);
+    from.scored = true;
+    bool ok =
+        from.corpus && qd_prompts_take(rows, from, wanted, section->prompt_length, limit, w->err);
+    if (ok)
+        note_count(w, from, rows->count, wanted);
+    qd_corpus_free(from.corpus);
+    int32_t answers = 0;
+    for (int32_t i = 0; i < rows->count; i++)
+        answers += rows->items[i].answer != NULL;
+    if (ok && (!answers || answers < rows->count))
+        ok =
+            qd_fail(w->err, QD_INVALID,
+                    "A task needs an \"answer\" in every row, and %d of the first %d have one. Add "
+                    "them, or name it as evaluation.corpus.",
+                    answers, rows->count);
+    if (ok && rows->cut)
+        qd_worker_warn(w, "%d prompts of the task %s were cut to their last %d tokens.", rows->cut,
+                       qd_json_string(qd_worker_input(w, role), "name"), limit);
+    return ok || blame_corpus(w, role);
 }

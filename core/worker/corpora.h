@@ -18,3 +18,5 @@ bool qd_worker_samples(qd_worker *w, qd_sequences *samples, const qd_arch *arch,
 /* `rows` may be NULL; it gets the prompts with their answers. */
 bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, const qd_arch *arch,
                        const char *role, const qd_text_options *section);
+/* The rows of one of evaluation.tasks. */
+bool qd_worker_task(qd_worker *w, qd_prompts *rows, const qd_arch *arch, size_t index);

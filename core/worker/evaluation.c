@@ -28,6 +28,8 @@ int32_t qd_evaluation_answers(const qd_evaluation *e) {
 
 void qd_evaluation_free(qd_evaluation *e) {
     qd_prompts_free(&e->rows);
+    for (size_t i = 0; i < QD_COUNT(e->tasks); i++)
+        qd_prompts_free(&e->tasks[i]);
     qd_sequences_free(&e->prompts);
     qd_sequences_free(&e->samples);
     qd_domains_free(&e->domains);
@@ -43,23 +45,30 @@ static bool is_optional(const qd_worker *w) {
     return !qd_json_string(submitted(w), "corpus") && !qd_has_gate_on_corpus(&w->options);
 }
 
+/* Gives how many there were. Choices need no writing, and stay. */
+static int32_t drop_written_answers(qd_prompts *rows) {
+    int32_t count = 0;
+    for (qd_prompt *row = rows->items; row < rows->items + rows->count; row++)
+        if (row->answer && !row->choice_count) {
+            free(row->answer);
+            row->answer = NULL;
+            count++;
+        }
+    return count;
+}
+
 /* An answer that is cut short would count as wrong, so a default that has no room marks none. */
 static void drop_cramped_answers(qd_evaluation *e) {
     qd_worker *w = e->w;
-    bool cramped = w->options.evaluation.own_text
-                       ? !json_object_get(submitted(w), "window") &&
-                             w->options.evaluation.text.window < qd_full_window(e->arch)
-                       : !json_object_get(submitted(w), "own_text");
-    if (!cramped || !qd_evaluation_answers(e))
-        return;
-    qd_worker_warn(w,
-                   "Accuracy is not measured, since whole answers would take much of the job's "
-                   "time. To measure it, set evaluation.window to %d.",
-                   qd_full_window(e->arch));
-    for (qd_prompt *row = e->rows.items; row < e->rows.items + e->rows.count; row++) {
-        free(row->answer);
-        row->answer = NULL;
-    }
+    bool writes = w->options.evaluation.own_text;
+    bool cramped = writes ? !json_object_get(submitted(w), "window") &&
+                                w->options.evaluation.text.window < qd_full_window(e->arch)
+                          : !json_object_get(submitted(w), "own_text");
+    if ((cramped || !writes) && drop_written_answers(&e->rows) && cramped)
+        qd_worker_warn(w,
+                       "Accuracy is not measured, since whole answers would take much of the job's "
+                       "time. To measure it, set evaluation.window to %d.",
+                       qd_full_window(e->arch));
 }
 
 static bool read_corpus(qd_evaluation *e, qd_evidence *evidence) {
@@ -130,6 +139,8 @@ bool qd_evaluation_read(qd_evaluation *e) {
                                 QD_MAX(text.count, 1)};
     bool ok = e->builtin_only ? use_builtin_only(e, &text, &evidence) : read_corpus(e, &evidence);
     qd_builtin_free(&text);
+    for (size_t i = 0; ok && i < json_array_size(w->options.evaluation.tasks); i++)
+        ok = qd_worker_task(w, &e->tasks[i], e->arch, i);
     evidence.prompts = e->prompts.count;
     evidence.answers = qd_evaluation_answers(e);
     return ok && qd_judge_check_evidence(w, evidence);

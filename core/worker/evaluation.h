@@ -10,7 +10,8 @@ typedef struct {
     qd_worker *w;
     const qd_arch *arch;
     qd_sequences prompts, samples;
-    qd_prompts rows; /* the prompts, with their answers */
+    qd_prompts rows;                 /* the prompts, with their answers */
+    qd_prompts tasks[QD_MOST_TASKS]; /* the rows of each of evaluation.tasks */
     qd_domains domains;
     bool builtin_only; /* the samples are then those of the domains, and the prompts built in */
     qd_model *models[QD_SIDES];

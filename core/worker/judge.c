@@ -40,7 +40,7 @@ static bool check_evidence(const qd_worker *w, const qd_gate *gate, qd_evidence 
 
 bool qd_judge_check_evidence(const qd_worker *w, qd_evidence evidence) {
     QD_EACH_GATE (gate, &w->options)
-        if (!check_evidence(w, gate, evidence))
+        if (!qd_is_gate_on_tasks(gate) && !check_evidence(w, gate, evidence))
             return false;
     return true;
 }

@@ -9,7 +9,7 @@
 #include "core/worker/events.h"
 
 bool qd_find_mask_token(qd_arch *arch, qd_tokenizer *tokenizer, qd_error *err) {
-    static const char mask[] = "<|mask|>";
+    const char *mask = arch->family->mask ? arch->family->mask : "<|mask|>";
     qd_tokens tokens = {0};
     if (!qd_is_autoregressive(arch) && arch->mask_token < 0 &&
         qd_tokenizer_encode(tokenizer, mask, strlen(mask), false, &tokens, err) &&

@@ -89,6 +89,16 @@ static bool hash_input(void *all, const char *relative, qd_error *err) {
     return !matters || hash_of(all, path, err);
 }
 
+/* Drops the keys that are `start` and then the role of an input that only an evaluation reads. */
+static void drop_evaluation_inputs(json_t *object, const char *start) {
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe (object, next, key, value)
+        if (strncmp(key, start, strlen(start)) == 0 && qd_is_evaluation_role(key + strlen(start)))
+            json_object_del(object, key);
+}
+
 static bool hash_files(qd_provenance *self, qd_error *err) {
     QD_AUTOFREE char *inputs = qd_format("%s/inputs", self->folder);
     json_auto_t *read = json_object();
@@ -96,7 +106,7 @@ static bool hash_files(qd_provenance *self, qd_error *err) {
     hashing all = {.folder = self->folder, .hashes = self->files, .read = read};
     bool ok = verify_stored(&all, self->inputs, INT64_MAX, err) &&
               qd_folder_walk(inputs, hash_input, &all, err);
-    json_object_del(self->files, "inputs/evaluation_corpus");
+    drop_evaluation_inputs(self->files, "inputs/");
     return ok;
 }
 
@@ -111,7 +121,7 @@ static json_t *settings_of(const qd_job_options *options, const json_t *inputs, 
         return NULL;
     json_t *settings = json_copy(kept.json), *value;
     json_object_update(settings, (json_t *)inputs);
-    json_object_del(settings, "evaluation_corpus");
+    drop_evaluation_inputs(settings, "");
     const char *key;
     json_object_foreach (settings, key, value) {
         QD_AUTOFREE char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_SORT_KEYS);

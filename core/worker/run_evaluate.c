@@ -12,6 +12,7 @@
 #include "core/plan/options.h"
 #include "core/plan/plan_evaluation.h"
 #include "core/plan/settings.h"
+#include "core/worker/accuracy.h"
 #include "core/worker/cache.h"
 #include "core/worker/conditions.h"
 #include "core/worker/diagnostics.h"
@@ -46,7 +47,7 @@ static bool add_layer_errors(const qd_evaluation *e, const qd_recipe *recipe) {
     qd_sequences halfway = {0};
     for (int32_t prompt = 0; !qd_is_autoregressive(e->arch) && prompt < e->prompts.count; prompt++)
         qd_trace_state(&halfway, &e->traces[QD_TEACHER], prompt,
-                       e->traces[QD_TEACHER].settings.steps / 2);
+                       e->traces[QD_TEACHER].steps[prompt] / 2);
     json_auto_t *errors = qd_layer_errors(teacher, e->models[QD_QUANTIZED],
                                           qd_is_autoregressive(e->arch) ? &e->samples : &halfway,
                                           qd_layer_error_tokens(e->w->options.effort, e->arch));
@@ -115,8 +116,10 @@ static bool evaluate(qd_evaluation *e, const qd_recipe *recipe, int64_t budget) 
     if (!ok)
         return false;
     json_object_set_new(e->parts, "conditions", qd_evaluation_conditions(e));
-    if (w->options.evaluation.own_text)
+    if (w->options.evaluation.own_text && !qd_is_autoregressive(e->arch))
         qd_evaluate_own_text(e);
+    if (!qd_evaluate_accuracy(e))
+        return false;
     qd_evaluation_add_token_text(e);
     const json_t *kl = json_object_get(json_object_get(e->parts, "perplexity"), "kl");
     bool finite = add_layer_errors(e, recipe) && !json_is_null(kl);

@@ -78,8 +78,6 @@ float *qd_worker_states_of(qd_worker *w, qd_sequences *states, const qd_weights 
                            const qd_sequences *prompts) {
     const qd_arch *arch = &teacher->arch;
     qd_decoding settings = qd_decoding_of(&w->options, &w->options.probe.text);
-    settings.policy =
-        settings.block_length < settings.window ? QD_LOW_CONFIDENCE : qd_usual_policy(arch->family);
     qd_trace trace = qd_trace_new(arch, prompts, settings, false);
     qd_frontier frontier = {.floor = (float)w->options.probe.floor,
                             .horizon = (float)w->options.probe.horizon,

@@ -165,7 +165,7 @@ static void count_rope(qd_mat m, int32_t head_dim, qd_mat table, const int32_t *
 static void charge_attention(qd_task task, qd_attention a) {
     enum { OVERHANG = 32 }; /* of tiles, over the diagonal */
     double keys = fmin(a.most_keys, (double)a.k.rows / a.span_count);
-    if (a.mask.causal && a.most_queries > 1)
+    if (a.mask.causal && a.most_queries > QD_MAX(2 * a.mask.block, 1))
         keys = fmin(keys, keys / 2 + OVERHANG);
     if (a.mask.window)
         keys = fmin(keys, a.mask.window);

@@ -76,8 +76,7 @@ struct Place {
     }
 
     QD_DEVICE int end_key(int query) const {
-        int end = qd_mask_end(call.mask, span.keys - span.queries + query, span.keys);
-        return QD_MIN(end, span.keys);
+        return qd_mask_end(call.mask, span.keys - span.queries + query, span.keys);
     }
 
     QD_DEVICE bool sees(int query, int key) const {

@@ -91,7 +91,8 @@ __global__ void __launch_bounds__(ATTENTION_THREADS)
     fetch<D, KEPT_ROWS>(k, place.keys(call.k, kv_head), place.first);
     fetch<D, KEPT_ROWS>(v, place.keys(call.v, kv_head), place.first);
     /* The queries that see any of these keys. */
-    int first = call.mask.causal ? place.first : 0, end = place.span.queries;
+    int first = qd_mask_first_query(call.mask, place.first, place.span.keys);
+    int end = place.span.queries;
     if (call.mask.window && call.mask.window < end - place.first - KEPT_ROWS)
         end = place.first + KEPT_ROWS + call.mask.window;
     Strip<WIDTH<D>> d_k, d_v;

@@ -46,6 +46,8 @@ QD_INLINE void qd_rotate(float *first, float *second, float cosine, float sine) 
 typedef struct {
     bool causal;
     int32_t window; /* causal only: the last so many keys, its own included; 0: all */
+    int32_t block;  /* causal only: it also sees the rest of its own block of so many; 0: none */
+    bool from_end;  /* blocks are counted back from the last key, and not on from the first */
 } qd_mask;
 
 /* The query at `position` sees keys qd_mask_first .. qd_mask_end - 1. */
@@ -53,8 +55,22 @@ QD_INLINE int32_t qd_mask_first(qd_mask mask, int32_t position) {
     return mask.window && position >= mask.window ? position - mask.window + 1 : 0;
 }
 
+/* How many positions of its block come before `position`, counting any that lie before 0. */
+QD_INLINE int32_t qd_place_in_block(qd_mask mask, int32_t position, int32_t keys) {
+    if (!mask.block)
+        return 0;
+    return (mask.from_end ? position + mask.block - keys % mask.block : position) % mask.block;
+}
+
 QD_INLINE int32_t qd_mask_end(qd_mask mask, int32_t position, int32_t keys) {
-    return mask.causal ? position + 1 : keys;
+    int32_t end = position - qd_place_in_block(mask, position, keys) + QD_MAX(mask.block, 1);
+    return mask.causal && end < keys ? end : keys;
+}
+
+/* The first query that sees the key at `position`, which is where its block starts. */
+QD_INLINE int32_t qd_mask_first_query(qd_mask mask, int32_t position, int32_t keys) {
+    int32_t start = position - qd_place_in_block(mask, position, keys);
+    return mask.causal && start > 0 ? start : 0;
 }
 
 typedef struct {

@@ -254,6 +254,12 @@ const qd_check qd_network_checks[] = {
      &(attending){2, 1, 64, {70, 1}, {true, 7}, 100}},
     {"attend: cached keys, no mask", QD_FULL, check_attention,
      &(attending){2, 2, 32, {9, 65}, {false}, 60}},
+    {"attend: blocks of 4", QD_QUICK, check_attention,
+     &(attending){2, 1, 32, {70, 3}, {true, .block = 4}}},
+    {"attend: blocks of 24 from the end", QD_FULL, check_attention,
+     &(attending){2, 1, 32, {150, 17}, {true, .block = 24, .from_end = true}}},
+    {"attend: cached keys, blocks of 32", QD_FULL, check_attention,
+     &(attending){2, 1, 32, {64, 32}, {true, .block = 32}, 96}},
     {"attend: no rows", QD_QUICK, check_attention, &(attending){2, 1, 32}},
     {NULL},
 };

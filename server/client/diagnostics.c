@@ -40,9 +40,9 @@ json_t *qd_diagnostics_fetch(qd_connection *connection, const json_t *job, const
 
 /* A list of what may go, so that a part that is added later stays private until it is named. */
 json_t *qd_diagnostics_figures(const json_t *diagnostics) {
-    static const char *const figures[] = {"domains",     "gates",     "perplexity",    "flips",
-                                          "accuracy",    "reference", "stability_lag", "mse_prob",
-                                          "post_commit", "prior",     "layers",        "experts",
-                                          "conditions",  "tensors"};
+    static const char *const figures[] = {
+        "domains",       "gates",    "perplexity",  "flips",          "accuracy", "reference",
+        "stability_lag", "mse_prob", "post_commit", "prior",          "layers",   "experts",
+        "conditions",    "tensors",  "tasks",       "tokens_per_step"};
     return parts_of(diagnostics, figures, QD_COUNT(figures));
 }

@@ -12,31 +12,56 @@
 #include "server/client/job.h"
 #include "server/client/upload.h"
 
-static const struct {
+typedef struct {
     const char *role, *kind, *section, *key, *prefix;
-} roles[QD_INPUT_COUNT] = {
-    [QD_INPUT_CORPUS] = {.role = "corpus", .kind = "corpus", .key = "corpus", .prefix = "corpus"},
-    [QD_INPUT_EVALUATION_CORPUS] = {.role = "evaluation_corpus",
-                                    .kind = "corpus",
-                                    .section = "evaluation",
-                                    .key = "corpus",
-                                    .prefix = "corpus"},
-    [QD_INPUT_ADAPTER] = {.role = "adapter",
-                          .kind = "checkpoint",
-                          .key = "adapter",
-                          .prefix = "adapter"},
-    [QD_INPUT_CHECKPOINT] = {.role = "checkpoint",
-                             .kind = "checkpoint",
-                             .key = "checkpoint",
-                             .prefix = "model"},
-};
+} description;
+
+static bool is_task(qd_input_role role) {
+    return role >= QD_INPUT_TASK && role < QD_INPUT_ADAPTER;
+}
+
+static description describe(qd_input_role role) {
+    static const description all[QD_INPUT_COUNT] = {
+        [QD_INPUT_CORPUS] = {.role = "corpus",
+                             .kind = "corpus",
+                             .key = "corpus",
+                             .prefix = "corpus"},
+        [QD_INPUT_EVALUATION_CORPUS] = {.role = "evaluation_corpus",
+                                        .kind = "corpus",
+                                        .section = "evaluation",
+                                        .key = "corpus",
+                                        .prefix = "corpus"},
+        [QD_INPUT_TASK] = {.kind = "corpus",
+                           .section = "evaluation",
+                           .key = "tasks",
+                           .prefix = "task"},
+        [QD_INPUT_ADAPTER] = {.role = "adapter",
+                              .kind = "checkpoint",
+                              .key = "adapter",
+                              .prefix = "adapter"},
+        [QD_INPUT_CHECKPOINT] = {.role = "checkpoint",
+                                 .kind = "checkpoint",
+                                 .key = "checkpoint",
+                                 .prefix = "model"},
+    };
+    return all[is_task(role) ? QD_INPUT_TASK : role];
+}
 
 static json_t *section_of(json_t *request, qd_input_role role) {
-    return roles[role].section ? json_object_get(request, roles[role].section) : request;
+    return describe(role).section ? json_object_get(request, describe(role).section) : request;
+}
+
+static const char *value_of(json_t *request, qd_input_role role) {
+    json_t *value = json_object_get(section_of(request, role), describe(role).key);
+    return json_string_value(is_task(role) ? json_array_get(value, role - QD_INPUT_TASK) : value);
 }
 
 void qd_input_set(json_t *request, qd_input_role role, json_t *value) {
-    json_object_set(section_of(request, role), roles[role].key, value);
+    json_t *section = section_of(request, role);
+    if (is_task(role))
+        json_array_set(json_object_get(section, describe(role).key), role - QD_INPUT_TASK, value);
+    else
+        json_object_set(section, describe(role).key, value);
 }
 
 static bool is_corpus(const qd_input *input) {
@@ -77,13 +102,14 @@ bool qd_inputs_read(qd_inputs *inputs, const qd_cli_options *options, json_t *re
     bool ok = check_text(inputs->format, err) && check_text(inputs->field, err);
     for (qd_input_role role = 0; ok && role < QD_INPUT_COUNT; role++) {
         const char *given = operands[role];
-        given = given ? given : qd_json_string(section_of(request, role), roles[role].key);
+        given = given ? given : value_of(request, role);
         if (!given)
             continue;
         inputs->items[role] =
             (qd_input){.origin = origin_of(given, !operands[role] && options->value[QD_CLI_SERVER]),
-                       .role = roles[role].role,
-                       .kind = roles[role].kind,
+                       .role = is_task(role) ? qd_format(QD_TASK_ROLE, (size_t)role - QD_INPUT_TASK)
+                                             : qd_format("%s", describe(role).role),
+                       .kind = describe(role).kind,
                        .given = qd_format("%s", given)};
         ok = check_input(&inputs->items[role], role, err);
     }
@@ -92,6 +118,7 @@ bool qd_inputs_read(qd_inputs *inputs, const qd_cli_options *options, json_t *re
 
 void qd_inputs_free(qd_inputs *inputs) {
     for (qd_input *input = inputs->items; input < inputs->items + QD_INPUT_COUNT; input++) {
+        free(input->role);
         free(input->given);
         json_decref(input->files);
         json_decref(input->identity);
@@ -139,9 +166,14 @@ static bool hash(const qd_inputs *inputs, qd_input *input, qd_error *err) {
     return input->identity != NULL;
 }
 
+/* A task's name stands in the results, so it starts with its file's. */
 static char *content_name(const qd_inputs *inputs, qd_input_role role) {
     QD_AUTOFREE char *text = json_dumps(inputs->items[role].identity, JSON_SORT_KEYS);
-    return qd_format("%s-%.20s", roles[role].prefix, qd_hash(text, strlen(text)).hex);
+    qd_digest digest = qd_hash(text, strlen(text));
+    if (!is_task(role))
+        return qd_format("%s-%.20s", describe(role).prefix, digest.hex);
+    QD_AUTOFREE char *stem = qd_name_stem(inputs->items[role].given);
+    return qd_format("%.*s-%.10s", (int)strcspn(stem, "."), stem, digest.hex);
 }
 
 /* Anyone may store anything under a name, so only the record's whole hash counts. */
@@ -178,7 +210,7 @@ bool qd_input_find(qd_inputs *inputs, qd_input_role role, qd_error *err) {
                (err->code == QD_NOT_FOUND &&
                 qd_fail(err, QD_NOT_FOUND,
                         "The %s '%s' is neither a path here nor a name on the server.",
-                        roles[role].prefix, input->given));
+                        describe(role).prefix, input->given));
     default:
         return true;
     }
@@ -222,7 +254,7 @@ bool qd_inputs_mend(qd_inputs *inputs, const char *message, qd_error *err) {
         json_auto_t *files = files_named(input, message);
         if (!json_array_size(files) || input->origin == QD_INPUT_STORED)
             continue;
-        qd_screen_line(stderr, "Mending the server's copy of the %s.", roles[role].prefix);
+        qd_screen_line(stderr, "Mending the server's copy of the %s.", describe(role).prefix);
         if (!(input->origin == QD_INPUT_LOCAL ? upload(inputs, role, files, err)
                                               : import(inputs, role, true, err)))
             return false;

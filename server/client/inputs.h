@@ -3,6 +3,7 @@
  * own. So the request that results names only stored things, whose hashes are known. */
 #pragma once
 
+#include "core/plan/job_options.h"
 #include "server/client/connection.h"
 #include "server/client/workspace.h"
 #include "server/process/cli.h"
@@ -11,7 +12,8 @@
 typedef enum {
     QD_INPUT_CORPUS,
     QD_INPUT_EVALUATION_CORPUS,
-    QD_INPUT_ADAPTER,
+    QD_INPUT_TASK, /* the first of evaluation.tasks */
+    QD_INPUT_ADAPTER = QD_INPUT_TASK + QD_MOST_TASKS,
     QD_INPUT_CHECKPOINT,
     QD_INPUT_COUNT,
 } qd_input_role;
@@ -20,11 +22,12 @@ typedef enum { QD_INPUT_ABSENT, QD_INPUT_LOCAL, QD_INPUT_SOURCE, QD_INPUT_STORED
 
 typedef struct {
     qd_input_origin origin;
-    const char *role, *kind; /* as a plan has them */
-    char *given;             /* the path, the source or the name */
-    json_t *files;           /* a local folder's inventory */
-    json_t *identity;        /* a local one's {sha256, format, field}, once it is hashed */
-    json_t *record;          /* the server's, once it is there */
+    char *role; /* these two are as a plan has them */
+    const char *kind;
+    char *given;      /* the path, the source or the name */
+    json_t *files;    /* a local folder's inventory */
+    json_t *identity; /* a local one's {sha256, format, field}, once it is hashed */
+    json_t *record;   /* the server's, once it is there */
 } qd_input;
 
 typedef struct {

@@ -23,10 +23,20 @@ static bool holds_out(const json_t *job) {
            qd_same_input(input_of(job, "corpus"), input_of(job, "evaluation_corpus"));
 }
 
+/* A name may have come to stand for other rows. */
+static bool has_evaluation_inputs_of(const json_t *job, const json_t *plan) {
+    const char *role;
+    const json_t *input;
+    json_object_foreach (json_object_get(plan, "inputs"), role, input)
+        if (qd_is_evaluation_role(role) && !qd_same_input(input_of(job, role), input))
+            return false;
+    return true;
+}
+
 /* Whether the job has measured and judged just what is asked. */
 static bool has_evaluation_of(const json_t *job, const json_t *plan, const json_t *asked) {
     return qd_client_job_is_complete(job) && agree(job, plan, "evaluation") &&
-           qd_same_input(input_of(job, "evaluation_corpus"), input_of(plan, "evaluation_corpus")) &&
+           has_evaluation_inputs_of(job, plan) &&
            (!json_object_get(asked, "gates") || agree(job, asked, "gates"));
 }
 

@@ -100,8 +100,10 @@ static bool supply_inputs(run *self, qd_error *err) {
     self->inputs.connection = self->connection;
     self->inputs.workspace = self->workspace;
     bool local_adapter = is_local_folder(self, QD_INPUT_ADAPTER);
+    for (qd_input_role role = 0; role < QD_INPUT_ADAPTER; role++)
+        if (!supply(self, role, err))
+            return false;
     self->begun =
-        supply(self, QD_INPUT_CORPUS, err) && supply(self, QD_INPUT_EVALUATION_CORPUS, err) &&
         (local_adapter || supply(self, QD_INPUT_ADAPTER, err)) && check_request(self, err);
     return self->begun && (!local_adapter || supply(self, QD_INPUT_ADAPTER, err)) &&
            supply(self, QD_INPUT_CHECKPOINT, err);

@@ -15,6 +15,8 @@ static const struct {
     {"flips per sequence", "flips", "mean", "sequences"},
     {"KL at commits", "flips", "commit_kl", "commits"},
     {"accuracy", "accuracy", "quantized", "answers", "teacher"},
+    {"mean task accuracy", "tasks", "quantized", "answers", "teacher"},
+    {"tokens per step", "tokens_per_step", "quantized", "sequences", "teacher"},
 };
 
 static const char *text_of(const json_t *object, const char *key) {
@@ -37,6 +39,14 @@ static void print_domain(const json_t *domain) {
     qd_screen_line(stdout, row, label, own, "-", plain, count);
 }
 
+static void print_task(const json_t *task) {
+    QD_AUTOFREE char *own = figure(task, "quantized");
+    QD_AUTOFREE char *teacher = figure(task, "teacher");
+    QD_AUTOFREE char *count =
+        qd_format("%lld answers of %s", qd_json_integer(task, "answers"), text_of(task, "name"));
+    qd_screen_line(stdout, row, "accuracy", own, teacher, "-", count);
+}
+
 static void print_measures(const json_t *diagnostics) {
     const json_t *domains = json_object_get(diagnostics, "domains"), *domain;
     const json_t *worst = qd_worst_domain(domains);
@@ -53,6 +63,9 @@ static void print_measures(const json_t *diagnostics) {
     size_t i;
     json_array_foreach (domains, i, domain)
         print_domain(domain);
+    const json_t *task;
+    json_array_foreach (json_object_get(json_object_get(diagnostics, "tasks"), "corpora"), i, task)
+        print_task(task);
     for (i = 0; i < QD_COUNT(measures); i++) {
         const json_t *part = json_object_get(diagnostics, measures[i].part);
         if (!part)

@@ -32,8 +32,10 @@ static void lag_counts_to_the_last_disagreement(void **state) {
     for (size_t i = 0; i < QD_COUNT(later); i++)
         for (const char *step = later[i]; *step; step++)
             qd_commit_note(&commits[i], *step == 'n');
-    qd_trace trace = {
-        NULL, &(qd_sequences){.count = 1}, {.window = QD_COUNT(later), .steps = 4}, commits};
+    qd_trace trace = {&(qd_arch){0},
+                      &(qd_sequences){.count = 1},
+                      {.window = QD_COUNT(later), .steps = 4},
+                      commits};
     json_auto_t *ccdf = qd_stability_ccdf(&trace);
     static const double wanted[] = {1, 0.6, 0.6, 0.4, 0};
     for (size_t lag = 0; lag < QD_COUNT(wanted); lag++)

@@ -3,6 +3,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/base/view.h"
 #include "core/export/formats/shard_sizes.h"
 #include "core/export/formats/sharded.h"
 #include "core/export/packed.h"
@@ -141,6 +142,22 @@ static void add_target(json_t *targets, const qd_tensor_spec *spec, int32_t part
             targets, json_sprintf("re:.*layers\\.%d\\.[a-z_]+\\.experts\\..*", spec->layer));
 }
 
+/* A pattern for a stack's first module that also matches the one that a server makes of the stack.
+ * NULL where that is the same module. */
+static json_t *fused_target(const qd_tensor_spec *spec) {
+    if (spec->part_count == 1 || qd_part_is_fused(spec, 1) || qd_is_routed(spec))
+        return NULL;
+    qd_name name = qd_first_module(spec);
+    const char *last = strrchr(name.text, '.') + 1;
+    qd_text parent = {0};
+    qd_text_add_replacing(&parent, (qd_view){name.text, (size_t)(last - name.text)}, QD_VIEW("."),
+                          QD_VIEW("\\."));
+    json_t *target = json_sprintf("re:%.*s(%s|%s)$", (int)parent.size, parent.bytes, last,
+                                  spec->parts[0].role == QD_QUERY ? "qkv_proj" : "gate_up_proj");
+    free(parent.bytes);
+    return target;
+}
+
 /* The group with this grid, which is added if it is new. */
 static json_t *group_for(json_t *groups, const qd_grid_type *type, qd_grid grid, qd_grid input) {
     json_auto_t *wanted =
@@ -166,7 +183,12 @@ static json_t *groups_of(const qd_arch *arch, const qd_assignment *assignment) {
     json_t *group = NULL;
     for (qd_assigned a = {0}; qd_next_assigned(&a, arch, assignment);) {
         group = group_for(groups, a.type, a.grid, a.input);
-        add_target(json_object_get(group, "targets"), a.spec, a.part);
+        json_t *targets = json_object_get(group, "targets");
+        json_t *fused = arch->family->sglang_unmapped && a.part == 0 ? fused_target(a.spec) : NULL;
+        if (fused)
+            json_array_append_new(targets, fused);
+        else
+            add_target(targets, a.spec, a.part);
     }
     bool uniform = json_object_size(groups) == 1;
     QD_EACH_LINEAR (spec, arch)
@@ -237,8 +259,12 @@ static void configure(json_t *config, const qd_export *export) {
                                   ignored_of(export)));
 }
 
-/* The diffusion families' code offers the class that has the head as AutoModel. */
+/* The code of the families with no blocks offers the class that has the head as AutoModel. */
 static void write_loading(FILE *card, const json_t *manifest, const qd_family *family) {
+    if (family->objective == QD_DIFFUSION && qd_manifest_lists_runtime(manifest, "sglang"))
+        fputs("With SGLang:\n\n```sh\npython -m sglang.launch_server --model-path FOLDER "
+              "--trust-remote-code \\\n    --dllm-algorithm LowConfidence\n```\n\n",
+              card);
     if (family->own_code &&
         json_is_false(json_object_get(json_object_get(manifest, "request"), "symmetric"))) {
         fputs("With quantd only. The model's own code needs transformers 4.57, which cannot load "
@@ -250,8 +276,10 @@ static void write_loading(FILE *card, const json_t *manifest, const qd_family *f
               "```sh\nvllm serve FOLDER\n```\n",
               card);
     } else {
-        const char *class =
-            family->objective == QD_DIFFUSION ? "AutoModel" : "AutoModelForCausalLM";
+        const char *class = family->blocking.from_prompt ? "AutoModelForMaskedLM"
+                            : family->objective == QD_DIFFUSION && !family->blocking.length
+                                ? "AutoModel"
+                                : "AutoModelForCausalLM";
         const char *arguments =
             qd_card_begin_python(card, manifest, family, "transformers", "compressed-tensors");
         fprintf(card,

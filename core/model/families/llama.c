@@ -19,13 +19,21 @@ void qd_add_llama_rope(qd_builder *b) {
     qd_add_rope(b, b->config, b->arch->head_dim);
 }
 
+int32_t qd_read_rotary_width(qd_builder *b) {
+    double share = qd_read_real(b, "partial_rotary_factor", 0, 1, 1);
+    int32_t width = (int32_t)(b->arch->head_dim * share);
+    if (!width || width % 2)
+        QD_REFUSE(b, "config.json's partial_rotary_factor must leave an even part of each head.");
+    return width;
+}
+
 qd_attention_config qd_llama_attention(qd_builder *b) {
     const qd_arch *arch = b->arch;
     return (qd_attention_config){.residual.norm = {"input_layernorm", "attn_norm"},
                                  .spec = {.heads = arch->heads,
                                           .kv_heads = arch->kv_heads,
                                           .head_dim = arch->head_dim,
-                                          .mask.causal = qd_is_autoregressive(arch),
+                                          .mask = arch->mask,
                                           .scale = 1 / sqrtf((float)arch->head_dim)},
                                  .query = {"self_attn.q_proj", "attn_q"},
                                  .key = {"self_attn.k_proj", "attn_k"},
@@ -58,6 +66,17 @@ qd_moe_config qd_llama_moe(void) {
                                       .gate = {"gate_proj", "ffn_gate_exps"},
                                       .up = {"up_proj", "ffn_up_exps"},
                                       .down = {"down_proj", "ffn_down_exps"}}};
+}
+
+qd_moe_config qd_deepseek_moe(qd_builder *b, const char *shared_key) {
+    qd_moe_config moe = qd_llama_moe();
+    moe.router_bias = "e_score_correction_bias";
+    moe.shared = (qd_gated_config){.ffn = b->arch->experts.ffn *
+                                          (int64_t)qd_read_real(b, shared_key, 0, 64, 0),
+                                   .gate.module = "mlp.shared_experts.gate_proj",
+                                   .up.module = "mlp.shared_experts.up_proj",
+                                   .down.module = "mlp.shared_experts.down_proj"};
+    return moe;
 }
 
 int32_t qd_layer_window(qd_builder *b) {

@@ -14,6 +14,8 @@ extern const qd_module_names qd_llama_modules;
 
 /* Adds the one RoPE of a model whose heads turn whole. */
 void qd_add_llama_rope(qd_builder *b);
+/* How many of each head's values turn, by partial_rotary_factor. */
+int32_t qd_read_rotary_width(qd_builder *b);
 
 /* The current layer's, with no biases and no window. */
 qd_attention_config qd_llama_attention(qd_builder *b);
@@ -23,6 +25,9 @@ qd_attention_config qd_normed_attention(qd_builder *b);
 qd_mlp_config qd_llama_mlp(qd_builder *b, const char *ffn_key);
 /* Routed experts under mlp.experts, which qd_read_experts has sized. */
 qd_moe_config qd_llama_moe(void);
+/* The same with a router's bias, and as many always-on experts as the config's `shared_key` says.
+ */
+qd_moe_config qd_deepseek_moe(qd_builder *b, const char *shared_key);
 
 /* The current layer's sliding window, or 0, by use_sliding_window, layer_types and
  * max_window_layers. */

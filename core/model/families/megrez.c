@@ -3,36 +3,10 @@
  * layer before its own. */
 #include "core/model/families/llama.h"
 
-static void read_groups(qd_builder *b) {
-    qd_router *router = &b->arch->experts.router;
-    int32_t count = b->arch->experts.count;
-    router->groups = qd_read_size(b, "n_group", count, 1);
-    router->top_groups = qd_read_size(b, "topk_group", router->groups, router->groups);
-    int32_t size = count / router->groups;
-    if (router->top_groups < router->groups &&
-        (count % router->groups || size < 2 || router->top_groups * size < router->top_k))
-        QD_REFUSE(b, "In config.json, n_group must split the experts into equal groups of two or "
-                     "more, and topk_group of those must hold num_experts_per_tok.");
-}
-
 static void describe(qd_builder *b) {
     qd_add_llama_rope(b);
     qd_read_experts(b, "n_routed_experts", "moe_intermediate_size");
-    qd_router *router = &b->arch->experts.router;
-    router->sigmoid = true;
-    router->scale = (float)qd_read_real(b, "routed_scaling_factor", 1e-6, 1e6, 1);
-    read_groups(b);
-}
-
-static qd_moe_config moe_config(qd_builder *b) {
-    qd_moe_config moe = qd_llama_moe();
-    moe.router_bias = "e_score_correction_bias";
-    moe.shared = (qd_gated_config){.ffn = b->arch->experts.ffn *
-                                          (int64_t)qd_read_real(b, "n_shared_experts", 0, 64, 0),
-                                   .gate.module = "mlp.shared_experts.gate_proj",
-                                   .up.module = "mlp.shared_experts.up_proj",
-                                   .down.module = "mlp.shared_experts.down_proj"};
-    return moe;
+    qd_read_grouped_router(b);
 }
 
 static void describe_layer(qd_builder *b) {
@@ -49,7 +23,7 @@ static void describe_layer(qd_builder *b) {
         qd_add_mlp(b, qd_llama_mlp(b, "intermediate_size"))->saves_input = pre_gate;
         return;
     }
-    qd_moe_config moe = moe_config(b);
+    qd_moe_config moe = qd_deepseek_moe(b, "n_shared_experts");
     moe.router_follows = pre_gate ? before : NULL;
     moe.pool_of = (b->layer - dense_layers) % pool_layers ? before : NULL;
     qd_add_moe(b, moe)->saves_input = pre_gate;

@@ -53,6 +53,7 @@ const qd_family qd_mixtral = {
     .name = "mixtral",
     .architectures = {"MixtralForCausalLM"},
     .types = {"mixtral"},
+    .sglang_unmapped = true,
     .in_vllm = true,
     .in_sglang = true,
     QD_LLAMA_NAMES,

@@ -40,12 +40,9 @@ static void read_long_rope(qd_builder *b) {
 static void describe(qd_builder *b) {
     qd_arch *arch = b->arch;
     arch->gguf = (qd_gguf_dialect){.name = "phi3", .square = true, .rstrip_name = "phi3"};
-    int32_t width = (int32_t)(arch->head_dim * qd_read_real(b, "partial_rotary_factor", 0, 1, 1));
-    if (!width || width % 2)
-        QD_REFUSE(b, "config.json's partial_rotary_factor must leave an even part of each head.");
     json_auto_t *plain =
         json_pack("{s:O*}", "rope_theta", json_object_get(b->config, "rope_theta"));
-    qd_add_rope(b, plain, width);
+    qd_add_rope(b, plain, qd_read_rotary_width(b));
     const char *type = qd_json_string(b->config, "rope_type");
     if (!type || strcmp(type, "default") == 0)
         return;

@@ -1,5 +1,6 @@
 /* Qwen2 has biases on its queries, keys and values, and Qwen3 has norms on the first two instead.
- * Dream and the a2d models are these layers, trained again as diffusion models. */
+ * Dream, SDAR, Fast-dLLM v2 and the a2d and bd3lm models are these layers, trained again as
+ * diffusion models. */
 #include "core/model/families/llama.h"
 
 /* Dual chunk attention is plain attention within the first chunk, so the context ends there. */
@@ -17,7 +18,8 @@ static void read_dual_chunks(qd_builder *b) {
 static void describe(qd_builder *b, qd_gguf_dialect dialect) {
     qd_add_llama_rope(b);
     read_dual_chunks(b);
-    b->arch->gguf = dialect;
+    if (!qd_decodes_in_blocks(b->arch)) /* which llama.cpp does not do */
+        b->arch->gguf = dialect;
 }
 
 /* llama.cpp's Dream takes the shift as a key, and so serves for a2d too. */
@@ -95,6 +97,7 @@ const qd_family qd_qwen3 = {
     .architectures = {"Qwen3ForCausalLM"},
     .types = {"qwen3"},
     CAUSAL,
+    .sglang_unmapped = true,
     .defaults = qwen3_defaults,
     .describe = describe_qwen3,
     .describe_layer = describe_qwen3_layer,
@@ -122,23 +125,54 @@ const qd_family qd_dream = {
     .describe_layer = describe_qwen2_layer,
 };
 
-const qd_family qd_a2d_qwen2 = {
-    .name = "a2d-qwen2",
-    .architectures = {"A2DQwen2LMHeadModel"},
-    .types = {"a2d-qwen2"},
-    DIFFUSION,
-    .policy = "low_confidence",
-    .describe = describe_qwen2,
-    .describe_layer = describe_qwen2_layer,
-};
+#define SDAR                                                                                       \
+    DIFFUSION, .in_sglang = true, .sglang_unmapped = true, .mask = "<|MASK|>",                     \
+               .policy = "threshold", .blocking = {.length = 4}, .threshold = 0.85
 
-const qd_family qd_a2d_qwen3 = {
-    .name = "a2d-qwen3",
-    .architectures = {"A2DQwen3LMHeadModel"},
-    .types = {"a2d-qwen3"},
-    DIFFUSION,
-    .policy = "low_confidence",
+const qd_family qd_sdar = {
+    .name = "sdar",
+    .architectures = {"SDARForCausalLM"},
+    .types = {"sdar"},
+    SDAR,
     .defaults = qwen3_defaults,
     .describe = describe_qwen3,
     .describe_layer = describe_qwen3_layer,
 };
+
+const qd_family qd_sdar_moe = {
+    .name = "sdar-moe",
+    .architectures = {"SDARMoeForCausalLM"},
+    .types = {"sdar_moe"},
+    SDAR,
+    .defaults = defaults,
+    .describe = describe_moe,
+    .describe_layer = describe_qwen3_layer,
+};
+
+const qd_family qd_fast_dllm = {
+    .name = "fast-dllm-v2",
+    .architectures = {"Fast_dLLM_QwenForCausalLM"},
+    .types = {"Fast_dLLM_Qwen"},
+    DIFFUSION,
+    .mask = "|<MASK>|",
+    .policy = "threshold",
+    .shift = true,
+    .blocking = {.length = 32, .run = 8},
+    .threshold = 0.95,
+    .describe = describe_qwen2,
+    .describe_layer = describe_qwen2_layer,
+};
+
+#define A2D_QWEN2                                                                                  \
+    .architectures = {"A2DQwen2LMHeadModel"}, .types = {"a2d-qwen2"}, DIFFUSION,                   \
+    .policy = "low_confidence", .describe = describe_qwen2, .describe_layer = describe_qwen2_layer
+#define A2D_QWEN3                                                                                  \
+    .architectures = {"A2DQwen3LMHeadModel"}, .types = {"a2d-qwen3"}, DIFFUSION,                   \
+    .policy = "low_confidence", .defaults = qwen3_defaults, .describe = describe_qwen3,            \
+    .describe_layer = describe_qwen3_layer
+#define BD3LM .blocking = {.length = 32, .from_prompt = true}, .threshold = 0.95
+
+const qd_family qd_bd3lm_qwen2 = {.name = "bd3lm-qwen2", A2D_QWEN2, BD3LM};
+const qd_family qd_bd3lm_qwen3 = {.name = "bd3lm-qwen3", A2D_QWEN3, BD3LM};
+const qd_family qd_a2d_qwen2 = {.name = "a2d-qwen2", A2D_QWEN2, .in_blocks = &qd_bd3lm_qwen2};
+const qd_family qd_a2d_qwen3 = {.name = "a2d-qwen3", A2D_QWEN3, .in_blocks = &qd_bd3lm_qwen3};

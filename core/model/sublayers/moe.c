@@ -63,6 +63,20 @@ void qd_read_experts(qd_builder *b, const char *count_key, const char *ffn_key) 
                     .sharpness = 1};
 }
 
+void qd_read_grouped_router(qd_builder *b) {
+    qd_router *router = &b->arch->experts.router;
+    int32_t count = b->arch->experts.count;
+    router->sigmoid = true;
+    router->scale = (float)qd_read_real(b, "routed_scaling_factor", 1e-6, 1e6, 1);
+    router->groups = qd_read_size(b, "n_group", count, 1);
+    router->top_groups = qd_read_size(b, "topk_group", router->groups, router->groups);
+    int32_t size = count / router->groups;
+    if (router->top_groups < router->groups &&
+        (count % router->groups || size < 2 || router->top_groups * size < router->top_k))
+        QD_REFUSE(b, "In config.json, n_group must split the experts into equal groups of two or "
+                     "more, and topk_group of those must hold num_experts_per_tok.");
+}
+
 qd_sublayer *qd_add_moe(qd_builder *b, qd_moe_config config) {
     const qd_arch *arch = b->arch;
     qd_sublayer *sublayer = qd_add_sublayer(b, &type, config.residual);

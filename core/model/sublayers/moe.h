@@ -7,6 +7,9 @@
 /* Sizes the model's experts, with a softmax router. A family changes arch->experts.router after. */
 void qd_read_experts(qd_builder *b, const char *count_key, const char *ffn_key);
 
+/* Makes that DeepSeek-V3's router, which chooses by sigmoids among the best groups of experts. */
+void qd_read_grouped_router(qd_builder *b);
+
 typedef struct {
     qd_residual_config residual;
     qd_activation activation;

@@ -68,14 +68,10 @@ bool qd_field_is_read(qd_view name, const char *field) {
 }
 
 bool qd_field_is_used(qd_view name, const char *field) {
-    static const char *const others[] = {"input",
-                                         "context",
-                                         "history",
-                                         "rejected",
-                                         "labels",
-                                         "completion_mask",
-                                         "chat_template_kwargs",
-                                         NULL};
+    static const char *const others[] = {
+        "input",   "context", "history",         "rejected",
+        "choices", "labels",  "completion_mask", "chat_template_kwargs",
+        NULL};
     static const char *const *const lists[] = {qd_reply_fields, qd_system_fields, qd_tool_fields,
                                                qd_reasoning_fields, others};
     QD_AUTOFREE char *folded = qd_field_fold(name);
