@@ -51,11 +51,16 @@ static bool read_choice(qd_prompt_choice *choice, qd_row_order *rows, int32_t in
 static bool read_choices(qd_prompt *prompt, qd_row_order *rows, size_t before, size_t limit,
                          qd_error *err) {
     size_t count = json_array_size(rows->row.choices);
-    prompt->right_choice = qd_row_right_choice(&rows->row);
+    prompt->right_choice = rows->row.right_choice;
     if (count < 2 || count > MOST_CHOICES || !before)
         qd_error_set(err, QD_INVALID,
                      "\"choices\" must be a JSON list of 2 to %d strings, beside a prompt.",
                      MOST_CHOICES);
+    else if (prompt->right_choice == QD_EITHER_CHOICE)
+        qd_error_set(err, QD_INVALID,
+                     "\"answer\" is %.60s, which could be either one choice's place or another's "
+                     "text. Give the index as a number, in JSON.",
+                     prompt->answer);
     else if (prompt->right_choice < 0)
         qd_error_set(err, QD_INVALID,
                      "\"answer\" is %.60s, but it must be the index of a choice, from 0 to %zu.",

@@ -11,6 +11,7 @@ typedef struct {
     qd_text prompt;  /* empty if it has none of its own */
     qd_text answer;  /* the final answer; empty if it has none */
     json_t *choices; /* a list of strings that the answer picks from, or NULL */
+    int32_t right_choice;
     qd_tokens ids;
     size_t prompt_ids;            /* how many of those its labels mark as the prompt */
     qd_conversation conversation; /* its messages are NULL unless it is one */

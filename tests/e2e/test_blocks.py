@@ -45,9 +45,21 @@ def test_decodes_of_prompts_that_end_anywhere_in_a_block(daemon, family):
 @pytest.mark.usefixtures("folders")
 def test_every_method_keeps_the_function(daemon, tmp_path, family):
     """At 8 bits any method is near the source, unless it has misread the layer."""
-    for method in ("rtn", "gptq", "awq", "smoothquant", "quarot", "flatquant", "fair-calib", "frontier", "clha"):
+    for method in (
+        "rtn",
+        "gptq",
+        "awq",
+        "smoothquant",
+        "quarot",
+        "flatquant",
+        "fair-calib",
+        "frontier",
+        "clha",
+    ):
         scheme = "w8a16" if method in ("rtn", "gptq", "awq", "clha") else "w8a8"
-        probe = {"probe": {"samples": 2, "window": 16}} if method in ("fair-calib", "frontier") else {}
+        probe = (
+            {"probe": {"samples": 2, "window": 16}} if method in ("fair-calib", "frontier") else {}
+        )
         job = daemon.run(checkpoint=family, method=method, scheme=scheme, **SMALL, **probe)
         found = logits(daemon.download(job["name"], tmp_path / method), [IDS])[:, :64]
         assert np.median([*map(relative_gap, found, LOGITS[family])]) < 0.1, method
@@ -76,7 +88,11 @@ def test_tokens_per_step_follow_the_threshold(daemon):
 
     def pace(**options):
         evaluation = {"samples": 4, "window": 16, "prompt_length": 8, "domain_tokens": 0}
-        job = daemon.run(type="evaluate", artifact=artifact, evaluation=evaluation | {"corpus": "prose"} | options)
+        job = daemon.run(
+            type="evaluate",
+            artifact=artifact,
+            evaluation=evaluation | {"corpus": "prose"} | options,
+        )
         return daemon.diagnostics(job)["tokens_per_step"]
 
     assert pace(threshold=1)["per_sequence"] == [1] * 4
@@ -102,11 +118,15 @@ def matches(name, targets):
 def test_artifacts_have_the_names_that_sglang_reads(daemon, folders, tmp_path, family, scheme):
     overrides = [{"match": "model.layers.0.*attn*", "scheme": "w8a16"}]
     request = {"checkpoint": family, "scheme": scheme, "method": "rtn", "evaluation": False}
-    job = daemon.run(**request, overrides=overrides if "sdar" in family and "w4" in scheme else None)
+    job = daemon.run(
+        **request, overrides=overrides if "sdar" in family and "w4" in scheme else None
+    )
     folder = daemon.download(job["name"], tmp_path)
     assert "sglang" in json.dumps(json.loads((folder / "quantd.json").read_text())["runtimes"])
     source, written = read_folder(folders[family]), read_folder(folder)
-    linears = {n.removesuffix(".weight") for n in source if re.search(r"(proj|value|dense)\.weight", n)}
+    linears = {
+        n.removesuffix(".weight") for n in source if re.search(r"(proj|value|dense)\.weight", n)
+    }
     suffixes = ["_packed", "_scale", "_shape"] if scheme == "w4a16" else ["", "_scale"]
     wanted = {f"{module}.weight{suffix}" for module in linears for suffix in suffixes}
     assert set(written) == wanted | set(source) - {f"{module}.weight" for module in linears}
@@ -148,7 +168,9 @@ def test_routing_by_blocks_is_refused_by_name(daemon, tmp_path):
 
 def test_bd3lm_as_it_was_published_has_to_be_named(daemon, tmp_path):
     """Its config is that of a model with no blocks."""
-    daemon.upload_checkpoint("Qwen3-bd3lm", block_model("bd3lm-qwen3", tmp_path / "a", block_size=None))
+    daemon.upload_checkpoint(
+        "Qwen3-bd3lm", block_model("bd3lm-qwen3", tmp_path / "a", block_size=None)
+    )
     request = {"checkpoint": "Qwen3-bd3lm", "method": "rtn", "scheme": "w8a16", "evaluation": False}
     assert "`family`" in problem(daemon.post("/v1/jobs", json=request), 422)
     job = daemon.run(**request, family="bd3lm-qwen3")
@@ -160,6 +182,8 @@ def test_bd3lm_as_it_was_published_has_to_be_named(daemon, tmp_path):
 def test_a_dry_run_counts_the_steps(daemon):
     def seconds(window):
         request = {"type": "generate", "model": "llada2", "prompts": ["a"] * 64, "window": window}
-        return expect(daemon.post("/v1/jobs?dry_run=true", json=request), 200)["estimate"]["seconds"]
+        return expect(daemon.post("/v1/jobs?dry_run=true", json=request), 200)["estimate"][
+            "seconds"
+        ]
 
     assert seconds(192) > 2 * seconds(32)

@@ -76,6 +76,7 @@ class Network:
         self.layers = config.get("n_layers") or config["num_hidden_layers"]
         self.shift = config["model_type"] == "Dream"
         self.causal = "Causal" in config["architectures"][0]
+        self.block = 4 if config["model_type"] == "sdar" else 0
         self.experts = config.get("n_routed_experts") or config.get("num_local_experts", 0)
         self.gemma = config["model_type"] == "gemma3_text"  # of which only local layers are here
         rope = config.get("rope_parameters") or config
@@ -126,7 +127,10 @@ class Network:
             return x * angles.cos() + torch.cat([-second, first], -1) * angles.sin()
 
         seen = torch.ones(len(qkv), len(qkv), dtype=torch.bool)
-        if self.causal:
+        if self.block:
+            blocks = torch.arange(len(qkv)) // self.block
+            seen = blocks <= blocks[:, None]
+        elif self.causal:
             seen = seen.tril().triu(1 - (self.config.get("sliding_window") or len(qkv)))
         scale = self.config.get("attention_multiplier")
         mixed = functional.scaled_dot_product_attention(

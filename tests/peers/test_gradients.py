@@ -10,6 +10,7 @@ from network import SITES, Network, fake_quantize, llama_name, transformed
 from torch.nn import functional
 
 from support import MODELS
+from support.blocks import block_model
 from support.tensors import inspect, largest_gap, read_file, relative_gap
 
 JOINED = {"granite": GRANITE, "gemma3_text": GEMMA}  # a scaled residual, and norms after sublayers
@@ -77,7 +78,9 @@ def compare_step(folder, layers, scheme, ids):
     return step, gaps
 
 
-@pytest.mark.parametrize("model", ["tiny-llada", "tiny-dream", "tiny-megrez", "qwen3_moe", *JOINED])
+@pytest.mark.parametrize(
+    "model", ["tiny-llada", "tiny-dream", "tiny-megrez", "qwen3_moe", "sdar", *JOINED]
+)
 @pytest.mark.parametrize(
     ("bits", "activation_bits", "group_size", "symmetric"),
     [(4, 4, 0, True), (2, 4, 0, True), (3, 0, 32, False), (4, 0, 32, True)],
@@ -89,6 +92,8 @@ def test_every_gradient(tmp_path, model, bits, activation_bits, group_size, symm
     if model == "qwen3_moe":
         config = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
         random_model(folder := tmp_path, model, use_sliding_window=True, sliding_window=9, **config)
+    elif model == "sdar":
+        folder = block_model(model, tmp_path)
     elif model in JOINED:
         random_model(folder := tmp_path, model, intermediate_size=128, **JOINED[model])
     ids = read_file(MODELS / "expected/tiny-llada.safetensors")["input_ids"].ravel()
