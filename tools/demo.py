@@ -26,15 +26,16 @@ ROOT = Path(__file__).resolve().parents[1]
 QUANTD = ROOT / os.environ.get("QUANTD_BUILD", "build") / "quantd"
 DATA = ROOT / "tests/data"
 DECODING = {"window": 64, "prompt_length": 40}
-SIZES = {
+METHODS = {"rtn": "plain rounding", "fair-calib": "FAIR-Calib", "auto": "the default"}
+PAPER_SIZES = {  # the paper's samples are longer than this model's context
     "calibration": {"samples": 128, "length": 104},
     "probe": {"samples": 128, "steps": 16, **DECODING},
-    "evaluation": {"corpus": "math-test", "samples": 48, "steps": 64, **DECODING},
 }
+EVALUATION = {"corpus": "math-test", "samples": 32, "steps": 64, "tasks": ["math-test"], **DECODING}
 SMOKE_SIZES = {
     "calibration": {"samples": 2, "length": 104, "epochs": 1},
     "probe": {"samples": 2, "steps": 2, **DECODING},
-    "evaluation": {"corpus": "math-test", "samples": 2, "steps": 2, **DECODING},
+    "evaluation": EVALUATION | {"samples": 2, "steps": 2, "task_rows": 2},
 }
 
 
@@ -131,8 +132,9 @@ def upload(server: Server) -> None:
 
 
 def quantize(server: Server, method: str, smoke: bool) -> Any:
-    """Returns the diagnostics, and the time that the job took."""
-    heading(f"Quantize to W4A4 with {method}")
+    """Returns the diagnostics."""
+    heading(f"Quantize to W4A4 with {METHODS[method]}")
+    sizes = {"evaluation": EVALUATION, **({"probe": DECODING} if method == "auto" else PAPER_SIZES)}
     started = time.monotonic()
     job = server.run(
         checkpoint="tiny-llada",
@@ -140,11 +142,10 @@ def quantize(server: Server, method: str, smoke: bool) -> Any:
         name=method,
         scheme="w4a4",
         method=method,
-        **(SMOKE_SIZES if smoke else SIZES),
+        **(SMOKE_SIZES if smoke else sizes),
     )
-    seconds = time.monotonic() - started
-    print(f"Done in {seconds:.0f} s on {job['device']}.")
-    return server.get(f"jobs/{job['id']}/diagnostics") | {"seconds": seconds}
+    print(f"Done in {time.monotonic() - started:.0f} s on {job['device']}.")
+    return server.get(f"jobs/{job['id']}/diagnostics")
 
 
 def show_flips(diagnostics: Any) -> None:
@@ -159,9 +160,9 @@ def show_flips(diagnostics: Any) -> None:
 
 def download(server: Server) -> None:
     heading("Download the artifact")
-    packed = io.BytesIO(server.send("GET", "artifacts/fair-calib/archive"))
+    packed = io.BytesIO(server.send("GET", "artifacts/auto/archive"))
     with tarfile.open(fileobj=packed) as archive:
-        for listed in server.get("artifacts/fair-calib")["files"]:
+        for listed in server.get("artifacts/auto")["files"]:
             file = archive.extractfile(listed["path"])
             if not file or hashlib.sha256(file.read()).hexdigest() != listed["sha256"]:
                 sys.exit(f"{listed['path']} does not have its SHA-256.")
@@ -172,21 +173,22 @@ def generate(server: Server, smoke: bool) -> None:
     heading("Generate with it")
     prompt = json.loads((DATA / "corpora/math-test.jsonl").read_bytes().splitlines()[0])["prompt"]
     job = server.run(
-        type="generate", model="fair-calib", prompts=[prompt], window=64, steps=2 if smoke else 64
+        type="generate", model="auto", prompts=[prompt], window=64, steps=2 if smoke else 64
     )
     print(prompt + job["result"]["outputs"][0]["text"])
 
 
 def compare(results: dict[str, Any]) -> None:
-    first = results["rtn"]
-    problems = len(first["flips"]["per_sequence"])
-    heading(f"W4A4 on {problems} word problems, with a model of 1.5M parameters")
-    print("method          flips   commit KL  accuracy  seconds")
-    print(f"teacher             -           - {first['accuracy']['teacher']:9.0%}")
+    tasks = results["rtn"]["tasks"]
+    heading(f"W4A4 on {tasks['answers']} word problems, with a model of 1.5M parameters")
+    print("method           flips  commit KL  accuracy  points lost (95%)")
+    print(f"teacher              -          - {tasks['teacher']:9.1%}")
     for method, found in results.items():
+        flips, (task,) = found["flips"], found["tasks"]["corpora"]
+        low, high = (100 * drop for drop in task["drop_interval"])
         print(
-            f"{method:11} {found['flips']['mean']:9.2f} {found['flips']['commit_kl']:11.4f} "
-            f"{found['accuracy']['quantized']:9.0%} {found['seconds']:8.0f}"
+            f"{METHODS[method]:14} {flips['mean']:7.2f} {flips['commit_kl']:10.4f} "
+            f"{task['quantized']:9.1%} {low:10.1f} to {high:4.1f}"
         )
 
 
@@ -196,8 +198,8 @@ def main() -> None:
     smoke = parser.parse_args().smoke
     with temporary_server() as server:
         upload(server)
-        results = {method: quantize(server, method, smoke) for method in ("rtn", "fair-calib")}
-        show_flips(results["fair-calib"])
+        results = {method: quantize(server, method, smoke) for method in METHODS}
+        show_flips(results["auto"])
         download(server)
         generate(server, smoke)
     compare(results)

@@ -99,6 +99,7 @@ typedef struct {
         int32_t epochs, batch;
         double learning_rate, clip_learning_rate, final_learning_rate, weight_decay;
         double smoothing, clip_start;
+        bool relative;
     } calibration;
 
     struct {

@@ -12,7 +12,7 @@ const char qd_method_defaults[] = QD_JSON({
     "weighting": "uniform", "scaling": "none", "transform": "none", "centred": false,
     "rounding": "gptq", "damping": 0.01, "shrinkage": 0.0, "correction": "none", "by_share": false,
     "aggregation": "routing", "mix_in": 0.0, "calibration.length": 2048,
-    "calibration.generated": 0.5});
+    "calibration.generated": 0.5, "calibration.relative": false});
 
 const qd_method qd_methods[] = {
     {.name = "auto"},
@@ -36,7 +36,7 @@ const qd_method qd_methods[] = {
      .for_diffusion = QD_JSON({"weighting": "frontier", "calibration.samples": 384,
                                "probe.samples": 128, "probe.steps": 16}),
      .for_4_bits = QD_JSON({"transform": "learned", "centred": true, "calibration.epochs": 3,
-                            "calibration.learning_rate": 0.015})},
+                            "calibration.learning_rate": 0.015, "calibration.relative": true})},
     {.name = "clha"}, /* GPTQ already pools the Hessians of layers that share an expert */
     {.name = "clha-mp", .extra_shared_expert_bits = 1},
 };

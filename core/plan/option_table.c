@@ -316,6 +316,9 @@ const qd_option qd_option_table[] = {
     {OPTION("calibration.clip_start", calibration.clip_start), .types = Q, .kind = QD_NUMBER,
      .fallback = "4.0", .low = -4, .high = 20,
      .help = "The logit that clips start at."},
+    {OPTION("calibration.relative", calibration.relative), .types = Q, .kind = QD_FLAG,
+     .help = "Whether the error of a token whose state is larger than most is taken in "
+             "proportion to that state. By default the method's."},
 
     {OPTION("probe", probe.enabled), .types = Q | P, .kind = QD_SECTION,
      .help = "FAIR-Calib's first stage, and how its prior is laid on samples."},

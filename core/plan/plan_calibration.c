@@ -65,7 +65,8 @@ static void drop_unused(qd_planner *p) {
                                        &o->calibration.final_learning_rate,
                                        &o->calibration.weight_decay,
                                        &o->calibration.smoothing,
-                                       &o->calibration.clip_start};
+                                       &o->calibration.clip_start,
+                                       &o->calibration.relative};
     for (size_t i = 0; o->transform != QD_LEARNED && i < QD_COUNT(of_training); i++)
         qd_plan_drop(p, of_training[i], "without learned transforms");
     if (o->states == QD_DECODING_STATES)

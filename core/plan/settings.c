@@ -58,6 +58,7 @@ qd_recipe qd_recipe_of(const qd_job_options *options, const qd_assignment *assig
                 .decay = (float)options->calibration.weight_decay,
                 .smoothing = (float)options->calibration.smoothing,
                 .clip_start = (float)options->calibration.clip_start,
+                .relative = options->calibration.relative,
             },
         .rounding =
             {

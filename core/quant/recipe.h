@@ -14,6 +14,7 @@ typedef struct {
     float rate, clip_rate, final_rate, decay;
     float smoothing;  /* a scale starts at wmax^smoothing / xmax^(1 - smoothing) */
     float clip_start; /* a logit */
+    bool relative;    /* a large state's error counts in proportion to it */
 } qd_training;
 
 typedef enum { QD_BY_ROUTING, QD_EQUALLY, QD_PRIMARY_ONLY } qd_aggregation;

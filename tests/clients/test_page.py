@@ -264,6 +264,23 @@ def test_a_size_with_overrides_shows_each_tensors_type(page, own_daemon):
     expect(page.locator('[name="overrides"]')).to_have_value(overrides.replace(" ", ""))
 
 
+def test_tasks_are_shown_and_compared(page, own_daemon):
+    own_daemon.upload_checkpoint("llada", MODELS / "tiny-llada")
+    own_daemon.upload_corpus("sums", CORPORA / "math-test.jsonl")
+    evaluation = {"tasks": ["sums"], "task_rows": 8, "samples": 2, "window": 64, "steps": 16}
+    for name in ("w8a16", "w2a4"):
+        request = {"checkpoint": "llada", "method": "rtn", "evaluation": evaluation}
+        job = own_daemon.run(**request, scheme=name, name=name)
+    (task,) = own_daemon.diagnostics(job)["tasks"]["corpora"]
+    page.goto(f"{own_daemon.url}/#token={own_daemon.token}")
+    page.goto(f"{own_daemon.url}/#/jobs/{job['id']}")
+    expect(page.get_by_text("Mean task accuracy")).to_be_visible()
+    (row,) = rows_of(downloaded(page, "Accuracy by task as CSV"))[1:]
+    assert [row[0], *map(float, row[1:4])] == ["sums", 8, task["quantized"], task["teacher"]]
+    page.goto(f"{own_daemon.url}/#/compare/w8a16/w2a4")
+    expect(page.get_by_role("columnheader", name="sums")).to_be_visible()
+
+
 def test_a_trainers_folder_an_adapter_and_a_missed_gate(page, own_daemon, tmp_path):
     model = plain_llama(tmp_path / "model", auto_map={"AutoConfig": "settings.Config"})
     add_files(model, {"settings.py": "from .sizes import x", "sizes.py": "x = 1"})

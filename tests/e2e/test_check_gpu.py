@@ -72,7 +72,7 @@ def test_every_step_runs_on_the_real_program(host):
     }
     assert report["steps"]["sanitizer"]["reason"] == "compute-sanitizer is not on PATH"
     assert "ok    large cholesky" in host.output("selftest")
-    assert host.output("demo")[-1].startswith("fair-calib")
+    assert host.output("demo")[-1].startswith("the default")
     assert "gptq" in {row["group"] for row in report["benchmark"]["rows"]}
     assert not list((host.folder / "tmp").iterdir())
 

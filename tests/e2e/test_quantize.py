@@ -174,7 +174,8 @@ def test_every_option_changes_the_result(daemon):
     changes += [{"weighting": value} for value in ("uniform", "window")]
     for section, values in {
         "calibration": {"batch": 3, "learning_rate": 0.01, "clip_learning_rate": 0.2}
-        | {"final_learning_rate": 0.001, "weight_decay": 0.5, "smoothing": 0.5, "clip_start": 2},
+        | {"final_learning_rate": 0.001, "weight_decay": 0.5, "smoothing": 0.5, "clip_start": 2}
+        | {"relative": True},
         "probe": {"schedule": "late", "schedule_floor": 0.5, "reliability": "entropy"}
         | {"terms": "frontier", "balance": 1, "floor": 0.5, "block_length": 16},
     }.items():

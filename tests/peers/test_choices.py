@@ -1,4 +1,4 @@
-"""Multiple choice against lm-evaluation-harness, and against the exact bound of a diffusion model."""
+"""Multiple choice against lm-evaluation-harness, and a diffusion model's exact bound."""
 
 import json
 from itertools import combinations

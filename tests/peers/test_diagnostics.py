@@ -182,3 +182,22 @@ def test_the_reliability_term(daemon, model, reliability):
             wanted[step:] += 0.5 * (score / score.max() if step < 7 else 1)
             canvas[len(prompt) + step] = p[0].argmax()
     assert largest_gap(daemon.diagnostics(job)["prior"]["weights"], wanted / wanted.mean()) < 1e-4
+
+
+@pytest.mark.parametrize("relative", [False, True])
+def test_the_loss_that_transforms_start_from(daemon, tmp_path, model, relative):
+    ids = TOKENIZER.encode(" ".join(TEXTS)).ids[:96]
+    daemon.upload_corpus("one", json.dumps({"input_ids": ids}).encode())
+    calibration = {"samples": 1, "length": len(ids), "epochs": 0, "relative": relative}
+    options = {"method": "flatquant", "scheme": "w4a16", "calibration": calibration}
+    job = daemon.run(checkpoint=model, corpus="one", evaluation=False, exact=True, **options)
+    teacher, artifact = Network(MODELS / model), Network(daemon.download(job["name"], tmp_path))
+    before = teacher.embed(ids)
+    for layer, found in enumerate(daemon.diagnostics(job)["layers"]):
+        after = teacher.layer(layer, before, [len(ids)])
+        errors = (artifact.layer(layer, before, [len(ids)]) - after).square().mean(1)
+        sizes = torch.maximum(before.square().sum(1), after.square().sum(1))
+        weights = (sizes.quantile(0.5) / sizes).clamp(max=1) ** relative
+        wanted = (errors @ weights / weights.sum()).item()
+        assert found["loss"]["start"] == pytest.approx(wanted, rel=0.005)
+        before = after

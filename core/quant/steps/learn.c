@@ -8,6 +8,8 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/quant/factors.h"
+#include "core/quant/hessian.h"
+#include "core/quant/meter.h"
 #include "core/quant/step.h"
 #include "core/quant/trainer.h"
 #include "kernels/math/random.h"
@@ -128,9 +130,39 @@ static json_t *learn(qd_targets targets, const qd_stream *stream, const qd_recip
                      qd_json_number(end / size), "curve", curve);
 }
 
+/* A few tokens, such as a sample's first, have states a thousand times the usual size, and their
+ * errors would be most of the loss. Each weight is divided by how far its token's squared state,
+ * before or after the block, exceeds the median. */
+static qd_mat relative_weights(qd_arena *arena, const qd_stream *stream) {
+    qd_device *device = stream->device;
+    int64_t rows = qd_sequences_rows(stream->samples);
+    QD_AUTOFREE float *sizes = QD_NEW(float, rows);
+    for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
+        QD_AUTOFREE float *before = qd_row_squares(
+            device, qd_residual(pass.batch.arch, qd_pass_open(&pass, stream->input)));
+        QD_AUTOFREE float *after = qd_row_squares(
+            device, qd_residual(pass.batch.arch, qd_pass_open(&pass, stream->target)));
+        for (int64_t i = 0; i < pass.rows; i++)
+            sizes[pass.first + i] = fmaxf(before[i], after[i]);
+    }
+    float median = qd_median(sizes, rows);
+    QD_AUTOFREE float *weights = QD_NEW(float, rows);
+    if (stream->weights.data)
+        qd_device_read(device, weights, stream->weights.data, (size_t)rows * 4);
+    for (int64_t i = 0; i < rows; i++)
+        weights[i] =
+            (stream->weights.data ? weights[i] : 1) * (sizes[i] > median ? median / sizes[i] : 1);
+    return qd_mat_of(qd_arena_copy(arena, weights, (size_t)rows * 4), QD_F32, rows, 1);
+}
+
 static bool run(const qd_block_work *work) {
+    qd_stream stream = *work->stream;
+    qd_arena arena = {stream.device};
+    if (work->recipe->training.relative)
+        stream.weights = relative_weights(&arena, work->stream);
     json_object_set_new(work->report, "loss",
-                        learn(work->targets, work->stream, work->recipe, work->progress));
+                        learn(work->targets, &stream, work->recipe, work->progress));
+    qd_arena_free(&arena);
     return true;
 }
 

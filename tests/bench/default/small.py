@@ -1,12 +1,19 @@
 """Measures the small diffusion and shared-expert models, by quantd's own evaluation."""
 
-from frontier_table import BRIEF, DECODING, DIFFUSION, evaluate
 from support import CORPORA, MODELS, Daemon
 
+DIFFUSION = ("tiny-llada", "tiny-dream")
+DECODING = {"window": 64, "steps": 16, "prompt_length": 40}
+BRIEF = {"own_text": False, "reference": False, "draws": 0, "domain_tokens": 0}
 KINDS = ("prose", "math")  # of the corpora; math is word problems
 SAMPLES = 64
 EXPERTS = {"scheme": "w2a16", "targets": "experts", "group_size": 64, "symmetric": False}
 REQUESTS = {model: {"scheme": "w3a16"} for model in DIFFUSION} | {"tiny-megrez": EXPERTS}
+
+
+def evaluate(daemon, artifact, corpus, **options):
+    job = daemon.run(type="evaluate", artifact=artifact, evaluation={"corpus": corpus} | options)
+    return daemon.diagnostics(job)
 
 
 def divergence(daemon, model, artifact, corpus):

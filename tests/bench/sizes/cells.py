@@ -4,7 +4,7 @@ import shutil
 
 from default import real, results
 from default.results import Cell
-from frontier_table import DIFFUSION
+from default.small import DIFFUSION
 from sizes import programs
 from speed import contenders
 

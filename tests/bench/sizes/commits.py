@@ -6,7 +6,7 @@ from functools import cache
 import torch
 
 from default import gguf_files, real, small
-from frontier_table import DECODING
+from default.small import DECODING
 from peers.network import Network
 from support import CORPORA
 

@@ -78,4 +78,6 @@ for step in range(steps):
     if step % 20 == 19:
         print(f"step {step + 1}: {shown[0]:.3f} on problems, {shown[1]:.3f} on novels", flush=True)
         shown.zero_()
-model.to(torch.bfloat16).save_pretrained(out)
+    if step % 200 == 199 or step == steps - 1:
+        halved = {name: each.bfloat16() for name, each in model.state_dict().items()}
+        model.save_pretrained(out, state_dict=halved)

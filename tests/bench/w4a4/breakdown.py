@@ -45,7 +45,12 @@ def breakdown(teacher, folder, prompts, window, steps):
             given = torch.arange(len(canvas)) < len(prompt)
             masked, every = canvas == teacher.config["mask_token_id"], given | True
             parts = {"all": (LINEARS, True, every), "weights": (LINEARS, True, ~every)}
-            places = {"inputs": every, "prompt": given, "written": ~given & ~masked, "masks": masked}
+            places = {
+                "inputs": every,
+                "prompt": given,
+                "written": ~given & ~masked,
+                "masks": masked,
+            }
             parts |= {name: (LINEARS, False, rows) for name, rows in places.items()}
             parts |= {site: ([site], True, every) for site in LINEARS}
             for name, (student.sites, student.weights, student.rows) in parts.items():
