@@ -2,7 +2,6 @@
 
 #include "core/base/hash.h"
 #include "core/base/memory.h"
-#include "core/text/row_choices.h"
 #include "core/text/row_order.h"
 
 /* How many short or repeated rows are passed over for each prompt, before short ones will do. */

@@ -6,7 +6,6 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/text/formats/fields.h"
-#include "core/text/row_choices.h"
 #include "core/text/row_ids.h"
 #include "core/text/tool_calls.h"
 

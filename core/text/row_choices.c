@@ -1,4 +1,5 @@
-#include "core/text/row_choices.h"
+/* Rows of multiple choice: a prompt, a list of "choices", and an "answer" that picks one. */
+#include "core/text/row.h"
 
 #include <ctype.h>
 #include <math.h>

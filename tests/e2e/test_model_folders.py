@@ -165,9 +165,6 @@ def test_a_setting_that_would_count_is_refused(daemon, tmp_path, config, words):
     assert words in refusal(daemon, save(tmp_path / "model", TENSORS, **config))
 
 
-A2D = {"architectures": ["A2DQwen2LMHeadModel"], "model_type": "a2d-qwen2"}
-
-
 @pytest.mark.parametrize(
     ("config", "sign"),
     [
@@ -176,7 +173,7 @@ A2D = {"architectures": ["A2DQwen2LMHeadModel"], "model_type": "a2d-qwen2"}
         ({"mask_token_id": 1018}, "mask_token_id"),
         ({"model_type": "olmo2"}, "olmo2"),
         ({"architectures": ["LlamaBidirectionalModel"]}, "LlamaBidirectionalModel"),
-        (A2D | {"block_size": 32}, "block_size"),
+        ({"architectures": ["DreamModel"], "model_type": "Dream", "block_size": 32}, "block_size"),
     ],
 )
 def test_a_family_in_doubt_must_be_named(daemon, tmp_path, config, sign):
