@@ -142,6 +142,7 @@ bool qd_prompts_take(qd_prompts *prompts, qd_selection from, int32_t count, int3
             prompts->cut++;
             prompts->tokens_cut += (int64_t)own - limit;
         }
+        prompts->from_text += !own;
         bool is_short = !own && prompt.tokens.count < wanted;
         passed += is_short;
         qd_prompts *list = is_short ? &spare : prompts;

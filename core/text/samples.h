@@ -36,6 +36,7 @@ typedef struct {
     int32_t count;
     int32_t cut;        /* rows whose own prompt was over `limit`, and lost its start */
     int64_t tokens_cut; /* what those lost */
+    int32_t from_text;  /* rows that had no prompt of their own */
 } qd_prompts;
 
 /* One prompt per row: the row's own, of at most `limit` tokens, or else the first `text_length`

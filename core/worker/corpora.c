@@ -181,6 +181,30 @@ bool qd_worker_prompts(qd_worker *w, qd_sequences *prompts, qd_prompts *rows, co
     return ok;
 }
 
+/* A row that lacks a part would be marked wrong whatever the model knows. */
+static bool check_task(const qd_prompts *rows, qd_error *err) {
+    int32_t answers = 0, with_choices = 0;
+    for (int32_t i = 0; i < rows->count; i++) {
+        answers += rows->items[i].answer != NULL;
+        with_choices += rows->items[i].choice_count > 0;
+    }
+    if (!answers || answers < rows->count)
+        return qd_fail(err, QD_INVALID,
+                       "A task needs an \"answer\" in every row, and %d of the first %d have one. "
+                       "Add them, or name it as evaluation.corpus.",
+                       answers, rows->count);
+    if (rows->from_text)
+        return qd_fail(err, QD_INVALID,
+                       "A task needs a \"prompt\" in every row, but there is none in %d of them. "
+                       "Add it, or delete those rows.",
+                       rows->from_text);
+    return !with_choices || with_choices == rows->count ||
+           qd_fail(err, QD_INVALID,
+                   "Only %d of the first %d rows have \"choices\". Delete the others, or make "
+                   "them a task of their own.",
+                   with_choices, rows->count);
+}
+
 bool qd_worker_task(qd_worker *w, qd_prompts *rows, const qd_arch *arch, size_t index) {
     const qd_text_options *section = &w->options.evaluation.text;
     int32_t wanted = w->options.evaluation.task_rows, limit = prompt_limit(arch, section);
@@ -193,15 +217,7 @@ bool qd_worker_task(qd_worker *w, qd_prompts *rows, const qd_arch *arch, size_t 
     if (ok)
         note_count(w, from, rows->count, wanted);
     qd_corpus_free(from.corpus);
-    int32_t answers = 0;
-    for (int32_t i = 0; i < rows->count; i++)
-        answers += rows->items[i].answer != NULL;
-    if (ok && (!answers || answers < rows->count))
-        ok =
-            qd_fail(w->err, QD_INVALID,
-                    "A task needs an \"answer\" in every row, and %d of the first %d have one. Add "
-                    "them, or name it as evaluation.corpus.",
-                    answers, rows->count);
+    ok = ok && check_task(rows, w->err);
     if (ok && rows->cut)
         qd_worker_warn(w, "%d prompts of the task %s were cut to their last %d tokens.", rows->cut,
                        qd_json_string(qd_worker_input(w, role), "name"), limit);

@@ -108,6 +108,8 @@ def test_choices_as_people_write_them(daemon, spelling):
         ("single", {"choices": ["1"], "answer": 0}, "2 to 256 strings"),
         ("empty", {"choices": ["1", "", "2"]}, "Choice 1 has 0 tokens"),
         ("unanswered", {"answer": None}, "in every row"),
+        ("unprompted", {"prompt": ""}, "there is none in 1"),
+        ("mixed", {"choices": None}, "Only 1 of the first 2"),
         ("ambiguous", {"choices": ["2", "1", "0"], "answer": "2"}, "could be either"),
     ],
 )
