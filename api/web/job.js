@@ -25,7 +25,10 @@ import { decodingTab } from "./viewer.js";
  * @param {Job} job
  * @param {Diagnostics} found
  */
-function headline(job, { domains, flips, perplexity, accuracy, tasks, tokens_per_step: pace, reference }) {
+function headline(
+  job,
+  { domains, flips, perplexity, accuracy, tasks, tokens_per_step: pace, reference },
+) {
   /** @param {number | null | undefined} value */
   const plain = (value) => value !== undefined && `plain rounding: ${number(value)}`;
   const bits = job.result?.bits_per_weight;

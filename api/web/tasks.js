@@ -10,7 +10,13 @@ export function taskTable(tasks) {
   if (!tasks) return null;
   const data = () => [
     ["task", "answers", "quantized", "teacher", "drop low", "drop high"],
-    ...tasks.map((each) => [each.name, each.answers, each.quantized, each.teacher, ...each.drop_interval]),
+    ...tasks.map((each) => [
+      each.name,
+      each.answers,
+      each.quantized,
+      each.teacher,
+      ...each.drop_interval,
+    ]),
   ];
   const cells = tasks.map(({ name, answers, quantized, teacher, drop_interval }) => [
     name,

@@ -44,7 +44,9 @@ static void record_slot(const qd_trace *trace, int64_t index, qd_slot slot, int3
             (qd_commit){choice.token, step, choice.log_prob, choice.margin, .opened = slot.opened};
     else if (trace->settings.revisit)
         qd_commit_note(&trace->commits[index], choice.token);
-    int32_t count = trace->versions ? versions_per_slot(trace) : 0;
+    if (!trace->versions)
+        return;
+    int32_t count = versions_per_slot(trace);
     for (int32_t age = step - slot.committed; age < count; age++)
         trace->versions[index * count + age] = slot.token;
 }

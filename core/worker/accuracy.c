@@ -80,17 +80,17 @@ static json_t *marks_of(sitting s) {
         qd_mark_choices(marks, s.e->models[s.side], s.rows, w->options.evaluation.choice_draws,
                         journal, qd_worker_begin(w, QD_PART_ANSWERS));
     qd_sequences outputs = outputs_of(s);
+    for (int32_t i = 0, written = 0; written < outputs.count; i++)
+        if (is_written(&s.rows->items[i]))
+            marks[i].right = marks[i].normalized =
+                is_right(s.e, &outputs, written++, s.rows->items[i].answer);
+    qd_sequences_free(&outputs);
     json_t *right = json_array(), *normalized = json_array();
-    for (int32_t i = 0, written = 0; i < s.rows->count; i++) {
-        const qd_prompt *row = &s.rows->items[i];
-        if (is_written(row))
-            marks[i].right = marks[i].normalized = is_right(s.e, &outputs, written++, row->answer);
-        if (row->answer) {
+    for (int32_t i = 0; i < s.rows->count; i++)
+        if (s.rows->items[i].answer) {
             json_array_append_new(right, json_integer(marks[i].right));
             json_array_append_new(normalized, json_integer(marks[i].normalized));
         }
-    }
-    qd_sequences_free(&outputs);
     return json_pack("{s:o, s:o}", "right", right, "normalized", normalized);
 }
 

@@ -39,6 +39,7 @@ class Partial(Network):
 
 def breakdown(teacher, folder, prompts, window, steps):
     """Each part's commit KL when it alone is rounded, and the KL of each commit when all are."""
+    torch.set_num_threads(1)  # the matrices are tiny
     student, found = Partial(folder, teacher), {}
     for prompt in prompts:
         for canvas, log_p, commits in teacher.decode(prompt, window, steps):
