@@ -89,6 +89,7 @@ static bool replace(const fitting *f, const char *name, const qd_tensor *tensor)
     target->size = tensor->size / qd_dtype_size(tensor->dtype) * qd_dtype_size(target->dtype);
     target->bytes = tensor->bytes;
     target->merge = NULL;
+    target->coding = NULL;
     if (strcmp(tensor->dtype, target->dtype) != 0)
         begin_merge(f->adapter, target, *tensor);
     return true;

@@ -4,6 +4,7 @@
 #include "core/base/json_limits.h"
 #include "core/base/memory.h"
 #include "core/checkpoint/adapter.h"
+#include "core/checkpoint/coding.h"
 #include "core/checkpoint/merge.h"
 
 const char *qd_type_name(qd_type type) {
@@ -41,6 +42,12 @@ void qd_tensor_read(const qd_tensor *tensor, qd_device *device, qd_mat into, qd_
         return;
     }
     size_t row_size = (size_t)(into.cols * qd_type_size(type)), size = row_size * (size_t)into.rows;
+    if (tensor->coding) {
+        QD_AUTOFREE char *decoded = QD_NEW(char, size);
+        qd_coding_decode(decoded, type, tensor->coding, rows, into.rows, into.cols);
+        device->ops->upload(into, decoded, type);
+        return;
+    }
     const char *bytes = (const char *)tensor->bytes + (size_t)rows.first * row_size;
     QD_AUTOFREE char *picked = rows.list ? QD_NEW(char, size) : NULL;
     for (int64_t i = 0; picked && i < into.rows; i++)
@@ -71,6 +78,7 @@ static void *prefetch(void *context) {
          t++) {
         int32_t layer = t->size ? qd_tensor_layer(p->arch, t->name) : -1;
         const qd_tensor *stored = t->merge ? &t->merge->start : t;
+        stored = stored->coding ? &stored->coding->codes : stored;
         if (layer >= p->first_layer && layer < p->first_layer + p->count)
             qd_mapping_prefetch(stored->bytes, stored->size);
     }
@@ -109,7 +117,12 @@ static void close_checkpoint(qd_weights *self) {
     qd_tensors_close(&checkpoint->stored);
     qd_tensors_close(&checkpoint->unused);
     qd_adapter_free(checkpoint->adapter);
+    for (qd_coding *coding = checkpoint->codings, *next; coding; coding = next) {
+        next = coding->next;
+        free(coding);
+    }
     qd_arch_free(&self->arch);
+    json_decref(checkpoint->quantization);
     json_decref(checkpoint->config);
     json_decref(checkpoint->warnings);
     json_decref(checkpoint->carried);
@@ -207,7 +220,8 @@ bool qd_tensors_check_finite(const qd_tensors *tensors, qd_error *err) {
     for (const qd_tensor *t = tensors->items; t && t < tensors->items + tensors->count; t++) {
         const qd_tensor *stored = t->merge ? &t->merge->start : t;
         qd_type type;
-        if (qd_tensor_type(stored, &type) && !is_finite(stored, type))
+        if (stored->coding ? !qd_coding_is_finite(stored->coding)
+                           : qd_tensor_type(stored, &type) && !is_finite(stored, type))
             return qd_fail(
                 err, QD_INVALID,
                 "%s holds non-finite values (NaN or infinity). Download or export it again.",

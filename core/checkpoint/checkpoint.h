@@ -30,10 +30,12 @@ typedef struct {
     json_t *warnings; /* sentences */
     bool undecided;   /* its family is in doubt */
     struct qd_adapter *adapter;
-    qd_tensors stored;  /* as the files have them */
-    qd_tensors unused;  /* those of them that the forward pass never touches */
-    json_t *side_files; /* the paths of more such tensors */
-    json_t *carried;    /* the names of both kinds */
+    json_t *quantization;      /* the quantization_config of a source that is decoded, or NULL */
+    struct qd_coding *codings; /* a list */
+    qd_tensors stored;         /* as the files have them */
+    qd_tensors unused;         /* those of them that the forward pass never touches */
+    json_t *side_files;        /* the paths of more such tensors */
+    json_t *carried;           /* the names of both kinds */
     int64_t carried_bytes;
 } qd_checkpoint;
 
@@ -74,6 +76,6 @@ const qd_tensor *qd_tensors_need(const qd_tensors *tensors, const qd_device *dev
 /* qd_weights' `read`, on any set of tensors. It also takes i32 and u8. */
 void qd_tensors_read(const qd_tensors *tensors, qd_device *device, qd_mat into, const char *name,
                      qd_rows rows);
-/* The same for a tensor that has its bytes, and all these rows. */
+/* The same for a tensor that is not merged, and has all these rows. */
 void qd_tensor_read(const qd_tensor *tensor, qd_device *device, qd_mat into, qd_rows rows,
                     bool mapped);

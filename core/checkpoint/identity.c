@@ -7,6 +7,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/checkpoint/coding.h"
 #include "core/checkpoint/inventory.h"
 #include "core/model/arch.h"
 
@@ -110,17 +111,24 @@ static bool is_in_doubt(const json_t *config, const names *n, const qd_family *f
 
 /* Merging into a model that bitsandbytes had loaded gives 16-bit weights, and leaves its block in
  * the config. If the tensors are quantized after all, they say so themselves. */
+static bool is_leftover(const json_t *block) {
+    return qd_json_is(block, "quant_method", "bitsandbytes") ||
+           qd_json_flag(block, "load_in_4bit") || qd_json_flag(block, "load_in_8bit");
+}
+
+json_t *qd_config_quantization(const json_t *config) {
+    json_t *block = json_object_get(config, "quantization_config");
+    return json_object_size(block) && !is_leftover(block) ? block : NULL;
+}
+
 static bool drop_leftovers(json_t *config, json_t *warnings, qd_error *err) {
-    const json_t *block = json_object_get(config, "quantization_config");
-    if (qd_json_is(block, "quant_method", "bitsandbytes") || qd_json_flag(block, "load_in_4bit") ||
-        qd_json_flag(block, "load_in_8bit"))
+    if (is_leftover(json_object_get(config, "quantization_config")))
         json_array_append_new(warnings,
                               json_string("config.json has a leftover quantization_config of "
                                           "bitsandbytes, which the artifact does not get."));
-    else if (json_object_size(block))
-        return qd_fail(err, QD_INVALID,
-                       "config.json has a quantization_config, so this model is already quantized. "
-                       "Upload the original.");
+    const json_t *quantization = qd_config_quantization(config);
+    if (quantization && !qd_coding_check_config(quantization, err))
+        return false;
     const char *file = qd_json_string(config, "transformers_weights");
     if (file && strcmp(file, "model.safetensors") != 0 &&
         strcmp(file, "model.safetensors.index.json") != 0)

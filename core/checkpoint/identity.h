@@ -15,3 +15,6 @@ json_t *qd_config_resolve_tentatively(const json_t *config, json_t *warnings, bo
 
 /* Whether any job could take a model with this config. */
 bool qd_config_check(const json_t *config, qd_error *err);
+
+/* Its quantization_config, borrowed, or NULL unless that says that its weights are quantized. */
+json_t *qd_config_quantization(const json_t *config);

@@ -4,6 +4,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/checkpoint/coding.h"
 
 #define TRUNK "model."
 
@@ -255,18 +256,67 @@ static bool check_against(const qd_tensors *tensors, json_t *expected, qd_error 
     return true;
 }
 
+/* Adds the weight of a module whose parts have been gathered, in the type of the other tensors. */
+static bool keep_coded(qd_checkpoint *checkpoint, const qd_tensors *parts, const char *module,
+                       const json_t *expected, qd_type type, qd_error *err) {
+    QD_AUTOFREE char *name = qd_format("%s.weight", module);
+    json_int_t rows, cols;
+    if (json_unpack(json_object_get(expected, name), "{s:[II]}", "shape", &rows, &cols) != 0)
+        return refuse_quantized(module, err);
+    qd_tensor weight = {.dtype = qd_type_name(type),
+                        .rank = 2,
+                        .shape = {rows, cols},
+                        .size = (size_t)(rows * cols * qd_type_size(type))};
+    qd_coding *coding = qd_coding_new(parts, module, weight.shape, checkpoint->quantization, err);
+    if (!coding)
+        return false;
+    coding->next = checkpoint->codings;
+    weight.coding = checkpoint->codings = coding;
+    return keep(checkpoint, name, weight, err);
+}
+
+static bool keep_all_coded(qd_checkpoint *checkpoint, const qd_tensors *parts,
+                           const json_t *expected, qd_error *err) {
+    json_auto_t *modules = json_object();
+    qd_type type = qd_tensors_type(&checkpoint->tensors);
+    for (const qd_tensor *t = parts->items; t && t < parts->items + parts->count; t++) {
+        QD_AUTOFREE char *module = qd_coded_module(t->name, t);
+        if (!starts(t->name + strlen(module), ".weight") || json_object_get(modules, module))
+            continue;
+        json_object_set_new_nocheck(modules, module, json_true());
+        if (!keep_coded(checkpoint, parts, module, expected, type, err))
+            return false;
+    }
+    if (json_object_size(modules))
+        json_array_append_new(
+            checkpoint->warnings,
+            json_sprintf("This model is already quantized. Its weights are decoded to %s, and the "
+                         "evaluation measures only what is lost beyond that.",
+                         qd_type_torch_name(type)));
+    return true;
+}
+
 bool qd_inventory_take(qd_checkpoint *checkpoint, qd_error *err) {
     const qd_arch *arch = &checkpoint->weights.arch;
     const qd_tensors *stored = &checkpoint->stored;
     json_auto_t *expected = qd_arch_tensors(arch);
     QD_AUTOFREE char *prefix = wrapper_prefix(checkpoint);
-    for (const qd_tensor *t = stored->items; t && t < stored->items + stored->count; t++) {
+    qd_tensors parts = {0}; /* of quantized weights */
+    bool ok = true;
+    for (const qd_tensor *t = stored->items; ok && t && t < stored->items + stored->count; t++) {
         QD_AUTOFREE char *bare = qd_name_unwrapped(t->name);
         QD_AUTOFREE char *name =
             qd_name_plain(arch, bare + (starts(bare, prefix) ? strlen(prefix) : 0));
-        if (!sort_tensor(checkpoint, name, t, expected, err))
-            return false;
+        QD_AUTOFREE char *module = checkpoint->quantization ? qd_coded_module(name, t) : NULL;
+        if (module && !is_unused(checkpoint, name))
+            qd_tensors_put(&parts, name, *t);
+        else
+            ok = sort_tensor(checkpoint, name, t, expected, err);
     }
+    ok = ok && keep_all_coded(checkpoint, &parts, expected, err);
+    qd_tensors_close(&parts);
+    if (!ok)
+        return false;
     settle_head(checkpoint);
     return check_against(&checkpoint->tensors, expected, err);
 }

@@ -43,6 +43,7 @@ static bool check_roles(qd_origin origin, qd_error *err) {
 
 static bool read_config(qd_checkpoint *c, qd_origin origin, qd_error *err) {
     json_auto_t *given = qd_config_load(origin.folder, err);
+    c->quantization = json_incref(qd_config_quantization(given));
     if (given)
         c->config = origin.tentative && !origin.family
                         ? qd_config_resolve_tentatively(given, c->warnings, &c->undecided, err)

@@ -101,7 +101,8 @@ static json_t *parse_header(qd_tensors *tensors, qd_mapping file, qd_mapping *da
 }
 
 bool qd_tensors_equal(const qd_tensor *a, const qd_tensor *b) {
-    bool equal = strcmp(a->dtype, b->dtype) == 0 && a->rank == b->rank &&
+    bool equal = !a->coding && !b->coding && strcmp(a->dtype, b->dtype) == 0 &&
+                 a->rank == b->rank &&
                  memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape) == 0;
     for (size_t at = 0, size; equal && at < a->size; at += size) {
         const char *left = (const char *)a->bytes + at, *right = (const char *)b->bytes + at;

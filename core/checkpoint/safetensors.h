@@ -12,12 +12,13 @@ typedef struct {
     const char *name, *dtype; /* dtype as the file spells it, such as "BF16" */
     int rank;
     int64_t shape[QD_MAX_RANK];
-    const void *bytes; /* NULL where there is a `merge`: such a tensor can only be read */
+    const void *bytes; /* NULL where it has either of the last two, and can only be read */
     size_t size;
     struct qd_merge *merge;
+    const struct qd_coding *coding;
 } qd_tensor;
 
-/* For mapped tensors. */
+/* For mapped tensors; false for a coded one. */
 bool qd_tensors_equal(const qd_tensor *a, const qd_tensor *b);
 
 /* In bytes; 0 if it is not known. */

@@ -75,7 +75,7 @@ static void add_unquantized(qd_shard *s, const qd_block_spec *block) {
         if (layer < block->first_layer || layer >= block->first_layer + block->layer_count ||
             json_object_get(s->replaced, t->name))
             continue;
-        if (t->bytes && s->weights == &s->source->weights) /* a merged one has no bytes */
+        if (t->bytes && s->weights == &s->source->weights) /* a merged or coded one has none */
             add_item(s, *t);
         else
             add_changed(s, t->name, t);
