@@ -63,6 +63,11 @@ static bool refuse_shape(const fitting *f, const qd_tensor *tensor, const qd_ten
 }
 
 static bool refuse_absent(const fitting *f, const char *name) {
+    if (qd_tensors_find(&f->base->unused, name))
+        return qd_fail(f->err, QD_INVALID,
+                       "The adapter changes %s, which quantd only carries over. Merge it with "
+                       "PEFT's merge_and_unload first.",
+                       name);
     return qd_fail(f->err, QD_INVALID, "The adapter changes %s, which the model lacks. " OTHER_BASE,
                    name);
 }

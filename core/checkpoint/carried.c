@@ -106,6 +106,15 @@ const char *qd_carried_weight(const qd_checkpoint *source) {
     return NULL;
 }
 
+char *qd_carried_file(const qd_checkpoint *source) {
+    char *name = qd_format("%s", "extra.safetensors");
+    for (int number = 2; has_side_file(source, name); number++) {
+        free(name);
+        name = qd_format("extra-%d.safetensors", number);
+    }
+    return name;
+}
+
 bool qd_checkpoint_carry(const qd_checkpoint *source, const char *to_folder, qd_error *err) {
     size_t i;
     json_t *from;
@@ -114,9 +123,7 @@ bool qd_checkpoint_carry(const qd_checkpoint *source, const char *to_folder, qd_
         if (!qd_file_copy(json_string_value(from), to, err))
             return false;
     }
-    char name[48] = "extra.safetensors";
-    for (int number = 2; has_side_file(source, name); number++)
-        snprintf(name, sizeof name, "extra-%d.safetensors", number);
+    QD_AUTOFREE char *name = qd_carried_file(source);
     QD_AUTOFREE char *path = qd_format("%s/%s", to_folder, name);
     json_auto_t *metadata = json_pack("{s:s}", "format", "pt");
     return !source->unused.count ||

@@ -1,4 +1,4 @@
-/* Tensors that the forward pass never touches, such as a draft model's or a value head's. They go
+/* Tensors that the forward pass never touches, such as a vision tower's or a value head's. They go
  * into the artifact unchanged. */
 #pragma once
 
@@ -14,6 +14,8 @@ void qd_carried_list(qd_checkpoint *source);
 /* The first of them that is a trained weight and no mere buffer, or NULL. */
 const char *qd_carried_weight(const qd_checkpoint *source);
 
-/* Writes them into an artifact's folder: side files under their own names, and the rest as
- * extra.safetensors. None belongs in the index, since vLLM refuses names that it does not know. */
+/* The file that the unused tensors go into: extra.safetensors, unless a side file has that name.
+ * The caller frees it. */
+char *qd_carried_file(const qd_checkpoint *source);
+/* Writes that file into an artifact's folder, and side files under their own names. */
 bool qd_checkpoint_carry(const qd_checkpoint *source, const char *to_folder, qd_error *err);

@@ -171,8 +171,26 @@ static json_t *cleaned(const json_t *config, const names *n, const qd_family *fa
     return drop_leftovers(clean, warnings, err) ? json_incref(clean) : NULL;
 }
 
+/* A known wrapper leaves no doubt of its family. */
+static json_t *resolve_wrapped(const json_t *config, const char *asked, json_t *warnings,
+                               qd_error *err) {
+    json_auto_t *text = qd_text_config(config), *clean = json_deep_copy(config);
+    const qd_family *family = qd_family_of(text, err);
+    if (!family || !drop_leftovers(clean, warnings, err))
+        return NULL;
+    json_object_set_new(clean, "architectures",
+                        json_pack("[s]", qd_wrapper_of(config)->architecture));
+    if (!asked || strcmp(asked, family->name) == 0)
+        return json_incref(clean);
+    qd_error_set(err, QD_INVALID, "This model wraps one of the family %s. Leave `family` out.",
+                 family->name);
+    return NULL;
+}
+
 /* A doubt is an error where `undecided` is NULL. */
 static json_t *resolve(const json_t *config, json_t *warnings, bool *undecided, qd_error *err) {
+    if (qd_wrapper_of(config))
+        return resolve_wrapped(config, NULL, warnings, err);
     names n = names_of(config);
     const qd_family *family = likely_family(&n);
     if (!family) {
@@ -207,6 +225,8 @@ json_t *qd_config_resolve(const json_t *config, const char *family, json_t *warn
                           qd_error *err) {
     if (!family)
         return resolve(config, warnings, NULL, err);
+    if (qd_wrapper_of(config))
+        return resolve_wrapped(config, family, warnings, err);
     names n = names_of(config);
     if (qd_family_named(family))
         return cleaned(config, &n, qd_family_named(family), warnings, err);

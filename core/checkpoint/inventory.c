@@ -41,8 +41,12 @@ char *qd_name_unwrapped(const char *name) {
 
 /* A model that is saved without its head lacks the trunk's name. */
 char *qd_name_plain(const qd_arch *arch, const char *name) {
-    const qd_module_names *names = arch->family->modules;
+    const qd_module_names *names = arch->modules;
     QD_AUTOFREE char *bare = qd_name_unwrapped(name);
+    for (const struct qd_renamed_start *r = arch->wrapper ? arch->wrapper->renames : NULL;
+         r && r->from; r++)
+        if (starts(bare, r->from))
+            return qd_format("%s%s", r->to, bare + strlen(r->from));
     char *whole = qd_format(TRUNK "%s", bare);
     if (!is_under(whole, names->embedding) && !is_under(whole, names->layer) &&
         !is_under(whole, names->final_norm) && !is_under(whole, names->head))
@@ -92,7 +96,7 @@ bool qd_name_is_buffer(const char *name) {
 static bool is_unused(const qd_checkpoint *checkpoint, const char *name) {
     static const char *const arithmetic[] = {"*norm*", "*emb*", "ln*", "wpe", NULL};
     const qd_arch *arch = &checkpoint->weights.arch;
-    const qd_module_names *names = arch->family->modules;
+    const qd_module_names *names = arch->modules;
     int32_t layer = qd_tensor_layer(arch, name);
     if (qd_name_is_buffer(name))
         return true;

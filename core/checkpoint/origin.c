@@ -70,11 +70,10 @@ static bool correct_config(qd_checkpoint *c, qd_error *err) {
     qd_name embedding = qd_spec_name(arch->embedding);
     json_int_t rows = qd_tensors_find(&c->tensors, embedding.text)->shape[0];
     if (rows != arch->vocabulary) {
-        json_object_set_new(c->config, keys->vocabulary, json_integer(rows));
-        json_object_set_new(c->config, "vocab_size", json_integer(rows)); /* LLaDA has both */
+        qd_config_set(c->config, keys->vocabulary, json_integer(rows));
+        qd_config_set(c->config, "vocab_size", json_integer(rows)); /* LLaDA has both */
     }
-    if (qd_json_flag(c->config, keys->tied) != arch->tied)
-        json_object_set_new(c->config, keys->tied, json_boolean(arch->tied));
+    qd_config_set_flag(c->config, keys->tied, arch->tied);
     qd_arch_free(arch);
     return qd_arch_parse(arch, c->config, err);
 }

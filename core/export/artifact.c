@@ -102,6 +102,8 @@ static void describe(json_t *manifest, const qd_export *export) {
     export->format->describe(manifest, export);
     if (json_array_size(source->carried))
         json_object_set(manifest, "carried", source->carried);
+    if (export->arch->wrapper)
+        json_object_set_new(manifest, "wrapper", json_string(export->arch->wrapper->type));
     if (source->adapter)
         json_object_set_new(manifest, "adapter_merged", json_true());
 }

@@ -56,13 +56,17 @@ static const qd_artifact_format *format_of(const json_t *manifest) {
 
 static void write_carried(FILE *card, const json_t *manifest) {
     size_t count = json_array_size(json_object_get(manifest, "carried"));
-    if (!count)
+    bool whole = format_of(manifest)->keeps_shards;
+    if (json_object_get(manifest, "wrapper"))
+        fprintf(card, "\nOnly the text model was quantized and evaluated. Its towers %s.\n",
+                whole ? "are unchanged" : "are not in the GGUF file, which reads no images");
+    if (!count || json_object_get(manifest, "wrapper"))
         return;
     fprintf(card,
             "\nThe model's forward pass does not use %zu of the source's tensors, which "
             "`quantd.json` lists as `carried`. They are left out of %s, and lie unchanged in "
             "safetensors files of their own.\n",
-            count, format_of(manifest)->keeps_shards ? "the index" : "the model's file");
+            count, whole ? "the index" : "the model's file");
 }
 
 static double total_of(const json_t *linears, const char *key) {

@@ -4,25 +4,20 @@
 #include "core/base/memory.h"
 #include "core/export/config_text.h"
 
-static void correct_flag(json_t *config, const char *key, bool truth) {
-    if (qd_json_flag(config, key) != truth)
-        json_object_set_new(config, key, json_boolean(truth));
-}
-
 static json_t *config_of(const qd_export *export) {
     static const char *const type_keys[] = {"dtype", "torch_dtype"};
     const qd_checkpoint *source = export->source;
     json_t *config = json_deep_copy(source->config);
-    correct_flag(config, export->arch->family->keys->tied, export->arch->tied);
+    qd_config_set_flag(config, export->arch->family->keys->tied, export->arch->tied);
     QD_EACH_LINEAR (spec, export->arch)
         if (spec->bias.key && spec->slot == 0)
-            correct_flag(config, spec->bias.key,
-                         qd_tensors_find(&source->tensors,
-                                         qd_tensor_name(qd_first_module(spec).text, "bias").text));
+            qd_config_set_flag(
+                config, spec->bias.key,
+                qd_tensors_find(&source->tensors,
+                                qd_tensor_name(qd_first_module(spec).text, "bias").text));
     for (size_t i = 0; i < QD_COUNT(type_keys); i++)
         if (json_object_get(config, type_keys[i]))
-            json_object_set_new(config, type_keys[i],
-                                json_string(qd_type_torch_name(source->type)));
+            qd_config_set(config, type_keys[i], json_string(qd_type_torch_name(source->type)));
     json_object_set_new(config, "quantization_config",
                         json_pack("{s:s, s:i}", "quant_method", export->format->name,
                                   "format_version", QD_FORMAT_VERSION));

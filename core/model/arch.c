@@ -25,7 +25,7 @@ const qd_sublayer *qd_use_of(const qd_tensor_spec *linear, int32_t use) {
 }
 
 int32_t qd_tensor_layer(const qd_arch *arch, const char *name) {
-    const char *prefix = arch->family->modules->layer;
+    const char *prefix = arch->modules->layer;
     size_t length = strlen(prefix);
     return strncmp(name, prefix, length) == 0 && name[length] == '.'
                ? (int32_t)strtol(name + length + 1, NULL, 10)

@@ -4,8 +4,8 @@
  * which adds to the state, and every weight is a row in one table of tensors. */
 #pragma once
 
-#include "core/model/family.h"
 #include "core/model/tensor_spec.h"
+#include "core/model/wrapper.h"
 #include "kernels/backend.h"
 
 enum {
@@ -100,6 +100,8 @@ typedef struct {
 /* A copy borrows the tables. */
 typedef struct {
     const qd_family *family;
+    const qd_wrapper *wrapper; /* or NULL */
+    const qd_module_names *modules;
     int32_t layers, width, heads, kv_heads, head_dim, vocabulary, context;
     int32_t ffn;         /* of its dense layers; 0 if it has none */
     int32_t state_width; /* twice `width` where a sublayer saves its input */

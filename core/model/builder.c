@@ -28,7 +28,7 @@ qd_tensor_spec *qd_add_tensor(qd_builder *b, qd_tensor_spec spec) {
     assert(arch->tensor_count < arch->layers * LAYER_TENSORS + OUTER_TENSORS);
     spec.index = arch->tensor_count++;
     spec.layer = b->layer;
-    spec.prefix = arch->family->modules->layer;
+    spec.prefix = arch->modules->layer;
     spec.suffix = spec.suffix ? spec.suffix : "weight";
     spec.shape.experts = QD_MAX(spec.shape.experts, 1);
     if (spec.shape.rows)
@@ -152,7 +152,7 @@ static void add_layer(qd_builder *b) {
 
 static void build_tables(qd_builder *b) {
     qd_arch *arch = b->arch;
-    const qd_module_names *names = arch->family->modules;
+    const qd_module_names *names = arch->modules;
     arch->tensors = QD_NEW(qd_tensor_spec, arch->layers * LAYER_TENSORS + OUTER_TENSORS);
     arch->sublayers = QD_NEW(qd_sublayer, arch->layers * LAYER_SUBLAYERS);
     arch->blocks = QD_NEW(qd_block_spec, arch->layers);
@@ -167,17 +167,19 @@ static void build_tables(qd_builder *b) {
 }
 
 bool qd_arch_parse(qd_arch *arch, const json_t *config, qd_error *err) {
-    const qd_family *family = qd_family_of(config, err);
-    *arch = (qd_arch){.family = family, .embedding_scale = 1, .logit_scale = 1};
+    json_auto_t *text = qd_text_config(config);
+    const qd_family *family = qd_family_of(text, err);
+    *arch = (qd_arch){family, qd_wrapper_of(config), .embedding_scale = 1, .logit_scale = 1};
     if (!family)
         return false;
-    json_auto_t *complete = qd_family_complete(family, config);
+    arch->modules = arch->wrapper ? arch->wrapper->modules : family->modules;
+    json_auto_t *complete = qd_family_complete(family, text);
     qd_builder b = {.arch = arch, .config = complete, .layer = QD_NO_LAYER, .err = err, .ok = true};
     read_sizes(&b);
     if (b.ok)
         build_tables(&b);
     memset(arch->end_tokens, -1, sizeof arch->end_tokens);
-    if (b.ok && qd_arch_add_end_tokens(arch, config, err))
+    if (b.ok && qd_arch_add_end_tokens(arch, text, err))
         return true;
     qd_arch_free(arch);
     return false;

@@ -7,15 +7,16 @@
 
 extern const qd_family qd_llada, qd_dream, qd_llada_moe, qd_a2d_qwen2, qd_a2d_qwen3, qd_llada2,
     qd_sdar, qd_sdar_moe, qd_fast_dllm, qd_bd3lm_qwen2, qd_bd3lm_qwen3, qd_megrez2, qd_llama,
-    qd_mistral, qd_mixtral, qd_qwen2, qd_qwen3, qd_qwen3_moe, qd_granite, qd_granite_moe,
-    qd_granite4, qd_gemma3, qd_phi3;
+    qd_mistral, qd_ministral3, qd_mixtral, qd_qwen2, qd_qwen3, qd_qwen3_moe, qd_granite,
+    qd_granite_moe, qd_granite4, qd_gemma3, qd_phi3;
 
 /* Of those that share a name, the first is taken. */
 const qd_family *const qd_families[] = {
-    &qd_llada,   &qd_dream,       &qd_llada_moe, &qd_a2d_qwen2,   &qd_a2d_qwen3,   &qd_llada2,
-    &qd_sdar,    &qd_sdar_moe,    &qd_fast_dllm, &qd_bd3lm_qwen2, &qd_bd3lm_qwen3, &qd_megrez2,
-    &qd_llama,   &qd_mistral,     &qd_mixtral,   &qd_qwen2,       &qd_qwen3,       &qd_qwen3_moe,
-    &qd_granite, &qd_granite_moe, &qd_granite4,  &qd_gemma3,      &qd_phi3,        NULL};
+    &qd_llada,       &qd_dream,    &qd_llada_moe, &qd_a2d_qwen2, &qd_a2d_qwen3,
+    &qd_llada2,      &qd_sdar,     &qd_sdar_moe,  &qd_fast_dllm, &qd_bd3lm_qwen2,
+    &qd_bd3lm_qwen3, &qd_megrez2,  &qd_llama,     &qd_mistral,   &qd_ministral3,
+    &qd_mixtral,     &qd_qwen2,    &qd_qwen3,     &qd_qwen3_moe, &qd_granite,
+    &qd_granite_moe, &qd_granite4, &qd_gemma3,    &qd_phi3,      NULL};
 
 const char *qd_block_length_key(const json_t *config) {
     static const char *const keys[] = {"block_size", "block_length", "bd_size"};
@@ -69,8 +70,8 @@ const qd_family *qd_family_of(const json_t *config, qd_error *err) {
         }
     if (qd_json_truthy(config, "text_config") && qd_json_truthy(config, "vision_config")) {
         qd_error_set(err, QD_INVALID,
-                     "config.json describes a multimodal model, %.100s, and quantd takes only text "
-                     "models. Save its language model alone, if that is one of %s.",
+                     "config.json describes a multimodal model, %.100s, that quantd does not know. "
+                     "Save its language model alone, if that is one of %s.",
                      wanted ? wanted : "with no architecture", known);
         return NULL;
     }

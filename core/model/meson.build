@@ -5,4 +5,4 @@ core_sources += files('arch.c', 'batch.c', 'block.c', 'builder.c', 'complete.c',
                       'linear.c', 'model.c', 'policy.c', 'predict.c', 'prefix_cache.c',
                       'rope.c', 'routing.c', 'sublayer.c',
                       'sublayers/attention.c', 'sublayers/mlp.c', 'sublayers/moe.c', 'synthetic.c',
-                      'tensor_spec.c', 'trace.c')
+                      'tensor_spec.c', 'trace.c', 'wrapper.c')

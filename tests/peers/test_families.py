@@ -32,7 +32,7 @@ ALTERNATING = ["sliding_attention", "full_attention", "sliding_attention"]
 EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 TWO_ROPES = {"sliding_attention": {"rope_type": "default", "rope_theta": 100.0}}
 TWO_ROPES["full_attention"] = YARN | {"rope_type": "linear"}
-MULTIMODAL = {"architectures": ["Gemma3ForConditionalGeneration"], "model_type": "gemma3"}
+MULTIMODAL = {"architectures": ["LlavaForConditionalGeneration"], "model_type": "llava"}
 MULTIMODAL |= {"text_config": {"hidden_size": 64}, "vision_config": {"hidden_size": 64}}
 METHODS = ["rtn", "gptq", "awq", "smoothquant", "quarot", "flatquant", "fair-calib"]
 METHODS += ["frontier", "clha"]
@@ -166,7 +166,7 @@ def test_fused_experts_of_families_that_transformers_lacks(tmp_path, family):
         ("granite4", {"num_local_experts": 4}, "num_local_experts"),
         ("gemma3", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
         ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
-        ("gemma3", MULTIMODAL, "multimodal model, Gemma3ForConditionalGeneration"),
+        ("gemma3", MULTIMODAL, "multimodal model, LlavaForConditionalGeneration"),
         ("phi3", long_rope(5, 128), "short_factor as a list of 6"),
     ],
 )

@@ -133,10 +133,23 @@ static json_t *arguments_of(qd_grid grid, bool activations) {
                                                       : NULL);
 }
 
+/* Each runtime nests a wrapper's text model in its own way, so only the end of a name is given. */
+static json_t *target_for(const qd_tensor_spec *spec, const char *module) {
+    if (strncmp(module, "language_model.", strlen("language_model.")) != 0)
+        return json_string(module);
+    const char *end = spec->layer < 0 ? strrchr(module, '.') + 1 : strstr(module, "layers.");
+    qd_text escaped = {0};
+    qd_text_add_replacing(&escaped, qd_view_of(end), QD_VIEW("."), QD_VIEW("\\."));
+    json_t *target = json_sprintf("re:%s%.*s$", spec->layer < 0 ? ".*" : ".*language_model\\..*",
+                                  (int)escaped.size, escaped.bytes);
+    free(escaped.bytes);
+    return target;
+}
+
 /* A pool's modules go by one pattern, since there are thousands. */
 static void add_target(json_t *targets, const qd_tensor_spec *spec, int32_t part) {
     if (!qd_is_routed(spec) && !qd_part_is_fused(spec, part))
-        json_array_append_new(targets, json_string(qd_part_module(spec, part, 0).text));
+        json_array_append_new(targets, target_for(spec, qd_part_module(spec, part, 0).text));
     else if (qd_is_routed(spec) && spec->ends_sublayer)
         json_array_append_new(
             targets, json_sprintf("re:.*layers\\.%d\\.[a-z_]+\\.experts\\..*", spec->layer));
@@ -221,9 +234,24 @@ static void add_carried(json_t *ignored, const json_t *carried) {
     }
 }
 
+/* By their outermost modules, since runtimes rename what lies within. */
+static void add_towers(json_t *ignored, const json_t *carried) {
+    json_auto_t *seen = json_object();
+    size_t i;
+    json_t *tensor;
+    json_array_foreach (carried, i, tensor) {
+        const char *name = json_string_value(tensor);
+        QD_AUTOFREE char *tower =
+            qd_format("%.*s", (int)strspn(name, "abcdefghijklmnopqrstuvwxyz_0123456789"), name);
+        if (strcmp(tower, "language_model") != 0 && !json_object_get(seen, tower))
+            json_array_append_new(ignored, json_sprintf("re:(model\\.)?%s(\\..*)?$", tower));
+        json_object_set_new(seen, tower, json_true());
+    }
+}
+
 static json_t *ignored_of(const qd_export *export) {
     const qd_arch *arch = export->arch;
-    json_t *ignored = json_pack("[s]", qd_first_module(arch->head).text);
+    json_t *ignored = json_pack("[o]", target_for(arch->head, qd_first_module(arch->head).text));
     QD_EACH_TENSOR (spec, arch)
         if (spec->kind == QD_ROUTER)
             add_target(ignored, spec, 0);
@@ -231,7 +259,7 @@ static json_t *ignored_of(const qd_export *export) {
         for (int32_t part = 0; !qd_grids_of(export->assignment, spec) && part < spec->part_count;
              part++)
             add_target(ignored, spec, part);
-    add_carried(ignored, export->source->carried);
+    (arch->wrapper ? add_towers : add_carried)(ignored, export->source->carried);
     return ignored;
 }
 
@@ -240,8 +268,8 @@ static json_t *ignored_of(const qd_export *export) {
 static void match_fp4(json_t *config, const qd_export *export) {
     for (qd_assigned a = {0}; qd_next_assigned(&a, export->arch, export->assignment);)
         if (a.grid.levels == QD_E2M1 && export->source->type != QD_BF16) {
-            json_object_update_new(
-                config, json_pack("{s:s, s:s}", "dtype", "bfloat16", "torch_dtype", "bfloat16"));
+            qd_config_set(config, "dtype", json_string("bfloat16"));
+            qd_config_set(config, "torch_dtype", json_string("bfloat16"));
             return;
         }
 }
@@ -276,7 +304,8 @@ static void write_loading(FILE *card, const json_t *manifest, const qd_family *f
               "```sh\nvllm serve FOLDER\n```\n",
               card);
     } else {
-        const char *class = family->blocking.from_prompt ? "AutoModelForMaskedLM"
+        const char *class = json_object_get(manifest, "wrapper") ? "AutoModelForImageTextToText"
+                            : family->blocking.from_prompt       ? "AutoModelForMaskedLM"
                             : family->objective == QD_DIFFUSION && !family->blocking.length
                                 ? "AutoModel"
                                 : "AutoModelForCausalLM";

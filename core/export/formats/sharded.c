@@ -4,6 +4,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/checkpoint/carried.h"
 #include "core/export/shards.h"
 
 /* A link copies nothing, and leaves the work in place for an attempt that is cut short. */
@@ -26,6 +27,13 @@ static bool write_index(const qd_export *export, const qd_tensors *shards, qd_er
                 json_object_set_new(map, name, json_string(qd_path_name(shard)));
                 total += (json_int_t)qd_tensors_find(shards, name)->size;
             }
+    }
+    /* Loaders need a wrapper's towers. vLLM would refuse what is carried for a text model. */
+    const qd_tensors *carried = &export->source->unused;
+    QD_AUTOFREE char *file = qd_carried_file(export->source);
+    for (i = 0; export->arch->wrapper && i < carried->count; i++) {
+        json_object_set_new(map, carried->items[i].name, json_string(file));
+        total += (json_int_t)carried->items[i].size;
     }
     json_auto_t *index =
         json_pack("{s:{s:I}, s:o}", "metadata", "total_size", total, "weight_map", map);

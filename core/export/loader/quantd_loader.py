@@ -240,6 +240,7 @@ def _build_empty(
 ) -> transformers.PreTrainedModel:
     """Parameters get no storage. Buffers do, since some, such as RoPE's, are in no checkpoint."""
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    config = config.get_text_config()  # of a vision-language model, only that part is loaded
     # lm-eval, for one, refuses a model whose config names a quant_method that it does not know.
     for key in ("quantization_config", "transformers_weights"):
         vars(config).pop(key, None)
@@ -270,6 +271,7 @@ def _renamer(model: nn.Module) -> Callable[[str], str]:
     own = {name.rpartition(".")[2] for name, _ in model.named_modules()}
     newer = {"block_sparse_moe": "mlp", "w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
     newer["layer"] = ""  # Granite's router.layer
+    newer["language_model"] = ""
     parts = {old: new for old, new in newer.items() if old not in own}
     return lambda name: ".".join(filter(None, (parts.get(part, part) for part in name.split("."))))
 
@@ -281,7 +283,8 @@ def _read_shards(
     index = json.loads((folder / "model.safetensors.index.json").read_bytes())
     tensors: Tensors = {}
     stacks: list[dict[str, Any]] = []
-    for file in sorted(set(index["weight_map"].values())):
+    # Any other file has a vision-language model's towers.
+    for file in sorted({file for file in index["weight_map"].values() if file.startswith("model")}):
         with safetensors.safe_open(folder / file, "pt") as shard:
             for name in shard.offset_keys():
                 if "rotary_emb.inv_freq" not in name:  # old checkpoints saved it needlessly

@@ -18,6 +18,25 @@ static void describe_layer(qd_builder *b) {
     qd_add_mlp(b, qd_llama_mlp(b, "intermediate_size"));
 }
 
+/* Past its original context, Ministral 3 enlarges its queries. quantd's passes end before that. */
+static void describe_ministral3(qd_builder *b) {
+    if (!qd_json_truthy(b->config, "rope_scaling"))
+        QD_REFUSE(b, "config.json has no rope_parameters. Save the model again.");
+    describe(b);
+    qd_arch *arch = b->arch;
+    float growth = (float)qd_read_real(b, "llama_4_scaling_beta", 0, 1e3, 0);
+    if (growth == 0)
+        return;
+    arch->gguf.name = "mistral3";
+    arch->gguf.context = arch->context;
+    arch->gguf.reals[0] = (qd_gguf_real_key){"attention.temperature_scale", growth};
+    if (!arch->ropes->yarn_context || arch->ropes->custom || arch->ropes->factor == 1)
+        arch->gguf.objection = "llama.cpp takes llama_4_scaling_beta only beside default YaRN";
+    int32_t original =
+        qd_read_size(b, "original_max_position_embeddings", QD_MAX_CONTEXT, QD_REQUIRED);
+    arch->context = QD_MIN(arch->context, original);
+}
+
 static void describe_mixtral(qd_builder *b) {
     describe(b);
     qd_read_experts(b, "num_experts", "intermediate_size");
@@ -46,6 +65,21 @@ const qd_family qd_mistral = {
     .defaults = QD_JSON({"sliding_window": 4096, "max_position_embeddings": 131072}),
     .implied = QD_JSON({"use_sliding_window": true, "max_window_layers": 0}),
     .describe = describe,
+    .describe_layer = describe_layer,
+};
+
+const qd_family qd_ministral3 = {
+    .name = "ministral3",
+    .architectures = {"Ministral3ForCausalLM"},
+    .types = {"ministral3"},
+    .in_vllm = true,
+    QD_LLAMA_NAMES,
+    .fixed = QD_LLAMA_FIXED,
+    .defaults = QD_JSON({
+        "vocab_size": 131072, "num_key_value_heads": 8, "head_dim": 128, "rms_norm_eps": 1e-5,
+        "max_position_embeddings": 262144}),
+    .implied = QD_JSON({"use_sliding_window": true, "max_window_layers": 0, "layer_types": null}),
+    .describe = describe_ministral3,
     .describe_layer = describe_layer,
 };
 
