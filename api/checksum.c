@@ -3,20 +3,8 @@
 #include <openssl/evp.h>
 #include <string.h>
 
+#include "core/base/hash.h"
 #include "core/base/memory.h"
-
-char *qd_base64_decode(const char *text, size_t length, size_t *size) {
-    char *bytes = QD_NEW(char, length + 1);
-    int decoded = EVP_DecodeBlock((unsigned char *)bytes, (const unsigned char *)text, (int)length);
-    for (size_t end = length; decoded > 0 && end && text[end - 1] == '='; end--)
-        decoded--; /* OpenSSL counts padding as zeros */
-    if (decoded < 0) {
-        free(bytes);
-        return NULL;
-    }
-    *size = (size_t)decoded;
-    return bytes;
-}
 
 struct qd_checksum {
     EVP_MD_CTX *context;

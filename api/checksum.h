@@ -1,12 +1,9 @@
-/* Base64, and the digests that clients send in it to have a body checked. */
+/* The digests that clients send, in Base64, to have a body checked. */
 #pragma once
 
 #include <stddef.h>
 
 #include "core/base/error.h"
-
-/* The bytes, with a NUL after them, or NULL if the text is not Base64. The caller frees them. */
-char *qd_base64_decode(const char *text, size_t length, size_t *size);
 
 typedef struct qd_checksum qd_checksum;
 

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "api/checksum.h"
 #include "api/routes.h"
+#include "core/base/hash.h"
 #include "core/base/json.h"
 #include "core/base/memory.h"
 

@@ -15,3 +15,6 @@ void qd_hasher_add(qd_hasher *hasher, const void *bytes, size_t size);
 qd_digest qd_hasher_finish(qd_hasher *hasher);
 
 qd_digest qd_hash(const void *bytes, size_t size);
+
+/* The bytes, with a NUL after them, or NULL if the text is not Base64. The caller frees them. */
+char *qd_base64_decode(const char *text, size_t length, size_t *size);

@@ -2,7 +2,7 @@
 
 #include "core/base/memory.h"
 #include "core/text/formats/fields.h"
-#include "core/text/tokenizer/tokenizer_files.h"
+#include "core/text/tokenizer/spec.h"
 
 /* A tokenizer that returns tensors gives a batch of one. */
 static json_t *list_in(const json_t *object, const char *key) {

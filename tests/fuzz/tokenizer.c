@@ -21,9 +21,9 @@ static void check_encoding(qd_tokenizer *tokenizer, qd_view text) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
-    const char *const names[] = {"tokenizer.json",    "tokenizer_config.json",
-                                 "vocab.json",        "merges.txt",
-                                 "added_tokens.json", "special_tokens_map.json"};
+    const char *const names[] = {
+        "tokenizer.json",    "tokenizer_config.json",   "vocab.json",      "merges.txt",
+        "added_tokens.json", "special_tokens_map.json", "tokenizer.model", "tekken.json"};
     qd_view input = {(const char *)bytes, size}, part = next_part(&input);
     for (size_t i = 0; i < QD_COUNT(names); i++)
         scratch_file(names[i], next_part(&input));

@@ -132,8 +132,7 @@ def test_an_adapter_is_merged_only_into_the_text_model(daemon, tmp_path):
     assert "merge_and_unload" in refusal
 
 
-def test_gemmas_published_config_leaves_most_to_the_defaults(tmp_path):
-    """The keys of google/gemma-3-4b-it's text_config, at other sizes."""
+def test_a_text_config_may_leave_most_to_the_defaults(tmp_path):
     text = {"model_type": "gemma3_text", "hidden_size": 32, "intermediate_size": 32}
     text |= {"num_hidden_layers": 6, "sliding_window": 9, "vocab_size": 1024}
     text["rope_scaling"] = {"factor": 8.0, "rope_type": "linear"}

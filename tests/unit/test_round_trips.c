@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <utf8proc.h>
 
+#include "core/text/tokenizer/spec.h"
 #include "core/text/tokenizer/tokenizer.h"
-#include "core/text/tokenizer/tokenizer_files.h"
 #include "tests/unit/draw.h"
 
 static qd_error err;

@@ -179,7 +179,7 @@ static void side_files_complete_vocab_and_merges(void **state) {
     assert_mentions(&err, "There is no tokenizer");
     scratch_write(state, "tekken.json", QD_VIEW("{}"));
     assert_null(qd_tokenizer_open(*state, &err));
-    assert_mentions(&err, "tekken.json is not read");
+    assert_mentions(&err, "tekken.json lacks its pattern");
     scratch_write(state, "vocab.json", QD_VIEW("{\"a\":0,\"#\":1,\"##\":2,\"<|endoftext|>\":3}"));
     scratch_write(state, "merges.txt", QD_VIEW("\uFEFF#version: 0.2\r\n# #\r\n\r\n"));
     scratch_write(state, "tokenizer_config.json", QD_VIEW("{\"tokenizer_class\":\"Other\"}"));

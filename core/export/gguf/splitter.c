@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "core/base/memory.h"
-#include "core/text/tokenizer/tokenizer_files.h"
+#include "core/text/tokenizer/spec.h"
 
 #define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 #define LEAD "[^\\r\\n\\p{L}\\p{N}]?"

@@ -6,7 +6,7 @@
 #include "core/base/memory.h"
 #include "core/text/template/sources.h"
 #include "core/text/template/syntax.h"
-#include "core/text/tokenizer/tokenizer_files.h"
+#include "core/text/tokenizer/spec.h"
 
 enum { MAX_TEMPLATE_KIB = 256 };
 

@@ -4,7 +4,7 @@
 
 #include "core/base/memory.h"
 #include "core/text/tokenizer/id_map.h"
-#include "core/text/tokenizer/tokenizer_files.h"
+#include "core/text/tokenizer/spec.h"
 
 enum { CACHE_BITS = 16, CACHED_BYTES = 30, CACHED_IDS = 8 };
 
@@ -56,6 +56,20 @@ static int byte_of_letter(int32_t point) {
     if (index < 67)
         return index - 33 + 0x7F;
     return index == 67 ? 0xAD : -1;
+}
+
+json_t *qd_byte_level_name(qd_view bytes) {
+    QD_AUTOFREE char *name = QD_NEW(char, 2 * bytes.size + 1);
+    char *end = name;
+    for (size_t i = 0; i < bytes.size; i++) {
+        int byte = (uint8_t)bytes.bytes[i], point = byte_of_letter(byte) < 0 ? 0x100 : byte;
+        while (byte_of_letter(point) != byte)
+            point++;
+        if (point >= 0x80)
+            *end++ = (char)(0xC0 | point >> 6);
+        *end++ = (char)(point < 0x80 ? point : 0x80 | (point & 0x3F));
+    }
+    return json_string(name);
 }
 
 static void add_byte_level_token(qd_bpe *bpe, qd_view name, int32_t id) {

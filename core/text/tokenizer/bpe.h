@@ -10,6 +10,9 @@ typedef struct qd_bpe qd_bpe;
 qd_bpe *qd_bpe_new(json_t *spec, bool byte_level, qd_error *err);
 void qd_bpe_free(qd_bpe *bpe);
 
+/* How a byte-level vocabulary spells these bytes, as a JSON string. */
+json_t *qd_byte_level_name(qd_view bytes);
+
 /* One more than the highest id. */
 int32_t qd_bpe_size(const qd_bpe *bpe);
 /* The bytes that an id stands for, which may be part of a character. Empty for an unknown id. */

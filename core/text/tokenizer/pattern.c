@@ -4,7 +4,7 @@
 #include <pcre2.h>
 
 #include "core/base/memory.h"
-#include "core/text/tokenizer/tokenizer_files.h"
+#include "core/text/tokenizer/spec.h"
 
 struct qd_pattern {
     pcre2_code *code;

@@ -3,7 +3,7 @@
 
 #include "core/base/memory.h"
 #include "core/text/tokenizer/pattern.h"
-#include "core/text/tokenizer/tokenizer_files.h"
+#include "core/text/tokenizer/spec.h"
 
 enum { MAX_STEPS = 16 };
 

@@ -4,37 +4,9 @@
 #include "core/base/json_limits.h"
 #include "core/base/lines.h"
 #include "core/base/memory.h"
+#include "core/text/tokenizer/ranked_files.h"
 
-enum { MAX_ID = 1 << 22, MAX_MERGES_BYTES = 64 << 20 };
-
-int32_t qd_token_id(const json_t *number) {
-    double value = json_is_number(number) ? json_number_value(number) : -1;
-    return value >= 0 && value < MAX_ID && value == (int32_t)value ? (int32_t)value : -1;
-}
-
-static void add_steps(json_t *steps, json_t *stage, const char *list) {
-    if (qd_json_is(stage, "type", "Sequence")) {
-        size_t i;
-        json_t *step;
-        json_array_foreach (json_object_get(stage, list), i, step)
-            add_steps(steps, step, list);
-    } else if (stage && !json_is_null(stage)) {
-        json_array_append(steps, stage);
-    }
-}
-
-json_t *qd_tokenizer_steps(json_t *stage, const char *list) {
-    json_t *steps = json_array();
-    add_steps(steps, stage, list);
-    return steps;
-}
-
-bool qd_tokenizer_refuse(qd_error *err, const char *kind, const char *name) {
-    return qd_fail(err, QD_INVALID,
-                   "The tokenizer's %s \"%.200s\" is not implemented, and ignoring it would give "
-                   "wrong token ids. quantd reads byte-level and metaspace BPE tokenizers.",
-                   kind, name ? name : "");
-}
+enum { MAX_MERGES_BYTES = 64 << 20 };
 
 static bool has_file(const char *folder, const char *name) {
     QD_AUTOFREE char *path = qd_format("%s/%s", folder, name);
@@ -46,7 +18,8 @@ static json_t *load(const char *folder, const char *name, qd_error *err) {
     QD_AUTOFREE char *path = qd_format("%s/%s", folder, name);
     if (!qd_path_exists(path))
         return json_object();
-    bool lists_tokens = strcmp(name, "tokenizer.json") == 0 || strcmp(name, "vocab.json") == 0;
+    bool lists_tokens = strcmp(name, "tokenizer.json") == 0 || strcmp(name, "vocab.json") == 0 ||
+                        strcmp(name, "tekken.json") == 0;
     return qd_json_load_within(path, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL,
                                lists_tokens ? QD_JSON_LIST : QD_JSON_SETTINGS, err);
 }
@@ -60,7 +33,7 @@ static json_t *load_merges(const char *folder, qd_error *err) {
     qd_view rest = {(const char *)file.bytes, file.size};
     bool ok = rest.size <= MAX_MERGES_BYTES && qd_view_valid(rest) == rest.size;
     for (qd_lines in = qd_lines_of(rest); ok && qd_lines_next(&in);)
-        ok = in.number <= MAX_ID;
+        ok = in.number <= QD_MAX_TOKEN_ID;
     for (qd_lines in = qd_lines_of(rest); ok && qd_lines_next(&in);)
         if (!qd_view_starts(in.line, QD_VIEW("#version")))
             json_array_append_new(merges, json_stringn_nocheck(in.line.bytes, in.line.size));
@@ -72,12 +45,8 @@ static json_t *load_merges(const char *folder, qd_error *err) {
                  "merges.txt must be UTF-8 text of up to %d MiB and %d lines, with one merge a "
                  "line. Download "
                  "it again.",
-                 MAX_MERGES_BYTES >> 20, MAX_ID);
+                 MAX_MERGES_BYTES >> 20, QD_MAX_TOKEN_ID);
     return NULL;
-}
-
-const char *qd_token_text(const json_t *token) {
-    return json_is_object(token) ? qd_json_string(token, "content") : json_string_value(token);
 }
 
 static bool is_class(const char *name, const char *family) {
@@ -110,7 +79,7 @@ static json_t *rules_of_class(const char *folder, const json_t *config, qd_error
     return NULL;
 }
 
-/* Whether transformers 5 takes only the vocabulary and the merges from tokenizer.json, and the
+/* Whether transformers 5 takes only the vocabulary and the merges from the files, and the
  * rules from its class LlamaTokenizer. For Mistral's models it never does. Byte-level files name
  * that class by mistake, and are read as they are. */
 static bool has_llama_rules(const char *folder, json_t *spec, const json_t *config) {
@@ -139,29 +108,55 @@ static void set_llama_rules(json_t *spec, const json_t *config) {
                                      "ignore_merges", false));
 }
 
-static json_t *load_vocab_and_merges(const char *folder, const json_t *config, qd_error *err) {
-    if (!has_file(folder, "vocab.json") || !has_file(folder, "merges.txt")) {
-        const char *other = has_file(folder, "tokenizer.model") ? "tokenizer.model"
-                            : has_file(folder, "tekken.json")   ? "tekken.json"
-                                                                : NULL;
-        if (other)
-            qd_error_set(err, QD_INVALID,
-                         "There is no tokenizer.json, and %s is not read. To convert it, load the "
-                         "folder with transformers' AutoTokenizer and call save_pretrained.",
-                         other);
-        else
-            qd_error_set(err, QD_INVALID,
-                         "There is no tokenizer. Add the model's tokenizer.json, or its vocab.json "
-                         "and merges.txt.");
-        return NULL;
-    }
+static json_t *load_vocab_and_merges(const char *folder, json_t *config, qd_error *err) {
     json_auto_t *rules = rules_of_class(folder, config, err);
     json_auto_t *vocab = rules ? load(folder, "vocab.json", err) : NULL;
     json_auto_t *merges = vocab ? load_merges(folder, err) : NULL;
     if (!merges)
         return NULL;
     json_object_set_new(rules, "model", json_pack("{s:O,s:O}", "vocab", vocab, "merges", merges));
+    /* The defaults of every class above. */
+    json_object_update_missing_new(
+        config, json_pack("{s:s,s:s}", "unk_token", "<|endoftext|>", "bos_token", "<|endoftext|>"));
     return json_incref(rules);
+}
+
+static json_t *load_sentencepiece(const char *folder, qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("%s/tokenizer.model", folder);
+    qd_mapping file;
+    if (!qd_mapping_open(&file, path, err))
+        return NULL;
+    json_t *spec = NULL;
+    if (file.size <= MAX_MERGES_BYTES)
+        spec = qd_sentencepiece_spec((qd_view){(const char *)file.bytes, file.size}, err);
+    else
+        qd_error_set(err, QD_TOO_LARGE,
+                     "tokenizer.model is over %d MiB. Add the model's tokenizer.json.",
+                     MAX_MERGES_BYTES >> 20);
+    qd_mapping_close(&file);
+    return spec;
+}
+
+static json_t *load_tekken(const char *folder, json_t *config, qd_error *err) {
+    json_auto_t *file = load(folder, "tekken.json", err);
+    /* Mistral's models always start with the first of these, and may have no config to say so. */
+    json_object_update_missing_new(config, json_pack("{s:s,s:s,s:b}", "bos_token", "<s>",
+                                                     "eos_token", "</s>", "add_bos_token", true));
+    return file ? qd_tekken_spec(file, err) : NULL;
+}
+
+/* From whichever older files there are. Adds their defaults to `config`. */
+static json_t *convert(const char *folder, json_t *config, qd_error *err) {
+    if (has_file(folder, "vocab.json") && has_file(folder, "merges.txt"))
+        return load_vocab_and_merges(folder, config, err);
+    if (has_file(folder, "tekken.json"))
+        return load_tekken(folder, config, err);
+    if (has_file(folder, "tokenizer.model"))
+        return load_sentencepiece(folder, err);
+    qd_error_set(err, QD_INVALID,
+                 "There is no tokenizer. Add the model's tokenizer.json, or else its "
+                 "tokenizer.model, its tekken.json, or its vocab.json and merges.txt.");
+    return NULL;
 }
 
 /* `added` is keyed by content. The first file to describe a token decides its flags. */
@@ -218,17 +213,11 @@ json_t *qd_tokenizer_files_load(const char *folder, qd_error *err) {
     if (!config)
         return NULL;
     bool whole = has_file(folder, "tokenizer.json");
-    json_auto_t *spec =
-        whole ? load(folder, "tokenizer.json", err) : load_vocab_and_merges(folder, config, err);
+    json_auto_t *spec = whole ? load(folder, "tokenizer.json", err) : convert(folder, config, err);
     if (!spec)
         return NULL;
-    if (whole && has_llama_rules(folder, spec, config))
+    if (has_llama_rules(folder, spec, config))
         set_llama_rules(spec, config);
-    if (!whole) { /* the default of every class above */
-        json_auto_t *defaults =
-            json_pack("{s:s,s:s}", "unk_token", "<|endoftext|>", "bos_token", "<|endoftext|>");
-        json_object_update_missing(config, defaults);
-    }
     json_auto_t *added = json_object();
     if (!gather_added(added, spec, config, folder, err))
         return NULL;

@@ -1,29 +1,8 @@
-/* Reads a folder's tokenizer files, of either generation, into the form of tokenizer.json. */
+/* Reads a folder's tokenizer files, of any kind, into the form of tokenizer.json. */
 #pragma once
 
-#include <stdint.h>
-
-#include "core/base/json.h"
+#include "core/text/tokenizer/spec.h"
 
 /* Numbers in the result may be reals; read ids with qd_token_id. The member "config" is
  * tokenizer_config.json, with the special tokens of the older files. */
 json_t *qd_tokenizer_files_load(const char *folder, qd_error *err);
-
-/* -1 unless `number` is a whole number that a vocabulary can reach. */
-int32_t qd_token_id(const json_t *number);
-
-/* A special token's text. Configs give it bare, or as an object. */
-const char *qd_token_text(const json_t *token);
-
-/* A stage's steps as a new array, with each "Sequence" opened through its member `list`. */
-json_t *qd_tokenizer_steps(json_t *stage, const char *list);
-
-/* Refuses the `kind` of setting, such as "normalizer", called `name`. Gives false. */
-bool qd_tokenizer_refuse(qd_error *err, const char *kind, const char *name);
-
-#define QD_QWEN2_PATTERN                                                                           \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+"      \
-    "[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-
-/* What stands for a space in a vocabulary that is not byte-level. */
-#define QD_METASPACE "\u2581"
