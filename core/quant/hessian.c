@@ -1,5 +1,7 @@
 #include "core/quant/hessian.h"
 
+#include <assert.h>
+
 #include "core/base/memory.h"
 
 static qd_mat zeros(qd_arena *arena, int64_t rows, int64_t cols) {
@@ -78,22 +80,27 @@ void qd_hessians_merge(qd_device *device, qd_hessians *into, const qd_hessians *
     }
 }
 
+/* In scratch, with room for `most` rows, so that routing changes no size. */
+static qd_mat some_rows(qd_device *device, qd_type type, int64_t most, int64_t rows, int64_t cols) {
+    return qd_mat_rows(qd_scratch(device, type, most, cols), 0, rows);
+}
+
 /* One expert's x - xq, times W^T unless that is left for later: what the output lacks before any
  * rounding of the weight. `exact` is the teacher's input. */
 static qd_mat gap_of(qd_device *device, const qd_target *target, int32_t expert, qd_mat exact,
-                     qd_mat xq) {
+                     qd_mat xq, int64_t tokens) {
     const qd_linear *linear = target->linear;
     qd_transform transform = linear->input.transform;
     if (target->input_scales)
         transform.scale = target->input_scales + expert * xq.cols;
-    qd_mat gap = qd_scratch(device, device->work, xq.rows, xq.cols);
+    qd_mat gap = some_rows(device, device->work, tokens, xq.rows, xq.cols);
     device->ops->quantize((qd_quantized){gap}, qd_linear_shift(device, linear, exact),
                           (qd_quantizer){transform});
     device->ops->add(gap, xq, -1);
     if (crosses_inputs(linear->spec))
         return gap;
     qd_mat weight = qd_expert_rows(linear->weight, linear->shape, expert, 1);
-    qd_mat out = qd_scratch(device, device->work, xq.rows, weight.rows);
+    qd_mat out = some_rows(device, device->work, tokens, xq.rows, weight.rows);
     qd_multiply(device, out, gap, weight, QD_TRANSPOSE_B);
     return out;
 }
@@ -101,9 +108,9 @@ static qd_mat gap_of(qd_device *device, const qd_target *target, int32_t expert,
 /* Shortens the rows that are far longer than the median one. A few tokens, such as a sample's
  * first, have states a thousand times the usual size. Their gaps would be all that the correction
  * fits, to the harm of every other token. In scratch. */
-static qd_mat without_outliers(qd_device *device, qd_mat gap) {
+static qd_mat without_outliers(qd_device *device, qd_mat gap, int64_t tokens) {
     const float most = 3; /* times the median length */
-    float *factors = qd_scratch(device, QD_F32, 1, gap.rows).data;
+    float *factors = qd_scratch(device, QD_F32, 1, tokens).data;
     QD_AUTOFREE float *host = QD_NEW(float, gap.rows);
     device->ops->row_dots(factors, gap, gap);
     qd_device_read(device, host, factors, (size_t)gap.rows * 4);
@@ -111,7 +118,7 @@ static qd_mat without_outliers(qd_device *device, qd_mat gap) {
     for (int64_t i = 0; i < gap.rows; i++)
         host[i] = host[i] > limit ? sqrtf(limit / host[i]) : 1;
     device->ops->upload(qd_vector(factors, gap.rows), host, QD_F32);
-    qd_mat out = qd_scratch(device, gap.type, gap.rows, gap.cols);
+    qd_mat out = some_rows(device, gap.type, tokens, gap.rows, gap.cols);
     device->ops->mix(out, gap, NULL, factors, 1, false);
     return out;
 }
@@ -130,8 +137,9 @@ static qd_mat entry_weights(qd_device *device, const qd_routing *routing, qd_mat
     return weights.data ? both : squares;
 }
 
-static void add_use(qd_hessians *m, qd_device *device, qd_problem problem, const qd_tape *tape,
+static void add_use(qd_hessians *m, const qd_pass *pass, qd_problem problem, const qd_tape *tape,
                     const qd_tape *teacher, qd_mat weights, qd_mat drift, bool by_share) {
+    qd_device *device = pass->batch.device;
     const qd_linear *linear = problem.target->linear;
     const int32_t *offsets = qd_tape_offsets(tape, linear);
     qd_linear_input input = tape->inputs[linear->spec->slot];
@@ -146,6 +154,7 @@ static void add_use(qd_hessians *m, qd_device *device, qd_problem problem, const
         qd_device_read(device, host_weights, weights.data, (size_t)x.rows * 4);
     }
     device->ops->column_absmax(m->absmax, input.raw);
+    qd_mark shared = qd_scratch_mark(device);
     for (int32_t e = 0, expert = problem.first; e < problem.count; e++, expert++) {
         qd_mat own = qd_expert_entries(weighted, offsets, expert);
         if (!own.rows)
@@ -156,11 +165,13 @@ static void add_use(qd_hessians *m, qd_device *device, qd_problem problem, const
         if (teacher) {
             qd_mat exact = teacher->inputs[linear->spec->slot].raw;
             qd_mat gap = gap_of(device, problem.target, expert,
-                                qd_expert_entries(exact, offsets, expert), xq);
+                                qd_expert_entries(exact, offsets, expert), xq, pass->rows);
             if (drift.data)
                 device->ops->add(gap, drift, 1 / linear->spec->residual_factor);
             qd_multiply(device, qd_problem_part(problem, m->cross, e),
-                        without_outliers(device, gap), own, QD_TRANSPOSE_A | QD_ACCUMULATE);
+                        without_outliers(device, gap, pass->rows), own,
+                        QD_TRANSPOSE_A | QD_ACCUMULATE);
+            qd_scratch_rewind(device, shared);
         }
         m->tokens[e] += own.rows;
         for (int64_t i = 0; i < own.rows; i++) {
@@ -193,41 +204,52 @@ static qd_mat drift_of(const qd_pass *pass, const qd_stream *stream, const qd_ar
 }
 
 /* A run that has no `until` goes to its end, and leaves the states there. */
-static void run_on(const qd_pass *pass, qd_states states, const qd_block *block, qd_run run) {
-    qd_mat state = (run.until ? qd_pass_copy : qd_pass_open)(pass, states);
-    qd_block_forward(block, &pass->batch, state, run);
-    if (!run.until)
-        qd_pass_write(pass, states, state);
+static qd_mat take_states(const qd_pass *pass, qd_states states, qd_run run) {
+    return (run.until ? qd_pass_copy : qd_pass_open)(pass, states);
+}
+
+/* A sublayer at a time, so that only its tapes take memory. */
+static void gather_pass(qd_hessians *const *hessians, const qd_problem *problems, int32_t count,
+                        qd_gathering g, const qd_pass *pass) {
+    const qd_stream *stream = g.stream;
+    const qd_block_spec *spec = g.block->spec;
+    QD_AUTOFREE qd_tape *tapes = qd_tapes_new(spec);
+    QD_AUTOFREE qd_tape *exact = qd_tapes_new(spec);
+    const qd_tensor_spec *last = last_linear(problems, count);
+    qd_run own = {.tapes = tapes, .until = g.moves_input ? NULL : last};
+    qd_run taught = {.tapes = exact, .routed_like = tapes, .until = g.moves_teacher ? NULL : last};
+    bool drifts = g.teacher && g.drifts && last->residual_factor != 0;
+    qd_mat drift = drifts ? drift_of(pass, stream, g.block->arch) : (qd_mat){0};
+    qd_mat state = take_states(pass, stream->input, own);
+    qd_mat teacher_state =
+        g.teacher ? take_states(pass, stream->teacher_input, taught) : (qd_mat){0};
+    qd_mark mark = qd_scratch_mark(stream->device);
+    int64_t end = g.moves_input ? spec->sublayer_count : last->last_use - spec->sublayers + 1;
+    for (int32_t at = stream->passed; at < end; at++) {
+        own.first = taught.first = at;
+        own.end = taught.end = at + 1;
+        qd_block_forward(g.block, &pass->batch, state, own);
+        if (g.teacher)
+            qd_block_forward(g.teacher, &pass->batch, teacher_state, taught);
+        for (int32_t i = 0; i < count; i++)
+            for (int32_t use = 0; use < problems[i].uses; use++)
+                if (qd_use_of(problems[i].target->linear->spec, use) == &spec->sublayers[at])
+                    add_use(&hessians[i][use], pass, problems[i], &tapes[at],
+                            g.teacher ? &exact[at] : NULL, qd_pass_weights(pass, stream), drift,
+                            g.by_share);
+        qd_scratch_rewind(stream->device, mark);
+    }
+    if (g.moves_input)
+        qd_pass_write(pass, stream->input, state);
+    if (g.moves_teacher)
+        qd_pass_write(pass, stream->teacher_input, teacher_state);
 }
 
 void qd_hessians_gather(qd_hessians *const *hessians, const qd_problem *problems, int32_t count,
                         qd_gathering g) {
-    const qd_stream *stream = g.stream;
-    const qd_block *block = g.block, *teacher = g.teacher;
-    QD_AUTOFREE qd_tape *tapes = qd_tapes_new(block->spec);
-    QD_AUTOFREE qd_tape *exact = qd_tapes_new(block->spec);
-    const qd_tensor_spec *last = last_linear(problems, count);
-    qd_run own = {.tapes = tapes, .first = stream->passed, .until = g.moves_input ? NULL : last};
-    qd_run taught = {.tapes = exact,
-                     .first = stream->teacher_passed,
-                     .end = g.moves_teacher ? stream->teacher_passed + 1 : 0,
-                     .routed_like = tapes,
-                     .until = g.moves_teacher ? NULL : last};
-    bool drifts = teacher && g.drifts && last->residual_factor != 0;
-    for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
-        qd_mat drift = drifts ? drift_of(&pass, stream, block->arch) : (qd_mat){0};
-        run_on(&pass, stream->input, block, own);
-        if (teacher)
-            run_on(&pass, stream->teacher_input, teacher, taught);
-        for (int32_t i = 0; i < count; i++)
-            for (int32_t use = 0; use < problems[i].uses; use++) {
-                const qd_linear *linear = problems[i].target->linear;
-                add_use(&hessians[i][use], stream->device, problems[i],
-                        qd_tape_of(tapes, block, linear, use),
-                        teacher ? qd_tape_of(exact, block, linear, use) : NULL,
-                        qd_pass_weights(&pass, stream), drift, g.by_share);
-            }
-    }
+    assert(!g.teacher || g.stream->teacher_passed == g.stream->passed);
+    for (qd_pass pass = {0}; qd_stream_next(g.stream, &pass);)
+        gather_pass(hessians, problems, count, g, &pass);
 }
 
 double qd_hessians_alpha(const qd_hessians *hessians, qd_problem problem, int32_t use,
