@@ -38,14 +38,20 @@ static void read_rows(const qd_weights *self, qd_device *device, qd_mat into, co
     device->ops->upload(into, NULL, QD_BF16);
 }
 
+static void read_group(const qd_weights *self, qd_device *device, const qd_linear *group) {
+    (void)self;
+    for (int32_t i = 0; i < group->band_count; i++)
+        device->ops->upload(group->bands[i].packed.words, NULL, QD_I32);
+}
+
 static bool read_packed(const qd_weights *self, qd_arena *arena, qd_linear *linear) {
     const qd_blank_artifact *blank = (const qd_blank_artifact *)self;
     const qd_tensor_grids *grids = qd_grids_of(blank->assignment, linear->spec);
     if (!grids)
         return false;
     qd_add_bands(linear, arena, grids);
-    for (int32_t i = 0; i < linear->band_count; i++)
-        arena->device->ops->upload(linear->bands[i].packed.words, NULL, QD_I32);
+    if (linear->place == QD_HELD)
+        read_group(self, arena->device, linear);
     const qd_linear *made = &blank->made[linear->spec->index];
     int64_t sizes[INPUT_ARRAYS];
     size_input_arrays(sizes, made);
@@ -68,6 +74,7 @@ qd_blank_artifact qd_blank_artifact_of(const qd_weights *source, const qd_assign
                                            .has = has,
                                            .read = read_rows,
                                            .read_packed = read_packed,
+                                           .read_group = read_group,
                                            .close = close_blank},
                                .source = source,
                                .assignment = assignment,

@@ -15,24 +15,37 @@ enum {
 };
 
 typedef struct {
-    qd_rehearsal least;
+    qd_rehearsal whole, least; /* at the least: with whole pools of experts, and in any way */
     qd_rehearsal roomy;  /* under the budget of an idle device, which tells whether that is tight */
     qd_rehearsal actual; /* as the worker will then run */
+    bool grouped;        /* under that budget */
 } rehearsals;
 
+static bool find_least(rehearsals *r, const qd_input_sizes *job, const qd_rates *rates) {
+    bool routes = job->weights->arch.experts.count;
+    if (!qd_rehearse(&r->whole, job, rates, (qd_budget){0}, true) ||
+        (routes && !qd_rehearse(&r->least, job, rates, (qd_budget){.grouped = true}, true)))
+        return false;
+    if (!routes || r->whole.peak <= r->least.peak)
+        r->least = r->whole;
+    return true;
+}
+
 static bool rehearse(rehearsals *r, const qd_input_sizes *job, const qd_rates *rates) {
-    if (!qd_rehearse(&r->least, job, rates, (qd_budget){0}, true))
+    if (!find_least(r, job, rates))
         return false;
     qd_needs needs = {.limit = job->options->memory_limit,
                       .least = r->least.peak,
+                      .whole = r->whole.peak,
                       .workspace = r->least.workspace};
     qd_budget budget = qd_budget_of(rates->device_bytes, rates->on_host, needs);
-    r->actual = r->roomy = r->least;
-    if (budget.bytes <= needs.least)
+    r->grouped = budget.grouped;
+    r->actual = r->roomy = budget.grouped ? r->least : r->whole;
+    int64_t least = r->actual.peak;
+    if (budget.bytes <= least)
         return true;
     /* No job holds less than its least, so a budget can be known to be tight without a count. */
-    if (!qd_budget_is_tight(budget, needs.least) &&
-        !qd_rehearse(&r->roomy, job, rates, budget, false))
+    if (!qd_budget_is_tight(budget, least) && !qd_rehearse(&r->roomy, job, rates, budget, false))
         return false;
     r->actual = r->roomy;
     return !qd_budget_is_tight(budget, r->roomy.peak) ||
@@ -99,7 +112,8 @@ static json_t *rounded_seconds(double seconds) {
 }
 
 /* {"estimate": what the API shows, "costs": {"total": seconds, "parts": [seconds of one run],
- * "advice": how to need less memory, or null, "roomy_bytes": for qd_device_budget}} */
+ * "advice": how to need less memory, or null, "roomy_bytes" and "whole_bytes": for
+ * qd_device_budget}} */
 static json_t *estimate_of(const qd_input_sizes *job, const qd_rates *rates) {
     rehearsals all;
     if (!rehearse(&all, job, rates))
@@ -113,9 +127,10 @@ static json_t *estimate_of(const qd_input_sizes *job, const qd_rates *rates) {
     double traces = qd_is_autoregressive(arch) ? 0
                                                : 4.0 * job->evaluation.prompts.count * arch->width *
                                                      job->options->evaluation.text.window;
-    /* Rows are picked from each model's embedding, and their pages then stay. */
+    /* Rows are picked from each model's embedding, and their pages then stay. A block's codes are
+     * in its shard, and before that on the host too if they are made in groups. */
     double mapped = (qd_evaluation_is_empty(&job->evaluation) ? 1 : 2) * sizes.table +
-                    sizes.shards / arch->block_count + traces;
+                    (1 + all.grouped) * sizes.shards / arch->block_count + traces;
     double touched = mapped + (rates->on_host ? (double)counted->peak : counted->state_file_bytes);
     double host = (double)rates->idle_bytes + PARSED_BYTES * job->tokenizer_bytes + touched;
     double disk = sizes.artifact + (quantizes && !job->format->keeps_shards) * sizes.shards +
@@ -143,10 +158,11 @@ static json_t *estimate_of(const qd_input_sizes *job, const qd_rates *rates) {
                   (json_int_t)all.least.peak, "disk_bytes", (json_int_t)disk, "artifact_bytes",
                   quantizes ? json_integer((json_int_t)sizes.artifact) : json_null(),
                   "workspace_bytes", (json_int_t)all.least.workspace);
-    return json_pack("{s:o, s:{s:o, s:o, s:s?, s:I}}", "estimate", shown, "costs", "total",
+    return json_pack("{s:o, s:{s:o, s:o, s:s?, s:I, s:I}}", "estimate", shown, "costs", "total",
                      qd_json_number(total), "parts", qd_json_numbers(parts, QD_PARTS), "advice",
                      all.least.advice, "roomy_bytes",
-                     (json_int_t)QD_MAX(all.roomy.peak, counted->peak));
+                     (json_int_t)QD_MAX(all.roomy.peak, counted->peak), "whole_bytes",
+                     (json_int_t)all.whole.peak);
 }
 
 json_t *qd_job_estimate(const char *folder, const char *device, qd_error *err) {

@@ -180,18 +180,17 @@ static void store_floats(const module *m, const char *suffix, const float *data,
                        (size_t)(QD_MAX(rows, 1) * cols * 4));
 }
 
-/* Returns the names of the band's modules. */
-static json_t *move_band(module m, const qd_linear *linear, const qd_band *band) {
-    json_t *names = json_array();
-    for (qd_module own = {0}; qd_next_module(&own, linear->spec);) {
+/* Of a linear that is held. Adds the names of the band's modules to `names`, if that is given. */
+static void move_band(module m, const qd_linear *linear, const qd_band *band, json_t *names) {
+    for (qd_module own = {0}; qd_linear_next_module(&own, linear);) {
         if (own.first < band->first || own.first >= band->first + band->packed.words.rows)
             continue;
         m.name = own.name.text;
         m.packed = qd_linear_packed_rows(linear, own.first, own.rows);
         move_module(&m);
-        json_array_append_new(names, json_string(m.name));
+        if (names)
+            json_array_append_new(names, json_string(m.name));
     }
-    return names;
 }
 
 /* Each band repeats the input's tensors, so that a loader can take it for a stack of its own. */
@@ -201,7 +200,13 @@ json_t *qd_packed_store(qd_tensor_list *list, qd_device *device, const qd_linear
     qd_grid grid = band->packed.grid;
     module m = {
         .device = device, .layout = layout_of(band->type, linear->input.grid), .written = list};
-    json_t *modules = move_band(m, linear, band);
+    json_t *modules = json_array();
+    qd_mark mark = qd_scratch_mark(device);
+    for (int32_t expert = 0; expert < linear->shape.experts; expert++) {
+        qd_linear own = qd_linear_group(linear, &device->scratch, expert, 1);
+        move_band(m, &own, &own.bands[band - linear->bands], modules);
+        qd_scratch_rewind(device, mark);
+    }
     m.name = json_string_value(json_array_get(modules, 0));
     qd_transform t = linear->input.transform;
     store_floats(&m, "transform_scale", t.scale, 0, linear->shape.cols);
@@ -258,8 +263,9 @@ void qd_packed_restore(qd_linear *linear, qd_arena *arena, const qd_tensors *sto
     qd_typed_grid grid = grid_of(entry, m.layout);
     if (!grid.type)
         arena->device->fault(false, "a shard has a grid that quantd does not know");
-    json_decref(
-        move_band(m, linear, qd_linear_add_band(linear, arena, grid, rows_of(linear, entry))));
+    const qd_band *band = qd_linear_add_band(linear, arena, grid, rows_of(linear, entry));
+    if (linear->place == QD_HELD)
+        move_band(m, linear, band, NULL);
     if (linear->band_count > 1)
         return;
     m.name = json_string_value(json_array_get(json_object_get(entry, "modules"), 0));
@@ -274,4 +280,11 @@ void qd_packed_restore(qd_linear *linear, qd_arena *arena, const qd_tensors *sto
     input->transform.scale = restore_floats(&m, arena, "transform_scale", NULL);
     input->transform.left = restore_floats(&m, arena, "transform_left", &input->transform.a);
     input->transform.right = restore_floats(&m, arena, "transform_right", &input->transform.c);
+}
+
+void qd_packed_restore_group(const qd_linear *group, qd_device *device, const qd_tensors *stored) {
+    module m = {.device = device,
+                .layout = layout_of(group->bands->type, group->input.grid),
+                .stored = stored};
+    move_band(m, group, group->bands, NULL);
 }

@@ -24,3 +24,5 @@ json_t *qd_packed_store(qd_tensor_list *list, qd_device *device, const qd_linear
 /* Adds the band that has that entry. The first also fills `input`. */
 void qd_packed_restore(qd_linear *linear, qd_arena *arena, const qd_tensors *stored,
                        const json_t *entry);
+/* Fills the band of a group of a pool that was restored so. */
+void qd_packed_restore_group(const qd_linear *group, qd_device *device, const qd_tensors *stored);

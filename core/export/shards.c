@@ -95,7 +95,7 @@ qd_shard *qd_shard_new(const qd_checkpoint *source, const qd_weights *weights,
                     .metadata = json_pack("{s:s}", "format", "pt"),
                     .replaced = json_object()};
     for (const qd_linear *l = block->linears; l < block->linears + block->linear_count; l++)
-        for (int32_t band = 0; !l->weight.data && band < l->band_count; band++)
+        for (int32_t band = 0; !qd_linear_is_dense(l) && band < l->band_count; band++)
             add_band(s, l, &l->bands[band]);
     for (int32_t i = 0; i < block->spec->tensor_count; i++)
         if (block->edited[i])
@@ -135,7 +135,7 @@ static json_t *entry_of(const qd_tensors *tensors, const char *module) {
     return NULL;
 }
 
-bool qd_shards_read_packed(const qd_weights *self, qd_arena *arena, qd_linear *linear) {
+static bool read_packed(const qd_weights *self, qd_arena *arena, qd_linear *linear) {
     const qd_tensors *tensors = &((const qd_checkpoint *)self)->tensors;
     for (qd_module module = {0}; qd_next_module(&module, linear->spec) && !module.expert;) {
         json_auto_t *entry = entry_of(tensors, module.name.text);
@@ -145,30 +145,53 @@ bool qd_shards_read_packed(const qd_weights *self, qd_arena *arena, qd_linear *l
     return linear->band_count;
 }
 
+static void read_group(const qd_weights *self, qd_device *device, const qd_linear *group) {
+    qd_packed_restore_group(group, device, &((const qd_checkpoint *)self)->tensors);
+}
+
+void qd_shards_recognize(qd_checkpoint *shards) {
+    shards->weights.read_packed = read_packed;
+    shards->weights.read_group = read_group;
+}
+
 /* As yet with no tensors. */
 static qd_checkpoint shards_of(const qd_checkpoint *source) {
     qd_checkpoint shards = {source->weights};
-    shards.weights.read_packed = qd_shards_read_packed;
+    qd_shards_recognize(&shards);
     shards.weights.read_ahead = NULL;
     return shards;
 }
 
-static qd_block *load_block(qd_device *device, const qd_checkpoint *part,
-                            const qd_checkpoint *source, int32_t index) {
-    qd_block *block = qd_block_load(device, &part->weights, index);
-    block->arch = &source->weights.arch; /* which outlives the part's */
+static void close_part(qd_weights *self) {
+    qd_tensors *tensors = &((qd_checkpoint *)self)->tensors;
+    if (tensors->in_memory) {
+        json_decref(tensors->index);
+        json_decref(tensors->headers);
+    } else {
+        qd_tensors_close(tensors);
+    }
+    free(self);
+}
+
+/* The block takes over the part's tensors, since its pools may stay there. */
+static qd_block *load_block(qd_device *device, qd_checkpoint part, int32_t index) {
+    qd_checkpoint *owned = QD_NEW(qd_checkpoint, 1);
+    *owned = part;
+    owned->weights.close = close_part;
+    qd_block *block = qd_block_load(device, &owned->weights, index);
+    block->owned = &owned->weights;
     return block;
 }
 
 qd_block *qd_shard_block(const qd_shard *shard, int32_t index) {
-    json_auto_t *places = json_object();
-    json_auto_t *headers = json_pack("[{s:O}]", "__metadata__", shard->metadata);
+    json_t *places = json_object();
+    json_t *headers = json_pack("[{s:O}]", "__metadata__", shard->metadata);
     for (size_t i = 0; i < shard->count; i++)
         json_object_set_new(places, shard->items[i].name, json_integer((json_int_t)i));
     qd_checkpoint part = shards_of(shard->source);
     part.tensors = (qd_tensors){shard->items, shard->count, .index = places, .headers = headers,
                                 .in_memory = true};
-    return load_block(shard->device, &part, shard->source, index);
+    return load_block(shard->device, part, index);
 }
 
 bool qd_shards_open(qd_checkpoint *shards, const char *folder, const qd_checkpoint *source,
@@ -185,9 +208,8 @@ bool qd_shards_open(qd_checkpoint *shards, const char *folder, const qd_checkpoi
 qd_block *qd_shard_load(qd_device *device, const char *folder, const qd_checkpoint *source,
                         int32_t index, qd_error *err) {
     qd_checkpoint part;
-    qd_block *block = qd_shards_open(&part, folder, source, index, index + 1, err)
-                          ? load_block(device, &part, source, index)
-                          : NULL;
+    if (qd_shards_open(&part, folder, source, index, index + 1, err))
+        return load_block(device, part, index);
     qd_tensors_close(&part.tensors);
-    return block;
+    return NULL;
 }

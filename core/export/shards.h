@@ -21,7 +21,7 @@ qd_shard *qd_shard_new(const qd_checkpoint *source, const qd_weights *weights,
 /* Accepts NULL. */
 void qd_shard_free(qd_shard *shard);
 bool qd_shard_write(const qd_shard *shard, const char *path, qd_error *err);
-/* The block that qd_shard_load will give, once it is written. */
+/* The block that qd_shard_load will give, once it is written. It borrows the shard. */
 qd_block *qd_shard_block(const qd_shard *shard, int32_t index);
 
 /* Maps the shards from `first` up to `end`. Close only its `tensors`, even on failure. */
@@ -32,5 +32,5 @@ bool qd_shards_open(qd_checkpoint *shards, const char *folder, const qd_checkpoi
 qd_block *qd_shard_load(qd_device *device, const char *folder, const qd_checkpoint *source,
                         int32_t index, qd_error *err);
 
-/* qd_weights' `read_packed`, for a qd_checkpoint that is made of such shards. */
-bool qd_shards_read_packed(const qd_weights *self, qd_arena *arena, qd_linear *linear);
+/* Lets a checkpoint that is made of such shards read its packed linears. */
+void qd_shards_recognize(qd_checkpoint *shards);

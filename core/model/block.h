@@ -12,14 +12,20 @@ typedef struct {
     bool *edited;
     qd_linear *linears; /* each one once */
     int32_t linear_count;
-    qd_arena dense; /* the linears' unquantized weights */
+    qd_arena dense;    /* the linears' unquantized weights */
+    qd_weights *owned; /* optional: what it was read from, to be closed with it */
 } qd_block;
 
 /* With room for its tensors, and none of them. */
 qd_block *qd_block_new(qd_device *device, const qd_arch *arch, const qd_block_spec *spec);
+/* With its pools of experts away: they are read from `weights`, which it borrows, as they run. */
+qd_block *qd_block_open(qd_device *device, const qd_weights *weights, int32_t index);
+/* Brings them onto the device. */
+void qd_block_hold(qd_block *block);
+/* Opens it, and holds its pools unless the budget has them in groups. */
 qd_block *qd_block_load(qd_device *device, const qd_weights *weights, int32_t index);
 /* Readies a block to run forward many times, and for nothing else, if it then takes at most `room`
- * bytes. Returns what it takes, or 0 where that is too much. */
+ * bytes. Pools that do not fit stay away. Returns what it takes, or 0 where that is too much. */
 int64_t qd_block_settle(qd_block *block, int64_t room);
 void qd_block_free(qd_block *block);
 

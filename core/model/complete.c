@@ -148,8 +148,8 @@ void qd_complete(qd_sequences *outputs, qd_model *model, const qd_sequences *pro
 
 /* Each step reads all the weights, so a group should be large, and its cache is what limits that.
  * It may hold as many values as a few blocks have weights, which is about what rounding one needs.
- */
-enum { MOST_DRAFTS = 64, CACHE_BLOCKS = 8, SMALL_CACHE = 1 << 27 };
+ * A large pool is rounded in groups, and so counts for less. */
+enum { MOST_DRAFTS = 64, CACHE_BLOCKS = 8, SMALL_CACHE = 1 << 27, LARGE_POOL = 1 << 27 };
 
 typedef struct {
     qd_model *model;
@@ -161,7 +161,8 @@ typedef struct {
 static int32_t drafts_per_group(const qd_drafts *drafts, const qd_arch *arch) {
     int64_t weights = 0;
     QD_EACH_LINEAR (spec, arch)
-        weights += spec->shape.rows * spec->shape.cols;
+        weights += QD_MIN(spec->shape.rows * spec->shape.cols,
+                          qd_is_routed(spec) ? LARGE_POOL : INT64_MAX);
     int64_t values = QD_MAX(CACHE_BLOCKS * weights / arch->block_count, SMALL_CACHE);
     int64_t most = QD_MAX(QD_MIN(values / arch->cache_width / drafts->length, MOST_DRAFTS), 1);
     return (int32_t)qd_ceil_div(drafts->count, qd_ceil_div(drafts->count, most));

@@ -74,7 +74,9 @@ static void run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_
                       qd_run run) {
     qd_block *block = model->blocks[index];
     if (!block) {
-        block = qd_block_load(model->device, model->weights, index);
+        /* A pool that runs once is best read as it does, since idle experts then cost nothing. */
+        block = (qd_arch_shares_pools(model->arch) ? qd_block_load : qd_block_open)(
+            model->device, model->weights, index);
         int64_t kept = qd_block_settle(block, model->budget);
         model->budget -= kept;
         model->blocks[index] = kept ? block : NULL;
@@ -87,8 +89,9 @@ static void run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_
 void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_mat state,
                         qd_run run) {
     const qd_block *kept = model->blocks[index];
-    const int64_t sizes[] = {kept ? 1 + (kept->linears->prepacked.data != NULL) : 0, batch->rows,
-                             batch->attention.most_keys, run.wanted_count, run.tapes != NULL};
+    const int64_t sizes[] = {kept ? qd_arena_bytes(&kept->arena) + qd_arena_bytes(&kept->dense) : 0,
+                             batch->rows, batch->attention.most_keys, run.wanted_count,
+                             run.tapes != NULL};
     uint64_t key = model->device->count ? model->device->block_kinds[index] : 0;
     for (size_t i = 0; i < QD_COUNT(sizes); i++)
         key = qd_key(key, (uint64_t)sizes[i]);

@@ -100,6 +100,8 @@ static bool run_steps(const qd_block_work *work) {
     const char *usual = device->advice;
     QD_EACH_STEP (step, work->recipe) {
         device->advice = step->advice ? step->advice(work) : usual;
+        if (!step->in_groups)
+            qd_block_hold(work->targets.block);
         bool ok = step->run(work);
         device->advice = usual;
         if (!ok) {

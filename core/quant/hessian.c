@@ -99,7 +99,7 @@ static qd_mat gap_of(qd_device *device, const qd_target *target, int32_t expert,
     device->ops->add(gap, xq, -1);
     if (crosses_inputs(linear->spec))
         return gap;
-    qd_mat weight = qd_expert_rows(linear->weight, linear->shape, expert, 1);
+    qd_mat weight = qd_linear_group(linear, &device->scratch, expert, 1).weight;
     qd_mat out = some_rows(device, device->work, tokens, xq.rows, weight.rows);
     qd_multiply(device, out, gap, weight, QD_TRANSPOSE_B);
     return out;
@@ -183,16 +183,16 @@ static void add_use(qd_hessians *m, const qd_pass *pass, qd_problem problem, con
     qd_scratch_rewind(device, mark);
 }
 
-/* The linear whose input is known last. */
-static const qd_tensor_spec *last_linear(const qd_problem *problems, int32_t count) {
-    const qd_tensor_spec *last = problems->target->linear->spec;
+/* The one whose input is known last. */
+static qd_problem last_problem(const qd_problem *problems, int32_t count) {
+    const qd_problem *last = problems;
     for (const qd_problem *p = problems; p < problems + count; p++) {
-        const qd_tensor_spec *spec = p->target->linear->spec;
-        if (spec->last_use > last->last_use ||
-            (spec->last_use == last->last_use && spec->slot > last->slot))
-            last = spec;
+        const qd_tensor_spec *spec = p->target->linear->spec, *other = last->target->linear->spec;
+        if (spec->last_use > other->last_use ||
+            (spec->last_use == other->last_use && spec->slot > other->slot))
+            last = p;
     }
-    return last;
+    return *last;
 }
 
 static qd_mat drift_of(const qd_pass *pass, const qd_stream *stream, const qd_arch *arch) {
@@ -215,7 +215,7 @@ static void gather_pass(qd_hessians *const *hessians, const qd_problem *problems
     const qd_block_spec *spec = g.block->spec;
     QD_AUTOFREE qd_tape *tapes = qd_tapes_new(spec);
     QD_AUTOFREE qd_tape *exact = qd_tapes_new(spec);
-    const qd_tensor_spec *last = last_linear(problems, count);
+    const qd_tensor_spec *last = last_problem(problems, count).target->linear->spec;
     qd_run own = {.tapes = tapes, .until = g.moves_input ? NULL : last};
     qd_run taught = {.tapes = exact, .routed_like = tapes, .until = g.moves_teacher ? NULL : last};
     bool drifts = g.teacher && g.drifts && last->residual_factor != 0;
@@ -245,11 +245,32 @@ static void gather_pass(qd_hessians *const *hessians, const qd_problem *problems
         qd_pass_write(pass, stream->teacher_input, teacher_state);
 }
 
+/* Runs only some experts of the pool that `spec` is in, or with a `count` of 0 all again. */
+static void activate(const qd_block *block, const qd_tensor_spec *spec, int32_t first,
+                     int32_t count) {
+    for (int32_t i = 0; block && i < block->linear_count; i++) {
+        qd_linear *linear = &block->linears[i];
+        if (qd_is_routed(linear->spec) && linear->spec->last_use == spec->last_use) {
+            linear->active.first = first;
+            linear->active.count = count;
+        }
+    }
+}
+
 void qd_hessians_gather(qd_hessians *const *hessians, const qd_problem *problems, int32_t count,
                         qd_gathering g) {
     assert(!g.teacher || g.stream->teacher_passed == g.stream->passed);
+    qd_problem last = last_problem(problems, count);
+    const qd_tensor_spec *spec = last.target->linear->spec;
+    /* A pass that ends within a pool's only use has no need of the other experts. */
+    if (g.narrows && !g.moves_input && spec->uses == 1 && last.count < spec->shape.experts) {
+        activate(g.block, spec, last.first, last.count);
+        activate(g.teacher, spec, last.first, last.count);
+    }
     for (qd_pass pass = {0}; qd_stream_next(g.stream, &pass);)
         gather_pass(hessians, problems, count, g, &pass);
+    activate(g.block, spec, 0, 0);
+    activate(g.teacher, spec, 0, 0);
 }
 
 double qd_hessians_alpha(const qd_hessians *hessians, qd_problem problem, int32_t use,

@@ -37,6 +37,7 @@ typedef struct {
     const qd_stream *stream;
     const qd_block *block, *teacher; /* the second is untouched, or NULL without the correction */
     bool by_share;                   /* see qd_rounding */
+    bool narrows; /* `absmax` may leave out the inputs of experts that are not in the problem */
     /* There is one problem, and the states stand just before its sublayer. If its linear adds to
      * the state, it can then also make up for how far that has drifted from the teacher's. */
     bool drifts;

@@ -63,9 +63,16 @@ static void observe(void *context, qd_mat x, const int32_t *offsets, qd_mat d_ou
 
 void qd_meter_attach(qd_meter *meter, qd_arena *arena, qd_linear *linear) {
     *meter = qd_meter_of(arena, linear->spec);
-    QD_AUTOFREE float *sizes = qd_row_squares(arena->device, linear->weight);
-    for (int64_t i = 0; i < linear->shape.rows; i++)
-        sizes[i] = sqrtf(sizes[i]);
+    qd_device *device = arena->device;
+    qd_mark mark = qd_scratch_mark(device);
+    QD_AUTOFREE float *sizes = QD_NEW(float, linear->shape.rows);
+    for (int32_t e = 0; e < linear->shape.experts; e++) {
+        qd_mat weight = qd_linear_group(linear, &device->scratch, e, 1).weight;
+        QD_AUTOFREE float *squares = qd_row_squares(device, weight);
+        for (int64_t i = 0; i < weight.rows; i++)
+            sizes[e * weight.rows + i] = sqrtf(squares[i]);
+        qd_scratch_rewind(device, mark);
+    }
     meter->row_sizes = qd_arena_copy(arena, sizes, (size_t)linear->shape.rows * 4);
     linear->grad.observe = observe;
     linear->grad.observer = meter;
@@ -73,17 +80,20 @@ void qd_meter_attach(qd_meter *meter, qd_arena *arena, qd_linear *linear) {
 
 qd_mat qd_meter_sample(qd_device *device, const qd_linear *linear) {
     const qd_tensor_spec *spec = linear->spec;
-    int32_t rows[QD_MAX_PARTS * QD_METER_ROWS], count = spec->part_count * QD_METER_ROWS;
-    int64_t experts = spec->shape.experts, height = spec->shape.rows / experts;
-    for (int32_t i = 0; i < count; i++) {
-        const qd_part *part = &spec->parts[i / QD_METER_ROWS];
-        int64_t turn = i % QD_METER_ROWS;
-        rows[i] = (int32_t)(turn * experts / QD_METER_ROWS * height + part->first +
-                            turn * part->rows / QD_METER_ROWS);
+    qd_mat sample =
+        qd_scratch(device, QD_F32, (int64_t)spec->part_count * QD_METER_ROWS, spec->shape.cols);
+    qd_mark mark = qd_scratch_mark(device);
+    for (int32_t turn = 0; turn < QD_METER_ROWS; turn++) {
+        int32_t expert = turn * spec->shape.experts / QD_METER_ROWS;
+        qd_mat weight = qd_linear_group(linear, &device->scratch, expert, 1).weight;
+        for (int64_t i = 0; i < spec->part_count; i++) {
+            const qd_part *part = &spec->parts[i];
+            device->ops->copy(
+                qd_mat_rows(sample, i * QD_METER_ROWS + turn, 1),
+                qd_mat_rows(weight, part->first + turn * part->rows / QD_METER_ROWS, 1));
+        }
+        qd_scratch_rewind(device, mark);
     }
-    qd_mat sample = qd_scratch(device, QD_F32, count, spec->shape.cols);
-    device->ops->mix(sample, linear->weight,
-                     qd_arena_copy(&device->scratch, rows, (size_t)count * 4), NULL, 1, false);
     return sample;
 }
 

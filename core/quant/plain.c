@@ -32,13 +32,32 @@ static void read_rows(const qd_weights *self, qd_device *device, qd_mat into, co
     qd_scratch_rewind(device, mark);
 }
 
+static void read_group(const qd_weights *self, qd_device *device, const qd_linear *group) {
+    qd_mark mark = qd_scratch_mark(device);
+    for (int32_t expert = 0; expert < group->shape.experts; expert++) {
+        qd_linear own = qd_linear_group(group, &device->scratch, expert, 1);
+        own.weight = qd_linear_read(&own, &device->scratch, source_of(self));
+        qd_target target = qd_target_of(&own, assignment_of(self));
+        qd_round_bands(device, &target, false);
+        qd_scratch_rewind(device, mark);
+    }
+}
+
 static bool read_packed(const qd_weights *self, qd_arena *arena, qd_linear *linear) {
-    if (!qd_grids_of(assignment_of(self), linear->spec))
+    const qd_tensor_grids *grids = qd_grids_of(assignment_of(self), linear->spec);
+    if (!grids)
         return false;
+    linear->input.grid = grids->input;
+    if (linear->place != QD_HELD) {
+        qd_linear dense = qd_linear_in(source_of(self), linear->spec);
+        dense.place = QD_DENSE_IN_SOURCE; /* a grid may depend on the weights */
+        qd_add_bands(&dense, arena, grids);
+        linear->bands[linear->band_count++] = *dense.bands;
+        return true;
+    }
     qd_target target = qd_target_of(linear, assignment_of(self));
     qd_mark mark = qd_scratch_mark(arena->device);
-    linear->weight = qd_weights_load(source_of(self), &arena->device->scratch, linear->spec);
-    linear->input.grid = target.grids->input;
+    linear->weight = qd_linear_read(linear, &arena->device->scratch, source_of(self));
     qd_round_nearest(arena, &target, false);
     qd_scratch_rewind(arena->device, mark);
     return true;
@@ -53,6 +72,7 @@ qd_plain_weights qd_plainly_rounded(const qd_weights *source, const qd_assignmen
                                           .has = has,
                                           .read = read_rows,
                                           .read_packed = read_packed,
+                                          .read_group = read_group,
                                           .read_ahead = read_ahead},
                               .source = source,
                               .assignment = assignment};

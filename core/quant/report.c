@@ -5,11 +5,11 @@
 
 qd_mat qd_rounding_change(qd_device *device, qd_problem problem) {
     const qd_linear *linear = problem.target->linear;
-    qd_mat weight = qd_problem_rows(problem, linear->weight);
+    qd_mat weight = linear->weight;
     qd_mat change = qd_duplicate(device, weight, device->work);
     qd_mark mark = qd_scratch_mark(device);
     qd_mat rounded = qd_scratch(device, QD_F32, weight.rows, weight.cols);
-    qd_linear_unpack(device, rounded, linear, problem.first);
+    qd_linear_unpack(device, rounded, linear, 0);
     device->ops->add(change, rounded, -1);
     qd_scratch_rewind(device, mark);
     return change;
@@ -36,18 +36,31 @@ json_t *qd_largest_activation(const qd_stream *stream, const qd_arch *arch) {
     return largest;
 }
 
-/* A later run of a pool's experts goes on with the entry that its first run made. */
+static bool is_larger(const json_t *outlier, const json_t *other) {
+    double value = qd_json_real(outlier, "value"), others = qd_json_real(other, "value");
+    return value != others
+               ? value > others
+               : qd_json_integer(outlier, "channel") < qd_json_integer(other, "channel");
+}
+
+/* A later run of a pool's experts goes on with the entry that its first run made. Each may have
+ * seen only its own experts' inputs. */
 static json_t *entry_for(json_t *linears, const qd_solver *solver, const qd_hessians *hessians,
                          int32_t use) {
-    const qd_tensor_spec *spec = solver->problem.target->linear->spec;
-    if (solver->problem.first)
-        return json_array_get(linears,
-                              json_array_size(linears) - (size_t)(solver->problem.uses - use));
-    json_t *entry = json_pack(
-        "{s:i, s:s, s:s, s:o, s:[], s:[], s:[], s:[], s:[], s:[], s:[]}", "layer",
-        qd_use_of(spec, use)->layer, "input", spec->label, "module", qd_first_module(spec).text,
-        "largest_input", outlier_of(solver->device, hessians[use].absmax, spec->shape.cols),
-        "tokens", "alpha", "error", "signal", "damping", "correction", "fallback");
+    const qd_linear *linear = solver->problem.target->linear;
+    const qd_tensor_spec *spec = linear->spec;
+    json_auto_t *largest = outlier_of(solver->device, hessians[use].absmax, spec->shape.cols);
+    if (linear->first_expert) {
+        json_t *entry =
+            json_array_get(linears, json_array_size(linears) - (size_t)(spec->uses - use));
+        if (is_larger(largest, json_object_get(entry, "largest_input")))
+            json_object_set(entry, "largest_input", largest);
+        return entry;
+    }
+    json_t *entry = json_pack("{s:i, s:s, s:s, s:O, s:[], s:[], s:[], s:[], s:[], s:[], s:[]}",
+                              "layer", qd_use_of(spec, use)->layer, "input", spec->label, "module",
+                              qd_first_module(spec).text, "largest_input", largest, "tokens",
+                              "alpha", "error", "signal", "damping", "correction", "fallback");
     json_array_append_new(linears, entry);
     return entry;
 }
@@ -62,8 +75,7 @@ void qd_report_add(json_t *linears, const qd_solver *solver, const qd_hessians *
     qd_problem problem = solver->problem;
     QD_AUTOFREE double *errors = QD_NEW(double, problem.uses *problem.count);
     QD_AUTOFREE double *signals = QD_NEW(double, problem.uses *problem.count);
-    qd_hessians_errors(signals, device, problem,
-                       qd_problem_rows(problem, problem.target->linear->weight), hessians,
+    qd_hessians_errors(signals, device, problem, problem.target->linear->weight, hessians,
                        problem.uses);
     qd_hessians_errors(errors, device, problem, qd_rounding_change(device, problem), hessians,
                        problem.uses);

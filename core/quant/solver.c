@@ -136,12 +136,10 @@ static qd_mat importance_of(const qd_solver *s) {
 
 static void round_band(const qd_solver *s, qd_packed packed, qd_mat weight, bool clip_search) {
     qd_mark mark = qd_scratch_mark(s->device);
-    qd_quantizer quantizer = s->problem.target->quantizer;
-    quantizer.clips = qd_problem_rows(s->problem, qd_mat_of(quantizer.clips, QD_F32, 0, 2)).data;
     qd_block_rounding how = {.factored = s->factored, .searches = clip_search};
     if (clip_search && !qd_grid_has_blocks(packed.grid))
         how.importance = importance_of(s);
-    qd_round_rows(s->device, packed, weight, quantizer, how);
+    qd_round_rows(s->device, packed, weight, s->problem.target->quantizer, how);
     qd_scratch_rewind(s->device, mark);
 }
 
@@ -150,15 +148,13 @@ void qd_solver_round(const qd_solver *s, const float *strengths, bool clip_searc
     qd_problem problem = s->problem;
     const qd_linear *linear = problem.target->linear;
     qd_mark mark = qd_scratch_mark(device);
-    qd_mat weight = qd_duplicate(device, qd_problem_rows(problem, linear->weight), QD_F32);
+    qd_mat weight = qd_duplicate(device, linear->weight, QD_F32);
     for (int32_t e = 0; strengths && e < problem.count; e++)
         device->ops->add(qd_problem_part(problem, weight, e), qd_problem_part(problem, s->shift, e),
                          strengths[e]);
-    for (int32_t i = 0; i < linear->band_count; i++) {
-        qd_band band = qd_band_experts(linear, i, problem.first, problem.count);
-        round_band(s, band.packed, qd_mat_rows(weight, band.first, band.packed.words.rows),
+    for (const qd_band *band = linear->bands; band < linear->bands + linear->band_count; band++)
+        round_band(s, band->packed, qd_mat_rows(weight, band->first, band->packed.words.rows),
                    clip_search);
-    }
     qd_scratch_rewind(device, mark);
 }
 

@@ -1,4 +1,5 @@
-/* GPTQ on one problem's pooled hessians: one Cholesky, then any number of roundings. */
+/* GPTQ on one problem's pooled hessians: one Cholesky, then any number of roundings. The problem
+ * has all of its target's experts: see qd_target_group. */
 #pragma once
 
 #include "core/quant/hessian.h"
@@ -18,7 +19,7 @@ typedef struct {
 bool qd_solver_start(qd_solver *solver, qd_device *device, qd_problem problem, qd_hessians *pooled,
                      qd_rounding rounding);
 
-/* Writes the problem's rows of the linear's bands. `strengths` has each expert's share of the
+/* Writes the linear's bands. `strengths` has each expert's share of the
  * correction, and may be NULL for none. */
 void qd_solver_round(const qd_solver *solver, const float *strengths, bool clip_search);
 

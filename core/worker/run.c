@@ -97,11 +97,12 @@ static bool start(qd_worker *w, const char *device) {
     if (!w->device || !qd_selftest_trust(w->device, w->err))
         return false;
     const json_t *estimate = json_object_get(w->plan, "estimate");
+    const json_t *costs = json_object_get(w->plan, "costs");
     qd_needs needs = {.limit = w->options.memory_limit,
                       .least = qd_json_integer(estimate, "least_device_bytes"),
+                      .whole = qd_json_integer(costs, "whole_bytes"),
                       .workspace = qd_json_integer(estimate, "workspace_bytes")};
-    qd_device_budget(w->device, needs,
-                     qd_json_integer(json_object_get(w->plan, "costs"), "roomy_bytes"));
+    qd_device_budget(w->device, needs, qd_json_integer(costs, "roomy_bytes"));
     return true;
 }
 

@@ -65,7 +65,7 @@ qd_weights *qd_sharded_open(const char *folder, qd_error *err) {
     qd_checkpoint *artifact = qd_checkpoint_open(folder, err);
     if (!artifact)
         return NULL;
-    artifact->weights.read_packed = qd_shards_read_packed;
+    qd_shards_recognize(artifact);
     return &artifact->weights;
 }
 

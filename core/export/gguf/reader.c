@@ -102,6 +102,20 @@ static const qd_tensor *next_part(const reader *r, const qd_tensor_spec *spec,
     return NULL;
 }
 
+static void read_group(const qd_weights *self, qd_device *device, const qd_linear *group) {
+    const reader *r = (const reader *)self;
+    for (const qd_tensor *stored = NULL; (stored = next_part(r, group->spec, stored));) {
+        const qd_gguf_tensor *t = listing_of(r, stored);
+        int64_t rows = qd_gguf_rows(t);
+        for (int32_t e = 0; e < group->shape.experts; e++)
+            decode_rows(r, device, qd_linear_packed_rows(group, qd_gguf_first_row(t, e), rows),
+                        stored, (qd_rows){.first = (group->first_expert + e) * rows});
+        size_t size = stored->size / (size_t)group->spec->shape.experts;
+        qd_mapping_evict((const char *)stored->bytes + size * (size_t)group->first_expert,
+                         size * (size_t)group->shape.experts);
+    }
+}
+
 static bool read_packed(const qd_weights *self, qd_arena *arena, qd_linear *linear) {
     const reader *r = (const reader *)self;
     const qd_tensor_spec *spec = linear->spec;
@@ -114,15 +128,8 @@ static bool read_packed(const qd_weights *self, qd_arena *arena, qd_linear *line
             rows += qd_gguf_rows(listing_of(r, end)) * spec->shape.experts;
         qd_linear_add_band(linear, arena, grid_of(start), rows);
     }
-    for (const qd_tensor *stored = first; stored; stored = next_part(r, spec, stored)) {
-        const qd_gguf_tensor *t = listing_of(r, stored);
-        for (int32_t expert = 0; expert < spec->shape.experts; expert++)
-            decode_rows(
-                r, arena->device,
-                qd_linear_packed_rows(linear, qd_gguf_first_row(t, expert), qd_gguf_rows(t)),
-                stored, (qd_rows){.first = expert * qd_gguf_rows(t)});
-        qd_mapping_evict(stored->bytes, stored->size);
-    }
+    if (linear->place == QD_HELD)
+        read_group(self, arena->device, linear);
     return true;
 }
 
@@ -231,6 +238,7 @@ qd_weights *qd_gguf_open(const char *folder, qd_error *err) {
     r->weights = (qd_weights){.has = has,
                               .read = read_rows,
                               .read_packed = read_packed,
+                              .read_group = read_group,
                               .close = close_reader,
                               .read_ahead = read_ahead};
     json_auto_t *config = qd_config_open(&r->weights.arch, folder, err);

@@ -1,4 +1,4 @@
-/* Holds one stack of linears at a time. */
+/* Holds one stack of linears at a time, or one expert of a pool. */
 #include "core/base/memory.h"
 #include "core/export/gguf/contents.h"
 #include "core/export/gguf/splits.h"
@@ -92,26 +92,34 @@ static void write_floats(const writing *w, const qd_gguf_tensor *t, const qd_ggu
     }
 }
 
-static void write_blocks(writing *w, const qd_gguf_tensor *t, const qd_gguf_type *type) {
-    if (t->part == 0) {
-        qd_arena_free(&w->arena);
-        w->stack = qd_linear_of(t->spec);
-        w->model->weights.read_packed(&w->model->weights, &w->arena, &w->stack);
-    }
+static void write_rows(const writing *w, const qd_gguf_tensor *t, const qd_gguf_type *type,
+                       const qd_linear *stack) {
     int64_t count = qd_gguf_rows(t);
-    qd_packed packed = qd_linear_packed_rows(&w->stack, qd_gguf_first_row(t, 0), count);
+    qd_packed packed = qd_linear_packed_rows(stack, qd_gguf_first_row(t, 0), count);
     size_t size = qd_gguf_size(type, packed.cols);
     QD_AUTOFREE uint8_t *blocks = QD_NEW(uint8_t, size);
     qd_gguf_row rows = qd_gguf_rows_new(packed, count);
-    for (int32_t expert = 0; expert < t->spec->shape.experts; expert++) {
-        packed = qd_linear_packed_rows(&w->stack, qd_gguf_first_row(t, expert), count);
-        qd_gguf_rows_move(w->device, rows, packed, false);
-        for (int64_t row = 0; row < count; row++) {
-            qd_gguf_encode(type, blocks, qd_gguf_row_at(rows, packed, qd_gguf_source_row(t, row)));
-            qd_writer_add(w->file, blocks, size);
-        }
+    qd_gguf_rows_move(w->device, rows, packed, false);
+    for (int64_t row = 0; row < count; row++) {
+        qd_gguf_encode(type, blocks, qd_gguf_row_at(rows, packed, qd_gguf_source_row(t, row)));
+        qd_writer_add(w->file, blocks, size);
     }
     free(rows.words);
+}
+
+static void write_blocks(writing *w, const qd_gguf_tensor *t, const qd_gguf_type *type) {
+    const qd_weights *weights = &w->model->weights;
+    if (t->part == 0) {
+        qd_arena_free(&w->arena);
+        w->stack = qd_linear_in(weights, t->spec);
+        weights->read_packed(weights, &w->arena, &w->stack);
+    }
+    qd_mark mark = w->arena.top;
+    for (int32_t expert = 0; expert < t->spec->shape.experts; expert++) {
+        qd_linear own = qd_linear_group(&w->stack, &w->arena, expert, 1);
+        write_rows(w, t, type, &own);
+        w->arena.top = mark;
+    }
 }
 
 static void write_entry(writing *w, const qd_gguf_entry *e) {

@@ -10,4 +10,4 @@ static bool run(const qd_block_work *work) {
     return true;
 }
 
-const qd_step qd_activations_step = {.traits = traits, .run = run};
+const qd_step qd_activations_step = {.traits = traits, .run = run, .in_groups = true};

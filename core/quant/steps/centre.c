@@ -74,4 +74,4 @@ static unsigned traits(const qd_recipe *recipe) {
     return recipe->centred ? QD_RUNS | QD_NEEDS_TEXT | QD_LEAVES_TRANSFORMS : 0;
 }
 
-const qd_step qd_centre_step = {.traits = traits, .run = run};
+const qd_step qd_centre_step = {.traits = traits, .run = run, .in_groups = true};

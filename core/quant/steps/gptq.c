@@ -60,9 +60,8 @@ static bool choose_strengths(float *strengths, const rounder *r, qd_problem prob
     return true;
 }
 
-static bool solve(void *context, qd_problem problem, qd_hessians *hessians,
-                  const qd_hessians *held_back) {
-    const rounder *r = context;
+static bool solve_group(const rounder *r, qd_problem problem, qd_hessians *hessians,
+                        const qd_hessians *held_back) {
     qd_device *device = r->device;
     qd_mark mark = qd_scratch_mark(device);
     QD_AUTOFREE float *strengths = r->rounding.correction ? QD_NEW(float, problem.count) : NULL;
@@ -84,12 +83,26 @@ static bool solve(void *context, qd_problem problem, qd_hessians *hessians,
     return true;
 }
 
+static bool solve(void *context, qd_problem run, qd_hessians *hessians,
+                  const qd_hessians *held_back) {
+    const rounder *r = context;
+    qd_mark mark = qd_scratch_mark(r->device);
+    qd_linear group;
+    qd_target target = qd_target_group(&group, r->device, run.target, run.first, run.count);
+    qd_problem problem = {.target = &target, .count = run.count, .uses = run.uses};
+    if (!solve_group(r, problem, hessians, held_back))
+        return false;
+    qd_linear_save_codes(r->device, run.target->linear, &group);
+    qd_scratch_rewind(r->device, mark);
+    return true;
+}
+
 /* Rounds targets that do not see each other's rounding. */
 static bool round_together(const qd_stages *stages, qd_target *targets, int32_t count) {
     if (!qd_stages_run(stages, targets, count))
         return false;
     for (int32_t i = 0; i < count; i++)
-        targets[i].linear->weight = (qd_mat){0};
+        qd_linear_drop_weight(targets[i].linear);
     return true;
 }
 
@@ -138,6 +151,7 @@ static bool run(const qd_block_work *work) {
                                       .block = targets.block,
                                       .teacher = rounding.correction ? work->teacher : NULL,
                                       .by_share = rounding.by_share,
+                                      .narrows = true,
                                       .drifts = rounding.sequential,
                                       .moves_input = qd_recipe_takes_one_pass(work->recipe)},
                         .holds_back = rounding.correction == QD_BEST_CORRECTED,
@@ -162,4 +176,4 @@ static const char *advice(const qd_block_work *work) {
                                              : "set rounding to \"nearest\"";
 }
 
-const qd_step qd_gptq_step = {.traits = traits, .run = run, .advice = advice};
+const qd_step qd_gptq_step = {.traits = traits, .run = run, .in_groups = true, .advice = advice};

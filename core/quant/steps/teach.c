@@ -37,4 +37,4 @@ static bool run(const qd_block_work *work) {
     return qd_check_finite(stream, stream->target, block->spec, work->err);
 }
 
-const qd_step qd_teach_step = {.traits = traits, .run = run};
+const qd_step qd_teach_step = {.traits = traits, .run = run, .in_groups = true};
