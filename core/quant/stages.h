@@ -16,8 +16,9 @@ typedef struct {
 bool qd_stages_run(const qd_stages *stages, const qd_target *targets, int32_t count);
 
 /* How many of a linear's experts are solved together. That can decide a GPU's bits, so it goes by
- * the shape alone: a quarter of a pool, or fewer where their Hessians would pass 1 GB. */
+ * the shape alone: a quarter of a pool, but at most 16, and fewer where their Hessians would pass
+ * 1 GB. */
 static inline int32_t qd_solved_together(qd_shape shape) {
-    int64_t fitting = ((int64_t)1 << 28) / (shape.cols * shape.cols);
-    return (int32_t)QD_MAX(QD_MIN(qd_ceil_div(shape.experts, 4), fitting), 1);
+    int64_t most = QD_MIN(((int64_t)1 << 28) / (shape.cols * shape.cols), 16);
+    return (int32_t)QD_MAX(QD_MIN(qd_ceil_div(shape.experts, 4), most), 1);
 }
