@@ -31,6 +31,30 @@ static void keep_head(qd_model *model, int64_t budget) {
     }
 }
 
+static int64_t most_routed_weights(const qd_arch *arch) {
+    int64_t most = 0;
+    for (const qd_block_spec *block = arch->blocks; block < arch->blocks + arch->block_count;
+         block++) {
+        int64_t weights = 0;
+        QD_EACH_LINEAR (spec, block)
+            weights += qd_is_routed(spec) ? spec->shape.rows * spec->shape.cols : 0;
+        most = QD_MAX(most, weights);
+    }
+    return most;
+}
+
+/* A pool that runs once is best read as it does, since idle experts then cost nothing. One that
+ * layers share is worth holding meanwhile. Returns what that takes of the budget. */
+static int64_t plan_pools(qd_model *model, int64_t budget) {
+    const qd_arch *arch = model->arch;
+    const qd_device *device = model->device;
+    /* The job's least already has room for it, unless that was counted in groups. */
+    int64_t bytes =
+        device->budget.grouped ? most_routed_weights(arch) * qd_type_size(device->work) : 0;
+    model->holds_pools = qd_arch_shares_pools(arch) && bytes <= budget;
+    return model->holds_pools ? bytes : 0;
+}
+
 qd_model *qd_model_new(qd_device *device, const qd_weights *weights, int64_t budget) {
     const qd_arch *arch = &weights->arch;
     qd_model *model = QD_NEW(qd_model, 1);
@@ -43,6 +67,7 @@ qd_model *qd_model_new(qd_device *device, const qd_weights *weights, int64_t bud
     qd_mat gain = qd_weights_load(weights, &model->arena, arch->final_norm);
     qd_rescale(device, gain, arch->logit_scale); /* the head is linear, so this scales its output */
     model->final_norm = gain.data;
+    budget -= plan_pools(model, budget);
     keep_head(model, budget);
     model->budget = budget - qd_arena_bytes(&model->arena);
     return model;
@@ -74,9 +99,9 @@ static void run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_
                       qd_run run) {
     qd_block *block = model->blocks[index];
     if (!block) {
-        /* A pool that runs once is best read as it does, since idle experts then cost nothing. */
-        block = (qd_arch_shares_pools(model->arch) ? qd_block_load : qd_block_open)(
-            model->device, model->weights, index);
+        block = qd_block_open(model->device, model->weights, index);
+        if (model->holds_pools)
+            qd_block_hold(block);
         int64_t kept = qd_block_settle(block, model->budget);
         model->budget -= kept;
         model->blocks[index] = kept ? block : NULL;

@@ -16,6 +16,7 @@ typedef struct {
     qd_linear *head;   /* in pieces; NULL when it is streamed */
     qd_block **blocks; /* NULL where not resident */
     int64_t budget;    /* bytes not yet spent */
+    bool holds_pools;  /* of a block that is not resident, while it runs */
     qd_turns turns;    /* through its blocks */
 } qd_model;
 
