@@ -11,16 +11,15 @@ LDLIBS := -lm -lcsv $(shell pkg-config --libs $(PACKAGES))
 objects = $(patsubst %.c,$(OUT)/%.o,$(filter-out core/text/builtin.c,$(wildcard $(1:=.c))))
 COMMON = tests/fuzz/mutate tests/fuzz/support core/base/error core/base/file core/base/json \
          core/base/memory core/base/thread core/base/json_limits core/base/view
-TEXT = core/base/lines core/base/warning core/text/* core/text/formats/* core/text/tokenizer/*
+TEXT = core/base/hash core/base/lines core/base/warning core/text/* core/text/formats/* core/text/tokenizer/*
 MODEL = core/checkpoint/* core/device/device core/device/turns core/model/* core/model/*/*
 
 $(OUT)/corpus: $(call objects,$(TEXT))
 $(OUT)/range: $(call objects,api/range)
 $(OUT)/safetensors: $(call objects,$(MODEL) core/base/model_files)
-$(OUT)/template: $(call objects,core/text/template/* core/text/tokenizer/tokenizer_files \
-                                core/base/lines)
+$(OUT)/template: $(call objects,core/text/template/* $(TEXT))
 $(OUT)/tokenizer: $(call objects,$(TEXT))
-$(OUT)/tus: $(call objects,api/checksum api/tus_metadata api/uploads core/base/labels)
+$(OUT)/tus: $(call objects,api/checksum api/tus_metadata api/uploads core/base/hash core/base/labels)
 
 # What a target never calls is dropped, and so are the symbols that only it needs.
 $(OUT)/%: $(call objects,$(COMMON)) $(OUT)/tests/fuzz/%.o
