@@ -22,9 +22,10 @@ extern "C" {
 #endif
 
 enum {
-    QD_BACKEND_VERSION = 9,
+    QD_BACKEND_VERSION = 10,
     QD_MAX_FACTOR = 256,   /* of a transform's two Kronecker factors */
-    QD_MAX_HEAD_DIM = 256, /* and it is even */
+    QD_MAX_HEAD_DIM = 512, /* and it is even */
+    QD_MAX_DELTA_DIM = 256,
 };
 
 /* Row-major. Absent where `data` is NULL. */
@@ -80,10 +81,17 @@ enum {
     QD_PREPACKED_B = 32, /* with that and QD_TRANSPOSE_B: b's data comes from `prepack` */
 };
 
+enum {
+    QD_TURN_BACK = 1,
+    QD_TURN_ADJACENT = 2, /* pair i is 2 i and 2 i + 1 */
+    QD_TURN_LAST = 4,     /* the part that turns is at the end of each head */
+};
+
 /* One sequence of a batch. Its queries are the last `queries` positions of its `keys`. */
 typedef struct {
     int32_t first_query, queries; /* rows of q */
     int32_t first_key, keys;      /* rows of k and v */
+    int32_t sequence;             /* its row of a scan's memory */
 } qd_span;
 
 typedef struct {
@@ -94,6 +102,39 @@ typedef struct {
     qd_mask mask;
     float scale; /* of the scores: positive, and usually 1 / sqrt(head_dim) */
 } qd_attention;
+
+/* Sequences that an operation goes along. What it must remember of each from one call to the next
+ * is in `memory`, which is not read for a span with no earlier keys. Without it, none has any. */
+typedef struct {
+    const qd_span *spans;
+    int32_t span_count, most_queries;
+    qd_mat memory;
+} qd_scan;
+
+/* SiLU of a causal convolution of each column. Its memory is the last taps - 1 rows of `in`. */
+typedef struct {
+    qd_scan scan;
+    qd_mat in;   /* work */
+    qd_mat taps; /* work, a row for each column of `in`; the last tap is the token's own */
+} qd_convolution;
+
+/* Gated DeltaNet: see math/delta.h. Its memory is each head's value_dim x key_dim state. */
+typedef struct {
+    qd_scan scan;
+    qd_mat q, k;  /* rows x (key heads * key_dim) */
+    qd_mat v;     /* rows x (heads * value_dim) */
+    qd_mat gates; /* rows x (2 * heads): each head's a, and then each one's b */
+    const float *log_rates, *step_biases; /* for each head */
+    int32_t key_dim, value_dim;
+    bool tiled; /* head h reads key head h % key heads, and not h / (heads / key heads) */
+    /* The forward pass writes these for the backward pass. */
+    qd_mat factors; /* as `gates`: decays, and then strengths */
+    qd_mat misses;  /* as v; may be absent */
+} qd_delta_rule;
+
+typedef struct {
+    qd_mat q, k, v, gates;
+} qd_delta_gradients;
 
 /* x -> L^T X R, where X is x * scale seen as a row-major a x c matrix: diag(scale) (L kron R).
  * `scale` (a * c) may be NULL. `left` (a x a) and `right` (c x c) are both given or both NULL.
@@ -216,14 +257,19 @@ typedef struct {
                           float epsilon, bool accumulate);
     /* Turns dimension i of each head of m (work) with i + r / 2, in place, and leaves those from r
      * on alone. r is the width of `table`, even and at most head_dim: a row is one position's
-     * r / 2 cosines, then its sines. `backward` negates the sines. */
-    void (*rope)(qd_mat m, int32_t head_dim, qd_mat table, const int32_t *positions, bool backward);
+     * r / 2 cosines, then its sines. `flags` are the QD_TURN ones. */
+    void (*rope)(qd_mat m, int32_t head_dim, qd_mat table, const int32_t *positions, int flags);
     /* out (work, as q) = softmax(scale q k^T) v. `log_sums` (rows of q x heads) may be absent; it
      * gets each softmax's log-sum-exp, for the backward pass. */
     void (*attend)(qd_mat out, qd_mat log_sums, qd_attention attention);
     /* All work but log_sums. Each span has queries == keys and first_query == first_key. */
     void (*attend_backward)(qd_mat d_q, qd_mat d_k, qd_mat d_v, qd_mat d_out, qd_mat out,
                             qd_mat log_sums, qd_attention attention);
+    /* The backward passes take no memory. This one spoils d_out, and d_in is work. */
+    void (*convolve)(qd_mat out, qd_convolution convolution);
+    void (*convolve_backward)(qd_mat d_in, qd_mat d_out, qd_convolution convolution);
+    void (*delta_rule)(qd_mat out, qd_delta_rule rule);
+    void (*delta_rule_backward)(qd_delta_gradients d, qd_mat d_out, qd_mat out, qd_delta_rule rule);
     /* out = activation(gate) * up. All work. A row of gate_up is the gate, then up; d_gate_up may
      * be gate_up. */
     void (*glu)(qd_mat out, qd_mat gate_up, qd_activation activation);
@@ -278,6 +324,8 @@ typedef struct {
     void (*adamw)(float *values, float *means, float *squares, const float *grads,
                   const float *rates, int64_t count, qd_adamw settings);
 
+    void (*soft_cap)(qd_mat logits, float limit); /* in place */
+    void (*softmax)(qd_mat out, qd_mat logits);   /* out is work */
     /* In place: divides by the temperature, then sets to -infinity all but the smallest set of
      * best tokens whose probability exceeds top_p, and all but the best top_k (0: no limit).
      * Tokens that tie with the last one kept are kept. */
@@ -301,10 +349,11 @@ typedef struct {
     X(alloc) X(free) X(upload) X(download) X(wait)                                                 \
     X(zero) X(copy) X(transpose) X(add) X(mix) X(add_bias) X(row_dots) X(triangle_dots)            \
     X(column_absmax) X(matmul)                                                                     \
-    X(norm) X(norm_backward) X(rope) X(attend) X(attend_backward) X(glu) X(glu_backward)           \
-    X(route) X(quantize) X(quantize_backward) X(invert) X(invert_backward) X(search)             \
+    X(norm) X(norm_backward) X(rope) X(attend) X(attend_backward)                                  \
+    X(convolve) X(convolve_backward) X(delta_rule) X(delta_rule_backward) X(glu) X(glu_backward)   \
+    X(route) X(quantize) X(quantize_backward) X(invert) X(invert_backward) X(search)               \
     X(encode) X(arrange) X(cholesky) X(solve) X(round_columns) X(round_blocks) X(pack) X(unpack)   \
-    X(matmul_integer) X(loss) X(adamw) X(filter) X(choose) X(compare)
+    X(matmul_integer) X(loss) X(adamw) X(soft_cap) X(softmax) X(filter) X(choose) X(compare)
 #define QD_PREPACKING(X) X(prepacked_bytes) X(prepack) X(prepack_codes)
 // clang-format on
 

@@ -11,7 +11,8 @@
 
 bool qd_adapter_has_tokenizer(const char *folder) {
     return qd_folder_has(folder, "tokenizer.json") || qd_folder_has(folder, "vocab.json") ||
-           qd_folder_has(folder, "tokenizer.model") || qd_folder_has(folder, "tekken.json");
+           qd_folder_has(folder, "tokenizer.model") || qd_folder_has(folder, "tekken.json") ||
+           qd_folder_has(folder, "tiktoken.model");
 }
 
 static bool check_files(const char *folder, qd_error *err) {

@@ -2,6 +2,7 @@
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
+#include "core/checkpoint/checkpoint.h"
 
 bool qd_coding_check_config(const json_t *quantization, qd_error *err) {
     if (!qd_json_is(quantization, "quant_method", "fp8") &&
@@ -88,6 +89,19 @@ static qd_tensor part_of(const qd_tensors *parts, const char *module, const char
     QD_AUTOFREE char *whole = qd_format("%s.%s", module, name);
     const qd_tensor *found = qd_tensors_find(parts, whole);
     return found ? *found : (qd_tensor){.dtype = ""};
+}
+
+bool qd_coded_shape(const qd_tensors *parts, const char *module, json_int_t *rows,
+                    json_int_t *cols) {
+    qd_tensor packed = part_of(parts, module, "weight_packed");
+    qd_tensor codes = packed.bytes ? packed : part_of(parts, module, "weight");
+    qd_tensor shape = part_of(parts, module, "weight_shape");
+    *rows = codes.shape[0];
+    *cols = codes.shape[1] * (packed.bytes ? 2 : 1);
+    if (is(&codes, "I32")) /* the second number's low word */
+        *cols =
+            count_of(&shape) == 2 && shape.size >= 8 ? word_at(&shape, (int64_t)shape.size / 8) : 0;
+    return codes.rank == 2 && *rows > 0 && *cols > 0;
 }
 
 /* Bytes are one code, or two 4-bit floats. Words are integers, packed with half their range added.
@@ -230,4 +244,12 @@ void qd_coding_decode(void *into, qd_type type, const qd_coding *c, qd_rows rows
     if (!rows.list)
         qd_mapping_evict((const char *)c->codes.bytes + (size_t)rows.first * row_size,
                          (size_t)count * row_size);
+}
+
+void *qd_coding_decode_all(const qd_tensor *tensor) {
+    qd_type type;
+    qd_tensor_type(tensor, &type);
+    char *bytes = QD_NEW(char, tensor->size);
+    qd_coding_decode(bytes, type, tensor->coding, (qd_rows){0}, tensor->shape[0], tensor->shape[1]);
+    return bytes;
 }

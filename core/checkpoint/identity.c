@@ -8,7 +8,6 @@
 #include "core/base/json.h"
 #include "core/base/memory.h"
 #include "core/checkpoint/coding.h"
-#include "core/checkpoint/inventory.h"
 #include "core/model/arch.h"
 
 /* The family's own spelling of a class, or NULL. FSDP puts its name in front, and a model that is
@@ -26,11 +25,16 @@ static const char *spelling_in(const qd_family *family, const char *name) {
     return NULL;
 }
 
-static bool has_type(const qd_family *family, const char *type) {
-    for (size_t i = 0; type && i < QD_COUNT(family->types) && family->types[i]; i++)
+/* Its place among the family's, or -1. */
+static int type_number(const qd_family *family, const char *type) {
+    for (int i = 0; type && i < (int)QD_COUNT(family->types) && family->types[i]; i++)
         if (strcmp(type, family->types[i]) == 0)
-            return true;
-    return false;
+            return i;
+    return -1;
+}
+
+static bool has_type(const qd_family *family, const char *type) {
+    return type_number(family, type) >= 0;
 }
 
 /* The three names, and the family of each. Any may be NULL. */
@@ -77,7 +81,7 @@ static const qd_family *likely_family(const names *n) {
 /* Why the model may not be a plain one of this family, or NULL. */
 static char *sign_of_another(const json_t *config, const names *n, const qd_family *family) {
     bool causal = family->objective == QD_AUTOREGRESSIVE;
-    bool leftover = n->code && family->former_code && qd_name_ends(n->code, family->former_code);
+    bool leftover = n->code && family->former_code && strstr(n->code, family->former_code);
     if (n->code && !leftover && (!family->own_code || n->by_code != family))
         return qd_format("its auto_map points to other model code, %.200s", n->code);
     if (n->architecture && !n->by_architecture)
@@ -86,7 +90,8 @@ static char *sign_of_another(const json_t *config, const names *n, const qd_fami
         return qd_format("its model_type is %.100s", n->type);
     if (causal && json_is_number(json_object_get(config, "mask_token_id")))
         return qd_format("it has a mask_token_id, as diffusion models do");
-    if (causal && qd_json_truthy(config, "use_bidirectional_attention"))
+    if (causal && qd_json_truthy(config, "use_bidirectional_attention") &&
+        !qd_json_is(config, "use_bidirectional_attention", "vision"))
         return qd_format("it sets use_bidirectional_attention");
     if (!causal && !family->blocking.length && !family->in_blocks && qd_block_length_key(config))
         return qd_format("its %s suggests block-causal attention, which that family does not have",
@@ -160,7 +165,8 @@ static json_t *cleaned(const json_t *config, const names *n, const qd_family *fa
     const char *spelling = spelling_in(family, n->architecture);
     json_object_set_new(clean, "architectures",
                         json_pack("[s]", spelling ? spelling : family->architectures[0]));
-    if (!family->own_code && !has_type(family, n->type))
+    int type = type_number(family, n->type);
+    if (!family->own_code && (type < 0 || !family->architectures[type]))
         json_object_set_new(clean, "model_type", json_string(family->types[0]));
     if (!family->own_code && n->code)
         drop_code(clean);

@@ -179,6 +179,9 @@ static bool sort_tensor(qd_checkpoint *checkpoint, const char *name, const qd_te
     const qd_arch *arch = &checkpoint->weights.arch;
     if (json_object_get(expected, name))
         return keep(checkpoint, name, *tensor, err);
+    if (arch->family->dropped && is_under(name, arch->modules->layer) &&
+        fnmatch(arch->family->dropped, name, 0) == 0)
+        return true;
     const qd_tensor_spec *spec = held_linear(arch, name, tensor);
     if (!spec)
         return qd_inventory_set_aside(checkpoint, name, tensor, err);
@@ -265,7 +268,9 @@ static bool keep_coded(qd_checkpoint *checkpoint, const qd_tensors *parts, const
                        const json_t *expected, qd_type type, qd_error *err) {
     QD_AUTOFREE char *name = qd_format("%s.weight", module);
     json_int_t rows, cols;
-    if (json_unpack(json_object_get(expected, name), "{s:[II]}", "shape", &rows, &cols) != 0)
+    bool unused = is_unused(checkpoint, name);
+    if (unused ? !qd_coded_shape(parts, module, &rows, &cols)
+               : json_unpack(json_object_get(expected, name), "{s:[II]}", "shape", &rows, &cols))
         return refuse_quantized(module, err);
     qd_tensor weight = {.dtype = qd_type_name(type),
                         .rank = 2,
@@ -276,7 +281,8 @@ static bool keep_coded(qd_checkpoint *checkpoint, const qd_tensors *parts, const
         return false;
     coding->next = checkpoint->codings;
     weight.coding = checkpoint->codings = coding;
-    return keep(checkpoint, name, weight, err);
+    return unused ? qd_tensors_put(&checkpoint->unused, name, weight) != NULL
+                  : keep(checkpoint, name, weight, err);
 }
 
 static bool keep_all_coded(qd_checkpoint *checkpoint, const qd_tensors *parts,
@@ -300,6 +306,25 @@ static bool keep_all_coded(qd_checkpoint *checkpoint, const qd_tensors *parts,
     return true;
 }
 
+static bool check_twin(const qd_checkpoint *checkpoint, qd_error *err) {
+    const qd_wrapper *wrapper = checkpoint->weights.arch.wrapper;
+    const qd_tensors *unused = &checkpoint->unused;
+    for (size_t i = 0; wrapper && wrapper->twin.from && i < unused->count; i++) {
+        const qd_tensor *t = &unused->items[i];
+        if (!starts(t->name, wrapper->twin.from))
+            continue;
+        QD_AUTOFREE char *name =
+            qd_format("%s%s", wrapper->twin.to, t->name + strlen(wrapper->twin.from));
+        const qd_tensor *own = qd_tensors_find(&checkpoint->tensors, name);
+        if (own && !qd_tensors_equal(own, t))
+            return qd_fail(err, QD_INVALID,
+                           "%s differs from %s. quantd, like vLLM, runs the context and the canvas "
+                           "through one set of weights.",
+                           t->name, name);
+    }
+    return true;
+}
+
 bool qd_inventory_take(qd_checkpoint *checkpoint, qd_error *err) {
     const qd_arch *arch = &checkpoint->weights.arch;
     const qd_tensors *stored = &checkpoint->stored;
@@ -312,7 +337,7 @@ bool qd_inventory_take(qd_checkpoint *checkpoint, qd_error *err) {
         QD_AUTOFREE char *name =
             qd_name_plain(arch, bare + (starts(bare, prefix) ? strlen(prefix) : 0));
         QD_AUTOFREE char *module = checkpoint->quantization ? qd_coded_module(name, t) : NULL;
-        if (module && !is_unused(checkpoint, name))
+        if (module)
             qd_tensors_put(&parts, name, *t);
         else
             ok = sort_tensor(checkpoint, name, t, expected, err);
@@ -322,5 +347,5 @@ bool qd_inventory_take(qd_checkpoint *checkpoint, qd_error *err) {
     if (!ok)
         return false;
     settle_head(checkpoint);
-    return check_against(&checkpoint->tensors, expected, err);
+    return check_against(&checkpoint->tensors, expected, err) && check_twin(checkpoint, err);
 }

@@ -5,6 +5,7 @@
 #include "core/base/json.h"
 #include "core/base/json_limits.h"
 #include "core/base/memory.h"
+#include "core/checkpoint/coding.h"
 
 #define SINGLE "model.safetensors"
 #define INDEX SINGLE ".index.json"
@@ -282,6 +283,11 @@ static int by_place(const void *left, const void *right) {
     return wider ? wider : strcmp(a->name, b->name);
 }
 
+static void write_bytes(qd_writer *writer, const qd_tensor *tensor) {
+    QD_AUTOFREE void *decoded = tensor->coding ? qd_coding_decode_all(tensor) : NULL;
+    qd_writer_add(writer, decoded ? decoded : tensor->bytes, tensor->size);
+}
+
 bool qd_safetensors_write(const char *path, const qd_tensor *tensors, size_t count,
                           json_t *metadata, qd_error *err) {
     QD_AUTOFREE qd_tensor *sorted = QD_NEW(qd_tensor, count);
@@ -310,6 +316,6 @@ bool qd_safetensors_write(const char *path, const qd_tensor *tensors, size_t cou
     qd_writer_add(writer, text, length);
     qd_writer_add(writer, "       ", padded - length);
     for (size_t i = 0; i < count; i++)
-        qd_writer_add(writer, sorted[i].bytes, sorted[i].size);
+        write_bytes(writer, &sorted[i]);
     return qd_writer_commit(writer, err);
 }

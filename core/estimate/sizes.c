@@ -27,13 +27,15 @@ static double file_bytes(const char *folder, const char *relative) {
     return path_bytes(path);
 }
 
-/* As tokenizer.json, which takes about four times the bytes of tokenizer.model. */
+/* As tokenizer.json, which takes about four times the bytes of tokenizer.model or tiktoken.model.
+ */
 static double tokenizer_bytes(const char *folder) {
     double whole = file_bytes(folder, "tokenizer.json");
-    return whole
-               ? whole
-               : file_bytes(folder, "vocab.json") + file_bytes(folder, "merges.txt") +
-                     file_bytes(folder, "tekken.json") + 4 * file_bytes(folder, "tokenizer.model");
+    return whole ? whole
+                 : file_bytes(folder, "vocab.json") + file_bytes(folder, "merges.txt") +
+                       file_bytes(folder, "tekken.json") +
+                       4 * (file_bytes(folder, "tokenizer.model") +
+                            file_bytes(folder, "tiktoken.model"));
 }
 
 static void note_storage(qd_input_sizes *sizes, const qd_checkpoint *source) {

@@ -67,6 +67,30 @@ static void replay_step(replay *r, int32_t step) {
     qd_sequences_free(&states);
 }
 
+/* The model is given the teacher's tokens, and is conditioned on its own predictions. */
+static void replay_canvases(replay *r, int32_t step) {
+    const qd_trace *trace = r->trace;
+    qd_device *device = r->cache.model->device;
+    QD_AUTOFREE int32_t *rows = QD_NEW(int32_t, trace->settings.window);
+    for (int32_t member = 0, prompt = r->first; member < r->count; member++, prompt++) {
+        if (step >= trace->steps[prompt])
+            continue;
+        int32_t count = 0;
+        for (int32_t i = 0; i < trace->settings.window; i++)
+            if (qd_trace_window(trace, prompt)[i].step == step) {
+                rows[count] = i % trace->arch->mask.block;
+                r->slots[r->done + count++] = member * qd_trace_room(trace) + i;
+            }
+        qd_mark mark = qd_scratch_mark(device);
+        qd_mat hidden = qd_trace_replay(&r->cache, trace, prompt, member, step);
+        device->ops->mix(qd_mat_rows(r->hidden, r->done, count), hidden,
+                         qd_arena_copy(&device->scratch, rows, (size_t)trace->settings.window * 4),
+                         NULL, 1, false);
+        qd_scratch_rewind(device, mark);
+        r->done += count;
+    }
+}
+
 static void judge_commits(const judging *all, const replay *r) {
     const qd_trace *trace = all->trace;
     qd_device *device = all->teacher->device;
@@ -109,7 +133,7 @@ static void judge_batch(void *context, int32_t first, qd_progress progress) {
     r.cache = qd_prefix_cache_new(all->quantized, &prompts, qd_trace_room(trace));
     for (int32_t step = 0; r.done < commits; step++) {
         qd_progress_report(progress, QD_MIN(step, steps - 1), steps);
-        replay_step(&r, step);
+        (qd_refines_canvas(trace->arch) ? replay_canvases : replay_step)(&r, step);
     }
     judge_commits(all, &r);
     qd_prefix_cache_free(&r.cache);

@@ -40,8 +40,8 @@ json_t *qd_layer_errors(qd_model *teacher, qd_model *quantized, const qd_sequenc
     for (int i = 0; i < COMPARED; i++)
         states[i] = qd_scratch(device, QD_F32, rows, width);
     float *losses = qd_arena_floats(&device->scratch, COMPARED), found[COMPARED] = {0};
-    qd_embed(device, teacher->weights, exact, pass.tokens);
-    qd_embed(device, quantized->weights, states[CARRIED], pass.tokens);
+    qd_embed(&batch, teacher->weights, exact, pass.tokens, (qd_mat){0});
+    qd_embed(&batch, quantized->weights, states[CARRIED], pass.tokens, (qd_mat){0});
     ops->zero(states[NOTHING]);
     json_t *errors = json_array();
     for (int32_t block = 0; block < teacher->arch->block_count; block++) {

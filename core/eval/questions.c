@@ -1,6 +1,7 @@
 #include "core/eval/questions.h"
 
 #include "core/base/memory.h"
+#include "core/model/canvas.h"
 #include "core/model/denoise.h"
 #include "core/model/prefix_cache.h"
 #include "kernels/math/random.h"
@@ -30,7 +31,8 @@ static void ask_with_masks(qd_questions *q, qd_continuation text) {
         qd_permute(order, n, qd_key(text.key, (uint64_t)draw));
         for (int32_t i = text.first; i < text.length; i++)
             if (order[i - text.first] < k) {
-                q->inputs.tokens[q->inputs.starts[last] + i] = q->arch->mask_token;
+                q->inputs.tokens[q->inputs.starts[last] + i] = qd_unknown_token(
+                    q->arch, qd_key(qd_key(~text.key, (uint64_t)draw), (uint64_t)i));
                 ask(q, (qd_question){qd_predicting_row(q->arch, &q->inputs, last, text.length - i),
                                      text.tokens[i], text.owner, 1.0 / k / draws});
             }
@@ -83,8 +85,8 @@ static bool answer_next_blocks(blockwise *b) {
         int32_t length = qd_sequence_length(&q->inputs, i), position = position_of(q, *next, i);
         if (position >= length)
             continue;
-        int32_t open = qd_mask_first_query(q->arch->mask, position, length);
-        int32_t end = qd_mask_end(q->arch->mask, position, length),
+        int32_t open = qd_block_start(q->arch->mask, position, length);
+        int32_t end = qd_block_end(q->arch->mask, position, length),
                 own = qd_sequences_rows(&states);
         members[states.count] = member;
         qd_sequences_add_copy(&states, q->clean.tokens + start, end);

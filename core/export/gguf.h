@@ -34,6 +34,7 @@ const char *qd_gguf_float_type(const json_t *request, qd_type source_type);
 int64_t qd_gguf_preset_bytes(const qd_gguf_preset *preset, const qd_arch *arch);
 /* The names of the types that it gives those two. "F16" where 32 does not divide the width. */
 const char *qd_gguf_preset_embedding(const qd_gguf_preset *preset, const qd_arch *arch);
+const char *qd_gguf_preset_layer_inputs(const qd_gguf_preset *preset, const qd_arch *arch);
 const char *qd_gguf_preset_head(const qd_gguf_preset *preset, const qd_arch *arch);
 
 /* NULL if llama.cpp can run this architecture, or else why not, to follow "GGUF cannot hold this:".

@@ -9,6 +9,7 @@ void qd_arch_free(qd_arch *arch) {
     free(arch->tensors);
     free(arch->sublayers);
     free(arch->blocks);
+    json_decref(arch->gguf_keys);
     *arch = (qd_arch){0};
 }
 
@@ -32,9 +33,21 @@ int32_t qd_tensor_layer(const qd_arch *arch, const char *name) {
                : QD_NO_LAYER;
 }
 
+int qd_draft_module(const qd_arch *arch, const char *name) {
+    size_t start =
+        qd_tensor_layer(arch, name) >= arch->layers ? strlen(arch->modules->layer) + 1 : 0;
+    bool drafts = arch->family->drafts && (start || strncmp(name, "mtp.", strlen("mtp.")) == 0);
+    return drafts ? (int)(start + strcspn(name + start, ".")) : 0;
+}
+
 /* `cols` is 0 for a vector. */
-static void expect(json_t *tensors, qd_name name, json_int_t rows, json_int_t cols, bool optional) {
-    json_t *shape = cols ? json_pack("[II]", rows, cols) : json_pack("[I]", rows);
+static json_t *shape_of(qd_tensor_kind kind, json_int_t rows, json_int_t cols) {
+    return kind == QD_FILTER ? json_pack("[IiI]", rows, 1, cols)
+           : cols            ? json_pack("[II]", rows, cols)
+                             : json_pack("[I]", rows);
+}
+
+static void expect(json_t *tensors, qd_name name, json_t *shape, bool optional) {
     json_object_set_new(tensors, name.text,
                         json_pack("{s:o, s:b}", "shape", shape, "optional", optional));
 }
@@ -43,10 +56,12 @@ json_t *qd_arch_tensors(const qd_arch *arch) {
     json_t *tensors = json_object();
     QD_EACH_TENSOR (spec, arch)
         for (qd_module module = {0}; qd_next_module(&module, spec);) {
-            expect(tensors, qd_tensor_name(module.name.text, spec->suffix), module.rows,
-                   spec->shape.cols, spec == arch->head && arch->tied);
+            expect(tensors, qd_tensor_name(module.name.text, spec->suffix),
+                   shape_of(spec->kind, module.rows, spec->shape.cols),
+                   spec == arch->head && arch->tied);
             if (spec->bias.allowed)
-                expect(tensors, qd_tensor_name(module.name.text, "bias"), module.rows, 0, true);
+                expect(tensors, qd_tensor_name(module.name.text, "bias"),
+                       shape_of(QD_VECTOR, module.rows, 0), true);
         }
     return tensors;
 }

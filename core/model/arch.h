@@ -13,6 +13,7 @@ enum {
     QD_MAX_EXPERTS = 1024,
     QD_MAX_END_TOKENS = 64,
     QD_MAX_LINEARS = 4, /* of a sublayer */
+    QD_MAX_OWN_TENSORS = 6,
     QD_MAX_ROPES = 2,
     QD_MAX_BLOCK_LENGTH = 1024,
 };
@@ -33,21 +34,38 @@ typedef struct {
     qd_mask mask;
     float scale;  /* of the scores */
     int32_t rope; /* which of the model's */
+    bool gated;   /* each query is followed by the logits of a gate on its head's output */
+    bool norms_values, values_are_keys;
 } qd_attention_spec;
 
-/* x += residual_factor * post_norm(type(norm(x))) */
+/* A head's query and key have a plain part and then one that turns. */
+typedef struct {
+    int32_t query_rank; /* 0 where queries come straight from the state */
+    int32_t rank, plain_dim, value_dim;
+    bool adjacent; /* RoPE's pairs */
+} qd_latent_spec;
+
+typedef struct {
+    int32_t key_heads, heads, key_dim, value_dim, taps;
+} qd_delta_spec;
+
+/* x = scalar * (x + residual_factor * post_norm(type(norm(x)))) */
 typedef struct qd_sublayer {
     const struct qd_sublayer_type *type;
     int32_t layer;
-    const qd_tensor_spec *norm, *post_norm; /* the second may be NULL */
+    const qd_tensor_spec *norm, *post_norm, *scalar; /* each may be NULL */
     float residual_factor;
     bool saves_input; /* norm(x) goes on beside the state, for the next layer's router */
     const qd_tensor_spec *linears[QD_MAX_LINEARS]; /* in the order that they run; some NULL */
     int64_t cache_first, cache_width;              /* among the values that a token caches */
+    int64_t memory_first, memory_width;            /* among those that a whole sequence keeps */
+    int32_t carried; /* where it leaves or finds something in the state, beside x; else 0 */
 
     /* Each type uses some of these. */
     qd_attention_spec attention;
-    const qd_tensor_spec *query_norm, *key_norm;
+    const struct qd_sublayer *keys_of; /* an earlier one, whose keys and values it reads */
+    qd_latent_spec latent;
+    const qd_tensor_spec *own[QD_MAX_OWN_TENSORS]; /* small ones, numbered by its type */
     qd_activation activation;
     const qd_tensor_spec *router, *router_bias;
 } qd_sublayer;
@@ -62,16 +80,6 @@ typedef struct {
     int32_t tensor_count;
 } qd_block_spec;
 
-typedef struct {
-    const char *name;
-    int32_t value; /* left out if 0 */
-} qd_gguf_size_key;
-
-typedef struct {
-    const char *name;
-    float value;
-} qd_gguf_real_key;
-
 /* A small tensor that comes from the config. */
 typedef struct {
     const char *name;
@@ -81,19 +89,17 @@ typedef struct {
 
 /* What llama.cpp calls the model, and what it computes for that name. */
 typedef struct {
-    const char *name;      /* NULL if it lacks the family */
-    const char *objection; /* why it would compute something else for this config, or NULL */
-    bool interleaved;      /* RoPE turns adjacent rows, where the source pairs j with j + half */
-    bool frequencies;      /* takes a factor for each of RoPE's frequencies */
-    bool square;           /* the heads must fill the width exactly */
-    bool normalizes;       /* the chosen experts' weights */
-    bool needs_head;       /* of its own, even if it is tied */
-    bool windows;          /* it applies the sliding windows, which the keys below then describe */
-    int32_t context;       /* where it runs longer sequences than quantd does; else 0 */
+    const char *name;        /* NULL if it lacks the family */
+    const char *objection;   /* why it would compute something else for this config, or NULL */
+    bool interleaved;        /* RoPE turns adjacent rows, where the source pairs j with j + half */
+    bool frequencies;        /* takes a factor for each of RoPE's frequencies */
+    bool square;             /* the heads must fill the width exactly */
+    bool normalizes;         /* the chosen experts' weights */
+    bool needs_head;         /* of its own, even if it is tied */
+    bool windows;            /* it applies the sliding windows, which keys then describe */
+    int32_t context;         /* where it runs longer sequences than quantd does; else 0 */
     const char *rstrip_name; /* a general.name for which it drops whitespace after added tokens */
-    /* What the file has besides that which every family's has. Keys get `name` in front. */
-    qd_gguf_size_key sizes[4];
-    qd_gguf_real_key reals[4];
+    bool any_router;         /* it reads all about the router, and dense layers, from keys */
     qd_gguf_vector vectors[2];
 } qd_gguf_dialect;
 
@@ -104,9 +110,10 @@ typedef struct {
     const qd_module_names *modules;
     int32_t layers, width, heads, kv_heads, head_dim, vocabulary, context;
     int32_t ffn;         /* of its dense layers; 0 if it has none */
-    int32_t state_width; /* twice `width` where a sublayer saves its input */
-    int64_t cache_width;
+    int32_t state_width; /* `width`, and all that sublayers carry beside x */
+    int64_t cache_width, memory_width;
     float epsilon, embedding_scale, logit_scale;
+    float logit_cap;                       /* 0 for none */
     bool tied;                             /* the head is the embedding */
     int32_t mask_token;                    /* -1 where the config leaves it to the tokenizer */
     qd_mask mask;                          /* its attention's, but for any window */
@@ -117,7 +124,17 @@ typedef struct {
         int32_t count, ffn;
         qd_router router;
     } experts;
+    qd_delta_spec delta;
+    bool tiled_heads; /* those of the delta rule are in llama.cpp's order: see qd_delta_rule */
+    struct {
+        const qd_tensor_spec *table, *projection, *norm; /* NULL in most models */
+        int32_t carried;
+    } layer_inputs; /* see sublayers/layer_input.h */
+    struct {
+        const qd_tensor_spec *norm, *gate_up, *down; /* NULL in most models */
+    } conditioning;                                  /* see canvas.h */
     qd_gguf_dialect gguf;
+    json_t *gguf_keys; /* that add to or replace those of every family; a null removes one */
 
     qd_tensor_spec *tensors;
     qd_sublayer *sublayers;
@@ -150,6 +167,11 @@ static inline bool qd_decodes_in_blocks(const qd_arch *arch) {
     return arch->mask.block > 0;
 }
 
+/* Whether it has no masks, and refines a block of random tokens instead. */
+static inline bool qd_refines_canvas(const qd_arch *arch) {
+    return arch->conditioning.norm;
+}
+
 /* The tensor that the logits are made with. */
 static inline const qd_tensor_spec *qd_arch_head(const qd_arch *arch) {
     return arch->tied ? arch->embedding : arch->head;
@@ -162,6 +184,9 @@ const qd_sublayer *qd_use_of(const qd_tensor_spec *linear, int32_t use);
 
 /* The layer that a tensor's name puts it in, or QD_NO_LAYER. */
 int32_t qd_tensor_layer(const qd_arch *arch, const char *name);
+/* How long the name is of the draft module that a tensor is in, such as "mtp"; 0 if it is in none
+ * that the servers know. */
+int qd_draft_module(const qd_arch *arch, const char *name);
 /* {name: {"shape": [...], "optional": bool}} for every tensor that a checkpoint may hold. */
 json_t *qd_arch_tensors(const qd_arch *arch);
 

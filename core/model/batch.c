@@ -28,6 +28,7 @@ qd_digest qd_sequences_digest(const qd_sequences *sequences) {
 void qd_sequences_free(qd_sequences *sequences) {
     free(sequences->tokens);
     free(sequences->starts);
+    free(sequences->signals);
     *sequences = (qd_sequences){0};
 }
 
@@ -103,6 +104,16 @@ void qd_rope_reserve(qd_rope *rope, int64_t positions) {
         rope->tables[i] = table_of(&rope->arena, &rope->arch->ropes[i], 2 * positions);
 }
 
+static const int32_t *canvas_picks(const qd_batch *batch, const qd_span *spans) {
+    QD_AUTOFREE int32_t *picks = QD_NEW(int32_t, batch->rows);
+    for (const qd_span *span = spans; span < spans + batch->attention.span_count; span++)
+        for (int32_t i = 0; i < span->queries; i++)
+            picks[span->first_query + i] =
+                span->first_query + i +
+                (span->queries - i <= batch->arch->mask.block ? (int32_t)batch->rows : 0);
+    return qd_arena_copy(&batch->device->scratch, picks, (size_t)batch->rows * 4);
+}
+
 qd_batch qd_batch_of_spans(qd_rope *rope, const qd_span *spans, int32_t count) {
     qd_device *device = rope->arena.device;
     qd_attention attention = {.span_count = count};
@@ -121,6 +132,8 @@ qd_batch qd_batch_of_spans(qd_rope *rope, const qd_span *spans, int32_t count) {
                       .positions = qd_arena_copy(&device->scratch, positions, rows * 4),
                       .attention = attention,
                       .rows = (int64_t)rows};
+    if (qd_refines_canvas(batch.arch))
+        batch.canvas_picks = canvas_picks(&batch, spans);
     memcpy(batch.ropes, rope->tables, sizeof batch.ropes);
     return batch;
 }

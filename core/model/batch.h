@@ -11,6 +11,7 @@ typedef struct {
     int32_t *starts; /* count + 1 of them, once there is a sequence */
     int32_t count;
     size_t token_capacity, start_capacity;
+    float *signals; /* optional: a row for each token. See canvas.h */
 } qd_sequences;
 
 /* Appends a sequence and returns its tokens, for the caller to fill. */
@@ -42,7 +43,10 @@ void qd_canvas_copy_windows(int32_t *windows, const qd_sequences *canvas, int32_
 
 static inline qd_sequences qd_sequences_view(const qd_sequences *all, int32_t first,
                                              int32_t count) {
-    return (qd_sequences){.tokens = all->tokens, .starts = all->starts + first, .count = count};
+    return (qd_sequences){.tokens = all->tokens,
+                          .starts = all->starts + first,
+                          .count = count,
+                          .signals = all->signals};
 }
 
 static inline int32_t qd_sequences_rows(const qd_sequences *sequences) {
@@ -66,8 +70,11 @@ typedef struct {
     const int32_t *positions;
     qd_attention attention; /* the spans; the sublayer adds the rest */
     int64_t rows;
+    const int32_t
+        *canvas_picks; /* if there is a canvas: each row's number, plus `rows` within it */
     /* Optional: room for arch->cache_width values of each token, and the spans on the host. */
     qd_mat cache;
+    qd_mat memory; /* with a cache: arch->memory_width floats for each sequence */
     const qd_span *host_spans;
 } qd_batch;
 
@@ -76,6 +83,14 @@ static inline qd_mat qd_batch_cache(const qd_batch *batch, const qd_sublayer *su
     qd_mat all = batch->cache;
     return qd_mat_of(qd_mat_at(all, 0, all.rows * sublayer->cache_first), all.type, all.rows,
                      sublayer->cache_width);
+}
+
+/* For a sublayer that keeps so many values of each sequence, from `first` on among its own. */
+static inline qd_scan qd_batch_scan(const qd_batch *batch, const qd_sublayer *sublayer,
+                                    int64_t first, int64_t count) {
+    return (qd_scan){batch->attention.spans, batch->attention.span_count,
+                     batch->attention.most_queries,
+                     qd_mat_cols(batch->memory, sublayer->memory_first + first, count)};
 }
 
 /* `spans` is on the host. */

@@ -4,7 +4,7 @@
 
 #include "core/base/memory.h"
 
-enum { OUTER_LINEARS = 2 }; /* the embedding and the head, for a block that holds just those */
+enum { OUTER_LINEARS = 3 }; /* embeddings and the head, for a block that holds just those */
 
 qd_mat qd_weights_load(const qd_weights *weights, qd_arena *arena, const qd_tensor_spec *spec) {
     qd_device *device = arena->device;

@@ -1,12 +1,13 @@
 #include "core/model/builder.h"
 
 #include <assert.h>
+#include <stdarg.h>
 
 #include "core/base/json.h"
 #include "core/base/memory.h"
 
 /* The tables are allocated once, so that rows can point at each other. */
-enum { LAYER_TENSORS = 24, LAYER_SUBLAYERS = 4, OUTER_TENSORS = 3, MAX_VOCABULARY = 1 << 21 };
+enum { LAYER_TENSORS = 28, LAYER_SUBLAYERS = 4, OUTER_TENSORS = 12, MAX_VOCABULARY = 1 << 21 };
 
 double qd_read_real(qd_builder *b, const char *key, double low, double high, double absent) {
     json_t *given = json_object_get(b->config, key);
@@ -21,6 +22,23 @@ double qd_read_real(qd_builder *b, const char *key, double low, double high, dou
 
 int32_t qd_read_size(qd_builder *b, const char *key, double high, double absent) {
     return (int32_t)qd_read_real(b, key, 1, high, absent);
+}
+
+void qd_add_gguf_keys(qd_builder *b, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    json_object_update_new(b->arch->gguf_keys, json_vpack_ex(NULL, 0, format, values));
+    va_end(values);
+}
+
+int32_t qd_add_carried(qd_builder *b, int64_t width) {
+    int32_t first = b->arch->state_width;
+    if (first + width > 2 * (int64_t)QD_MAX_WIDTH)
+        QD_REFUSE(b, "config.json has each token carry more than the limit of %d values.",
+                  2 * QD_MAX_WIDTH);
+    else
+        b->arch->state_width += (int32_t)width;
+    return first;
 }
 
 qd_tensor_spec *qd_add_tensor(qd_builder *b, qd_tensor_spec spec) {
@@ -51,6 +69,13 @@ const qd_tensor_spec *qd_add_norm(qd_builder *b, qd_tensor_kind kind, qd_names n
     return names.module ? qd_add_tensor(b, norm) : NULL;
 }
 
+qd_tensor_spec *qd_add_vector(qd_builder *b, qd_names names, const char *suffix, int64_t size) {
+    return qd_add_tensor(b, (qd_tensor_spec){.kind = QD_VECTOR,
+                                             .suffix = suffix,
+                                             .shape.rows = size,
+                                             .parts = {{.names = names}}});
+}
+
 qd_sublayer *qd_add_sublayer(qd_builder *b, const struct qd_sublayer_type *type,
                              qd_residual_config residual) {
     qd_arch *arch = b->arch;
@@ -63,16 +88,19 @@ qd_sublayer *qd_add_sublayer(qd_builder *b, const struct qd_sublayer_type *type,
     return sublayer;
 }
 
-void qd_add_linear(qd_builder *b, qd_sublayer *sublayer, int32_t slot, qd_tensor_spec linear) {
+qd_tensor_spec *qd_add_linear(qd_builder *b, qd_sublayer *sublayer, int32_t slot,
+                              qd_tensor_spec linear) {
     linear.kind = QD_LINEAR;
     linear.slot = slot;
     linear.uses = 1;
     linear.first_use = linear.last_use = sublayer;
-    if (linear.reads == QD_READS_STATE)
+    if (linear.reads == QD_READS_STATE && !linear.norm)
         linear.norm = sublayer->norm;
     if (linear.ends_sublayer && !sublayer->post_norm && !qd_is_routed(&linear))
         linear.residual_factor = sublayer->residual_factor;
-    sublayer->linears[slot] = qd_add_tensor(b, linear);
+    qd_tensor_spec *added = qd_add_tensor(b, linear);
+    sublayer->linears[slot] = added;
+    return added;
 }
 
 void qd_share_linear(qd_builder *b, qd_sublayer *sublayer, const qd_tensor_spec *linear) {
@@ -90,7 +118,8 @@ static qd_mask read_mask(qd_builder *b) {
     return (qd_mask){.causal = true,
                      .block = key ? qd_read_size(b, key, QD_MAX_BLOCK_LENGTH, QD_REQUIRED)
                                   : usual.length,
-                     .from_end = usual.from_prompt};
+                     .from_end = usual.from_prompt,
+                     .last_only = usual.causal_context};
 }
 
 static void read_sizes(qd_builder *b) {
@@ -138,6 +167,8 @@ static void add_layer(qd_builder *b) {
             shares |= s->linears[slot] && s->linears[slot]->layer < b->layer;
         s->cache_first = arch->cache_width;
         arch->cache_width += s->cache_width;
+        s->memory_first = arch->memory_width;
+        arch->memory_width += s->memory_width;
         if (s->saves_input)
             arch->state_width = 2 * arch->width;
     }
@@ -156,6 +187,7 @@ static void build_tables(qd_builder *b) {
     arch->tensors = QD_NEW(qd_tensor_spec, arch->layers * LAYER_TENSORS + OUTER_TENSORS);
     arch->sublayers = QD_NEW(qd_sublayer, arch->layers * LAYER_SUBLAYERS);
     arch->blocks = QD_NEW(qd_block_spec, arch->layers);
+    arch->gguf_keys = json_object();
     arch->family->describe(b);
     arch->embedding = add_table(b, QD_EMBEDDING, (qd_names){names->embedding, "token_embd"});
     for (b->layer = 0; b->ok && b->layer < arch->layers; b->layer++)

@@ -13,7 +13,7 @@ typedef struct {
     int32_t *lengths; /* per sequence: how much of its run is filled */
     bool stops;       /* at an end token */
     int32_t steps;    /* the total of its progress, the same for all groups */
-    qd_mat cache;
+    qd_mat cache, memory;
     /* The sequences that have not ended, each with the span of its newest tokens. */
     int32_t live, *members;
     qd_span *spans;
@@ -41,8 +41,8 @@ static int32_t predict_next(qd_choice *choices, const group *g, int32_t first, i
     int32_t count = fresh.count;
     qd_mark mark = qd_scratch_mark(device);
     qd_mat hidden = qd_scratch(device, device->work, count, g->model->arch->width);
-    qd_model_extend(g->model, hidden, g->cache, (qd_extension){spans, count, fresh.tokens},
-                    last_rows);
+    qd_model_extend(g->model, hidden, g->cache,
+                    (qd_extension){spans, count, fresh.tokens, g->memory}, last_rows);
     qd_predict((qd_prediction){g->model, hidden, choices + first}, draws,
                (qd_sampling){g->settings.temperature, true, g->settings.top_p, g->settings.top_k});
     qd_scratch_rewind(device, mark);
@@ -70,7 +70,7 @@ static void take_step(group *g, int32_t step) {
         if (++g->lengths[member] < qd_sequence_length(&g->canvas, member) &&
             !(stops && qd_arch_ends_with(g->model->arch, choices[i].token))) {
             g->members[live] = member;
-            g->spans[live++] = (qd_span){0, 1, span.first_key, span.keys + 1};
+            g->spans[live++] = (qd_span){0, 1, span.first_key, span.keys + 1, member};
         }
     }
     g->live = live;
@@ -84,11 +84,13 @@ static void decode(group g, qd_progress progress) {
     QD_AUTOFREE qd_span *spans = g.spans = QD_NEW(qd_span, g.live);
     for (int32_t i = 0; i < g.live; i++) {
         members[i] = i;
-        spans[i] = (qd_span){0, g.lengths[i], g.canvas.starts[i], g.lengths[i]};
+        spans[i] = (qd_span){0, g.lengths[i], g.canvas.starts[i], g.lengths[i], i};
     }
     qd_mark mark = qd_scratch_mark(device);
     g.cache =
         qd_scratch(device, device->work, qd_sequences_rows(&g.canvas), g.model->arch->cache_width);
+    if (g.model->arch->memory_width)
+        g.memory = qd_scratch(device, QD_F32, g.live, g.model->arch->memory_width);
     for (int32_t step = 0; g.live; step++) {
         qd_progress_report(progress, (int64_t)step * g.steps / g.settings.window, g.steps);
         take_step(&g, step);
@@ -164,7 +166,8 @@ static int32_t drafts_per_group(const qd_drafts *drafts, const qd_arch *arch) {
         weights += QD_MIN(spec->shape.rows * spec->shape.cols,
                           qd_is_routed(spec) ? LARGE_POOL : INT64_MAX);
     int64_t values = QD_MAX(CACHE_BLOCKS * weights / arch->block_count, SMALL_CACHE);
-    int64_t most = QD_MAX(QD_MIN(values / arch->cache_width / drafts->length, MOST_DRAFTS), 1);
+    int64_t each = arch->cache_width * drafts->length + 2 * arch->memory_width; /* that is fp32 */
+    int64_t most = QD_MAX(QD_MIN(values / each, MOST_DRAFTS), 1);
     return (int32_t)qd_ceil_div(drafts->count, qd_ceil_div(drafts->count, most));
 }
 

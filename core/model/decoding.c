@@ -10,11 +10,13 @@ int32_t qd_window_extent(const qd_arch *arch, int32_t window, int32_t prompt_len
 }
 
 int32_t qd_steps_per_block(const qd_decoding *s) {
+    if (s->policy == QD_ENTROPY_BOUND)
+        return s->steps;
     return (int32_t)qd_ceil_div((int64_t)s->steps * s->block_length, s->window);
 }
 
 int32_t qd_longest_stay(const qd_arch *arch, const qd_decoding *settings) {
-    if (!qd_decodes_in_blocks(arch))
+    if (!qd_decodes_in_blocks(arch) || qd_refines_canvas(arch))
         return settings->steps;
     return settings->block_length + (qd_rewrites(settings->policy) ? QD_MOST_REWRITING_STEPS : 0);
 }

@@ -20,7 +20,8 @@ typedef enum {
      * second, LLaDA2.1's, also rewrites the block's tokens. */
     QD_THRESHOLD,
     QD_JOINT_THRESHOLD,
-    QD_GREEDY, /* causal models: see complete.h */
+    QD_ENTROPY_BOUND, /* DiffusionGemma's: keeps the surest draws, and puts noise in the rest */
+    QD_GREEDY,        /* causal models: see complete.h */
 } qd_policy;
 
 typedef struct {
@@ -44,7 +45,7 @@ static inline bool qd_has_threshold(qd_policy policy) {
 }
 
 static inline bool qd_rewrites(qd_policy policy) {
-    return policy == QD_JOINT_THRESHOLD;
+    return policy == QD_JOINT_THRESHOLD || policy == QD_ENTROPY_BOUND;
 }
 
 enum { QD_MOST_REWRITING_STEPS = 16 }; /* after a block's last commit */
@@ -53,7 +54,7 @@ enum { QD_MOST_REWRITING_STEPS = 16 }; /* after a block's last commit */
 int32_t qd_window_room(const qd_arch *arch, int32_t window);
 /* How many of those a prompt of this length fills. */
 int32_t qd_window_extent(const qd_arch *arch, int32_t window, int32_t prompt_length);
-/* The steps that equal shares take to fill one block. */
+/* The steps that equal shares take to fill one block, or the most that a canvas takes. */
 int32_t qd_steps_per_block(const qd_decoding *settings);
 /* The most steps at which one slot can be predicted. */
 int32_t qd_longest_stay(const qd_arch *arch, const qd_decoding *settings);

@@ -1,6 +1,7 @@
 #include "core/model/denoise.h"
 
 #include "core/base/memory.h"
+#include "core/model/canvas.h"
 #include "core/model/policy.h"
 #include "core/model/prefix_cache.h"
 #include "kernels/math/random.h"
@@ -16,10 +17,13 @@ static void open_next(qd_denoiser *d, int32_t sequence, int32_t step) {
     qd_cursor *at = &d->cursors[sequence];
     int32_t before = at->prompt_length;
     at->first = at->end;
-    at->end = qd_mask_end(d->model->arch->mask, before + at->first, before + at->extent) - before;
+    at->end = qd_block_end(d->model->arch->mask, before + at->first, before + at->extent) - before;
     at->rewriting_steps = 0;
-    for (int32_t i = at->first; i < at->end; i++)
-        qd_denoiser_window(d, sequence)[i].opened = step;
+    for (int32_t i = at->first; i < at->end; i++) {
+        qd_slot *slot = qd_denoiser_window(d, sequence) + i;
+        slot->opened = step;
+        slot->token = qd_noise_at(d->model->arch, &d->settings, d->first + sequence, i, step);
+    }
 }
 
 /* The live sequences up to the ends of their open positions, and what is asked about them. */
@@ -53,13 +57,40 @@ static void ask_about(inquiry *q, const qd_denoiser *d, const qd_sequences *prom
     }
 }
 
-static void predict(qd_denoiser *d, qd_prefix_cache *cache, const qd_sequences *prompts) {
+/* Each canvas has a temperature of its own. */
+static void refine(qd_denoiser *d, const qd_prefix_cache *cache, const inquiry *q) {
+    int32_t length = d->model->arch->mask.block;
+    QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, 2 * length);
+    for (int32_t state = 0; state < q->states.count; state++) {
+        qd_cursor *at = &d->cursors[q->members[state]];
+        qd_slot *slots = qd_denoiser_window(d, q->members[state]) + at->first;
+        qd_refine(qd_canvas_signals(cache, q->members[state]), d->model,
+                  (qd_refining){qd_mat_rows(d->hidden, slots->row, length), d->step - slots->opened,
+                                d->settings.steps, q->draws + slots->row, choices});
+        at->stable = d->step > slots->opened;
+        for (int32_t i = 0; i < length; i++) {
+            at->stable &= slots[i].choice.token == choices[i].token;
+            slots[i].choice = choices[i];
+            slots[i].drawn = choices[length + i].token;
+        }
+    }
+}
+
+static void choose(qd_denoiser *d, const inquiry *q) {
     const qd_decoding *s = &d->settings;
+    QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, q->count);
+    qd_predict((qd_prediction){d->model, d->hidden, choices}, q->draws,
+               (qd_sampling){s->temperature, !qd_is_llada_policy(s->policy), s->top_p, s->top_k});
+    for (qd_slot *slot = d->slots; slot < qd_denoiser_window(d, d->count); slot++)
+        if (slot->row != QD_NO_ROW)
+            slot->choice = choices[slot->row];
+}
+
+static void predict(qd_denoiser *d, qd_prefix_cache *cache, const qd_sequences *prompts) {
     int32_t total = d->count * d->room;
     QD_AUTOFREE int32_t *members = QD_NEW(int32_t, d->count);
     QD_AUTOFREE int32_t *rows = QD_NEW(int32_t, total);
     QD_AUTOFREE qd_draw *draws = QD_NEW(qd_draw, total);
-    QD_AUTOFREE qd_choice *choices = QD_NEW(qd_choice, total);
     inquiry q = {.members = members, .rows = rows, .draws = draws};
     for (qd_slot *slot = d->slots; slot < d->slots + total; slot++)
         slot->row = QD_NO_ROW;
@@ -67,11 +98,10 @@ static void predict(qd_denoiser *d, qd_prefix_cache *cache, const qd_sequences *
         if (d->cursors[i].first < d->cursors[i].extent)
             ask_about(&q, d, prompts, i);
     d->hidden = qd_cached_hidden(cache, &q.states, members, rows, q.count);
-    qd_predict((qd_prediction){d->model, d->hidden, choices}, draws,
-               (qd_sampling){s->temperature, !qd_is_llada_policy(s->policy), s->top_p, s->top_k});
-    for (qd_slot *slot = d->slots; slot < d->slots + total; slot++)
-        if (slot->row != QD_NO_ROW)
-            slot->choice = choices[slot->row];
+    if (qd_refines_canvas(d->model->arch))
+        refine(d, cache, &q);
+    else
+        choose(d, &q);
     qd_sequences_free(&q.states);
 }
 
@@ -216,6 +246,10 @@ static void denoise_draft_batch(void *context, int32_t first, qd_progress progre
                                    .top_p = 1,
                                    .key = qd_key(all->drafts->key, (uint64_t)first)},
                       .windows = windows};
+    if (qd_refines_canvas(all->model->arch)) {
+        batch.settings.policy = QD_ENTROPY_BOUND;
+        batch.settings.steps = QD_CANVAS_STEPS;
+    }
     decode_batch(&batch, 0, progress);
     for (int64_t i = 0; i < count; i++)
         memcpy(tokens + i * length + given, windows + i * window, (size_t)window * 4);

@@ -13,6 +13,7 @@ typedef struct {
     int32_t token;             /* the mask until it is committed */
     int32_t row;               /* of this step's `hidden`, or QD_NO_ROW */
     qd_choice choice;          /* the latest prediction */
+    int32_t drawn;             /* on a canvas, where that is of the top token: a sampled one */
 } qd_slot;
 
 /* Where one sequence stands. It has ended once `first` is `extent`. */
@@ -20,6 +21,7 @@ typedef struct {
     int32_t prompt_length, extent;
     int32_t first, end; /* the open positions: a block's, or else all */
     int32_t rewriting_steps;
+    bool stable; /* on a canvas: no top token has changed since the step before */
 } qd_cursor;
 
 /* Prompts that are decoded together. */

@@ -6,20 +6,49 @@
 #include "core/base/memory.h"
 
 extern const qd_family qd_llada, qd_dream, qd_llada_moe, qd_a2d_qwen2, qd_a2d_qwen3, qd_llada2,
-    qd_sdar, qd_sdar_moe, qd_fast_dllm, qd_bd3lm_qwen2, qd_bd3lm_qwen3, qd_megrez2, qd_llama,
-    qd_mistral, qd_ministral3, qd_mixtral, qd_qwen2, qd_qwen3, qd_qwen3_moe, qd_granite,
-    qd_granite_moe, qd_granite4, qd_gemma3, qd_phi3;
+    qd_sdar, qd_sdar_moe, qd_fast_dllm, qd_bd3lm_qwen2, qd_bd3lm_qwen3, qd_nemotron_diffusion,
+    qd_diffusion_gemma, qd_megrez2, qd_llama, qd_mistral, qd_ministral3, qd_mixtral, qd_qwen2,
+    qd_qwen3, qd_qwen3_moe, qd_qwen3_5, qd_qwen3_5_moe, qd_granite, qd_granite_moe, qd_granite4,
+    qd_gemma3, qd_gemma4, qd_gemma4_unified, qd_phi3, qd_deepseek_v3, qd_glm4_moe_lite, qd_glm4_moe;
 
 /* Of those that share a name, the first is taken. */
-const qd_family *const qd_families[] = {
-    &qd_llada,       &qd_dream,    &qd_llada_moe, &qd_a2d_qwen2, &qd_a2d_qwen3,
-    &qd_llada2,      &qd_sdar,     &qd_sdar_moe,  &qd_fast_dllm, &qd_bd3lm_qwen2,
-    &qd_bd3lm_qwen3, &qd_megrez2,  &qd_llama,     &qd_mistral,   &qd_ministral3,
-    &qd_mixtral,     &qd_qwen2,    &qd_qwen3,     &qd_qwen3_moe, &qd_granite,
-    &qd_granite_moe, &qd_granite4, &qd_gemma3,    &qd_phi3,      NULL};
+const qd_family *const qd_families[] = {&qd_llada,
+                                        &qd_dream,
+                                        &qd_llada_moe,
+                                        &qd_a2d_qwen2,
+                                        &qd_a2d_qwen3,
+                                        &qd_llada2,
+                                        &qd_sdar,
+                                        &qd_sdar_moe,
+                                        &qd_fast_dllm,
+                                        &qd_bd3lm_qwen2,
+                                        &qd_bd3lm_qwen3,
+                                        &qd_nemotron_diffusion,
+                                        &qd_diffusion_gemma,
+                                        &qd_megrez2,
+                                        &qd_llama,
+                                        &qd_mistral,
+                                        &qd_ministral3,
+                                        &qd_mixtral,
+                                        &qd_qwen2,
+                                        &qd_qwen3,
+                                        &qd_qwen3_moe,
+                                        &qd_qwen3_5,
+                                        &qd_qwen3_5_moe,
+                                        &qd_granite,
+                                        &qd_granite_moe,
+                                        &qd_granite4,
+                                        &qd_gemma3,
+                                        &qd_gemma4,
+                                        &qd_gemma4_unified,
+                                        &qd_phi3,
+                                        &qd_deepseek_v3,
+                                        &qd_glm4_moe_lite,
+                                        &qd_glm4_moe,
+                                        NULL};
 
 const char *qd_block_length_key(const json_t *config) {
-    static const char *const keys[] = {"block_size", "block_length", "bd_size"};
+    static const char *const keys[] = {"block_size", "block_length", "bd_size", "canvas_length"};
     for (size_t i = 0; i < QD_COUNT(keys); i++)
         if (qd_json_truthy(config, keys[i]))
             return keys[i];

@@ -27,16 +27,18 @@ typedef struct {
     int32_t length;   /* unless the config has another; 0 where every token sees every other */
     int32_t run;      /* masks may commit only in the first run of so many that has any; 0: all */
     bool from_prompt; /* a block starts where the prompt ends, and not at multiples of its length */
+    bool causal_context; /* with that: the prompt and the finished blocks see only what is before */
 } qd_blocking;
 
 typedef struct qd_family {
     const char *name;
     const char *architectures[3]; /* as config.json lists them */
-    const char *types[3];         /* its values of "model_type" */
+    const char *types[3];         /* their values of "model_type", and then any other spellings */
     bool own_code;                /* transformers lacks it, so its checkpoints bring their code */
-    const char *former_code; /* the auto_map entry that is left from before transformers had it */
+    const char *former_code;      /* in auto_map entries left from before transformers had it */
     bool in_vllm, in_sglang;
     bool sglang_unmapped; /* SGLang's class does not say which modules its fused ones are made of */
+    bool drafts;          /* the servers know its layers for speculative decoding */
     bool only_fused_experts; /* transformers cannot read its experts from a tensor each */
     qd_objective objective;
     const char *policy; /* how a diffusion model is usually decoded */
@@ -51,7 +53,8 @@ typedef struct qd_family {
     const qd_module_names *modules;
     struct {
         const char *from, *to;
-    } renames[3]; /* parts of tensors' names that some savers spell otherwise */
+    } renames[3];        /* parts of tensors' names that some savers spell otherwise */
+    const char *dropped; /* a glob of layers' tensors that, where unused, transformers drops too */
     /* Three JSON objects of config keys, or NULL: the one value implemented, for a key that would
      * change the arithmetic; values for keys that are absent; and values that the family's code
      * uses whatever the config says. */

@@ -1,7 +1,8 @@
 #include "core/model/model.h"
 
 #include "core/base/memory.h"
-#include "kernels/math/random.h"
+#include "core/model/canvas.h"
+#include "core/model/sublayers/layer_input.h"
 
 /* The head's rows from `first` on that are multiplied at once. */
 static qd_linear read_head(const qd_model *model, qd_arena *arena, int64_t first) {
@@ -85,7 +86,9 @@ void qd_model_free(qd_model *model) {
     free(model);
 }
 
-void qd_embed(qd_device *device, const qd_weights *weights, qd_mat state, const int32_t *tokens) {
+void qd_embed(const qd_batch *batch, const qd_weights *weights, qd_mat state, const int32_t *tokens,
+              qd_mat signals) {
+    qd_device *device = batch->device;
     const qd_arch *arch = &weights->arch;
     if (state.cols > arch->width)
         device->ops->zero(state);
@@ -93,6 +96,10 @@ void qd_embed(qd_device *device, const qd_weights *weights, qd_mat state, const 
     weights->read(weights, device, x, qd_spec_name(arch->embedding).text,
                   (qd_rows){.list = tokens});
     qd_rescale(device, x, arch->embedding_scale);
+    if (arch->layer_inputs.table)
+        qd_embed_layer_inputs(device, weights, state, tokens);
+    if (qd_refines_canvas(arch))
+        qd_condition(batch, weights, x, signals);
 }
 
 static void run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_mat state,
@@ -124,12 +131,12 @@ void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, q
         run_block(model, index, batch, state, run);
 }
 
-static void run_batch(qd_model *model, qd_mat hidden, const qd_batch *batch, const int32_t *tokens,
+static void run_batch(qd_model *model, qd_mat hidden, const qd_batch *batch, qd_extension fresh,
                       const int32_t *rows) {
     qd_device *device = model->device;
     qd_mark mark = qd_scratch_mark(device);
     qd_mat state = qd_scratch(device, QD_F32, batch->rows, model->arch->state_width);
-    qd_embed(device, model->weights, state, tokens);
+    qd_embed(batch, model->weights, state, fresh.tokens, fresh.signals);
     qd_run last = {.wanted = qd_arena_copy(&device->scratch, rows, (size_t)hidden.rows * 4),
                    .wanted_count = hidden.rows};
     for (int32_t i = 0, count = model->arch->block_count; i < count; i++)
@@ -145,7 +152,8 @@ void qd_model_extend(qd_model *model, qd_mat hidden, qd_mat cache, qd_extension 
     qd_batch batch = qd_batch_of_spans(&model->rope, fresh.spans, fresh.count);
     batch.cache = cache;
     batch.host_spans = fresh.spans;
-    run_batch(model, hidden, &batch, fresh.tokens, rows);
+    batch.memory = fresh.memory;
+    run_batch(model, hidden, &batch, fresh, rows);
     qd_scratch_rewind(model->device, mark);
 }
 
@@ -156,7 +164,8 @@ static void run_pass(qd_model *model, qd_mat hidden, const qd_sequences *pass,
         local[i] = rows[i] - pass->starts[0];
     qd_mark mark = qd_scratch_mark(model->device);
     qd_batch batch = qd_batch_of(&model->rope, pass);
-    run_batch(model, hidden, &batch, pass->tokens + pass->starts[0], local);
+    run_batch(model, hidden, &batch, (qd_extension){.tokens = pass->tokens + pass->starts[0]},
+              local);
     qd_scratch_rewind(model->device, mark);
 }
 
@@ -191,5 +200,30 @@ qd_mat qd_model_logits(qd_model *model, qd_mat hidden) {
                               (qd_linear_input){.quantized = {hidden}}, NULL, false);
             qd_scratch_rewind(device, mark);
         }
+    if (model->arch->logit_cap > 0)
+        device->ops->soft_cap(logits, model->arch->logit_cap);
     return logits;
+}
+
+void qd_model_mix_embeddings(qd_mat out, qd_model *model, qd_mat shares) {
+    qd_device *device = model->device;
+    qd_name name = qd_spec_name(model->arch->embedding);
+    qd_mark mark = qd_scratch_mark(device);
+    qd_turns turns = {0};
+    for (int64_t first = 0; first < shares.cols; first += QD_HEAD_ROWS) {
+        int64_t count = QD_MIN(QD_HEAD_ROWS, shares.cols - first);
+        QD_TURN (device, &turns, count) {
+            qd_mat rows = model->head && model->arch->tied
+                              ? model->head[first / QD_HEAD_ROWS].weight
+                              : (qd_mat){0};
+            if (!rows.data) {
+                rows = qd_scratch(device, device->work, count, out.cols);
+                model->weights->read(model->weights, device, rows, name.text, (qd_rows){first});
+            }
+            qd_multiply(device, out, qd_mat_cols(shares, first, count), rows,
+                        first ? QD_ACCUMULATE : 0);
+            qd_scratch_rewind(device, mark);
+        }
+    }
+    qd_rescale(device, out, model->arch->embedding_scale);
 }

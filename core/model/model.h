@@ -24,17 +24,21 @@ typedef struct {
 qd_model *qd_model_new(qd_device *device, const qd_weights *weights, int64_t budget);
 void qd_model_free(qd_model *model);
 
-/* Writes the state that tokens (on the host) enter the first block with. */
-void qd_embed(qd_device *device, const qd_weights *weights, qd_mat state, const int32_t *tokens);
+/* Writes the state that a batch's tokens (on the host) enter the first block with. `signals` is
+ * optional: see canvas.h. */
+void qd_embed(const qd_batch *batch, const qd_weights *weights, qd_mat state, const int32_t *tokens,
+              qd_mat signals);
 
 void qd_model_run_block(qd_model *model, int32_t index, const qd_batch *batch, qd_mat state,
                         qd_run run);
 
-/* New tokens of sequences whose earlier keys and values are in a cache. All on the host. */
+/* New tokens of sequences whose earlier keys and values are in a cache. The first three are on the
+ * host. */
 typedef struct {
     const qd_span *spans;
     int32_t count;
     const int32_t *tokens;
+    qd_mat memory, signals; /* as for qd_batch and qd_embed */
 } qd_extension;
 
 /* Runs them in one pass, adds them to `cache`, and writes the final norm's output at `rows` of
@@ -48,3 +52,5 @@ qd_mat qd_model_hidden(qd_model *model, const qd_sequences *sequences, const int
                        int64_t count);
 /* In scratch. */
 qd_mat qd_model_logits(qd_model *model, qd_mat hidden);
+/* out = shares (work, a column for each token) times the embedding, with its scale. */
+void qd_model_mix_embeddings(qd_mat out, qd_model *model, qd_mat shares);

@@ -1,13 +1,22 @@
 #include "core/model/policy.h"
 
 #include "core/base/memory.h"
-#include "kernels/math/random.h"
+#include "core/model/canvas.h"
+
+static uint64_t key_at(const qd_decoding *settings, qd_draw_use use, int32_t prompt,
+                       int32_t position, int32_t step) {
+    uint64_t key = qd_key(qd_key(settings->key, use), (uint64_t)prompt);
+    return qd_key(qd_key(key, (uint64_t)step), (uint64_t)position);
+}
 
 uint64_t qd_slot_key(const qd_denoiser *denoiser, int32_t sequence, int32_t position,
                      qd_draw_use use) {
-    uint64_t key =
-        qd_key(qd_key(denoiser->settings.key, use), (uint64_t)denoiser->first + (uint64_t)sequence);
-    return qd_key(qd_key(key, (uint64_t)denoiser->step), (uint64_t)position);
+    return key_at(&denoiser->settings, use, denoiser->first + sequence, position, denoiser->step);
+}
+
+int32_t qd_noise_at(const qd_arch *arch, const qd_decoding *settings, int32_t prompt,
+                    int32_t position, int32_t step) {
+    return qd_unknown_token(arch, key_at(settings, QD_ORDER_DRAW, prompt, position, step));
 }
 
 static int32_t first_mask(const qd_denoiser *denoiser, int32_t sequence) {
@@ -122,7 +131,41 @@ static bool rewrite(const qd_denoiser *denoiser, int32_t sequence) {
     return changed;
 }
 
+/* Draws are kept in order of entropy while those before sum to at most a bound. A position commits
+ * when it is first kept. The canvas ends as its top tokens, once those are stable and sure. */
+static bool renoise(const qd_denoiser *d, int32_t sequence) {
+    const double bound = 0.1, sure = 0.005;
+    qd_cursor at = d->cursors[sequence];
+    qd_slot *slots = qd_denoiser_window(d, sequence);
+    int32_t count = at.end - at.first;
+    QD_AUTOFREE candidate *ranked = QD_NEW(candidate, count);
+    double total = 0, before = 0;
+    for (int32_t i = at.first; i < at.end; i++) {
+        double entropy = isnan(slots[i].choice.entropy) ? INFINITY : slots[i].choice.entropy;
+        ranked[i - at.first] = (candidate){-entropy, i};
+        total += entropy;
+    }
+    qsort(ranked, (size_t)count, sizeof *ranked, by_score);
+    bool blind = d->model->device->count; /* an estimate takes every step */
+    bool done = d->step - slots[at.first].opened == d->settings.steps - 1 ||
+                (!blind && at.stable && total / count < sure);
+    for (const candidate *c = ranked; c < ranked + count; c++) {
+        qd_slot *slot = &slots[c->position];
+        bool kept = !blind && before <= bound;
+        before -= c->score;
+        if (kept || done)
+            slot->committed = QD_MIN(slot->committed, d->step);
+        slot->token = done   ? slot->choice.token
+                      : kept ? slot->drawn
+                             : qd_noise_at(d->model->arch, &d->settings, d->first + sequence,
+                                           c->position, d->step + 1);
+    }
+    return done;
+}
+
 bool qd_apply_policy(const qd_denoiser *denoiser, int32_t sequence) {
+    if (denoiser->settings.policy == QD_ENTROPY_BOUND)
+        return renoise(denoiser, sequence);
     qd_cursor *at = &denoiser->cursors[sequence];
     bool was_full = first_mask(denoiser, sequence) == at->end;
     commit(denoiser, sequence);

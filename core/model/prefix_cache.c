@@ -14,6 +14,10 @@ qd_prefix_cache qd_prefix_cache_new(qd_model *model, const qd_sequences *sequenc
         cache.starts[i + 1] = cache.starts[i] + qd_sequence_length(sequences, i) + room;
     cache.values = qd_scratch(model->device, model->device->work, cache.starts[sequences->count],
                               model->arch->cache_width);
+    if (qd_refines_canvas(model->arch)) {
+        cache.signals = qd_scratch(model->device, QD_F32, cache.values.rows, model->arch->width);
+        model->device->ops->zero(cache.signals);
+    }
     qd_rope_reserve(&model->rope, qd_sequences_longest(sequences) + room);
     return cache;
 }
@@ -21,6 +25,26 @@ qd_prefix_cache qd_prefix_cache_new(qd_model *model, const qd_sequences *sequenc
 void qd_prefix_cache_free(qd_prefix_cache *cache) {
     free(cache->starts);
     free(cache->known);
+}
+
+qd_mat qd_canvas_signals(const qd_prefix_cache *cache, int32_t member) {
+    return qd_mat_rows(cache->signals, cache->starts[member] + cache->known[member],
+                       cache->model->arch->mask.block);
+}
+
+/* A row for each query. Absent for a model that has none. */
+static qd_mat signals_of(const qd_prefix_cache *cache, const qd_span *spans, int32_t count) {
+    if (!cache->signals.data)
+        return cache->signals;
+    qd_device *device = cache->model->device;
+    qd_mat rows =
+        qd_scratch(device, QD_F32, spans[count - 1].first_query + spans[count - 1].queries,
+                   cache->signals.cols);
+    for (const qd_span *s = spans; s < spans + count; s++)
+        device->ops->copy(
+            qd_mat_rows(rows, s->first_query, s->queries),
+            qd_mat_rows(cache->signals, s->first_key + s->keys - s->queries, s->queries));
+    return rows;
 }
 
 qd_mat qd_cached_hidden(qd_prefix_cache *cache, const qd_sequences *states, const int32_t *members,
@@ -42,12 +66,14 @@ qd_mat qd_cached_hidden(qd_prefix_cache *cache, const qd_sequences *states, cons
             assert(rows[done] >= first);
             local[done] = spans[i].first_query + rows[done] - first;
         }
-        *known = qd_mask_first_query(model->arch->mask, length - 1, length);
+        *known = qd_block_start(model->arch->mask, length - 1, length);
     }
     qd_mat hidden = qd_scratch(device, device->work, count, model->arch->width);
     QD_TURN (device, &cache->turns, qd_rough_size(qd_sequences_rows(&fresh)))
         qd_model_extend(model, hidden, cache->values,
-                        (qd_extension){spans, states->count, fresh.tokens}, local);
+                        (qd_extension){spans, states->count, fresh.tokens,
+                                       .signals = signals_of(cache, spans, states->count)},
+                        local);
     qd_sequences_free(&fresh);
     return hidden;
 }

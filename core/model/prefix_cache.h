@@ -9,6 +9,7 @@ typedef struct {
     qd_model *model;
     qd_mat values;           /* in scratch, with a row for each token */
     int32_t *starts, *known; /* per sequence: its first row, and how many are final */
+    qd_mat signals;          /* as `values`, for a model with a canvas */
     qd_turns turns;
 } qd_prefix_cache;
 
@@ -27,3 +28,7 @@ static inline uint64_t qd_step_key(const qd_arch *arch, int32_t step, int32_t st
  * in that part. */
 qd_mat qd_cached_hidden(qd_prefix_cache *cache, const qd_sequences *states, const int32_t *members,
                         const int32_t *rows, int32_t count);
+
+/* Those of the canvas that a sequence was last run with. They are zero until qd_refine writes them.
+ */
+qd_mat qd_canvas_signals(const qd_prefix_cache *cache, int32_t member);

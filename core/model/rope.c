@@ -23,7 +23,7 @@ static double yarn_share(qd_builder *b, qd_rope_spec *rope, int32_t j) {
     double low = pairs * log(context / (2 * M_PI * fast));
     double high = pairs * log(context / (2 * M_PI * slow));
     bool whole = !json_is_false(json_object_get(b->config, "truncate"));
-    rope->custom = fast != 32 || slow != 1 || !whole;
+    rope->custom = fast != 32 || slow != 1 || !whole || rope->factor < 1;
     low = fmax(whole ? floor(low) : low, 0);
     high = fmin(whole ? ceil(high) : high, rope->width - 1);
     return 1 - (j - low) / (high == low ? 0.001 : high - low);
@@ -32,7 +32,7 @@ static double yarn_share(qd_builder *b, qd_rope_spec *rope, int32_t j) {
 static double yarn_gain(qd_builder *b, double factor) {
     double above = qd_read_real(b, "mscale", 0, 1e3, 0),
            below = qd_read_real(b, "mscale_all_dim", 0, 1e3, 0);
-    double step = 0.1 * log(factor);
+    double step = 0.1 * log(fmax(factor, 1));
     return qd_read_real(b, "attention_factor", 0, 1e3,
                         above > 0 && below > 0 ? (1 + above * step) / (1 + below * step)
                                                : 1 + step);
@@ -48,7 +48,7 @@ static void read_rope(qd_builder *b, qd_rope_spec *rope) {
                   "linear, llama3 and yarn.",
                   type);
     rope->theta = qd_read_real(b, "rope_theta", 2, 1e15, 10000);
-    rope->factor = scaled ? qd_read_real(b, "factor", 1, 1e6, QD_REQUIRED) : 1;
+    rope->factor = scaled ? qd_read_real(b, "factor", 1e-3, 1e6, QD_REQUIRED) : 1;
     rope->custom = llama3;
     rope->gain = yarn ? (float)yarn_gain(b, rope->factor) : 1;
     for (int32_t j = 0; b->ok && j < rope->width / 2; j++) {

@@ -47,15 +47,49 @@ qd_mat qd_drop_unwanted(qd_sublayer_pass *p, qd_mat mixed) {
     return qd_gather(p->device, mixed, p->run.wanted, count);
 }
 
+qd_mat qd_extend_cache(const qd_sublayer_pass *p, qd_mat fresh) {
+    qd_mat cache = qd_batch_cache(p->batch, p->sublayer);
+    for (int32_t i = 0; i < p->batch->attention.span_count; i++) {
+        qd_span span = p->batch->host_spans[i];
+        p->ops->copy(qd_mat_rows(cache, span.first_key + span.keys - span.queries, span.queries),
+                     qd_mat_rows(fresh, span.first_query, span.queries));
+    }
+    return cache;
+}
+
+qd_mat qd_zeros(const qd_sublayer_pass *p, qd_type type, int64_t rows, int64_t cols) {
+    qd_mat zeros = qd_scratch(p->device, type, rows, cols);
+    p->ops->zero(zeros);
+    return zeros;
+}
+
+const float *qd_even_gain(const qd_sublayer_pass *p, int64_t width, float value) {
+    qd_mat gain = qd_zeros(p, QD_F32, 1, width);
+    qd_add_constant(p->device, gain, value);
+    return gain.data;
+}
+
+qd_mat qd_apply_gate(const qd_sublayer_pass *p, qd_mat *joined, qd_mat gate, qd_mat up,
+                     qd_activation activation) {
+    *joined = qd_work_matrix(p, up.rows, 2 * up.cols);
+    p->ops->copy(qd_mat_cols(*joined, 0, up.cols), gate);
+    p->ops->copy(qd_mat_cols(*joined, up.cols, up.cols), up);
+    qd_mat out = qd_work_matrix(p, up.rows, up.cols);
+    p->ops->glu(out, *joined, activation);
+    return out;
+}
+
 /* If so, its last products can accumulate in the state itself. */
 static bool adds_directly(const qd_sublayer *sublayer) {
     return !sublayer->post_norm && sublayer->residual_factor == 1;
 }
 
-static qd_mat zeros_like(const qd_sublayer_pass *p, qd_mat m) {
-    qd_mat zeros = qd_scratch(p->device, QD_F32, m.rows, m.cols);
-    p->ops->zero(zeros);
-    return zeros;
+static void apply_scalar(const qd_sublayer_pass *p, qd_mat x) {
+    if (!p->sublayer->scalar)
+        return;
+    qd_mat shares = qd_gather(p->device, qd_block_tensor(p->block, p->sublayer->scalar),
+                              qd_zeros(p, QD_I32, 1, x.rows).data, x.rows);
+    p->ops->mix(x, qd_duplicate(p->device, x, x.type), NULL, shares.data, 1, false);
 }
 
 static bool forward(qd_sublayer_pass *p) {
@@ -64,8 +98,11 @@ static bool forward(qd_sublayer_pass *p) {
     qd_mat x = qd_residual(arch, p->state);
     p->tape->start = qd_keep_for_backward(p, x);
     qd_mat normed = qd_work_matrix(p, x.rows, x.cols);
-    p->ops->norm(normed, x, qd_block_gain(p->block, sublayer->norm), x.cols, arch->epsilon);
-    p->sum = adds_directly(sublayer) ? x : zeros_like(p, x);
+    if (sublayer->norm)
+        p->ops->norm(normed, x, qd_block_gain(p->block, sublayer->norm), x.cols, arch->epsilon);
+    else
+        p->ops->copy(normed, x);
+    p->sum = adds_directly(sublayer) ? x : qd_zeros(p, QD_F32, x.rows, x.cols);
     if (!sublayer->type->forward(p, normed))
         return false;
     if (sublayer->post_norm) {
@@ -75,17 +112,18 @@ static bool forward(qd_sublayer_pass *p) {
     }
     if (!adds_directly(sublayer))
         p->ops->add(qd_residual(arch, p->state), p->sum, sublayer->residual_factor);
+    apply_scalar(p, qd_residual(arch, p->state));
     if (sublayer->saves_input)
         p->ops->copy(qd_mat_cols(p->state, x.cols, x.cols), normed);
     return true;
 }
 
-static void backward(const qd_sublayer_pass *p, qd_mat d_x, bool wanted) {
+static void backward(const qd_sublayer_pass *p, bool wanted) {
     const qd_sublayer *sublayer = p->sublayer;
-    assert(sublayer->type->backward);
-    qd_mat d_out = d_x;
+    qd_mat d_x = qd_residual(p->arch, p->state), d_out = d_x;
+    apply_scalar(p, d_x);
     if (!adds_directly(sublayer)) {
-        d_out = zeros_like(p, d_x);
+        d_out = qd_zeros(p, QD_F32, d_x.rows, d_x.cols);
         p->ops->add(d_out, d_x, sublayer->residual_factor);
     }
     if (sublayer->post_norm)
@@ -93,10 +131,12 @@ static void backward(const qd_sublayer_pass *p, qd_mat d_x, bool wanted) {
                               qd_block_gain(p->block, sublayer->post_norm), d_x.cols,
                               p->arch->epsilon, false);
     qd_mat d_normed = sublayer->type->backward(p, d_out, wanted);
-    if (wanted)
+    if (wanted && sublayer->norm)
         p->ops->norm_backward(d_x, d_normed, p->tape->start,
                               qd_block_gain(p->block, sublayer->norm), d_x.cols, p->arch->epsilon,
                               true);
+    else if (wanted)
+        p->ops->add(d_x, d_normed, 1);
 }
 
 static qd_sublayer_pass pass_of(const qd_block *block, const qd_batch *batch, int32_t index,
@@ -133,7 +173,7 @@ void qd_block_forward(const qd_block *block, const qd_batch *batch, qd_mat state
     }
 }
 
-void qd_block_backward(const qd_block *block, const qd_batch *batch, qd_mat d_x,
+void qd_block_backward(const qd_block *block, const qd_batch *batch, qd_mat d_state,
                        const qd_tape *tapes, bool to_input) {
     qd_mark mark = qd_scratch_mark(batch->device);
     /* A pool's gradient is a sum over layers, and an idle expert adds nothing to it. */
@@ -142,7 +182,8 @@ void qd_block_backward(const qd_block *block, const qd_batch *batch, qd_mat d_x,
             batch->device->ops->zero(l->grad.weight);
     for (int32_t i = block->spec->sublayer_count - 1; i >= 0; i--) {
         qd_sublayer_pass p = pass_of(block, batch, i, (qd_tape *)&tapes[i]);
-        backward(&p, d_x, i > 0 || to_input);
+        p.state = d_state;
+        backward(&p, i > 0 || to_input);
         qd_scratch_rewind(p.device, mark);
     }
 }

@@ -5,13 +5,16 @@
 
 qd_name qd_tensor_name(const char *module, const char *suffix) {
     qd_name name;
-    snprintf(name.text, sizeof name.text, "%.96s.%.30s", module, suffix);
+    snprintf(name.text, sizeof name.text, "%.96s%s%.30s", module, *suffix ? "." : "", suffix);
     return name;
 }
 
 qd_name qd_layer_module(const qd_tensor_spec *spec, const char *module) {
     qd_name name;
-    if (spec->layer == QD_NO_LAYER)
+    if (spec->in_trunk)
+        snprintf(name.text, sizeof name.text, "%.*s.%s",
+                 (int)(strrchr(spec->prefix, '.') - spec->prefix), spec->prefix, module);
+    else if (spec->layer == QD_NO_LAYER)
         snprintf(name.text, sizeof name.text, "%s", module);
     else
         snprintf(name.text, sizeof name.text, "%.30s.%d.%.60s", spec->prefix, spec->layer, module);

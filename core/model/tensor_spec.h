@@ -12,8 +12,9 @@ typedef enum {
     QD_EMBEDDING,
     QD_NORM,       /* of the whole state */
     QD_INNER_NORM, /* within a sublayer, as of each head */
-    QD_ROUTER,
-    QD_ROUTER_BIAS,
+    QD_ROUTER,     /* or another small matrix of gates, which is never quantized */
+    QD_FILTER,     /* a convolution's taps, which a checkpoint stores as rows x 1 x cols */
+    QD_VECTOR,
     QD_LINEAR,
     QD_HEAD,
 } qd_tensor_kind;
@@ -44,9 +45,12 @@ typedef struct {
     const char *key; /* the config's flag that loaders go by, if there is one */
 } qd_bias_rule;
 
-typedef enum { QD_READS_STATE, QD_READS_HEADS, QD_READS_HIDDEN } qd_input_kind;
+typedef enum { QD_READS_STATE, QD_READS_HEADS, QD_READS_HIDDEN, QD_READS_LATENT } qd_input_kind;
 typedef enum { QD_NO_EXPERT, QD_SHARED_EXPERT, QD_ROUTED_EXPERT } qd_expert_kind;
 typedef enum { QD_SPLIT_ROWS, QD_SPLIT_COLS } qd_split;
+
+/* What llama.cpp wants in a tensor's place. See core/export/gguf/forms.h. */
+typedef enum { QD_AS_STORED, QD_NEGATED_EXP, QD_KEYS_AND_VALUES } qd_gguf_form;
 
 typedef struct qd_tensor_spec qd_tensor_spec;
 struct qd_tensor_spec {
@@ -54,12 +58,17 @@ struct qd_tensor_spec {
     int32_t index;      /* in the table */
     int32_t layer;      /* that stores it */
     const char *prefix; /* of layers' modules, as "model.layers" */
-    const char *suffix; /* "weight", but for a router's bias */
+    bool in_trunk;      /* outside the layers, and named beside them: as "model.MODULE" */
+    const char *suffix; /* "weight", or else `names.gguf` has its own. It may be empty */
     qd_shape shape;
     qd_part parts[QD_MAX_PARTS];
     int32_t part_count;
     float offset;               /* a norm's gain is this plus what is stored */
     const qd_tensor_spec *norm; /* that feeds it, if one does */
+    qd_gguf_form gguf_form;
+    /* Where each module ends with the value heads of a delta rule: the rows that each one has, or
+     * the columns if it reads them. */
+    int32_t value_head;
 
     /* The rest is for linears. */
     const char *label; /* in diagnostics */
@@ -84,7 +93,7 @@ typedef struct {
     char text[128];
 } qd_name;
 
-/* "MODULE.SUFFIX" */
+/* "MODULE.SUFFIX", or the module alone for an empty suffix. */
 qd_name qd_tensor_name(const char *module, const char *suffix);
 /* `module`, within the tensor's layer. */
 qd_name qd_layer_module(const qd_tensor_spec *spec, const char *module);

@@ -2,6 +2,8 @@
 
 #include "core/base/file.h"
 #include "core/base/memory.h"
+#include "core/model/canvas.h"
+#include "core/model/policy.h"
 
 static int32_t versions_per_slot(const qd_trace *trace) {
     return qd_longest_stay(trace->arch, &trace->settings);
@@ -93,7 +95,7 @@ void qd_trace_run(qd_trace *trace, qd_model *model, const char *journal, qd_prog
 int32_t qd_trace_token(const qd_trace *trace, int32_t prompt, int32_t position, int32_t step) {
     const qd_commit *commit = qd_trace_window(trace, prompt) + position;
     if (step <= commit->step)
-        return trace->arch->mask_token;
+        return qd_noise_at(trace->arch, &trace->settings, prompt, position, step);
     if (!trace->versions)
         return commit->token;
     int32_t count = versions_per_slot(trace);
@@ -117,6 +119,22 @@ int32_t qd_trace_state(qd_sequences *canvas, const qd_trace *trace, int32_t prom
     for (int32_t i = 0; i < reach; i++)
         tokens[length + i] = qd_trace_token(trace, prompt, i, step);
     return reach;
+}
+
+qd_mat qd_trace_replay(qd_prefix_cache *cache, const qd_trace *trace, int32_t prompt,
+                       int32_t member, int32_t step) {
+    int32_t length = trace->arch->mask.block;
+    qd_sequences state = {0};
+    int32_t reach = qd_trace_state(&state, trace, prompt, step);
+    QD_AUTOFREE int32_t *rows = QD_NEW(int32_t, length);
+    for (int32_t i = 0; i < length; i++)
+        rows[i] = qd_sequences_rows(&state) - length + i;
+    qd_mat hidden = qd_cached_hidden(cache, &state, &member, rows, length);
+    qd_refine(qd_canvas_signals(cache, member), cache->model,
+              (qd_refining){hidden, step - qd_trace_window(trace, prompt)[reach - 1].opened,
+                            trace->settings.steps});
+    qd_sequences_free(&state);
+    return hidden;
 }
 
 bool qd_trace_save(const qd_trace *trace, const char *path, qd_error *err) {

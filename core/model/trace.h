@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/model/denoise.h"
+#include "core/model/prefix_cache.h"
 
 /* One slot. The three after `margin` count the steps after its commit for which it stayed open, if
  * the decoding revisits commits. */
@@ -54,6 +55,12 @@ int32_t qd_trace_token(const qd_trace *trace, int32_t prompt, int32_t position, 
 int32_t qd_trace_reach(const qd_trace *trace, int32_t prompt, int32_t step);
 /* Appends a prompt and those positions, as they stood before `step`. Gives how many they are. */
 int32_t qd_trace_state(qd_sequences *canvas, const qd_trace *trace, int32_t prompt, int32_t step);
+
+/* For a model with a canvas, whose signals are too large to record. Takes the cache's sequence
+ * `member` through a prompt's tokens at `step`, which must follow the last. Returns, in scratch,
+ * what the head reads at the canvas. */
+qd_mat qd_trace_replay(qd_prefix_cache *cache, const qd_trace *trace, int32_t prompt,
+                       int32_t member, int32_t step);
 
 /* In the byte order and layout of this build, for a cache. */
 bool qd_trace_save(const qd_trace *trace, const char *path, qd_error *err);

@@ -16,7 +16,29 @@ static const struct qd_renamed_start llava_renames[] = {
     {"lm_head.", "language_model.lm_head."},
     {NULL}};
 
+static const qd_module_names nested_modules = {.embedding = "model.language_model.embed_tokens",
+                                               .final_norm = "model.language_model.norm",
+                                               .head = "lm_head",
+                                               .layer = "model.language_model.layers"};
+
+static const qd_module_names decoder_modules = {.embedding = "model.decoder.embed_tokens",
+                                                .final_norm = "model.decoder.norm",
+                                                .head = "lm_head",
+                                                .layer = "model.decoder.layers"};
+
 static const qd_wrapper wrappers[] = {
+    {"DiffusionGemmaForBlockDiffusion",
+     "diffusion_gemma",
+     {"diffusion-gemma"},
+     &decoder_modules,
+     .twin = {"model.encoder.language_model.", "model.decoder."}},
+    {"Qwen3_5ForConditionalGeneration", "qwen3_5", {"qwen3.5"}, &nested_modules},
+    {"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", {"qwen3.5-moe"}, &nested_modules},
+    {"Gemma4ForConditionalGeneration", "gemma4", {"gemma4"}, &nested_modules},
+    {"Gemma4UnifiedForConditionalGeneration",
+     "gemma4_unified",
+     {"gemma4-unified"},
+     &nested_modules},
     {"Gemma3ForConditionalGeneration", "gemma3", {"gemma3"}, &llava_modules, llava_renames},
     {"Mistral3ForConditionalGeneration",
      "mistral3",
@@ -49,7 +71,8 @@ const qd_wrapper *qd_wrapper_of(const json_t *config) {
 }
 
 json_t *qd_text_config(const json_t *config) {
-    static const char *const outer_keys[] = {"tie_word_embeddings", "eos_token_id"};
+    static const char *const outer_keys[] = {"tie_word_embeddings", "eos_token_id",
+                                             "canvas_length"};
     const qd_wrapper *wrapper = qd_wrapper_of(config);
     if (!wrapper)
         return json_deep_copy(config);

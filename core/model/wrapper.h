@@ -11,6 +11,8 @@ typedef struct qd_wrapper {
     const struct qd_renamed_start {
         const char *from, *to;
     } * renames; /* from transformers' names in memory, which some savers keep; ends with NULL */
+    struct qd_renamed_start
+        twin; /* optional: another copy of the text model, which must be equal */
 } qd_wrapper;
 
 /* NULL for a text model, and for a wrapper that quantd does not know. */

@@ -254,10 +254,11 @@ static void assign_tables(qd_assignment *assignment, const qd_job_options *optio
     const qd_gguf_preset *preset = qd_gguf_preset_named(options->scheme);
     if (!preset || !qd_gguf_preset_quantizes(preset) || options->targets == QD_EXPERTS_ONLY)
         return;
-    const qd_tensor_spec *tables[] = {arch->embedding, arch->head};
+    const qd_tensor_spec *tables[] = {arch->embedding, arch->head, arch->layer_inputs.table};
     const char *names[] = {qd_gguf_preset_embedding(preset, arch),
-                           qd_gguf_preset_head(preset, arch)};
-    for (size_t i = 0; i < QD_COUNT(tables); i++) {
+                           qd_gguf_preset_head(preset, arch),
+                           qd_gguf_preset_layer_inputs(preset, arch)};
+    for (size_t i = 0; i < QD_COUNT(tables) && tables[i]; i++) {
         const qd_grid_type *type = qd_grid_type_named(names[i]);
         if (type && qd_is_stored(arch, tables[i]))
             assignment->tensors[tables[i]->index].parts[0] = qd_plain_grid(type);

@@ -74,6 +74,7 @@ static const qd_option_choice policies[] = {{"low_confidence", QD_LOW_CONFIDENCE
                                             {"entropy", QD_ENTROPY},
                                             {"threshold", QD_THRESHOLD},
                                             {"joint_threshold", QD_JOINT_THRESHOLD},
+                                            {"entropy_bound", QD_ENTROPY_BOUND},
                                             {"greedy", QD_GREEDY},
                                             {0}};
 

@@ -82,9 +82,15 @@ static const char *first_match(const qd_job_options *options, const qd_arch *arc
     return NULL;
 }
 
+/* What a GGUF file holds in another form cannot keep its blocks. */
+static bool stays_whole(const qd_job_options *options, const qd_tensor_spec *spec) {
+    return spec->kind == QD_LINEAR && spec->gguf_form && qd_artifact_format_of(options)->ggml_types;
+}
+
 static bool format_quantizes(const qd_job_options *options, const qd_tensor_spec *spec) {
-    return spec->kind == QD_LINEAR ||
-           (qd_can_have_grid(spec) && qd_artifact_format_of(options)->packed_tables);
+    return (spec->kind == QD_LINEAR && !stays_whole(options, spec)) ||
+           (spec->kind != QD_LINEAR && qd_can_have_grid(spec) &&
+            qd_artifact_format_of(options)->packed_tables);
 }
 
 static bool matches_tensor(const json_t *rule, const qd_tensor_spec *spec) {
@@ -122,7 +128,9 @@ static bool check_glob(const qd_job_options *options, const qd_arch *arch, const
         return refuse_glob(arch, glob, err);
     return qd_fail(err, QD_INVALID, "The override \"%s\" matches only modules such as %s, %s.",
                    glob, qd_first_module(matched).text,
-                   qd_can_have_grid(matched)
+                   stays_whole(options, matched)
+                       ? "which the format gguf does not quantize. Take it out"
+                   : qd_can_have_grid(matched)
                        ? "which only the format gguf quantizes. Choose that, or take it out"
                        : "which are never quantized. Take it out");
 }
@@ -181,6 +189,10 @@ static qd_scheme scheme_for(const qd_job_options *options, const char *name, qd_
 
 bool qd_override_of(qd_scheme *scheme, const qd_job_options *options, const qd_arch *arch,
                     qd_type type, const qd_tensor_spec *spec, int32_t part) {
+    if (stays_whole(options, spec)) {
+        *scheme = (qd_scheme){0};
+        return true;
+    }
     if (!options->overrides || !qd_is_stored(arch, spec) || !format_quantizes(options, spec))
         return false;
     const char *name = first_match(options, arch, spec, qd_part_module(spec, part, 0).text);
@@ -219,10 +231,9 @@ static bool apply_to(qd_tensor_grids *grids, const qd_job_options *options, cons
 
 bool qd_overrides_apply(qd_assignment *assignment, const qd_job_options *options,
                         const qd_arch *arch, qd_type type, qd_error *err) {
-    if (!options->overrides)
-        return true;
     bool ok = true;
-    assignment->activations = (qd_grid){.symmetric = true};
+    if (options->overrides)
+        assignment->activations = (qd_grid){.symmetric = true};
     QD_EACH_TENSOR (spec, arch) {
         qd_tensor_grids *grids = &assignment->tensors[spec->index];
         ok = apply_to(grids, options, arch, type, spec, ok ? err : &(qd_error){0}) && ok;

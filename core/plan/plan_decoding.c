@@ -1,9 +1,14 @@
 #include "core/plan/plan_decoding.h"
 
 #include "core/base/memory.h"
+#include "core/model/canvas.h"
 #include "core/plan/settings.h"
 
 static bool check_sampling(qd_planner *p, qd_decoding d) {
+    if (d.policy == QD_ENTROPY_BOUND && (d.temperature != 0 || d.top_p != 1 || d.top_k))
+        return qd_fail(p->err, QD_INVALID,
+                       "The policy entropy_bound sets its own temperature at each step. Leave "
+                       "temperature, top_p and top_k out.");
     return !qd_is_llada_policy(d.policy) || (d.top_p == 1 && !d.top_k) ||
            qd_fail(
                p->err, QD_INVALID,
@@ -32,9 +37,10 @@ static bool plan_whole_window(qd_planner *p, const qd_text_options *section) {
 /* A step runs only one block, so the makers' one step for each token is affordable. */
 static bool plan_blocks(qd_planner *p, const qd_text_options *section) {
     int32_t length = p->arch.mask.block;
-    qd_plan_prefer(p, &section->steps, json_integer(section->window));
+    bool refines = qd_refines_canvas(&p->arch);
+    qd_plan_prefer(p, &section->steps, json_integer(refines ? QD_CANVAS_STEPS : section->window));
     qd_plan_default(p, &section->block_length, json_integer(length));
-    if (section->steps > section->window)
+    if (!refines && section->steps > section->window)
         return qd_fail(p->err, QD_INVALID,
                        "%ssteps is more than the window, but this model commits a token at every "
                        "step. Lower it to %d.",
@@ -49,6 +55,8 @@ static bool plan_blocks(qd_planner *p, const qd_text_options *section) {
 static bool suits(qd_policy policy, const qd_arch *arch) {
     if (qd_is_autoregressive(arch) || policy == QD_GREEDY)
         return qd_is_autoregressive(arch) && policy == QD_GREEDY;
+    if (qd_refines_canvas(arch) || policy == QD_ENTROPY_BOUND)
+        return qd_refines_canvas(arch) && policy == QD_ENTROPY_BOUND;
     return qd_is_llada_policy(policy) || qd_has_threshold(policy) == qd_decodes_in_blocks(arch);
 }
 
@@ -57,6 +65,10 @@ static bool plan_policy(qd_planner *p, const qd_text_options *section) {
     bool probing = section == &p->options.probe.text;
     bool in_parts = probing && !qd_decodes_in_blocks(&p->arch) && section->block_length &&
                     section->block_length < section->window;
+    if (probing && p->options.states != QD_DECODING_STATES && qd_refines_canvas(&p->arch))
+        return qd_fail(p->err, QD_INVALID,
+                       "A prior, as in fair-calib, is about masks, and this model has none. Choose "
+                       "the method frontier, which calibrates on its own decoding.");
     if (probing && p->options.states != QD_DECODING_STATES)
         qd_plan_drop(p, &section->policy, "on a prior, whose commits are random");
     else

@@ -14,6 +14,14 @@ static int32_t length_for(int32_t tokens, int32_t samples, const qd_arch *arch) 
     return QD_MIN(length, QD_MAX(arch->context, 2));
 }
 
+/* A causal model that no GPU holds at 16 bits is read again for each token that it writes. */
+static bool writes_slowly(const qd_arch *arch) {
+    double weights = 0;
+    QD_EACH_LINEAR (spec, arch)
+        weights += (double)spec->shape.rows * (double)spec->shape.cols;
+    return qd_is_autoregressive(arch) && weights > 40e9;
+}
+
 void qd_plan_effort(qd_planner *p, const qd_method *method, qd_coarseness asked) {
     static const int32_t quarters[] = {[QD_QUICK] = 1, [QD_BALANCED] = 4, [QD_BEST] = 12};
     const qd_job_options *o = &p->options;
@@ -25,7 +33,7 @@ void qd_plan_effort(qd_planner *p, const qd_method *method, qd_coarseness asked)
     qd_plan_prefer(p, &text->samples, count_of(text->samples * quarters[effort] / 4));
     qd_plan_prefer(p, &o->probe.text.samples,
                    count_of(o->probe.text.samples * quarters[effort] / 4));
-    if (effort == QD_QUICK)
+    if (effort == QD_QUICK || (effort == QD_BALANCED && writes_slowly(&p->arch)))
         qd_plan_prefer(p, &o->calibration.generated, json_real(0));
     if (!method->fits_the_model || o->states == QD_DECODING_STATES)
         return;

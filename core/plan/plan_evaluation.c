@@ -76,7 +76,8 @@ static void size_diffusion(qd_planner *p, double work, bool gated) {
     int32_t window =
         full ? FULL_WINDOW : QD_MIN(size_of(fitting, 16, FULL_WINDOW), qd_full_window(&p->arch));
     suggest(p, &text->window, window);
-    suggest(p, &text->steps, QD_MAX(window / TOKENS_PER_STEP, 1));
+    if (!qd_refines_canvas(&p->arch))
+        suggest(p, &text->steps, QD_MAX(window / TOKENS_PER_STEP, 1));
     suggest(p, &text->prompt_length, QD_MIN(window, FULL_PROMPT));
     suggest(p, &p->options.evaluation.trajectories, full ? 8 : samples / 4);
     suggest(p, &p->options.evaluation.draws, full ? 4 : 2);

@@ -108,7 +108,7 @@ static bool check_runtimes(qd_planner *p, const qd_assignment *assignment) {
             p->warnings, json_sprintf("This artifact is for vLLM: transformers cannot load %s.",
                                       p->arch.family->only_fused_experts
                                           ? "this family's experts once they are quantized"
-                                          : "experts in this scheme"));
+                                          : "experts in this scheme, or in several"));
     json_auto_t *sizes = qd_tensor_parallel_sizes(&p->arch, assignment);
     QD_AUTOFREE char *fitting = json_dumps(sizes, 0);
     return divides_among(assignment, p) ||

@@ -47,6 +47,7 @@ qd_recipe qd_recipe_of(const qd_job_options *options, const qd_assignment *assig
         .transform = options->transform,
         .scaling = options->scaling,
         .centred = options->centred,
+        .tiles_heads = qd_artifact_format_of(options)->ggml_types,
         .block_input = options->block_input,
         .training =
             {

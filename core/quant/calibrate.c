@@ -8,7 +8,6 @@
 #include "core/quant/calibrate.h"
 
 #include "core/base/memory.h"
-#include "core/model/model.h"
 #include "core/quant/finite.h"
 #include "core/quant/report.h"
 #include "core/quant/step.h"
@@ -71,9 +70,7 @@ qd_calibration *qd_calibration_new(qd_device *device, const qd_weights *teacher,
         return NULL;
     }
     for (qd_pass pass = {0}; qd_stream_next(stream, &pass);) {
-        qd_mat state = qd_pass_open(&pass, stream->input);
-        qd_embed(device, teacher, state, samples->tokens + pass.first);
-        qd_pass_write(&pass, stream->input, state);
+        qd_mat state = qd_pass_embed(&pass, stream, teacher, stream->input);
         if (stream->target.rows.data || stream->teacher_input.rows.data)
             qd_pass_write(&pass, teacher_states(c), state);
     }
@@ -99,6 +96,8 @@ static bool run_steps(const qd_block_work *work) {
     qd_device *device = work->stream->device;
     const char *usual = device->advice;
     QD_EACH_STEP (step, work->recipe) {
+        if (!step->run)
+            continue;
         device->advice = step->advice ? step->advice(work) : usual;
         if (!step->in_groups)
             qd_block_hold(work->targets.block);

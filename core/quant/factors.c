@@ -5,7 +5,7 @@
 
 qd_transform qd_factors_of(const qd_tensor_spec *linear) {
     int32_t width = (int32_t)linear->shape.cols, a = (int32_t)sqrt(width);
-    if (linear->reads == QD_READS_HEADS)
+    if (linear->reads == QD_READS_HEADS && linear->head_dim <= QD_MAX_FACTOR)
         return (qd_transform){.a = width / linear->head_dim, .c = linear->head_dim};
     while (a > 1 && (width % a || (width % 4 != 2 && (a + width / a) % 2)))
         a--;

@@ -11,5 +11,5 @@ typedef struct {
 
 /* Appends `count` states, which take the prompts in turn, each at a random step. Returns one weight
  * per token, which the caller frees. */
-float *qd_frontier_states(qd_sequences *samples, const qd_trace *trace, int32_t count,
-                          qd_frontier frontier, uint64_t key);
+float *qd_frontier_states(qd_sequences *samples, qd_model *model, const qd_trace *trace,
+                          int32_t count, qd_frontier frontier, uint64_t key);

@@ -23,6 +23,8 @@ qd_price_text qd_price_text_of(const qd_sequences *samples, const float *token_w
     for (int32_t i = 0; i < samples->count; i++)
         offered += QD_MIN(qd_sequence_length(samples, i), longest);
     qd_price_text text = {.weights = QD_NEW(float, offered)};
+    size_t width = samples->signals ? (size_t)arch->width : 0;
+    text.samples.signals = width ? QD_NEW(float, offered *width) : NULL;
     for (int32_t i = 0; i < samples->count; i++) {
         if (fmod(i * 0.6180339887, 1) * offered >= wanted)
             continue;
@@ -31,6 +33,10 @@ qd_price_text qd_price_text_of(const qd_sequences *samples, const float *token_w
         /* What a causal model says after one token is seldom used, and can be very fragile. */
         for (int32_t j = causal && length > 1; j < length; j++)
             weights[j] = token_weights ? token_weights[samples->starts[i] + j] : 1;
+        if (width)
+            memcpy(text.samples.signals + (size_t)(weights - text.weights) * width,
+                   samples->signals + (size_t)samples->starts[i] * width,
+                   (size_t)length * width * 4);
         qd_sequences_add_copy(&text.samples, samples->tokens + samples->starts[i], length);
     }
     return text;
@@ -121,6 +127,8 @@ static void turn_round(const pricer *p, qd_meter *meter, int32_t *drawn) {
                           drawn + (pass.first + at) * DRAWS);
         device->ops->norm_backward(d_hidden, d_hidden, x, model->final_norm, x.cols, arch->epsilon,
                                    false);
+        if (state.cols > x.cols)
+            device->ops->zero(state);
         device->ops->copy(x, d_hidden);
         qd_pass_write(&pass, last, state);
     }
@@ -146,7 +154,7 @@ static void go_back(const pricer *p, int32_t index) {
         qd_block_forward(block, &pass.batch, qd_pass_copy(&pass, states_at(p, index)),
                          (qd_run){.tapes = tapes, .for_gradients = true});
         qd_mat gradient = qd_pass_open(&pass, gradients);
-        qd_block_backward(block, &pass.batch, qd_residual(p->arch, gradient), tapes, true);
+        qd_block_backward(block, &pass.batch, gradient, tapes, true);
         qd_pass_write(&pass, gradients, gradient);
     }
     for (int32_t i = 0; i < block->linear_count; i++) {
@@ -158,12 +166,14 @@ static void go_back(const pricer *p, int32_t index) {
     qd_block_free(block);
 }
 
-/* The exposure of the embedding's rows to errors of their own size, in no particular direction. */
-static double embedding_exposure(const pricer *p) {
+/* The exposure of some of the first state's columns to errors of their own size, in no particular
+ * direction. */
+static double lookup_exposure(const pricer *p, int64_t first, int64_t cols) {
     double exposure = 0;
     for (qd_pass pass = {0}; qd_stream_next(&p->stream, &pass);) {
-        qd_mat x = qd_residual(p->arch, qd_pass_open(&pass, states_at(p, 0)));
-        qd_mat d_x = qd_residual(p->arch, qd_pass_open(&pass, states_at(p, p->arch->block_count)));
+        qd_mat x = qd_mat_cols(qd_pass_open(&pass, states_at(p, 0)), first, cols);
+        qd_mat d_x =
+            qd_mat_cols(qd_pass_open(&pass, states_at(p, p->arch->block_count)), first, cols);
         QD_AUTOFREE float *sizes = qd_row_squares(p->device, x);
         QD_AUTOFREE float *slopes = qd_row_squares(p->device, d_x);
         for (int64_t i = 0; i < pass.rows; i++)
@@ -179,11 +189,19 @@ static void price_table(const pricer *p, const qd_meter *meter, const int32_t *t
     for (int64_t i = 0; i < QD_METER_ROWS; i++)
         rows[i] = tokens[(2 * i + 1) * count / (2 * (int64_t)QD_METER_ROWS)];
     qd_mark mark = qd_scratch_mark(p->device);
-    qd_mat sample = qd_scratch(p->device, QD_F32, QD_METER_ROWS, p->arch->width);
+    qd_mat sample = qd_scratch(p->device, QD_F32, QD_METER_ROWS, meter->spec->shape.cols);
     p->job->teacher->read(p->job->teacher, p->device, sample, qd_spec_name(meter->spec).text,
                           (qd_rows){.list = rows});
     add_prices(p, meter, sample);
     qd_scratch_rewind(p->device, mark);
+}
+
+/* The table's rows are about half of each layer's input, by their squares. */
+static void price_layer_inputs(const pricer *p) {
+    qd_meter meter = {.device = p->device, .spec = p->arch->layer_inputs.table};
+    meter.lookup_exposure =
+        lookup_exposure(p, p->arch->layer_inputs.carried, meter.spec->shape.cols) / 2;
+    price_table(p, &meter, p->stream.samples->tokens, qd_sequences_rows(p->stream.samples));
 }
 
 static void measure(const pricer *p, qd_arena *arena, qd_progress progress) {
@@ -192,11 +210,8 @@ static void measure(const pricer *p, qd_arena *arena, qd_progress progress) {
     const qd_sequences *samples = p->stream.samples;
     int32_t blocks = p->arch->block_count;
     int64_t rows = qd_sequences_rows(samples), total = (int64_t)(1 + BACKWARD_COST) * blocks;
-    for (qd_pass pass = {0}; qd_stream_next(&p->stream, &pass);) {
-        qd_mat state = qd_pass_open(&pass, states_at(p, 0));
-        qd_embed(device, p->job->teacher, state, samples->tokens + pass.first);
-        qd_pass_write(&pass, states_at(p, 0), state);
-    }
+    for (qd_pass pass = {0}; qd_stream_next(&p->stream, &pass);)
+        qd_pass_embed(&pass, &p->stream, p->job->teacher, states_at(p, 0));
     qd_turns forward = {0}, backward = {0};
     for (int32_t i = 0; i < blocks; i++) {
         qd_progress_report(progress, i, total);
@@ -212,10 +227,12 @@ static void measure(const pricer *p, qd_arena *arena, qd_progress progress) {
         qd_progress_report(progress, total - (int64_t)BACKWARD_COST * i, total);
     }
     qd_meter embedding = {.device = device, .spec = p->arch->embedding};
-    (p->arch->tied ? &head : &embedding)->lookup_exposure = embedding_exposure(p);
+    (p->arch->tied ? &head : &embedding)->lookup_exposure = lookup_exposure(p, 0, p->arch->width);
     price_table(p, &head, drawn, rows * DRAWS);
     if (!p->arch->tied)
         price_table(p, &embedding, samples->tokens, rows);
+    if (p->arch->layer_inputs.table)
+        price_layer_inputs(p);
 }
 
 json_t *qd_prices(qd_pricing *job, qd_progress progress, qd_error *err) {

@@ -4,11 +4,11 @@
 #include "core/quant/step.h"
 
 extern const qd_step qd_centre_step, qd_teach_step, qd_scale_step, qd_activations_step,
-    qd_rotate_step, qd_learn_step, qd_gptq_step, qd_nearest_step;
+    qd_rotate_step, qd_learn_step, qd_gptq_step, qd_nearest_step, qd_tile_step;
 
-const qd_step *const qd_steps[] = {&qd_centre_step,      &qd_teach_step,   &qd_scale_step,
-                                   &qd_activations_step, &qd_rotate_step,  &qd_learn_step,
-                                   &qd_gptq_step,        &qd_nearest_step, NULL};
+const qd_step *const qd_steps[] = {
+    &qd_centre_step, &qd_teach_step, &qd_scale_step,   &qd_activations_step, &qd_rotate_step,
+    &qd_learn_step,  &qd_gptq_step,  &qd_nearest_step, &qd_tile_step,        NULL};
 
 qd_targets qd_targets_of(qd_block *block, const qd_assignment *assignment) {
     qd_targets targets = {.block = block, .items = QD_NEW(qd_target, block->linear_count)};

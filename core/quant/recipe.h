@@ -34,6 +34,7 @@ typedef struct {
     qd_transform_kind transform;
     qd_channel_scaling scaling;
     bool centred;
+    bool tiles_heads; /* as the format needs: see steps/tile.c */
     qd_block_input block_input;
     qd_training training;
     qd_rounding rounding;

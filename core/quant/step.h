@@ -23,7 +23,7 @@ typedef struct {
     bool (*check)(const qd_recipe *, const qd_arch *, qd_error *);
     /* Optional: a view of the source, for a change to the whole model that comes before all. */
     qd_weights *(*view)(const qd_weights *source, qd_device *, const qd_recipe *);
-    bool (*run)(const qd_block_work *);
+    bool (*run)(const qd_block_work *); /* NULL where the view is all */
     bool in_groups; /* it can run while pools are away. They are brought in for any other step */
     /* Optional: the change to the request that makes it hold less memory. */
     const char *(*advice)(const qd_block_work *);

@@ -1,5 +1,6 @@
 #include "core/quant/stream.h"
 
+#include "core/model/model.h"
 #include "kernels/math/random.h"
 
 static uint64_t key_of(const qd_sequences *part) {
@@ -32,6 +33,19 @@ qd_mat qd_pass_open(const qd_pass *pass, qd_states states) {
 
 void qd_pass_write(const qd_pass *pass, qd_states states, qd_mat from) {
     qd_states_write(pass->batch.device, states, pass->first, from);
+}
+
+qd_mat qd_pass_embed(const qd_pass *pass, const qd_stream *stream, const qd_weights *weights,
+                     qd_states states) {
+    const qd_sequences *samples = stream->samples;
+    qd_mat state = qd_pass_open(pass, states), signals = {0};
+    if (samples->signals) {
+        signals = qd_scratch(stream->device, QD_F32, pass->rows, weights->arch.width);
+        stream->device->ops->upload(signals, samples->signals + pass->first * signals.cols, QD_F32);
+    }
+    qd_embed(&pass->batch, weights, state, samples->tokens + pass->first, signals);
+    qd_pass_write(pass, states, state);
+    return state;
 }
 
 qd_mat qd_pass_copy(const qd_pass *pass, qd_states states) {

@@ -40,6 +40,9 @@ static inline qd_mat qd_pass_weights(const qd_pass *pass, const qd_stream *strea
 /* qd_states_open and qd_states_write, for the pass's rows. */
 qd_mat qd_pass_open(const qd_pass *pass, qd_states states);
 void qd_pass_write(const qd_pass *pass, qd_states states, qd_mat from);
+/* Writes the pass's rows of `states` with what they enter the model with, and returns those. */
+qd_mat qd_pass_embed(const qd_pass *pass, const qd_stream *stream, const qd_weights *weights,
+                     qd_states states);
 /* Always a copy, in scratch. */
 qd_mat qd_pass_copy(const qd_pass *pass, qd_states states);
 

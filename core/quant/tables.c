@@ -83,6 +83,8 @@ qd_block *qd_round_tables(qd_device *device, const qd_weights *weights, const qd
     qd_block *block = qd_block_new(device, arch, &outer);
     if (!arch->tied)
         round_table(block, weights, arch->embedding, recipe, (qd_head_hessian){0});
+    if (arch->layer_inputs.table)
+        round_table(block, weights, arch->layer_inputs.table, recipe, (qd_head_hessian){0});
     round_table(block, weights, qd_arch_head(arch), recipe, hessian);
     return block;
 }

@@ -35,7 +35,7 @@ static float *training_step(qd_device *device, const qd_weights *weights, int64_
     qd_batch batch = qd_batch_of(&rope, &samples);
     qd_mat state = qd_scratch(device, QD_F32, rows, arch->width);
     qd_mat target = qd_scratch(device, QD_F32, rows, arch->width);
-    qd_embed(device, weights, state, samples.tokens);
+    qd_embed(&batch, weights, state, samples.tokens, (qd_mat){0});
     device->ops->copy(target, state);
     qd_block *block = qd_block_load(device, weights, 0);
     qd_block_forward(block, &batch, target, (qd_run){0});

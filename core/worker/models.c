@@ -11,12 +11,14 @@
 bool qd_find_mask_token(qd_arch *arch, qd_tokenizer *tokenizer, qd_error *err) {
     const char *mask = arch->family->mask ? arch->family->mask : "<|mask|>";
     qd_tokens tokens = {0};
-    if (!qd_is_autoregressive(arch) && arch->mask_token < 0 &&
+    if (qd_is_autoregressive(arch) || qd_refines_canvas(arch))
+        return true;
+    if (arch->mask_token < 0 &&
         qd_tokenizer_encode(tokenizer, mask, strlen(mask), false, &tokens, err) &&
         tokens.count == 1 && tokens.ids[0] < arch->vocabulary)
         arch->mask_token = tokens.ids[0];
     free(tokens.ids);
-    return qd_is_autoregressive(arch) || arch->mask_token >= 0 ||
+    return arch->mask_token >= 0 ||
            qd_fail(err, QD_INVALID,
                    "config.json has no mask_token_id, and the tokenizer has no %s. Add one.", mask);
 }

@@ -37,6 +37,8 @@ bool qd_quantize_advance(const qd_quantizing *q, qd_calibration *calibration, in
         return qd_calibration_advance(calibration, index, NULL, err);
     qd_block *stored = shard ? qd_shard_block(shard, index)
                              : qd_shard_load(q->w->device, q->shard_folder, q->source, index, err);
+    if (stored)
+        stored->arch = &q->weights->arch; /* the view's, which says what order its heads are in */
     bool ok = stored && qd_calibration_advance(calibration, index, stored, err);
     qd_block_free(stored);
     return ok;

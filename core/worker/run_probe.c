@@ -66,14 +66,6 @@ json_t *qd_worker_prior(qd_worker *w, const qd_weights *teacher) {
     return qd_worker_publish(w, json_pack("{s:o}", "prior", prior)) ? prior : NULL;
 }
 
-static bool trace_prompts(qd_worker *w, qd_trace *trace, const qd_weights *teacher) {
-    QD_AUTOFREE char *path = cache_path(w, "states", trace->prompts);
-    qd_model *model = qd_model_new(w->device, teacher, w->device->budget.weights);
-    bool ok = path && qd_worker_trace(w, trace, path, model, QD_PART_PROBE);
-    qd_model_free(model);
-    return ok;
-}
-
 float *qd_worker_states_of(qd_worker *w, qd_sequences *states, const qd_weights *teacher,
                            const qd_sequences *prompts) {
     const qd_arch *arch = &teacher->arch;
@@ -83,9 +75,12 @@ float *qd_worker_states_of(qd_worker *w, qd_sequences *states, const qd_weights 
                             .horizon = (float)w->options.probe.horizon,
                             .doubt = (float)w->options.probe.doubt};
     float *weights = NULL;
-    if (trace_prompts(w, &trace, teacher))
-        weights = qd_frontier_states(states, &trace, w->options.calibration.text.samples, frontier,
-                                     qd_key((uint64_t)w->options.seed, QD_SEED_STATES));
+    QD_AUTOFREE char *path = cache_path(w, "states", prompts);
+    qd_model *model = qd_model_new(w->device, teacher, w->device->budget.weights);
+    if (path && qd_worker_trace(w, &trace, path, model, QD_PART_PROBE))
+        weights = qd_frontier_states(states, model, &trace, w->options.calibration.text.samples,
+                                     frontier, qd_key((uint64_t)w->options.seed, QD_SEED_STATES));
+    qd_model_free(model);
     qd_trace_free(&trace);
     return weights;
 }

@@ -158,7 +158,7 @@ static void count_norm_backward(qd_mat d_in, qd_mat d_out, qd_mat in, const floa
 }
 
 static void count_rope(qd_mat m, int32_t head_dim, qd_mat table, const int32_t *positions,
-                       bool backward) {
+                       int flags) {
     charge_each(QD_NORMALIZE, 1, m);
 }
 
@@ -179,6 +179,36 @@ static void count_attend(qd_mat out, qd_mat log_sums, qd_attention attention) {
 static void count_attend_backward(qd_mat d_q, qd_mat d_k, qd_mat d_v, qd_mat d_out, qd_mat out,
                                   qd_mat log_sums, qd_attention attention) {
     charge_attention(QD_ATTEND_BACKWARD, attention);
+}
+
+static void count_convolve(qd_mat out, qd_convolution convolution) {
+    charge_each(QD_GATE_VALUES, 1 + (double)convolution.taps.cols, out);
+}
+
+static void count_convolve_backward(qd_mat d_in, qd_mat d_out, qd_convolution convolution) {
+    charge_each(QD_GATE_VALUES, 2 + 2 * (double)convolution.taps.cols, d_in);
+}
+
+/* A value's line of the state takes about as long as attention to so many keys. */
+static void charge_sweeps(double count, qd_delta_rule rule) {
+    charge(QD_ATTEND, count * 4 * size_of(rule.v) * rule.key_dim, rule.key_dim);
+}
+
+static void count_delta_rule(qd_mat out, qd_delta_rule rule) {
+    charge_sweeps(1, rule);
+}
+
+static void count_delta_rule_backward(qd_delta_gradients d, qd_mat d_out, qd_mat out,
+                                      qd_delta_rule rule) {
+    charge_sweeps(3, rule);
+}
+
+static void count_soft_cap(qd_mat logits, float limit) {
+    charge_each(QD_GATE_VALUES, 1, logits);
+}
+
+static void count_softmax(qd_mat out, qd_mat logits) {
+    charge_each(QD_CHOOSE, 1, logits);
 }
 
 static void count_glu(qd_mat out, qd_mat gate_up, qd_activation activation) {

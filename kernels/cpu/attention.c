@@ -73,7 +73,7 @@ static bool next_tile(query_tile *tile, const head_task *task) {
         int32_t position = span.keys - span.queries + query;
         tile->rows[i] = span.first_query + query;
         tile->heads[i] = (int32_t)(task->head * task->group) + member;
-        tile->starts[i] = qd_mask_first(task->mask, position);
+        tile->starts[i] = qd_mask_first(task->mask, position, span.keys);
         tile->ends[i] = qd_mask_end(task->mask, position, span.keys);
         if (i + 1 < tile->count && ++member == task->group) {
             member = 0;

@@ -43,17 +43,32 @@ void qd_cpu_norm_backward(qd_mat d_in, qd_mat d_out, qd_mat in, const float *gai
         }
 }
 
-void qd_cpu_rope(qd_mat m, int32_t head_dim, qd_mat table, const int32_t *positions,
-                 bool backward) {
-    int64_t half = table.cols / 2;
-    float sign = backward ? -1 : 1;
+void qd_cpu_rope(qd_mat m, int32_t head_dim, qd_mat table, const int32_t *positions, int flags) {
+    int64_t half = table.cols / 2, start = flags & QD_TURN_LAST ? head_dim - table.cols : 0;
+    float sign = flags & QD_TURN_BACK ? -1 : 1;
     QD_PARALLEL_ROWS(m)
     for (int64_t i = 0; i < m.rows; i++) {
         const float *cosines = qd_row(table, positions[i]), *sines = cosines + half;
-        for (float *head = qd_row(m, i); head < qd_row(m, i) + m.cols; head += head_dim)
+        for (int64_t col = start; col < m.cols; col += head_dim) {
+            float *part = qd_row(m, i) + col;
+            if (flags & QD_TURN_ADJACENT)
+                for (int64_t j = 0; j < half; j++)
+                    qd_rotate(&part[2 * j], &part[2 * j + 1], cosines[j], sign * sines[j]);
+            else
 #pragma omp simd
-            for (int64_t j = 0; j < half; j++)
-                qd_rotate(&head[j], &head[half + j], cosines[j], sign * sines[j]);
+                for (int64_t j = 0; j < half; j++)
+                    qd_rotate(&part[j], &part[half + j], cosines[j], sign * sines[j]);
+        }
+    }
+}
+
+void qd_cpu_soft_cap(qd_mat logits, float limit) {
+    QD_PARALLEL_ROWS(logits)
+    for (int64_t i = 0; i < logits.rows; i++) {
+        float *row = qd_row(logits, i);
+#pragma omp simd
+        for (int64_t j = 0; j < logits.cols; j++)
+            row[j] = qd_soft_cap(row[j], limit);
     }
 }
 

@@ -27,6 +27,16 @@ static softmax softmax_of(const float *logits, int64_t count, float *restrict sp
     return s;
 }
 
+void qd_cpu_softmax(qd_mat out, qd_mat logits) {
+    QD_PARALLEL_ROWS(logits)
+    for (int64_t i = 0; i < logits.rows; i++) {
+        softmax s = softmax_of(qd_row(logits, i), logits.cols, qd_cpu_scratch(2 * logits.cols));
+        float *row = qd_row(out, i), share = 1 / (1 + s.rest);
+        for (int64_t t = 0; t < logits.cols; t++) /* subnormal products would be slow */
+            row[t] = s.weights[t] < 1e-20F ? 0 : s.weights[t] * share;
+    }
+}
+
 /* Whether the tokens from `floor` up already reach either limit. */
 static bool enough(const float *logits, const softmax *s, int64_t count, float floor, float top_p,
                    int32_t top_k) {

@@ -1,6 +1,6 @@
 cpu_sources = files('attention.c', 'backend.c', 'cholesky.c', 'format_nibbles.c', 'gptq.c', 'host.c',
                     'invert.c', 'layers.c', 'logits.c', 'matmul.c', 'memory.c', 'pack.c',
-                    'product.c', 'quantize.c', 'search.c', 'training.c')
+                    'product.c', 'quantize.c', 'scans.c', 'search.c', 'training.c')
 cpu_dependencies = [dependency('openblas'), dependency('openmp'), libm]
 
 # The same sources are built once per path, and module.c picks one at run time.

@@ -60,6 +60,10 @@ __global__ void __launch_bounds__(ATTENTION_THREADS)
 } // namespace
 
 void attend(qd_mat out, qd_mat log_sums, qd_attention call) {
+    if (call.head_dim > WIDEST_TILE) {
+        attend_wide(out, log_sums, call);
+        return;
+    }
     int tiles = (int)qd_ceil_div(call.most_queries, KEPT_ROWS);
     Grid grid = {(int64_t)tiles * call.span_count, call.q.cols / call.head_dim};
     with_padded_dim(call.head_dim, [&](auto dim) {

@@ -10,10 +10,24 @@
 
 namespace gpu {
 
-constexpr int KEPT_ROWS = 64;
+constexpr int KEPT_ROWS = 64, WIDEST_TILE = 256;
 constexpr int ATTENTION_THREADS = KEPT_ROWS / SIDE * WARP;
 constexpr int ROW_LANES = 4; /* that hold parts of one row of a block of sums */
 constexpr float LOG2_E = 1.44269504F;
+
+/* What a query's softmax came to. They are stored head by head. */
+struct alignas(8) Summary {
+    float log2_sum, delta;
+};
+
+struct Backward {
+    qd_mat d_q, d_k, d_v, d_out;
+    Summary *summaries;
+};
+
+/* For heads that are wider than any tile. */
+void attend_wide(qd_mat out, qd_mat log_sums, qd_attention call);
+void attend_wide_backward(Backward grads, qd_attention call);
 
 /* Calls f with D as a type. */
 template <class F> void with_padded_dim(int head_dim, F f) {
@@ -24,7 +38,7 @@ template <class F> void with_padded_dim(int head_dim, F f) {
     else if (head_dim <= 128)
         f(std::integral_constant<int, 128>());
     else
-        f(std::integral_constant<int, QD_MAX_HEAD_DIM>());
+        f(std::integral_constant<int, WIDEST_TILE>());
 }
 
 /* For `kept` tiles, and two stages of two streamed ones. No kernel may need more than 99 KB, which
@@ -72,7 +86,7 @@ struct Place {
     }
 
     QD_DEVICE int first_key(int query) const {
-        return qd_mask_first(call.mask, span.keys - span.queries + query);
+        return qd_mask_first(call.mask, span.keys - span.queries + query, span.keys);
     }
 
     QD_DEVICE int end_key(int query) const {

@@ -12,16 +12,6 @@ template <int D> constexpr int STEP = D <= 128 ? 32 : 16;
 /* The columns of d_k and d_v that a block sums. More would not fit in registers. */
 template <int D> constexpr int WIDTH = D <= 128 ? D : 128;
 
-/* What a query's softmax came to. They are stored head by head. */
-struct alignas(8) Summary {
-    float log2_sum, delta;
-};
-
-struct Backward {
-    qd_mat d_q, d_k, d_v, d_out;
-    Summary *summaries;
-};
-
 void summarize(Summary *summaries, qd_mat d_out, qd_mat out, qd_mat log_sums, int dim) {
     auto run = [=] __device__(Team team, int64_t task, bool live) {
         int64_t row = task / log_sums.cols, head = task % log_sums.cols;
@@ -93,8 +83,8 @@ __global__ void __launch_bounds__(ATTENTION_THREADS)
     /* The queries that see any of these keys. */
     int first = qd_mask_first_query(call.mask, place.first, place.span.keys);
     int end = place.span.queries;
-    if (call.mask.window && call.mask.window < end - place.first - KEPT_ROWS)
-        end = place.first + KEPT_ROWS + call.mask.window;
+    if (call.mask.window && call.mask.window < end - place.first - KEPT_ROWS - call.mask.block)
+        end = place.first + KEPT_ROWS + call.mask.window + call.mask.block;
     Strip<WIDTH<D>> d_k, d_v;
     for (int head = kv_head * place.sharing; head < (kv_head + 1) * place.sharing; head++) {
         auto visit = [&](int at, Tile q, Tile d_out) {
@@ -119,6 +109,10 @@ void attend_backward(qd_mat d_q, qd_mat d_k, qd_mat d_v, qd_mat d_out, qd_mat ou
     int64_t heads = call.q.cols / call.head_dim, kv_heads = call.k.cols / call.head_dim;
     Backward grads = {d_q, d_k, d_v, d_out, workspace<Summary>(0, call.q.rows * heads)};
     summarize(grads.summaries, d_out, out, log_sums, call.head_dim);
+    if (call.head_dim > WIDEST_TILE) {
+        attend_wide_backward(grads, call);
+        return;
+    }
     int tiles = (int)qd_ceil_div(call.most_queries, KEPT_ROWS);
     int64_t places = (int64_t)tiles * call.span_count;
     with_padded_dim(call.head_dim, [&](auto dim) {

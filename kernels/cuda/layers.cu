@@ -55,17 +55,37 @@ void norm_backward(qd_mat d_in, qd_mat d_out, qd_mat in, const float *gain, int6
     each_team(in.rows * runs, team_size(width, THREADS), run);
 }
 
-void rope(qd_mat m, int32_t head_dim, qd_mat table, const int32_t *positions, bool backward) {
+void rope(qd_mat m, int32_t head_dim, qd_mat table, const int32_t *positions, int flags) {
     int half = (int)table.cols / 2, quads = (int)qd_ceil_div(half, QUAD);
+    int start = flags & QD_TURN_LAST ? head_dim - 2 * half : 0;
     each_cell(m.rows, m.cols / head_dim * quads, [=] __device__(int64_t row, int64_t cell) {
         int head = (int)cell / quads, i = (int)cell % quads * QUAD, left = half - i;
-        uint16_t *at = row_of<uint16_t>(m, row) + head * head_dim + i;
+        uint16_t *part = row_of<uint16_t>(m, row) + head * head_dim + start;
         const float *angles = row_of<float>(table, positions[row]) + i;
-        Quad first = load(at, left), second = load(at + half, left), cosines = load(angles, left);
-        Quad sines = load(angles + half, left) * (backward ? -1.0F : 1.0F);
+        Quad cosines = load(angles, left);
+        Quad sines = load(angles + half, left) * (flags & QD_TURN_BACK ? -1.0F : 1.0F);
+        if (flags & QD_TURN_ADJACENT) {
+            for_quad([&](int e) {
+                if (e >= left)
+                    return;
+                Quad pair = load(part + 2 * (i + e), 2);
+                qd_rotate(&pair.v[0], &pair.v[1], cosines.v[e], sines.v[e]);
+                store(part + 2 * (i + e), 2, pair);
+            });
+            return;
+        }
+        Quad first = load(part + i, left), second = load(part + i + half, left);
         for_quad([&](int e) { qd_rotate(&first.v[e], &second.v[e], cosines.v[e], sines.v[e]); });
-        store(at, left, first);
-        store(at + half, left, second);
+        store(part + i, left, first);
+        store(part + i + half, left, second);
+    });
+}
+
+void soft_cap(qd_mat logits, float limit) {
+    each_quad(logits.rows, logits.cols, [=] __device__(int64_t row, int64_t col, int left) {
+        float *at = row_of<float>(logits, row) + col;
+        Quad x = load(at, left);
+        store(at, left, make_quad([&](int e) { return qd_soft_cap(x.v[e], limit); }));
     });
 }
 

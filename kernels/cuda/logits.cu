@@ -57,7 +57,19 @@ struct Softmax {
     }
 };
 
+__global__ void __launch_bounds__(THREADS) softmax_kernel(qd_mat out, qd_mat logits) {
+    int64_t row = blockIdx.x;
+    Softmax s(logits, row);
+    each_token(logits, row, [&](int token, float x) {
+        row_of<uint16_t>(out, row)[token] = qd_bf16_narrow(s.weight(x) / (1 + s.rest));
+    });
+}
+
 } // namespace
+
+void softmax(qd_mat out, qd_mat logits) {
+    launch(softmax_kernel, {logits.rows}, THREADS, 0, out, logits);
+}
 
 void filter(qd_mat logits, float temperature, float top_p, int32_t top_k) {
     each_cell(logits.rows, logits.cols, [=] __device__(int64_t row, int64_t token) {

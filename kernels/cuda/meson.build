@@ -1,7 +1,7 @@
-cuda_sources = files('attention.cu', 'attention_backward.cu', 'cholesky.cu', 'device.cu', 'gptq.cu',
-                     'invert.cu', 'layers.cu', 'logits.cu', 'matmul.cu', 'matmul_fallback.cu',
-                     'memory.cu', 'pack.cu', 'quantize.cu', 'quantize_backward.cu', 'search.cu',
-                     'training.cu', 'transfer.cu')
+cuda_sources = files('attention.cu', 'attention_backward.cu', 'attention_wide.cu', 'cholesky.cu',
+                     'device.cu', 'gptq.cu', 'invert.cu', 'layers.cu', 'logits.cu', 'matmul.cu',
+                     'matmul_fallback.cu', 'memory.cu', 'pack.cu', 'quantize.cu',
+                     'quantize_backward.cu', 'scans.cu', 'search.cu', 'training.cu', 'transfer.cu')
 
 nvcc = find_program('nvcc', required: get_option('cuda'))
 if nvcc.found()

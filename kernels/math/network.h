@@ -4,8 +4,9 @@
 #include "kernels/math/scalar.h"
 
 /* Each is x sigmoid(p(x)). For SiLU, p(x) = x. GELU's tanh form (arXiv 1606.08415) is
- * x (1 + tanh u) / 2 = x sigmoid(2 u), where u = sqrt(2 / pi) (x + 0.044715 x^3). */
-typedef enum { QD_SILU, QD_GELU_TANH } qd_activation;
+ * x (1 + tanh u) / 2 = x sigmoid(2 u), where u = sqrt(2 / pi) (x + 0.044715 x^3). The last is
+ * the sigmoid alone. */
+typedef enum { QD_SILU, QD_GELU_TANH, QD_SIGMOID } qd_activation;
 
 typedef struct {
     float sigmoid; /* of p(x) */
@@ -26,14 +27,20 @@ QD_INLINE qd_gating qd_gating_at(qd_activation activation, float x) {
 }
 
 QD_INLINE float qd_glu(qd_activation activation, float gate, float up) {
-    return gate * qd_gating_at(activation, gate).sigmoid * up;
+    return (activation == QD_SIGMOID ? 1 : gate) * qd_gating_at(activation, gate).sigmoid * up;
 }
 
 QD_INLINE void qd_glu_backward(qd_activation activation, float gate, float up, float dy,
                                float *d_gate, float *d_up) {
     qd_gating at = qd_gating_at(activation, gate);
-    *d_gate = dy * up * at.sigmoid * (1 + at.slope * (1 - at.sigmoid));
-    *d_up = dy * gate * at.sigmoid;
+    bool alone = activation == QD_SIGMOID;
+    *d_gate = dy * up * at.sigmoid * (alone ? 1 - at.sigmoid : 1 + at.slope * (1 - at.sigmoid));
+    *d_up = dy * (alone ? 1 : gate) * at.sigmoid;
+}
+
+/* limit tanh(x / limit) */
+QD_INLINE float qd_soft_cap(float x, float limit) {
+    return limit * (2 * qd_sigmoid(2 * x / limit) - 1);
 }
 
 QD_INLINE void qd_rotate(float *first, float *second, float cosine, float sine) {
@@ -48,12 +55,8 @@ typedef struct {
     int32_t window; /* causal only: the last so many keys, its own included; 0: all */
     int32_t block;  /* causal only: it also sees the rest of its own block of so many; 0: none */
     bool from_end;  /* blocks are counted back from the last key, and not on from the first */
+    bool last_only; /* with from_end: only the last block sees ahead */
 } qd_mask;
-
-/* The query at `position` sees keys qd_mask_first .. qd_mask_end - 1. */
-QD_INLINE int32_t qd_mask_first(qd_mask mask, int32_t position) {
-    return mask.window && position >= mask.window ? position - mask.window + 1 : 0;
-}
 
 /* How many positions of its block come before `position`, counting any that lie before 0. */
 QD_INLINE int32_t qd_place_in_block(qd_mask mask, int32_t position, int32_t keys) {
@@ -62,15 +65,36 @@ QD_INLINE int32_t qd_place_in_block(qd_mask mask, int32_t position, int32_t keys
     return (mask.from_end ? position + mask.block - keys % mask.block : position) % mask.block;
 }
 
-QD_INLINE int32_t qd_mask_end(qd_mask mask, int32_t position, int32_t keys) {
+QD_INLINE int32_t qd_block_start(qd_mask mask, int32_t position, int32_t keys) {
+    int32_t start = position - qd_place_in_block(mask, position, keys);
+    return mask.causal && start > 0 ? start : 0;
+}
+
+QD_INLINE int32_t qd_block_end(qd_mask mask, int32_t position, int32_t keys) {
     int32_t end = position - qd_place_in_block(mask, position, keys) + QD_MAX(mask.block, 1);
     return mask.causal && end < keys ? end : keys;
 }
 
-/* The first query that sees the key at `position`, which is where its block starts. */
+QD_INLINE bool qd_sees_only_back(qd_mask mask, int32_t position, int32_t keys) {
+    return mask.last_only && position < keys - mask.block;
+}
+
+/* The first query that sees the key at `position`. */
 QD_INLINE int32_t qd_mask_first_query(qd_mask mask, int32_t position, int32_t keys) {
-    int32_t start = position - qd_place_in_block(mask, position, keys);
-    return mask.causal && start > 0 ? start : 0;
+    return qd_sees_only_back(mask, position, keys) ? position
+                                                   : qd_block_start(mask, position, keys);
+}
+
+/* The query at `position` sees keys qd_mask_first .. qd_mask_end - 1. A block has the window of its
+ * first query. */
+QD_INLINE int32_t qd_mask_first(qd_mask mask, int32_t position, int32_t keys) {
+    int32_t start = mask.window ? qd_mask_first_query(mask, position, keys) : 0;
+    return mask.window && start >= mask.window ? start - mask.window + 1 : 0;
+}
+
+QD_INLINE int32_t qd_mask_end(qd_mask mask, int32_t position, int32_t keys) {
+    return qd_sees_only_back(mask, position, keys) ? position + 1
+                                                   : qd_block_end(mask, position, keys);
 }
 
 typedef struct {

@@ -91,10 +91,10 @@ static void check_rope(qd_trial *t, const void *settings) {
     const rotating *s = settings;
     qd_mat table = qd_trial_uniform(t, QD_F32, 9, s->rotary_dim, -1, 1);
     const int32_t *positions = qd_trial_integers(t, QD_I32, 1, s->rows, 0, 8).data;
-    for (int backward = 0; backward < 2; backward++) {
+    for (int flags = 0; flags < 2 * QD_TURN_LAST; flags++) {
         qd_mat m = qd_trial_normal(t, t->ops->work_type, s->rows, s->heads * s->head_dim, 1);
-        t->ops->rope(m, s->head_dim, table, positions, backward);
-        qd_trial_keep(t, backward ? "turned back" : "turned", m, QD_AS_BF16);
+        t->ops->rope(m, s->head_dim, table, positions, flags);
+        qd_trial_keep(t, flags & QD_TURN_BACK ? "turned back" : "turned", m, QD_AS_BF16);
     }
 }
 
@@ -113,6 +113,13 @@ static void check_glu(qd_trial *t, const void *settings) {
     qd_mat d_out = qd_trial_normal(t, work, s->rows, s->cols, 1);
     t->ops->glu_backward(gate_up, d_out, gate_up, s->activation);
     qd_trial_keep(t, "d_gate_up", gate_up, QD_AS_BF16);
+}
+
+static void check_soft_cap(qd_trial *t, const void *settings) {
+    const qd_trial_sizes *s = settings;
+    qd_mat logits = qd_trial_normal(t, QD_F32, s->rows, s->cols, 40);
+    t->ops->soft_cap(logits, 30);
+    qd_trial_keep(t, "logits", logits, QD_AS_F32);
 }
 
 enum { MOST_SPANS = 3 };
@@ -224,6 +231,8 @@ const qd_check qd_network_checks[] = {
     {"rope: no rows", QD_QUICK, check_rope, &(rotating){0, 1, 8, 8}},
     {"glu: SiLU", QD_QUICK, check_glu, &(gated){7, 37, QD_SILU}},
     {"glu: GELU", QD_QUICK, check_glu, &(gated){7, 37, QD_GELU_TANH}},
+    {"glu: sigmoid", QD_QUICK, check_glu, &(gated){7, 37, QD_SIGMOID}},
+    {"soft_cap", QD_QUICK, check_soft_cap, &(qd_trial_sizes){5, 1027}},
     {"glu: SiLU, 12288 wide", QD_FULL, check_glu, &(gated){3, 12288, QD_SILU}},
     {"glu: GELU, 6912 wide", QD_FULL, check_glu, &(gated){3, 6912, QD_GELU_TANH}},
     {"glu: no rows", QD_QUICK, check_glu, &(gated){0, 8, QD_SILU}},
@@ -245,6 +254,11 @@ const qd_check qd_network_checks[] = {
     {"attend: heads of 80", QD_FULL, check_attention, &(attending){2, 1, 80, {64}, {true}}},
     {"attend: heads of 130", QD_FULL, check_attention, &(attending){2, 2, 130, {35}}},
     {"attend: heads of 256", QD_FULL, check_attention, &(attending){2, 1, 256, {70}}},
+    {"attend: heads of 512", QD_QUICK, check_attention, &(attending){2, 1, 512, {9, 2}, {true}}},
+    {"attend: heads of 258, window", QD_FULL, check_attention,
+     &(attending){4, 2, 258, {12}, {true, 5}}},
+    {"attend: heads of 512, cached keys", QD_FULL, check_attention,
+     &(attending){2, 1, 512, {3, 1}, {true}, 20}},
     {"attend: a scale of 1 / 64", QD_QUICK, check_attention,
      &(attending){2, 1, 64, {20, 5}, {true}, .scale = 1.0F / 64}},
     {"attend: cached keys, a scale of 1", QD_FULL, check_attention,
@@ -258,6 +272,8 @@ const qd_check qd_network_checks[] = {
      &(attending){2, 1, 32, {70, 3}, {true, .block = 4}}},
     {"attend: blocks of 24 from the end", QD_FULL, check_attention,
      &(attending){2, 1, 32, {150, 17}, {true, .block = 24, .from_end = true}}},
+    {"attend: an open last block, window", QD_FULL, check_attention,
+     &(attending){2, 1, 32, {170, 17}, {true, 9, 100, .from_end = true, .last_only = true}}},
     {"attend: cached keys, blocks of 32", QD_FULL, check_attention,
      &(attending){2, 1, 32, {64, 32}, {true, .block = 32}, 96}},
     {"attend: no rows", QD_QUICK, check_attention, &(attending){2, 1, 32}},

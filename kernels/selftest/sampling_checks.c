@@ -14,6 +14,13 @@ static void check_filter(qd_trial *t, const void *settings) {
     }
 }
 
+static void check_softmax(qd_trial *t, const void *settings) {
+    const qd_trial_sizes *s = settings;
+    qd_mat out = qd_trial_output(t, t->ops->work_type, s->rows, s->cols);
+    t->ops->softmax(out, qd_trial_normal(t, QD_F32, s->rows, s->cols, 3));
+    qd_trial_keep(t, "out", out, QD_AS_BF16);
+}
+
 static void keep_choices(qd_trial *t, qd_choice *device, int64_t rows) {
     qd_mat fields = qd_mat_of(device, QD_F32, rows, sizeof *device / sizeof(float));
     qd_mat tokens = qd_mat_cols(fields, 0, 1);
@@ -60,6 +67,7 @@ static void check_compare(qd_trial *t, const void *settings) {
 }
 
 const qd_check qd_sampling_checks[] = {
+    {"softmax", QD_QUICK, check_softmax, &(qd_trial_sizes){3, 1027}},
     {"filter", QD_QUICK, check_filter, &(qd_trial_sizes){2, 301}},
     {"filter: 5000 tokens", QD_FULL, check_filter, &(qd_trial_sizes){2, 5000}},
     {"filter: no rows", QD_QUICK, check_filter, &(qd_trial_sizes){0, 8}},

@@ -5,7 +5,7 @@
 
 static const qd_check *const tables[] = {qd_memory_checks, qd_network_checks,  qd_quantize_checks,
                                          qd_gptq_checks,   qd_training_checks, qd_sampling_checks,
-                                         qd_large_checks};
+                                         qd_scan_checks,   qd_large_checks};
 static const char *const layout_names[QD_LAYOUTS] = {"dense", "aligned views", "odd views"};
 
 typedef struct {

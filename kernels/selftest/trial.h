@@ -60,7 +60,8 @@ typedef struct {
 } qd_trial_sizes;
 
 extern const qd_check qd_memory_checks[], qd_network_checks[], qd_quantize_checks[],
-    qd_gptq_checks[], qd_training_checks[], qd_sampling_checks[], qd_large_checks[];
+    qd_gptq_checks[], qd_training_checks[], qd_sampling_checks[], qd_scan_checks[],
+    qd_large_checks[];
 
 /* The trial owns all that these return. */
 

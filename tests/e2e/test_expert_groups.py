@@ -30,16 +30,19 @@ MEGREZ2 = read_config(MODELS / "tiny-megrez") | {
     "vocab_size": 122880,
     "max_position_embeddings": 32768,
 }
-# Its sizes and its router, with plain attention.
-DEEPSEEK_V3 = MEGREZ2 | {
-    "experts_shared_frequency": 1,
-    "pre_gate": False,
+DEEPSEEK_V3 = {
+    "architectures": ["DeepseekV3ForCausalLM"],
+    "model_type": "deepseek_v3",
     "num_hidden_layers": 61,
     "first_k_dense_replace": 3,
     "hidden_size": 7168,
     "num_attention_heads": 128,
     "num_key_value_heads": 128,
-    "head_dim": 128,
+    "q_lora_rank": 1536,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 128,
+    "qk_rope_head_dim": 64,
+    "v_head_dim": 128,
     "intermediate_size": 18432,
     "n_routed_experts": 256,
     "num_experts_per_tok": 8,
@@ -48,6 +51,7 @@ DEEPSEEK_V3 = MEGREZ2 | {
     "moe_intermediate_size": 2048,
     "n_shared_experts": 1,
     "vocab_size": 129280,
+    "max_position_embeddings": 163840,
 }
 LAYER = CONFIG | {
     "architectures": ["Qwen3MoeForCausalLM"],
@@ -94,6 +98,11 @@ def least_on_gpu(cluster, config, *requests):
 
 def test_deepseek_v3_s_shape_needs_under_24_gb(cluster):
     assert max(least_on_gpu(cluster, DEEPSEEK_V3, {}, {"scheme": "fp8"})) < 24 * GB
+
+
+def test_a_model_that_no_gpu_holds_writes_no_text_by_default(cluster):
+    stages = estimate_for(cluster, checkpoint=store_hollow(cluster, DEEPSEEK_V3))["stage_seconds"]
+    assert stages.get("generate", 0) < stages["calibrate"] / 100
 
 
 def test_megrez2_s_shape_needs_under_8_gb(cluster):

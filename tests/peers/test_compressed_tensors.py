@@ -11,6 +11,8 @@ from compressed_tensors.quantization import QuantizationConfig
 from compressed_tensors.utils import is_match
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
+from transformers.conversion_mapping import register_checkpoint_conversion_mapping
+from transformers.core_model_loading import Concatenate, MergeModulelist, WeightConverter
 
 from support import MODELS, real_model
 from support.folders import plain_llama
@@ -116,6 +118,9 @@ def test_small_models(daemon, tmp_path, checkpoint, scheme):
         {"checkpoint": "granite", "method": "quarot"},
         {"checkpoint": "granite4", "method": "gptq"},
         {"checkpoint": "gemma3", "method": "gptq"},
+        {"checkpoint": "qwen3.5"},
+        {"checkpoint": "gemma4-small"},
+        {"checkpoint": "gemma4-unified"},
         {"checkpoint": "phi3", "method": "quarot"},
         {"checkpoint": "qwen3-moe", "method": "gptq", "targets": "experts"},
         {"checkpoint": "mixtral", "method": "quarot", "targets": "experts"},
@@ -125,6 +130,35 @@ def test_other_recipes(daemon, tmp_path, options):
     name, folder = quantize(daemon, tmp_path, **options)
     check_decompression(folder)
     check_in_transformers(daemon, name, folder, IDS, 0.01 if "targets" in options else 1e-4)
+
+
+@pytest.mark.parametrize("scheme", ["w4a16", "fp8"])
+@pytest.mark.parametrize("checkpoint", ["qwen3.5-moe", "deepseek-v3", "glm4-moe-lite", "glm4-moe"])
+def test_newer_mixtures_of_experts(daemon, tmp_path, checkpoint, scheme):
+    """At FP8 the gap is that of the experts' activations, which transformers does not round."""
+    name, folder = quantize(daemon, tmp_path, checkpoint=checkpoint, scheme=scheme)
+    check_decompression(folder)
+    check_in_transformers(daemon, name, folder, IDS[:, :3], 0.25 if scheme == "fp8" else 0.01)
+
+
+def test_gemma_4s_experts_load_once_transformers_is_told_their_names(daemon, tmp_path):
+    name, folder = quantize(daemon, tmp_path, checkpoint="gemma4-moe")
+    assert daemon.artifact(name)["runtimes"] == ["quantd", "vllm"]
+    gate_up = [f".experts.*.{part}_proj.weight" for part in ("gate", "up")]
+    mapping = [
+        WeightConverter(gate_up, ".experts.gate_up_proj", [MergeModulelist(0), Concatenate(1)]),
+        WeightConverter(".experts.*.down_proj.weight", ".experts.down_proj", [MergeModulelist(0)]),
+    ]
+    register_checkpoint_conversion_mapping("gemma4_text", mapping)
+    check_in_transformers(daemon, name, folder, IDS[:, :3], 0.01)
+
+
+def test_experts_of_two_widths_are_not_for_transformers(daemon, tmp_path):
+    """It would load them without an error, and unpack them all at one width."""
+    overrides = [{"match": "*.1.mlp.experts.*", "scheme": "w8a16"}]
+    name, folder = quantize(daemon, tmp_path, checkpoint="qwen3-moe", overrides=overrides)
+    check_decompression(folder)
+    assert daemon.artifact(name)["runtimes"] == ["quantd", "vllm", "sglang"]
 
 
 def test_granites_experts_have_the_names_that_vllm_looks_for(daemon, tmp_path):

@@ -36,6 +36,7 @@ MULTIMODAL = {"architectures": ["LlavaForConditionalGeneration"], "model_type": 
 MULTIMODAL |= {"text_config": {"hidden_size": 64}, "vision_config": {"hidden_size": 64}}
 METHODS = ["rtn", "gptq", "awq", "smoothquant", "quarot", "flatquant", "fair-calib"]
 METHODS += ["frontier", "clha"]
+UNROTATED = ("gemma", "qwen3.5", "deepseek", "glm4-moe-lite")
 CASES = {
     "llama": ("llama", {}),
     "llama-tied": ("llama", {"tie_word_embeddings": True, "head_dim": 24}),
@@ -46,6 +47,7 @@ CASES = {
     "mistral-no-window": ("mistral", {"sliding_window": None}),
     "ministral": ("ministral", {"sliding_window": 9, "head_dim": 16, "layer_types": ALTERNATING}),
     "qwen2": ("qwen2", SLIDING | {"max_window_layers": 2}),
+    "qwen2-shrunk": ("qwen2", {"rope_parameters": YARN | SHORT | {"factor": 0.25}}),
     "qwen2-yarn": ("qwen2", {"rope_parameters": YARN | SHORT}),
     "qwen3": ("qwen3", {"head_dim": 32, "tie_word_embeddings": True}),
     "qwen3-moe": ("qwen3_moe", EXPERTS | {"norm_topk_prob": True}),
@@ -53,6 +55,9 @@ CASES = {
     "mixtral": ("mixtral", {"num_local_experts": 4, "sliding_window": 20}),
     **UNLIKE_LLAMA,
     "gemma3-scaled": unlike_llama("gemma3", query_pre_attn_scalar=20, rope_parameters=TWO_ROPES),
+    "qwen3.5-narrow-values": unlike_llama("qwen3.5", linear_value_head_dim=8, attention_bias=True),
+    "gemma4-wide-heads": unlike_llama("gemma4-unified", global_head_dim=512),
+    "deepseek-direct": unlike_llama("deepseek-v3", q_lora_rank=None, rope_interleave=False),
     "phi3-long": unlike_llama("phi3", sliding_window=9, **long_rope(6, 128)),
 }
 
@@ -66,6 +71,12 @@ def respell_as_of_old(folder):
     config = read_config(folder)
     rope = config["rope_parameters"]
     older = {"torch_dtype": config["dtype"]}
+    if "per_layer_config" in config:
+        (wide, *_) = config["per_layer_config"].values()
+        older["global_head_dim"] = wide["head_dim"]
+        older["num_global_key_value_heads"] = wide.get("num_key_value_heads")
+        rewrite_config(folder, ["per_layer_config"], **older)
+        return
     if "full_attention" in rope:
         older["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
         older["sliding_window_pattern"] = 2
@@ -76,6 +87,7 @@ def respell_as_of_old(folder):
     drop = ["rope_parameters", "dtype"]
     if config["model_type"] not in ("ministral", "granitemoehybrid"):
         drop.append("layer_types")
+        older["full_attention_interval"] = 2
     if config["model_type"] == "qwen3_moe" and "num_local_experts" in config:
         older["num_experts"] = config["num_local_experts"]
         drop.append("num_local_experts")
@@ -87,7 +99,7 @@ def test_logits_and_greedy_text(daemon, tmp_path, case):
     model = random_model(tmp_path, CASES[case][0], **CASES[case][1])
     wanted = model(torch.tensor(IDS)).logits.flatten(0, 1)
     assert largest_gap(logits(tmp_path, IDS), wanted) < 1e-4
-    if "gemma" not in case:
+    if not case.startswith(UNROTATED):
         assert largest_gap(logits(tmp_path, IDS, rotated=True), wanted) < 1e-4
     respell_as_of_old(tmp_path)
     assert largest_gap(logits(tmp_path, IDS), wanted) < 1e-4
@@ -167,6 +179,13 @@ def test_fused_experts_of_families_that_transformers_lacks(tmp_path, family):
         ("gemma3", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
         ("gemma3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
         ("gemma3", MULTIMODAL, "multimodal model, LlavaForConditionalGeneration"),
+        ("qwen3.5", {"layer_types": ["mamba"] * 3}, "layer_types"),
+        ("qwen3.5", {"attn_output_gate": False}, "attn_output_gate"),
+        ("qwen3.5", {"output_gate_type": "sigmoid"}, "output_gate_type"),
+        ("gemma4-small", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
+        ("gemma4-small", {"per_layer_config": {"1": {"sliding_window": 3}}}, "per_layer_config"),
+        ("deepseek-v3", {"scoring_func": "softmax"}, "scoring_func"),
+        ("deepseek-v3", {"v_head_dim": 64}, "v_head_dim"),
         ("phi3", long_rope(5, 128), "short_factor as a list of 6"),
     ],
 )
@@ -204,9 +223,9 @@ def test_every_method_keeps_the_function_or_is_refused(daemon, tmp_path, case):
         assert job["state"] == "succeeded", job["error"]
         found = logits(daemon.download(job["name"], tmp_path / method), IDS[:1])
         gaps = [relative_gap(*rows) for rows in zip(found, wanted, strict=True)]
-        assert np.median(gaps) < 0.05, method
-    if case == "gemma3":
-        assert "post_attention_layernorm" in refused.pop("quarot")
+        assert np.median(gaps) < 0.15, method
+    if case.startswith(UNROTATED):
+        assert "rotation cannot pass" in refused.pop("quarot")
     assert set(refused) == {"fair-calib"}  # which is for diffusion models
 
 

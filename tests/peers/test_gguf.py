@@ -155,6 +155,9 @@ FAMILIES = {
     "qwen3-moe": ("qwen3_moe", MOE | {"norm_topk_prob": True, "head_dim": 32}),
     **UNLIKE_LLAMA,
     "granite4": unlike_llama("granite4", layer_types=["attention"] * 2),
+    "qwen3.5-moe": unlike_llama("qwen3.5-moe", linear_num_value_heads=2),
+    "deepseek-direct": unlike_llama("deepseek-v3", q_lora_rank=None),
+    "glm4-moe-lite": unlike_llama("glm4-moe-lite", v_head_dim=32),
     "granite-3": unlike_llama("granite", rope_parameters=LLAMA3 | SHORT | {"rope_theta": 500.0}),
     "gemma3-scaled": unlike_llama("gemma3", rope_parameters=TWO_ROPES),
     "A2DQwen2LMHeadModel": ("qwen2", {"tie_word_embeddings": True}),
@@ -173,6 +176,44 @@ def test_family(quantize, tmp_path, case):
     routed = any(key.endswith(".expert_count") for key in keys)
     assert gap_to_llama_cpp(folder) < (ROUNDING if routed else GELU if "gemma" in case else EXACT)
     assert keys.get("diffusion.shift_logits") is (False if "Model" in case else None)
+
+
+RESHAPED = [case for case in FAMILIES if case.startswith(("qwen3.5", "gemma4", "deepseek", "glm"))]
+
+
+@pytest.mark.parametrize("case", RESHAPED)
+def test_a_file_of_floats_is_the_source(quantize, tmp_path, case):
+    """Nothing is rounded, so routed experts are as exact as the rest."""
+    random_model(source := tmp_path / "source", FAMILIES[case][0], **FAMILIES[case][1])
+    folder, ids = quantize(source, scheme="F32"), [range(50)]
+    assert largest_gap(logits(folder, ids), logits(source, ids)) < 1e-4
+    assert gap_to_llama_cpp(folder) < (GELU if "gemma" in case else EXACT)
+
+
+@pytest.mark.parametrize("case", ["qwen3.5", "gemma4-small", "deepseek-v3"])
+def test_a_default_job_by_name(daemon, tmp_path, case):
+    """Qwen3.5's heads are reordered before blocks of two heads each are rounded."""
+    heads = {"linear_num_value_heads": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
+    sizes = WIDE | FAMILIES[case][1] | (heads if case == "qwen3.5" else {})
+    random_model(tmp_path / "source", FAMILIES[case][0], torch.bfloat16, **sizes)
+    job = daemon.run(
+        checkpoint=upload(daemon, tmp_path / "source"),
+        scheme="Q4_K_M",
+        calibration={"samples": 32, "length": 64},
+        evaluation={"samples": 1, "window": 4, "domain_tokens": 96},
+    )
+    found, folder = daemon.diagnostics(job), daemon.download(job["name"], tmp_path / "out")
+    assert found["tensors"]["error_from"] == "prices"
+    assert found["perplexity"]["kl"] < found["reference"]["perplexity"]["kl"]
+    assert gap_to_llama_cpp(folder) < (ROUNDING if "deepseek" in case else GELU)
+    theirs = tmp_path / "theirs.gguf"
+    floats = artifact_of(daemon, tmp_path / "floats", tmp_path / "source", scheme="BF16")
+    run("quantize", floats / "model.gguf", theirs, "Q4_K_M")
+    ours, most = (
+        sum(tensor.n_bytes for tensor in gguf.GGUFReader(path).tensors)
+        for path in (folder / "model.gguf", theirs)
+    )
+    assert 0.95 * most < ours <= most
 
 
 @pytest.mark.parametrize(
@@ -274,12 +315,22 @@ LEAD = r"[^\r\n\p{L}\p{N}]?"
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 TEKKEN = rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|"
 TEKKEN += r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+QWEN35 = rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|{LEAD}[\p{{L}}\p{{M}}]+|\p{{N}}|"
+QWEN35 += r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+DEEPSEEK = [
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+|"
+    " ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+]
 BYTES = {
     "gpt-2": (pre.ByteLevel(add_prefix_space=False), False),
     "llama-bpe": (split_by(LLAMA3_PATTERN), True),
     "dbrx": (split_by(LLAMA3_PATTERN), False),
     "dbrx/inverted": (then_bytes(pre.Split(Regex(LLAMA3_PATTERN), "removed", True)), False),
     "tekken": (split_by(TEKKEN), True),
+    "qwen35": (split_by(QWEN35), False),
+    "deepseek-v3": (then_bytes(*(pre.Split(Regex(each), "isolated") for each in DEEPSEEK)), False),
 }
 
 

@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 import torch
-from checkpoints import GEMMA, GRANITE, random_model
+from checkpoints import GEMMA, GRANITE, UNLIKE_LLAMA, random_model, unlike_llama
 from network import SITES, Network, fake_quantize, llama_name, transformed
 from torch.nn import functional
 
@@ -113,3 +113,27 @@ def test_every_gradient(tmp_path, model, bits, activation_bits, group_size, symm
         optimizer.param_groups[0]["lr"] = 1e-3 * (1 - math.cos(math.pi * done / 3)) / 2
         optimizer.step()
     assert largest_gap(step["updated"], values.detach()) < 1e-6
+
+
+WHOLE = UNLIKE_LLAMA | {"deepseek-direct": unlike_llama("deepseek-v3", q_lora_rank=None)}
+
+
+@pytest.mark.parametrize("case", WHOLE)
+def test_the_gradient_through_a_whole_model(tmp_path, case):
+    model = random_model(tmp_path, WHOLE[case][0], **WHOLE[case][1])
+    ends = []
+
+    def start(_, arguments):
+        ends.append(arguments[0].detach().requires_grad_())
+        return (ends[0], *arguments[1:])
+
+    model.model.layers[0].register_forward_pre_hook(start)
+    model.model.norm.register_forward_pre_hook(lambda _, arguments: ends.append(arguments[0]))
+    for name, module in model.named_modules():
+        if name.endswith((".gate", ".router", "expert_gate")):  # routing counts as a constant
+            module.register_forward_pre_hook(lambda _, arguments: arguments[0].detach())
+    ids = torch.randint(1000, (2, 21))
+    model(ids, use_cache=False)
+    (ends[1].square().sum() / 2).backward()
+    found = inspect(tmp_path, ids, "gradient")["gradient"]
+    assert relative_gap(found, ends[0].grad.flatten(0, 1)) < 1e-4

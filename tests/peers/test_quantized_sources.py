@@ -7,10 +7,11 @@ import uuid
 import numpy as np
 import pytest
 import torch
-from checkpoints import random_model
+from checkpoints import random_model, unlike_llama
 from compressed_tensors.compressors import ModelCompressor
 from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
+from compressed_tensors.utils import is_match
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, FineGrainedFP8Config
@@ -175,3 +176,26 @@ def test_a_rotated_model_is_refused(daemon, tmp_path):
     edit(tmp_path, len, quantization_config=rotated)
     refusal = problem(daemon.put("/v1/checkpoints/rotated", data=tar_of(tmp_path)), 422)
     assert "transform_config" in refusal
+
+
+@pytest.mark.parametrize("case", ["deepseek-v3", "qwen3.5"])
+def test_draft_layers_are_decoded_indexed_and_ignored(daemon, tmp_path, case):
+    decoded = in_fp8_blocks(tmp_path / "in", 32, *unlike_llama(case)[:1], **unlike_llama(case)[1])
+    last, draft = "model.layers.2.", "mtp.layers.0." if case == "qwen3.5" else "model.layers.3."
+
+    def add_draft(tensors):
+        for name in [name for name in tensors if name.startswith(last)]:
+            tensors[name.replace(last, draft)] = tensors[name].clone()
+
+    edit(tmp_path / "in", add_draft, num_nextn_predict_layers=1)
+    daemon.upload_checkpoint(case, tmp_path / "in")
+    job = daemon.run(checkpoint=case, method="rtn", evaluation=False)
+    folder = daemon.download(job["name"], tmp_path / "out")
+    files = json.loads((folder / "model.safetensors.index.json").read_text())["weight_map"]
+    ignored = read_config(folder)["quantization_config"]["ignore"]
+    wanted = {name.replace(last, draft): decoded[name] for name in decoded if last in name}
+    assert len(wanted) > 3
+    assert not [name for name in files if "scale_inv" in name]
+    for name, weight in wanted.items():
+        assert torch.equal(load_file(folder / files[name])[name], weight)
+        assert is_match(name.removesuffix(".weight"), torch.nn.Linear(1, 1), ignored)

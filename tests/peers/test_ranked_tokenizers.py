@@ -1,4 +1,4 @@
-"""tokenizer.model against SentencePiece, and tekken.json against transformers' reading of it."""
+"""tokenizer.model, tekken.json and tiktoken.model, each against a library that reads it."""
 
 import base64
 import json
@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 import sentencepiece
+import tiktoken
 from checkpoints import random_model
 from test_gguf import PROSE, TEKKEN, TEXT, artifact_of, ids_of_llama_cpp, split_by, trained
 from test_tokenizer import PHRASES
@@ -54,13 +55,16 @@ def write_sentencepiece(folder, **options):
     return sentencepiece.SentencePieceProcessor(str(folder / "tokenizer.model"))
 
 
-def write_tekken(folder):
+def ranked_tokens():
     spec = trained(
         split_by(TEKKEN), 1000, {"initial_alphabet": pre_tokenizers.ByteLevel.alphabet()}
     )
     byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
-    tokens = [bytes(map(byte_of.get, name)) for name in list(spec["model"]["vocab"])[3:]]
-    vocab = [{"token_bytes": base64.b64encode(token).decode()} for token in tokens]
+    return [bytes(map(byte_of.get, name)) for name in list(spec["model"]["vocab"])[3:]]
+
+
+def write_tekken(folder):
+    vocab = [{"token_bytes": base64.b64encode(token).decode()} for token in ranked_tokens()]
     specials = [{"rank": i, "token_str": name} for i, name in enumerate(["<unk>", "<s>", "</s>"])]
     config = {"pattern": TEKKEN, "default_vocab_size": 950, "default_num_special_tokens": 8}
     file = {"config": config, "vocab": vocab, "special_tokens": specials}
@@ -119,3 +123,34 @@ def test_llama_cpp_gets_the_same_ids(daemon, tmp_path, write):
     wanted = [1, *getattr(found, "ids", found)]
     assert ids_of(source, [text]) == [wanted]
     assert ids_of_llama_cpp(artifact_of(daemon, tmp_path / "out", source), text) == wanted
+
+
+def test_kimis_tiktoken_file(daemon, tmp_path):
+    upper, lower = (
+        rf"[{case}\p{{Lm}}\p{{Lo}}\p{{M}}&&[^\p{{Han}}]]" for case in (r"\p{Lu}\p{Lt}", r"\p{Ll}")
+    )
+    words = [
+        rf"[^\r\n\p{{L}}\p{{N}}]?{word}(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+        for word in (f"{upper}*{lower}+", f"{upper}+{lower}*")
+    ]
+    rest = r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    ranks = {token: rank for rank, token in enumerate(ranked_tokens())}
+    reference = tiktoken.Encoding(
+        "kimi",
+        pat_str="|".join([r"[\p{Han}]+", *words, rest]),
+        mergeable_ranks=ranks,
+        special_tokens={"[EOS]": 1016},
+    )
+    random_model(source := tmp_path / "source", "llama", num_hidden_layers=1)
+    (source / "tokenizer.json").unlink()
+    lines = [f"{base64.b64encode(token).decode()} {rank}\r\n" for token, rank in ranks.items()]
+    (source / "tiktoken.model").write_text("".join(lines))
+    config = {"tokenizer_class": "TikTokenTokenizer", "eos_token": "[EOS]"}
+    config["added_tokens_decoder"] = {"1016": {"content": "[EOS]", "special": True}}
+    (source / "tokenizer_config.json").write_text(json.dumps(config))
+    texts = [*TEXTS, "the漢字。 they're HTTPServer[EOS]"]
+    assert ids_of(source, texts) == reference.encode_batch(texts, allowed_special="all")
+    folder = artifact_of(daemon, tmp_path / "out", source)
+    assert ids_of_llama_cpp(folder, PROSE[:3000]) == reference.encode(PROSE[:3000])
+    (source / "tiktoken.model").write_text("".join(lines[:9] + lines[10:]))
+    assert "in order" in tokenize(source, ["a"]).stderr

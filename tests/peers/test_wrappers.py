@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from checkpoints import GEMMA, SIZES
+from checkpoints import DELTA, GEMMA, GEMMA4_LARGE, GEMMA4_SMALL, QWEN_EXPERTS, SIZES, randomize
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
 from test_gguf import EXACT, WIDE, gap_to_llama_cpp, keys_of
@@ -27,10 +27,16 @@ TOWER |= {"num_attention_heads": 2, "image_size": 16, "patch_size": 8}
 ROPE = {"rope_type": "yarn", "rope_theta": 1e3, "factor": 4.0, "mscale": 1.0, "mscale_all_dim": 1.0}
 ROPE |= {"original_max_position_embeddings": 48, "llama_4_scaling_beta": 0.5}
 MINISTRAL = {"model_type": "ministral3", "head_dim": 32, "rope_parameters": ROPE}
+QWEN_TOWER = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
+QWEN_TOWER |= {"out_hidden_size": 64, "patch_size": 4, "num_position_embeddings": 16}
 WRAPPERS = {
     "gemma3": ("gemma3", GEMMA | {"sliding_window_pattern": 2}, {"mm_tokens_per_image": 4}),
     "mistral3": ("mistral3", {"model_type": "mistral", "sliding_window": None}, {}),
     "ministral3": ("mistral3", MINISTRAL | {"max_position_embeddings": 192}, {}),
+    "qwen3.5": ("qwen3_5", DELTA, {"vision_config": QWEN_TOWER}),
+    "qwen3.5-moe": ("qwen3_5_moe", DELTA | QWEN_EXPERTS, {"vision_config": QWEN_TOWER}),
+    "gemma4": ("gemma4", GEMMA4_SMALL, {"vision_config": TOWER | {"num_key_value_heads": 2}}),
+    "gemma4-unified": ("gemma4_unified", GEMMA4_LARGE, {"vision_config": {"mm_embed_dim": 32}}),
 }
 RTN = {"method": "rtn", "evaluation": False}
 
@@ -39,17 +45,14 @@ def wrapped_model(folder, name, **sizes):
     model_type, text, outer = deepcopy(WRAPPERS[name])
     config = transformers.AutoConfig.for_model(
         model_type,
-        text_config=SIZES | text | sizes,
-        vision_config=dict(TOWER),
+        text_config=SIZES | sizes | text,
         image_token_index=10,
         tie_word_embeddings=name != "mistral3",
-        **outer,
+        **{"vision_config": dict(TOWER)} | outer,
     )
     torch.manual_seed(0)
     model = AutoModelForImageTextToText.from_config(config).eval()
-    for key, parameter in model.named_parameters():
-        spread = 0.2 if parameter.dim() == 1 else parameter.shape[-1] ** -0.5
-        torch.nn.init.normal_(parameter, name != "gemma3" and "norm" in key, spread)
+    randomize(model)
     model.save_pretrained(folder)
     for file in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copy(MODELS / "tiny-megrez" / file, folder)
@@ -71,7 +74,7 @@ def test_logits_are_those_of_transformers(tmp_path, name):
     assert gap_to(model, tmp_path) < 1e-4
 
 
-MIXED = [{"match": "*.0.self_attn.*", "scheme": "none"}, {"match": "*.1.mlp.*", "scheme": "w8a16"}]
+MIXED = [{"match": "*.0.*_attn.*", "scheme": "none"}, {"match": "*.1.*_attn.*", "scheme": "w8a16"}]
 
 
 @pytest.mark.parametrize("name", WRAPPERS)
@@ -90,9 +93,10 @@ def test_transformers_loads_the_artifact_with_its_towers(daemon, tmp_path, name,
     assert "AutoModelForImageTextToText" in (folder / "README.md").read_text()
     model, keys = AutoModelForImageTextToText.from_pretrained(folder, output_loading_info=True)
     assert not any(keys.values()), keys
-    assert gap_to(model, folder) < 1e-4 < gap_to(source, folder)
-    towers = {k: v for k, v in source.state_dict().items() if "vision" in k or "projector" in k}
-    assert len(towers) > 10
+    # transformers rounds fused experts' weights to bf16.
+    assert gap_to(model, folder) < (0.05 if "moe" in name else 1e-4) < gap_to(source, folder)
+    towers = {k: v for k, v in source.state_dict().items() if "vis" in k or "projector" in k}
+    assert len(towers) > 5
     assert all(torch.equal(model.state_dict()[key], value) for key, value in towers.items())
 
 
@@ -115,7 +119,7 @@ def test_llama_cpp_runs_the_text_model(daemon, tmp_path, name):
         assert len(sequences[0]) > ROPE["original_max_position_embeddings"]
         return model(input_ids=torch.tensor(np.array(sequences))).logits[0].numpy()
 
-    limit = 1e-3 if name == "gemma3" else EXACT  # llama.cpp looks GELU up in fp16
+    limit = 2e-3 if "gemma" in name else EXACT  # llama.cpp looks GELU up in fp16
     assert gap_to_llama_cpp(folder, reference=in_transformers) < limit
     if name == "ministral3":
         assert keys_of(folder)["mistral3.context_length"] == 192

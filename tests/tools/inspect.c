@@ -125,7 +125,7 @@ static void show_step(const qd_weights *weights, const qd_sequences *sequences, 
     qd_batch batch = qd_batch_of(&model->rope, sequences);
     qd_mat state = qd_scratch(device, QD_F32, rows, weights->arch.state_width);
     qd_mat target = qd_scratch(device, QD_F32, rows, state.cols);
-    qd_embed(device, weights, state, sequences->tokens);
+    qd_embed(&batch, weights, state, sequences->tokens, (qd_mat){0});
     for (int32_t i = 0; i < index; i++)
         qd_model_run_block(model, i, &batch, state, (qd_run){0});
     device->ops->copy(target, state);
@@ -151,6 +151,29 @@ static void show_step(const qd_weights *weights, const qd_sequences *sequences, 
     for (int32_t step = 0; step < 3; step++)
         qd_trainer_update(trainer, step, 3);
     output("updated", qd_vector(trainer->values, trainer->count));
+}
+
+/* The gradient of the first x, for a loss that is half the sum of the squares of the last. */
+static void show_gradient(const qd_weights *weights, const qd_sequences *sequences) {
+    const qd_arch *arch = &weights->arch;
+    qd_rope rope = {.arch = arch, .arena = {device}};
+    qd_batch batch = qd_batch_of(&rope, sequences);
+    qd_mat state = qd_scratch(device, QD_F32, batch.rows, arch->state_width);
+    qd_block *blocks[QD_MAX_LAYERS];
+    qd_tape *tapes[QD_MAX_LAYERS];
+    qd_embed(&batch, weights, state, sequences->tokens, (qd_mat){0});
+    for (int32_t i = 0; i < arch->block_count; i++) {
+        blocks[i] = qd_block_load(device, weights, i);
+        tapes[i] = qd_tapes_new(blocks[i]->spec);
+        qd_block_forward(blocks[i], &batch, state,
+                         (qd_run){.tapes = tapes[i], .for_gradients = true});
+    }
+    qd_mat gradient = qd_scratch(device, QD_F32, state.rows, state.cols);
+    device->ops->zero(gradient);
+    device->ops->copy(qd_residual(arch, gradient), qd_residual(arch, state));
+    for (int32_t i = arch->block_count; i-- > 0;)
+        qd_block_backward(blocks[i], &batch, gradient, tapes[i], true);
+    output("gradient", qd_residual(arch, gradient));
 }
 
 /* Every tensor of a checkpoint as it is read, with a vector as one row. */
@@ -231,6 +254,8 @@ static void answer(void) {
         show_source((const qd_checkpoint *)weights);
     else if (qd_json_is(request, "show", "edit"))
         show_edit((const qd_checkpoint *)weights);
+    else if (qd_json_is(request, "show", "gradient"))
+        show_gradient(weights, &sequences);
     else if (qd_json_is(request, "show", "gptq"))
         show_gptq(weights, &sequences, request);
     else

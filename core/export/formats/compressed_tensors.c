@@ -52,11 +52,19 @@ static bool check_mix(const qd_arch *arch, const qd_assignment *assignment, qd_e
 }
 
 bool qd_transformers_misreads(const qd_arch *arch, const qd_assignment *assignment) {
-    for (qd_assigned a = {0}; !arch->family->own_code && qd_next_assigned(&a, arch, assignment);)
-        if (qd_is_routed(a.spec) &&
-            (arch->family->only_fused_experts || a.grid.scaling == QD_E4M3_SCALE ||
-             (a.input.bits && !a.grid.levels)))
+    if (arch->wrapper &&
+        arch->wrapper->twin.from) /* it ties only unpacked weights to their twins */
+        return true;
+    qd_typed_grid first = {0}; /* it unpacks the experts of every layer by one scheme */
+    for (qd_assigned a = {0}; !arch->family->own_code && qd_next_assigned(&a, arch, assignment);) {
+        if (!qd_is_routed(a.spec))
+            continue;
+        qd_typed_grid grid = {a.type, a.grid};
+        first = first.type ? first : grid;
+        if (arch->family->only_fused_experts || !qd_grids_equal(grid, first) ||
+            a.grid.scaling == QD_E4M3_SCALE || (a.input.bits && !a.grid.levels))
             return true;
+    }
     return false;
 }
 
@@ -133,17 +141,23 @@ static json_t *arguments_of(qd_grid grid, bool activations) {
                                                       : NULL);
 }
 
+/* "re:BEFORE" + text + AFTER, where the text's dots are just dots. */
+static json_t *pattern_of(const char *before, qd_view text, const char *after) {
+    qd_text escaped = {0};
+    qd_text_add_replacing(&escaped, text, QD_VIEW("."), QD_VIEW("\\."));
+    json_t *pattern = json_sprintf("re:%s%.*s%s", before, (int)escaped.size, escaped.bytes, after);
+    free(escaped.bytes);
+    return pattern;
+}
+
 /* Each runtime nests a wrapper's text model in its own way, so only the end of a name is given. */
 static json_t *target_for(const qd_tensor_spec *spec, const char *module) {
-    if (strncmp(module, "language_model.", strlen("language_model.")) != 0)
+    if (!strstr(spec->prefix, "language_model."))
         return json_string(module);
-    const char *end = spec->layer < 0 ? strrchr(module, '.') + 1 : strstr(module, "layers.");
-    qd_text escaped = {0};
-    qd_text_add_replacing(&escaped, qd_view_of(end), QD_VIEW("."), QD_VIEW("\\."));
-    json_t *target = json_sprintf("re:%s%.*s$", spec->layer < 0 ? ".*" : ".*language_model\\..*",
-                                  (int)escaped.size, escaped.bytes);
-    free(escaped.bytes);
-    return target;
+    const char *dot = strrchr(module, '.');
+    return spec->layer < 0 ? pattern_of(".*", qd_view_of(dot ? dot + 1 : module), "$")
+                           : pattern_of("(.*language_model\\.)?(model\\.)?",
+                                        qd_view_of(strstr(module, "layers.")), "$");
 }
 
 /* A pool's modules go by one pattern, since there are thousands. */
@@ -152,7 +166,7 @@ static void add_target(json_t *targets, const qd_tensor_spec *spec, int32_t part
         json_array_append_new(targets, target_for(spec, qd_part_module(spec, part, 0).text));
     else if (qd_is_routed(spec) && spec->ends_sublayer)
         json_array_append_new(
-            targets, json_sprintf("re:.*layers\\.%d\\.[a-z_]+\\.experts\\..*", spec->layer));
+            targets, json_sprintf("re:.*layers\\.%d\\.([a-z_]+\\.)?experts\\..*", spec->layer));
 }
 
 /* A pattern for a stack's first module that also matches the one that a server makes of the stack.
@@ -162,13 +176,9 @@ static json_t *fused_target(const qd_tensor_spec *spec) {
         return NULL;
     qd_name name = qd_first_module(spec);
     const char *last = strrchr(name.text, '.') + 1;
-    qd_text parent = {0};
-    qd_text_add_replacing(&parent, (qd_view){name.text, (size_t)(last - name.text)}, QD_VIEW("."),
-                          QD_VIEW("\\."));
-    json_t *target = json_sprintf("re:%.*s(%s|%s)$", (int)parent.size, parent.bytes, last,
-                                  spec->parts[0].role == QD_QUERY ? "qkv_proj" : "gate_up_proj");
-    free(parent.bytes);
-    return target;
+    QD_AUTOFREE char *either =
+        qd_format("(%s|%s)$", last, spec->parts[0].role == QD_QUERY ? "qkv_proj" : "gate_up_proj");
+    return pattern_of("", (qd_view){name.text, (size_t)(last - name.text)}, either);
 }
 
 /* The group with this grid, which is added if it is new. */
@@ -223,29 +233,36 @@ static const char *layout_of_all(json_t *groups) {
     return layout;
 }
 
-/* A runtime that builds a module for carried tensors must not take it for a quantized one. */
-static void add_carried(json_t *ignored, const json_t *carried) {
-    size_t i;
-    json_t *tensor;
-    json_array_foreach (carried, i, tensor) {
-        const char *name = json_string_value(tensor), *dot = strrchr(name, '.');
-        if (dot && strcmp(dot, ".weight") == 0)
-            json_array_append_new(ignored, json_stringn(name, (size_t)(dot - name)));
-    }
+/* A draft layer or a wrapper's tower goes by its outermost module, since runtimes rename what lies
+ * within. NULL for a tensor that needs no entry. */
+static json_t *carried_target(const qd_arch *arch, const char *name) {
+    int draft = qd_draft_module(arch, name);
+    if (draft)
+        return pattern_of("", (qd_view){name, (size_t)draft}, "\\..*");
+    const char *dot = strrchr(name, '.');
+    if (!arch->wrapper)
+        return dot && strcmp(dot, ".weight") == 0 ? json_stringn(name, (size_t)(dot - name)) : NULL;
+    name += qd_view_starts(qd_view_of(name), QD_VIEW("model.")) ? strlen("model.") : 0;
+    if (arch->wrapper->twin.from && qd_view_starts(qd_view_of(name), QD_VIEW("encoder.")))
+        name += strlen("encoder.");
+    qd_view tower = {name, strspn(name, "abcdefghijklmnopqrstuvwxyz_0123456789")};
+    return qd_view_starts(tower, QD_VIEW("language_model"))
+               ? NULL
+               : pattern_of(arch->wrapper->twin.from ? "(model\\.encoder\\.)?" : "(model\\.)?",
+                            tower, "(\\..*)?$");
 }
 
-/* By their outermost modules, since runtimes rename what lies within. */
-static void add_towers(json_t *ignored, const json_t *carried) {
+/* A runtime that builds a module for carried tensors must not take it for a quantized one. */
+static void add_carried(json_t *ignored, const qd_export *export) {
     json_auto_t *seen = json_object();
     size_t i;
     json_t *tensor;
-    json_array_foreach (carried, i, tensor) {
-        const char *name = json_string_value(tensor);
-        QD_AUTOFREE char *tower =
-            qd_format("%.*s", (int)strspn(name, "abcdefghijklmnopqrstuvwxyz_0123456789"), name);
-        if (strcmp(tower, "language_model") != 0 && !json_object_get(seen, tower))
-            json_array_append_new(ignored, json_sprintf("re:(model\\.)?%s(\\..*)?$", tower));
-        json_object_set_new(seen, tower, json_true());
+    json_array_foreach (export->source->carried, i, tensor) {
+        json_auto_t *target = carried_target(export->arch, json_string_value(tensor));
+        if (target && !json_object_get(seen, json_string_value(target))) {
+            json_array_append(ignored, target);
+            json_object_set_new(seen, json_string_value(target), json_true());
+        }
     }
 }
 
@@ -253,13 +270,13 @@ static json_t *ignored_of(const qd_export *export) {
     const qd_arch *arch = export->arch;
     json_t *ignored = json_pack("[o]", target_for(arch->head, qd_first_module(arch->head).text));
     QD_EACH_TENSOR (spec, arch)
-        if (spec->kind == QD_ROUTER)
-            add_target(ignored, spec, 0);
+        for (int32_t part = 0; spec->kind == QD_ROUTER && part < spec->part_count; part++)
+            add_target(ignored, spec, part);
     QD_EACH_LINEAR (spec, arch)
         for (int32_t part = 0; !qd_grids_of(export->assignment, spec) && part < spec->part_count;
              part++)
             add_target(ignored, spec, part);
-    (arch->wrapper ? add_towers : add_carried)(ignored, export->source->carried);
+    add_carried(ignored, export);
     return ignored;
 }
 
@@ -293,8 +310,10 @@ static void write_loading(FILE *card, const json_t *manifest, const qd_family *f
         fputs("With SGLang:\n\n```sh\npython -m sglang.launch_server --model-path FOLDER "
               "--trust-remote-code \\\n    --dllm-algorithm LowConfidence\n```\n\n",
               card);
-    if (family->own_code &&
-        json_is_false(json_object_get(json_object_get(manifest, "request"), "symmetric"))) {
+    if (family->own_code && qd_manifest_lists_runtime(manifest, "vllm")) {
+        fputs("With vLLM:\n\n```sh\nvllm serve FOLDER --trust-remote-code\n```\n", card);
+    } else if (family->own_code &&
+               json_is_false(json_object_get(json_object_get(manifest, "request"), "symmetric"))) {
         fputs("With quantd only. The model's own code needs transformers 4.57, which cannot load "
               "zero points in this format. For PyTorch, quantize again with `symmetric` or with "
               "the format `quantd`.\n",

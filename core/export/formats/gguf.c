@@ -144,7 +144,7 @@ static double size(const qd_artifact_sizes *sizes) {
     return bytes;
 }
 
-/* The writer holds one stack of linears, and a piece of a tensor that is not quantized. */
+/* The writer holds one stack or one expert, and a piece of a tensor that is not quantized. */
 static void count_writing(qd_device *device, const qd_weights *weights,
                           const qd_assignment *assignment) {
     qd_gguf_tensors tensors = qd_gguf_tensors_of(&weights->arch);
@@ -153,7 +153,7 @@ static void count_writing(qd_device *device, const qd_weights *weights,
         const qd_tensor_grids *grids = t->is_bias ? NULL : qd_grids_of(assignment, t->spec);
         int64_t rows = qd_gguf_rows(t), cols = qd_gguf_cols(t);
         qd_mark mark = qd_scratch_mark(device);
-        qd_linear stack = qd_linear_of(t->spec);
+        qd_linear stack = qd_linear_piece(t->spec, t->spec->shape.rows / t->spec->shape.experts);
         if (grids && t->part == 0) {
             qd_arena_free(&arena);
             qd_add_bands(&stack, &arena, grids);

@@ -28,10 +28,12 @@ static bool write_index(const qd_export *export, const qd_tensors *shards, qd_er
                 total += (json_int_t)qd_tensors_find(shards, name)->size;
             }
     }
-    /* Loaders need a wrapper's towers. vLLM would refuse what is carried for a text model. */
+    /* Loaders need towers and draft layers. vLLM would refuse anything else that is carried. */
     const qd_tensors *carried = &export->source->unused;
     QD_AUTOFREE char *file = qd_carried_file(export->source);
-    for (i = 0; export->arch->wrapper && i < carried->count; i++) {
+    for (i = 0; i < carried->count; i++) {
+        if (!export->arch->wrapper && !qd_draft_module(export->arch, carried->items[i].name))
+            continue;
         json_object_set_new(map, carried->items[i].name, json_string(file));
         total += (json_int_t)carried->items[i].size;
     }

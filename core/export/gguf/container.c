@@ -56,7 +56,7 @@ void qd_gguf_set_array(qd_gguf_header *header, const char *key, qd_gguf_kind kin
     put_number(out, kind, 4);
     put_number(out, count, 8);
     if (kind != QD_GGUF_STRING)
-        qd_text_add(out, (qd_view){items, count * 4});
+        qd_text_add(out, (qd_view){items, count * (kind == QD_GGUF_BOOL ? 1 : 4)});
     for (size_t i = 0; kind == QD_GGUF_STRING && i < count; i++)
         put_string(out, ((const qd_view *)items)[i]);
 }

@@ -29,7 +29,7 @@ void qd_gguf_set_i32(qd_gguf_header *header, const char *key, int32_t value);
 void qd_gguf_set_f32(qd_gguf_header *header, const char *key, float value);
 void qd_gguf_set_bool(qd_gguf_header *header, const char *key, bool value);
 void qd_gguf_set_string(qd_gguf_header *header, const char *key, qd_view value);
-/* `items` are int32_t, float or qd_view, as `kind` says. */
+/* `items` are int32_t, float, bool or qd_view, as `kind` says. */
 void qd_gguf_set_array(qd_gguf_header *header, const char *key, qd_gguf_kind kind,
                        const void *items, size_t count);
 

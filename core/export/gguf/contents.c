@@ -8,7 +8,8 @@
 static qd_gguf_vector rope_divisors(const qd_rope_spec *rope) {
     qd_gguf_vector v = {.name = "rope_freqs.weight", .count = rope->custom ? rope->width / 2 : 0};
     for (int32_t j = 0; j < v.count; j++)
-        v.values[j] = (float)(pow(rope->theta, -2.0 * j / rope->width) / rope->frequencies[j]);
+        v.values[j] =
+            (float)fmin(pow(rope->theta, -2.0 * j / rope->width) / rope->frequencies[j], 1e30);
     return v;
 }
 

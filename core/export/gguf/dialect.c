@@ -6,10 +6,12 @@
 enum { MAX_EXPERTS = 512 };
 
 static const char *experts_objection(const qd_arch *arch) {
-    if (arch->ffn)
-        return "llama.cpp cannot mix dense layers with this family's routed ones";
     if (arch->experts.count > MAX_EXPERTS)
         return "llama.cpp takes at most 512 experts in a layer";
+    if (arch->gguf.any_router)
+        return NULL;
+    if (arch->ffn)
+        return "llama.cpp cannot mix dense layers with this family's routed ones";
     if (arch->experts.router.normalize != arch->gguf.normalizes)
         return "llama.cpp ignores norm_topk_prob, and would weigh this model's experts differently";
     return NULL;

@@ -1,4 +1,4 @@
-core_sources += files('blocks.c', 'container.c', 'dialect.c', 'lattices.c', 'metadata.c', 'reader.c',
+core_sources += files('blocks.c', 'container.c', 'dialect.c', 'forms.c', 'lattices.c', 'metadata.c', 'reader.c',
                       'splitter.c', 'tensors.c', 'vocabulary.c', 'writer.c')
 
 # What a published file needs

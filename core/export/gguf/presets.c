@@ -119,13 +119,13 @@ static const struct {
     {"Q4_0", "Q2_K Q3_K"}, {"Q5_0", "Q4_K"}, {"Q5_1", "Q5_K"}, {"Q8_0", "Q6_K"},
 };
 
-/* By how a tensor's name in the file starts. */
+/* By a piece of a tensor's name in the file. */
 static const struct {
-    const char *start;
+    const char *piece;
     uint32_t role;
 } roles[] = {
-    {"attn_qkv", VALUE}, {"attn_q", QUERY}, {"attn_k", KEY}, {"attn_v", VALUE},
-    {"attn_output", OUT}, {"ffn_gate", GATE_UP}, {"ffn_up", GATE_UP}, {"ffn_down", DOWN},
+    {"attn_qkv.", VALUE}, {"attn_q.", QUERY}, {"attn_k.", KEY}, {"attn_v.", VALUE},
+    {"attn_output.", OUT}, {"ffn_gate", GATE_UP}, {"ffn_up", GATE_UP}, {"ffn_down", DOWN},
 };
 // clang-format on
 
@@ -180,9 +180,8 @@ static uint32_t facts_of_layer(int32_t layer, int32_t count) {
 }
 
 static uint32_t facts_of_linear(const qd_arch *arch, const qd_gguf_tensor *t) {
-    const char *name = t->spec->parts[t->part].names.gguf;
-    for (size_t i = 0; name && i < QD_COUNT(roles); i++)
-        if (qd_view_starts(qd_view_of(name), qd_view_of(roles[i].start)))
+    for (size_t i = 0; i < QD_COUNT(roles); i++)
+        if (strstr(t->name.text, roles[i].piece))
             return roles[i].role | facts_of_layer(t->spec->layer, arch->layers) |
                    facts_of_model(arch);
     return 0;
@@ -213,15 +212,27 @@ const char *qd_gguf_preset_embedding(const qd_gguf_preset *preset, const qd_arch
     return type_for(preset, qd_gguf_has_head(arch) ? EMBEDDING : HEAD, arch->width)->name;
 }
 
+/* llama-quantize takes this table for another embedding, which may be the head. */
+const char *qd_gguf_preset_layer_inputs(const qd_gguf_preset *preset, const qd_arch *arch) {
+    const qd_tensor_spec *table = arch->layer_inputs.table;
+    uint32_t facts = qd_gguf_has_head(arch) ? EMBEDDING : HEAD;
+    return table ? type_for(preset, facts, table->shape.cols)->name : NULL;
+}
+
 int64_t qd_gguf_preset_bytes(const qd_gguf_preset *preset, const qd_arch *arch) {
     qd_gguf_tensors tensors = qd_gguf_tensors_of(arch);
     size_t bytes = 0;
     for (const qd_gguf_tensor *t = tensors.items; t < tensors.items + tensors.count; t++) {
+        /* quantd keeps a Gated DeltaNet's gates in fp32, and the rest pays for that. */
+        if (t->spec->kind == QD_ROUTER && strstr(t->name.text, ".ssm_"))
+            bytes += qd_gguf_tensor_size(t, type_for(preset, 0, qd_gguf_cols(t))) -
+                     (size_t)qd_gguf_values(t) * sizeof(float);
         if (!qd_gguf_is_large(t))
             continue;
-        uint32_t facts = t->spec->kind == QD_LINEAR                     ? facts_of_linear(arch, t)
-                         : t == tensors.items && qd_gguf_has_head(arch) ? EMBEDDING
-                                                                        : HEAD;
+        uint32_t facts = t->spec->kind == QD_LINEAR ? facts_of_linear(arch, t)
+                         : (t == tensors.items || t->spec->in_trunk) && qd_gguf_has_head(arch)
+                             ? EMBEDDING
+                             : HEAD;
         bytes += qd_gguf_tensor_size(t, type_for(preset, facts, qd_gguf_cols(t)));
     }
     free(tensors.items);

@@ -1,6 +1,7 @@
 /* The architecture comes from config.json, and the file's tensors must fit it. */
 #include "core/base/memory.h"
 #include "core/export/gguf.h"
+#include "core/export/gguf/forms.h"
 #include "core/export/gguf/splits.h"
 #include "core/export/gguf/tensors.h"
 #include "core/model/linear.h"
@@ -76,6 +77,22 @@ static void read_linear(const reader *r, qd_device *device, qd_mat into, const q
     }
 }
 
+/* It is read whole, from all of its tensors. */
+static void read_form(const reader *r, const qd_device *device, qd_mat into,
+                      const qd_tensor *stored) {
+    const qd_tensor_spec *spec = listing_of(r, stored)->spec;
+    QD_AUTOFREE float *source = QD_NEW(float, into.rows *into.cols);
+    QD_AUTOFREE float *values = QD_NEW(float, into.rows *into.cols);
+    for (; listing_of(r, stored)->spec == spec; stored++) {
+        qd_type type;
+        qd_tensor_type(stored, &type);
+        for (int64_t i = 0; i < (int64_t)stored->size / qd_type_size(type); i++)
+            values[i] = qd_load(stored->bytes, type, i);
+        qd_gguf_from_form(source, values, listing_of(r, stored));
+    }
+    device->ops->upload(into, source, QD_F32);
+}
+
 static void read_rows(const qd_weights *self, qd_device *device, qd_mat into, const char *name,
                       qd_rows rows) {
     const reader *r = (const reader *)self;
@@ -83,6 +100,8 @@ static void read_rows(const qd_weights *self, qd_device *device, qd_mat into, co
     const qd_tensor_spec *spec = listing_of(r, stored)->spec;
     if (qd_grid_type_named(stored->dtype)) {
         read_packed_rows(r, device, into, stored, rows);
+    } else if (spec->gguf_form) {
+        read_form(r, device, into, stored);
     } else if (spec->kind == QD_LINEAR) {
         read_linear(r, device, into, stored, json_integer_value(json_object_get(r->experts, name)));
     } else {
@@ -156,7 +175,7 @@ static void close_reader(qd_weights *self) {
  * has one type of them. */
 static bool type_fits(const reader *r, const qd_gguf_tensor *t, const qd_gguf_type *type) {
     bool blocks = type->cols > 1;
-    if (!qd_gguf_is_large(t))
+    if (!qd_gguf_is_large(t) || t->spec->gguf_form)
         return !blocks;
     const qd_gguf_type *first =
         t->part ? qd_gguf_type_named(next_part(r, t->spec, NULL)->dtype) : type;
@@ -167,7 +186,7 @@ static bool type_fits(const reader *r, const qd_gguf_tensor *t, const qd_gguf_ty
 /* A module goes by the first of its tensors. */
 static void name_sources(reader *r, size_t place, const qd_gguf_type *type) {
     const qd_gguf_tensor *t = &r->listed.items[place];
-    int64_t experts = type->cols == 1 ? QD_MAX(t->dims[2], 1) : 1;
+    int64_t experts = type->cols == 1 ? t->spec->shape.experts : 1;
     for (int32_t expert = 0; !t->skip && expert < experts; expert++) {
         qd_name name = qd_gguf_source(t, expert);
         json_object_set_new(r->stored.index, name.text, json_integer((json_int_t)place));
@@ -242,6 +261,7 @@ qd_weights *qd_gguf_open(const char *folder, qd_error *err) {
                               .close = close_reader,
                               .read_ahead = read_ahead};
     json_auto_t *config = qd_config_open(&r->weights.arch, folder, err);
+    r->weights.arch.tiled_heads = true;
     if (config && map_files(r, folder, err) && read_header(r, err))
         return &r->weights;
     close_reader(&r->weights);

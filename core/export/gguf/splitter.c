@@ -25,6 +25,13 @@ static const struct {
     {"dbrx", LLAMA3_PATTERN},
     {"bailingmoe", "'(?i:[sdmt]|ll|ve|re)|" LEAD "+\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]++[\\r\\n]*|"
                    "\\s*[\\r\\n]|\\s+(?!\\S)|\\s+"},
+    {"qwen35", "(?i:'s|'t|'re|'ve|'m|'ll|'d)|" LEAD
+               "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES},
+    {"deepseek-v3", "\\p{N}{1,3}, [\u4E00-\u9FA5\u3040-\u309F\u30A0-\u30FF]+, "
+                    "[!\"#$%&'()*+,\\-./"
+                    ":;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+|"
+                    " ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+"},
+    {"kimi-k2", QD_KIMI_PATTERN, true},
     {"tekken",
      LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER
                 "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" SPACES,

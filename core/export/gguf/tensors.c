@@ -14,20 +14,36 @@ qd_name qd_gguf_source(const qd_gguf_tensor *t, int32_t expert) {
 }
 
 static void add(qd_gguf_tensors *list, const char *name, qd_gguf_tensor t) {
-    const char *suffix = suffix_of(&t);
+    bool has_suffix = !t.is_bias && strcmp(t.spec->suffix, "weight") != 0;
     t.source = qd_gguf_source(&t, 0);
     for (int32_t part = t.part; qd_part_is_fused(t.spec, part); part--)
         t.skip += t.spec->parts[part - 1].rows;
-    t.name = qd_tensor_name(name, suffix);
+    qd_name own = t.name = qd_tensor_name(name ? name : "", has_suffix ? "" : suffix_of(&t));
     if (t.spec->layer != QD_NO_LAYER)
-        snprintf(t.name.text, sizeof t.name.text, "blk.%d.%s.%s", t.spec->layer, name, suffix);
+        snprintf(t.name.text, sizeof t.name.text, "blk.%d.%.100s", t.spec->layer, own.text);
     list->items = qd_grow(list->items, &list->capacity, list->count + 1, sizeof t);
     list->items[list->count++] = t;
+}
+
+/* See forms.h. */
+static void add_keys_and_values(qd_gguf_tensors *list, const qd_tensor_spec *spec) {
+    qd_latent_spec latent = spec->first_use->latent;
+    int64_t heads = spec->shape.rows / spec->head_dim;
+    add(list, "attn_k_b",
+        (qd_gguf_tensor){.dims = {latent.plain_dim, latent.rank, heads}, .spec = spec});
+    add(list, "attn_v_b",
+        (qd_gguf_tensor){.dims = {latent.rank, latent.value_dim, heads},
+                         .spec = spec,
+                         .skip = latent.plain_dim});
 }
 
 /* `name` replaces the spec's own, unless it is NULL. */
 static void add_spec(qd_gguf_tensors *list, const qd_arch *arch, const qd_tensor_spec *spec,
                      const char *name) {
+    if (spec->gguf_form == QD_KEYS_AND_VALUES) {
+        add_keys_and_values(list, spec);
+        return;
+    }
     for (int32_t part = 0, end = 1; part < spec->part_count; part = end++) {
         const qd_part *first = &spec->parts[part];
         int64_t rows = first->rows, cols = spec->shape.cols;
@@ -57,6 +73,9 @@ qd_gguf_tensors qd_gguf_tensors_of(const qd_arch *arch) {
             QD_EACH_TENSOR (spec, block)
                 if (spec->kind == kind)
                     add_spec(&list, arch, spec, NULL);
+    QD_EACH_TENSOR (spec, arch)
+        if (spec->in_trunk)
+            add_spec(&list, arch, spec, NULL);
     add_spec(&list, arch, arch->final_norm, NULL);
     if (qd_gguf_has_head(arch))
         add_spec(&list, arch, qd_arch_head(arch), arch->head->parts->names.gguf);

@@ -30,7 +30,7 @@ qd_name qd_gguf_source(const qd_gguf_tensor *t, int32_t expert);
 
 /* A linear's weight, the embedding or the head. llama.cpp wants the rest in fp32. */
 static inline bool qd_gguf_is_large(const qd_gguf_tensor *t) {
-    return t->dims[1] && t->spec->kind != QD_ROUTER;
+    return t->dims[1] && (t->spec->kind == QD_EMBEDDING || t->spec->kind >= QD_LINEAR);
 }
 
 /* One expert's share of a tensor. A vector counts as one column. */
@@ -42,8 +42,12 @@ static inline int64_t qd_gguf_cols(const qd_gguf_tensor *t) {
     return t->dims[1] ? t->dims[0] : 1;
 }
 
+static inline int64_t qd_gguf_values(const qd_gguf_tensor *t) {
+    return qd_gguf_cols(t) * qd_gguf_rows(t) * QD_MAX(t->dims[2], 1);
+}
+
 static inline size_t qd_gguf_tensor_size(const qd_gguf_tensor *t, const qd_gguf_type *type) {
-    return qd_gguf_size(type, qd_gguf_cols(t) * qd_gguf_rows(t) * QD_MAX(t->dims[2], 1));
+    return qd_gguf_size(type, qd_gguf_values(t));
 }
 
 /* Where its share of an expert starts, among the rows of its stack. */

@@ -1,6 +1,7 @@
 /* Holds one stack of linears at a time, or one expert of a pool. */
 #include "core/base/memory.h"
 #include "core/export/gguf/contents.h"
+#include "core/export/gguf/forms.h"
 #include "core/export/gguf/splits.h"
 #include "core/model/linear.h"
 
@@ -122,9 +123,29 @@ static void write_blocks(writing *w, const qd_gguf_tensor *t, const qd_gguf_type
     }
 }
 
+static void write_form(const writing *w, const qd_gguf_tensor *t, const qd_gguf_type *type) {
+    qd_shape shape = t->spec->shape;
+    qd_mark mark = qd_scratch_mark(w->device);
+    qd_mat m = qd_scratch(w->device, QD_F32, shape.rows, QD_MAX(shape.cols, 1));
+    QD_AUTOFREE float *source = QD_NEW(float, m.rows *m.cols);
+    QD_AUTOFREE float *stored = QD_NEW(float, m.rows *m.cols);
+    qd_tensors_read(&w->model->tensors, w->device, m, t->source.text, (qd_rows){0});
+    w->device->ops->download(source, QD_F32, m);
+    qd_gguf_to_form(stored, source, t);
+    qd_type as;
+    qd_tensor_type(&(qd_tensor){.dtype = type->name}, &as);
+    m = qd_vector(m.data, qd_gguf_values(t));
+    w->device->ops->upload(m, stored, QD_F32);
+    w->device->ops->download(stored, as, m);
+    qd_writer_add(w->file, stored, qd_gguf_tensor_size(t, type));
+    qd_scratch_rewind(w->device, mark);
+}
+
 static void write_entry(writing *w, const qd_gguf_entry *e) {
     if (!e->tensor)
         qd_writer_add(w->file, e->vector->values, qd_gguf_entry_size(e));
+    else if (e->tensor->spec->gguf_form)
+        write_form(w, e->tensor, e->type);
     else if (e->type->cols > 1)
         write_blocks(w, e->tensor, e->type);
     else

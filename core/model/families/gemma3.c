@@ -5,8 +5,7 @@
 enum { GLOBAL, LOCAL }; /* the RoPEs */
 
 static bool is_local(qd_builder *b, int32_t layer) {
-    const char *type =
-        json_string_value(json_array_get(json_object_get(b->config, "layer_types"), (size_t)layer));
+    const char *type = qd_layer_type(b, layer);
     return type ? strcmp(type, "sliding_attention") == 0
                 : (layer + 1) % qd_read_size(b, "sliding_window_pattern", QD_MAX_CONTEXT, 6) != 0;
 }
@@ -57,13 +56,12 @@ static void describe(qd_builder *b) {
     int32_t period = 1;
     while (period <= arch->layers && is_local(b, period - 1))
         period++;
-    arch->gguf =
-        (qd_gguf_dialect){.name = "gemma3",
-                          .objection = gguf_objection(b, period),
-                          .windows = true,
-                          .sizes = {{"attention.sliding_window", period > 1 ? window(b) : 0},
-                                    {"attention.sliding_window_pattern", period}},
-                          .reals = {{"rope.freq_base_swa", (float)arch->ropes[LOCAL].theta}}};
+    arch->gguf = (qd_gguf_dialect){
+        .name = "gemma3", .objection = gguf_objection(b, period), .windows = true};
+    qd_add_gguf_keys(b, "{s:o?, s:i, s:f}", "attention.sliding_window",
+                     period > 1 ? json_integer(window(b)) : NULL,
+                     "attention.sliding_window_pattern", period, "rope.freq_base_swa",
+                     arch->ropes[LOCAL].theta);
 }
 
 static void describe_layer(qd_builder *b) {

@@ -11,14 +11,11 @@ static void describe(qd_builder *b) {
     qd_add_llama_rope(b);
     arch->embedding_scale = multiplier(b, "embedding_multiplier");
     arch->logit_scale = 1 / multiplier(b, "logits_scaling");
-    arch->gguf =
-        (qd_gguf_dialect){.name = "granite",
-                          .interleaved = true,
-                          .frequencies = true,
-                          .reals = {{"embedding_scale", arch->embedding_scale},
-                                    {"attention.scale", multiplier(b, "attention_multiplier")},
-                                    {"residual_scale", multiplier(b, "residual_multiplier")},
-                                    {"logit_scale", multiplier(b, "logits_scaling")}}};
+    arch->gguf = (qd_gguf_dialect){.name = "granite", .interleaved = true, .frequencies = true};
+    qd_add_gguf_keys(b, "{s:f, s:f, s:f, s:f}", "embedding_scale", arch->embedding_scale,
+                     "attention.scale", multiplier(b, "attention_multiplier"), "residual_scale",
+                     multiplier(b, "residual_multiplier"), "logit_scale",
+                     multiplier(b, "logits_scaling"));
 }
 
 static void add_attention(qd_builder *b) {
@@ -56,9 +53,8 @@ static void describe_moe_layer(qd_builder *b) {
 }
 
 static void describe_hybrid(qd_builder *b) {
-    const json_t *types = json_object_get(b->config, "layer_types");
     for (int32_t layer = 0; layer < b->arch->layers; layer++) {
-        const char *type = json_string_value(json_array_get(types, (size_t)layer));
+        const char *type = qd_layer_type(b, layer);
         if (!type || (strcmp(type, "attention") != 0 && strcmp(type, "full_attention") != 0))
             QD_REFUSE(b,
                       "config.json's layer_types makes layer %d a Mamba layer. quantd implements "

@@ -73,10 +73,15 @@ qd_moe_config qd_deepseek_moe(qd_builder *b, const char *shared_key) {
     moe.router_bias = "e_score_correction_bias";
     moe.shared = (qd_gated_config){.ffn = b->arch->experts.ffn *
                                           (int64_t)qd_read_real(b, shared_key, 0, 64, 0),
-                                   .gate.module = "mlp.shared_experts.gate_proj",
-                                   .up.module = "mlp.shared_experts.up_proj",
-                                   .down.module = "mlp.shared_experts.down_proj"};
+                                   .gate = {"mlp.shared_experts.gate_proj", "ffn_gate_shexp"},
+                                   .up = {"mlp.shared_experts.up_proj", "ffn_up_shexp"},
+                                   .down = {"mlp.shared_experts.down_proj", "ffn_down_shexp"}};
     return moe;
+}
+
+const char *qd_layer_type(const qd_builder *b, int32_t layer) {
+    return json_string_value(
+        json_array_get(json_object_get(b->config, "layer_types"), (size_t)layer));
 }
 
 int32_t qd_layer_window(qd_builder *b) {
@@ -84,8 +89,7 @@ int32_t qd_layer_window(qd_builder *b) {
         return 0;
     int32_t window = qd_read_size(b, "sliding_window", QD_MAX_CONTEXT, 0);
     double first = qd_read_real(b, "max_window_layers", 0, QD_MAX_CONTEXT, 0);
-    const char *type = json_string_value(
-        json_array_get(json_object_get(b->config, "layer_types"), (size_t)b->layer));
+    const char *type = qd_layer_type(b, b->layer);
     bool slides = type ? strcmp(type, "sliding_attention") == 0 : b->layer >= first;
     return slides ? window : 0;
 }

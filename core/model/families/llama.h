@@ -29,6 +29,8 @@ qd_moe_config qd_llama_moe(void);
  */
 qd_moe_config qd_deepseek_moe(qd_builder *b, const char *shared_key);
 
+/* Its entry in layer_types, or NULL. */
+const char *qd_layer_type(const qd_builder *b, int32_t layer);
 /* The current layer's sliding window, or 0, by use_sliding_window, layer_types and
  * max_window_layers. */
 int32_t qd_layer_window(qd_builder *b);

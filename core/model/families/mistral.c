@@ -1,4 +1,6 @@
-/* Mistral and Ministral: Llama with a sliding window. Mixtral has experts in every layer. */
+/* Mistral and Ministral: Llama with a sliding window. Mixtral has experts in every layer.
+ * Nemotron-Labs-Diffusion is Ministral 3, trained again to denoise a block after a causal context.
+ */
 #include "core/model/families/llama.h"
 
 static void describe(qd_builder *b) {
@@ -29,12 +31,17 @@ static void describe_ministral3(qd_builder *b) {
         return;
     arch->gguf.name = "mistral3";
     arch->gguf.context = arch->context;
-    arch->gguf.reals[0] = (qd_gguf_real_key){"attention.temperature_scale", growth};
+    qd_add_gguf_keys(b, "{s:f}", "attention.temperature_scale", growth);
     if (!arch->ropes->yarn_context || arch->ropes->custom || arch->ropes->factor == 1)
         arch->gguf.objection = "llama.cpp takes llama_4_scaling_beta only beside default YaRN";
     int32_t original =
         qd_read_size(b, "original_max_position_embeddings", QD_MAX_CONTEXT, QD_REQUIRED);
     arch->context = QD_MIN(arch->context, original);
+}
+
+static void describe_nemotron(qd_builder *b) {
+    describe_ministral3(b);
+    b->arch->gguf = (qd_gguf_dialect){0};
 }
 
 static void describe_mixtral(qd_builder *b) {
@@ -80,6 +87,32 @@ const qd_family qd_ministral3 = {
         "max_position_embeddings": 262144}),
     .implied = QD_JSON({"use_sliding_window": true, "max_window_layers": 0, "layer_types": null}),
     .describe = describe_ministral3,
+    .describe_layer = describe_layer,
+};
+
+static const qd_module_names nemotron_modules = {
+    .embedding = "encoder.embed_tokens", .final_norm = "encoder.norm", .head = "diffusion_head",
+    .layer = "encoder.layers"};
+
+const qd_family qd_nemotron_diffusion = {
+    .name = "nemotron-diffusion",
+    .architectures = {"NemotronLabsDiffusionModel"},
+    .types = {"nemotron_labs_diffusion"},
+    .own_code = true,
+    .in_vllm = true,
+    .objective = QD_DIFFUSION,
+    .policy = "threshold",
+    .blocking = {.length = 32, .from_prompt = true, .causal_context = true},
+    .threshold = 0.9,
+    .keys = &qd_llama_keys,
+    .modules = &nemotron_modules,
+    .fixed = QD_JSON({
+        "hidden_act": "silu", "partial_rotary_factor": 1, "sliding_window": null,
+        "ar_mode": false, "dlm_paradigm": "bidirectional"}),
+    .defaults = QD_JSON({
+        "vocab_size": 131072, "num_key_value_heads": 8, "head_dim": 128, "rms_norm_eps": 1e-5,
+        "max_position_embeddings": 262144, "rope_theta": 1e6, "mask_token_id": 100}),
+    .describe = describe_nemotron,
     .describe_layer = describe_layer,
 };
 

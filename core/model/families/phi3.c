@@ -33,7 +33,7 @@ static void read_long_rope(qd_builder *b) {
     rope->gain = (float)qd_read_real(b, "attention_factor", 0, 1e3,
                                      sqrt(1 + log(fmax(factor, 1)) / log(original)));
     arch->gguf.context = arch->context;
-    arch->gguf.sizes[0] = (qd_gguf_size_key){"rope.scaling.original_context_length", (int)original};
+    qd_add_gguf_keys(b, "{s:i}", "rope.scaling.original_context_length", (int)original);
     arch->context = QD_MIN(arch->context, (int32_t)original);
 }
 

@@ -25,6 +25,7 @@ void qd_add_gated(qd_builder *b, qd_sublayer *sublayer, int32_t slot, qd_gated_c
                          .shape = {.cols = b->arch->width, .experts = experts},
                          .parts = {{.role = QD_GATE, .names = config.gate, .rows = config.ffn},
                                    {.role = QD_UP, .names = config.up, .rows = config.ffn}},
+                         .norm = config.norm,
                          .expert = expert,
                          .pool = config.pool,
                          .bias = config.bias});
@@ -49,7 +50,8 @@ static qd_mat backward(const qd_sublayer_pass *p, qd_mat d_out, bool wanted) {
     return qd_gated_backward(p, 0, d_out);
 }
 
-static const qd_sublayer_type type = {.name = "MLP", .forward = forward, .backward = backward};
+static const qd_sublayer_type type = {
+    .name = "MLP", .rotates = true, .forward = forward, .backward = backward};
 
 qd_sublayer *qd_add_mlp(qd_builder *b, qd_mlp_config config) {
     qd_sublayer *sublayer = qd_add_sublayer(b, &type, config.residual);

@@ -8,7 +8,8 @@ typedef struct {
     int64_t ffn; /* its hidden width */
     qd_names gate, up, down;
     qd_bias_rule bias;
-    const char *pool; /* for routed experts: see qd_tensor_spec */
+    const char *pool;           /* for routed experts: see qd_tensor_spec */
+    const qd_tensor_spec *norm; /* that feeds it, where that is not its sublayer's */
 } qd_gated_config;
 
 typedef struct {

@@ -167,12 +167,6 @@ static bool run(const qd_block_work *work) {
 }
 
 static bool check(const qd_recipe *recipe, const qd_arch *arch, qd_error *err) {
-    QD_EACH_SUBLAYER (sublayer, arch)
-        if (!sublayer->type->backward)
-            return qd_fail(err, QD_INVALID,
-                           "Learned transforms need gradients, which quantd lacks for this "
-                           "model's %s. Choose gptq.",
-                           sublayer->type->name);
     for (qd_assigned a = {0}; qd_next_assigned(&a, arch, recipe->assignment);)
         if (a.spec->kind == QD_LINEAR &&
             (!a.type->trainable ||

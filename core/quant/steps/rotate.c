@@ -202,6 +202,13 @@ static bool check(const qd_recipe *recipe, const qd_arch *arch, qd_error *err) {
                            "quarot's Hadamard rotation cannot pass the gain of %s, which has no "
                            "weights after it. Choose gptq, or the transform learned.",
                            qd_first_module(sublayer->post_norm).text);
+    QD_EACH_SUBLAYER (sublayer, arch)
+        if (!sublayer->type->rotates)
+            return qd_fail(
+                err, QD_INVALID,
+                "quarot's Hadamard rotation cannot pass this model's %s. Choose gptq, or "
+                "the transform learned.",
+                sublayer->type->name);
     return qd_check_factors(arch, err);
 }
 

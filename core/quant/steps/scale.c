@@ -27,12 +27,20 @@ typedef struct {
     scaled *all; /* one for each target */
 } scaler;
 
-/* Routers stay exact, so a norm that feeds one is left alone. So is a linear with a bias. */
+/* Routers and gates stay exact, so a norm that feeds one is left alone. */
+static bool feeds_another(const qd_block_spec *block, const qd_tensor_spec *spec) {
+    QD_EACH_TENSOR (other, block)
+        if (other != spec && other->norm == spec->norm)
+            return true;
+    return spec->first_use->saves_input || qd_is_routed(spec);
+}
+
+/* A linear with a bias is left alone too, and so are values that are normed. */
 static feeder feeder_of(qd_targets targets, const qd_tensor_spec *spec) {
-    if (spec->reads == QD_READS_STATE) {
-        bool shared = spec->first_use->router || spec->first_use->saves_input;
-        return (feeder){.norm = shared ? NULL : spec->norm};
-    }
+    if (spec->reads == QD_READS_STATE || spec->reads == QD_READS_LATENT)
+        return (feeder){.norm = feeds_another(targets.block->spec, spec) ? NULL : spec->norm};
+    if (spec->first_use->attention.norms_values)
+        return (feeder){0};
     const qd_tensor_spec *before = spec->first_use->linears[spec->slot - 1];
     qd_part_role role = spec->reads == QD_READS_HEADS ? QD_VALUE : QD_UP;
     for (qd_target *target = targets.items; target < targets.items + targets.count; target++)

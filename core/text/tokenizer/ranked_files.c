@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "core/base/hash.h"
+#include "core/base/lines.h"
 #include "core/base/memory.h"
 #include "core/text/tokenizer/bpe.h"
 #include "core/text/tokenizer/spec.h"
@@ -181,27 +182,53 @@ static bool add_tekken_specials(json_t *spec, const json_t *specials, size_t cou
     return json_array_size(specials) && json_array_size(specials) <= count;
 }
 
+/* As yet with no tokens. NULL without a pattern. */
+static json_t *byte_level_spec(const char *pattern) {
+    return json_pack("{s:[], s:{s:{}, s:b}, s:{s:s, s:[{s:s, s:{s:s}, s:s}, {s:s, s:b}]}}",
+                     "added_tokens", "model", "vocab", "ignore_merges", true, "pre_tokenizer",
+                     "type", "Sequence", "pretokenizers", "type", "Split", "pattern", "Regex",
+                     pattern, "behavior", "Isolated", "type", "ByteLevel", "use_regex", false);
+}
+
+static bool add_base64(json_t *spec, json_t *ranked, qd_view coded, size_t id) {
+    size_t count = 0;
+    QD_AUTOFREE char *bytes = qd_base64_decode(coded.bytes, coded.size, &count);
+    json_t *name = qd_byte_level_name((qd_view){bytes, count});
+    json_array_append_new(ranked, name);
+    add_token(spec, name, id, false, false);
+    return count;
+}
+
+json_t *qd_tiktoken_spec(qd_view file, const char *pattern, qd_error *err) {
+    json_auto_t *ranked = json_array(), *spec = byte_level_spec(pattern);
+    bool ok = qd_view_valid(file) == file.size;
+    for (qd_lines in = qd_lines_of(file); ok && qd_lines_next(&in);) {
+        size_t id = json_array_size(ranked);
+        QD_AUTOFREE char *rank = qd_format(" %zu", id);
+        size_t size = in.line.size > strlen(rank) ? in.line.size - strlen(rank) : 0;
+        ok = !in.line.size ||
+             (id < MOST_TOKENS && qd_view_starts(qd_view_from(in.line, size), qd_view_of(rank)) &&
+              add_base64(spec, ranked, qd_view_cut(in.line, 0, size), id));
+    }
+    if (ok && json_array_size(ranked))
+        return add_merges(json_object_get(spec, "model"), ranked, err) ? json_incref(spec) : NULL;
+    qd_error_set(err, QD_INVALID,
+                 "Each line of tiktoken.model must be a token in base64 and its rank, in order. "
+                 "Download it again, or add the model's tokenizer.json.");
+    return NULL;
+}
+
 json_t *qd_tekken_spec(const json_t *file, qd_error *err) {
     const json_t *config = json_object_get(file, "config"), *vocab = json_object_get(file, "vocab");
     int32_t first = qd_token_id(json_object_get(config, "default_num_special_tokens"));
     int32_t size = qd_token_id(json_object_get(config, "default_vocab_size"));
-    json_auto_t *ranked = json_array();
-    json_auto_t *spec = json_pack(
-        "{s:[], s:{s:{}, s:b}, s:{s:s, s:[{s:s, s:{s:s}, s:s}, {s:s, s:b}]}}", "added_tokens",
-        "model", "vocab", "ignore_merges", true, "pre_tokenizer", "type", "Sequence",
-        "pretokenizers", "type", "Split", "pattern", "Regex", qd_json_string(config, "pattern"),
-        "behavior", "Isolated", "type", "ByteLevel", "use_regex", false);
+    json_auto_t *ranked = json_array(), *spec = byte_level_spec(qd_json_string(config, "pattern"));
     bool ok = spec && first > 0 && size > first && (size_t)size <= 2 * json_array_size(vocab) &&
               add_tekken_specials(spec, json_object_get(file, "special_tokens"), (size_t)first);
-    for (int32_t id = first; ok && id < size; id++) {
-        qd_view coded = qd_view_member(json_array_get(vocab, (size_t)(id - first)), "token_bytes");
-        size_t count = 0;
-        QD_AUTOFREE char *bytes = qd_base64_decode(coded.bytes, coded.size, &count);
-        json_t *name = qd_byte_level_name((qd_view){bytes, count});
-        json_array_append_new(ranked, name);
-        add_token(spec, name, (size_t)id, false, false);
-        ok = count;
-    }
+    for (int32_t id = first; ok && id < size; id++)
+        ok = add_base64(spec, ranked,
+                        qd_view_member(json_array_get(vocab, (size_t)(id - first)), "token_bytes"),
+                        (size_t)id);
     if (!ok)
         qd_error_set(err, QD_INVALID,
                      "tekken.json lacks its pattern, its sizes, its special_tokens or part of its "

@@ -8,4 +8,5 @@
 /* SentencePiece's tokenizer.model. */
 json_t *qd_sentencepiece_spec(qd_view file, qd_error *err);
 /* Mistral's tekken.json. */
+json_t *qd_tiktoken_spec(qd_view file, const char *pattern, qd_error *err);
 json_t *qd_tekken_spec(const json_t *file, qd_error *err);

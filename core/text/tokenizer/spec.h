@@ -19,6 +19,16 @@ json_t *qd_tokenizer_steps(json_t *stage, const char *list);
 /* Refuses the `kind` of setting, such as "normalizer", called `name`. Gives false. */
 bool qd_tokenizer_refuse(qd_error *err, const char *kind, const char *name);
 
+/* Kimi's own spelling intersects classes, where this looks ahead. */
+#define QD_KIMI_UPPER "(?:(?!\\p{Han})[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}])"
+#define QD_KIMI_LOWER "(?:(?!\\p{Han})[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}])"
+#define QD_KIMI_WORD(upper, lower)                                                                 \
+    "[^\\r\\n\\p{L}\\p{N}]?" QD_KIMI_UPPER upper QD_KIMI_LOWER lower                               \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+#define QD_KIMI_PATTERN                                                                            \
+    "\\p{Han}+|" QD_KIMI_WORD("*", "+") QD_KIMI_WORD(                                              \
+        "+", "*") "\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
 #define QD_QWEN2_PATTERN                                                                           \
     "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+"      \
     "[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"

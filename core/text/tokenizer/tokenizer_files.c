@@ -121,17 +121,21 @@ static json_t *load_vocab_and_merges(const char *folder, json_t *config, qd_erro
     return json_incref(rules);
 }
 
-static json_t *load_sentencepiece(const char *folder, qd_error *err) {
-    QD_AUTOFREE char *path = qd_format("%s/tokenizer.model", folder);
+static json_t *kimi_spec(qd_view file, qd_error *err) {
+    return qd_tiktoken_spec(file, QD_KIMI_PATTERN, err);
+}
+
+static json_t *load_ranked(const char *folder, const char *name,
+                           json_t *(*read)(qd_view, qd_error *), qd_error *err) {
+    QD_AUTOFREE char *path = qd_format("%s/%s", folder, name);
     qd_mapping file;
     if (!qd_mapping_open(&file, path, err))
         return NULL;
     json_t *spec = NULL;
     if (file.size <= MAX_MERGES_BYTES)
-        spec = qd_sentencepiece_spec((qd_view){(const char *)file.bytes, file.size}, err);
+        spec = read((qd_view){(const char *)file.bytes, file.size}, err);
     else
-        qd_error_set(err, QD_TOO_LARGE,
-                     "tokenizer.model is over %d MiB. Add the model's tokenizer.json.",
+        qd_error_set(err, QD_TOO_LARGE, "%s is over %d MiB. Add the model's tokenizer.json.", name,
                      MAX_MERGES_BYTES >> 20);
     qd_mapping_close(&file);
     return spec;
@@ -152,7 +156,11 @@ static json_t *convert(const char *folder, json_t *config, qd_error *err) {
     if (has_file(folder, "tekken.json"))
         return load_tekken(folder, config, err);
     if (has_file(folder, "tokenizer.model"))
-        return load_sentencepiece(folder, err);
+        return load_ranked(folder, "tokenizer.model", qd_sentencepiece_spec, err);
+    /* That file has no pattern, and this class is Kimi's. */
+    if (has_file(folder, "tiktoken.model") &&
+        qd_json_is(config, "tokenizer_class", "TikTokenTokenizer"))
+        return load_ranked(folder, "tiktoken.model", kimi_spec, err);
     qd_error_set(err, QD_INVALID,
                  "There is no tokenizer. Add the model's tokenizer.json, or else its "
                  "tokenizer.model, its tekken.json, or its vocab.json and merges.txt.");

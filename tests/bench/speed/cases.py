@@ -32,6 +32,9 @@ HUB_MODEL = "hf://HuggingFaceTB/SmolLM2-360M-Instruct"
 
 # Where layers are left out, the vocabulary is cut too, so that it keeps about its share.
 LAYER_1B = Shape("a layer of Llama-3.2-1B's shape", "llama", 1, 2048, 32, 8, 8192, 8192)
+QWEN_LAYER = Shape(
+    "a DeltaNet layer of Qwen3.5-9B's shape", "qwen3.5", 1, 4096, 32, 16, 12288, 8192
+)
 SMALL_MOE = Shape(
     "a layer of 64 experts, 256 wide", "qwen3-moe", 1, 256, 4, 2, 256, 1024, 64, 6, 128
 )
@@ -76,6 +79,7 @@ CPU: Cases = {
     "full": [
         Gptq(SMOLLM2, 64, 512, FOURFOLD, group=64),
         Gptq(LAYER_1B, 64, 512, FOURFOLD),
+        Gptq(QWEN_LAYER, 64, 512, FOURFOLD, peers=QUICKER),
         Default(SMOLLM2, 64, 512, LEVEL, group=64),
     ],
 }
@@ -121,6 +125,7 @@ CUDA: Cases = {
     "full": [
         Gptq(CAUSAL_8B, 128, 2048, (times(5), under(25, H100_S)), depths=(1, 5)),
         Gptq(MOE_LAYER, 128, 2048, (times(10),)),
+        Gptq(QWEN_LAYER, 128, 2048, (times(5),), peers=QUICKER),
         Clha(MEGREZ2, 128, 2048, (under(25, H100_S),), group=64, depths=(4, 10)),
         Default(SMOLLM2, 64, 512, LEVEL, group=64),
         Evaluation(SMOLLM2, (16, 208), 512, LEVEL),
@@ -157,7 +162,10 @@ SMOKE: Cases = {
         ),
         OneLayer(SMOKE_LLADA, {"calibration": BRIEF, "probe": LEAST}),
     ],
-    "full": [Gptq(replace(SMOKE_MOE, family="qwen3-moe", always_on=0), 3, 19, group=32)],
+    "full": [
+        Gptq(replace(SMOKE_MOE, family="qwen3-moe", always_on=0), 3, 19, group=32),
+        Gptq(replace(SMOKE_LLADA, family="qwen3.5"), 3, 19, group=32),
+    ],
 }
 USUAL = [group for group in CPU if group not in ("real", "full")]
 

@@ -50,6 +50,11 @@ def config_of(shape: Shape) -> dict[str, object]:
     }
     if shape.family == "llama":
         return config | {"architectures": ["LlamaForCausalLM"], "model_type": "llama"}
+    if shape.family == "qwen3.5":
+        config |= {"architectures": ["Qwen3_5ForCausalLM"], "model_type": "qwen3_5_text"}
+        config |= {"linear_num_key_heads": shape.kv_heads, "linear_num_value_heads": shape.heads}
+        config |= dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim"], shape.head_size)
+        return config | {"layer_types": ["linear_attention"] * shape.layers}
     config |= {"num_experts_per_tok": shape.chosen, "moe_intermediate_size": shape.expert_ffn}
     if shape.family == "qwen3-moe":
         config |= {"architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe"}
@@ -63,11 +68,22 @@ def mlp(prefix: str, width: int, ffn: int) -> dict[str, Size]:
     return {f"{prefix}.{name}": size for name, size in sizes.items() if ffn}
 
 
+def delta_net(shape: Shape) -> dict[str, Size]:
+    width, channels = shape.width, shape.width + 2 * shape.kv_heads * shape.head_size
+    rows = {"qkv": channels, "z": width, "a": shape.heads, "b": shape.heads}
+    found: dict[str, Size] = {f"in_proj_{name}": (count, width) for name, count in rows.items()}
+    found |= {"conv1d": (channels, 1, 4), "norm": (shape.head_size,), "out_proj": (width, width)}
+    return {f"linear_attn.{name}": size for name, size in found.items()}
+
+
 def layer_modules(shape: Shape, layer: int) -> dict[str, Size]:
     width, shared = shape.width, shape.kv_heads * shape.head_size
     found: dict[str, Size] = {"input_layernorm": (width,), "post_attention_layernorm": (width,)}
-    for name, rows in {"q": width, "k": shared, "v": shared, "o": width}.items():
-        found[f"self_attn.{name}_proj"] = (rows, width)
+    if shape.family == "qwen3.5":
+        found |= delta_net(shape)
+    else:
+        for name, rows in {"q": width, "k": shared, "v": shared, "o": width}.items():
+            found[f"self_attn.{name}_proj"] = (rows, width)
     if shape.family == "qwen3-moe":
         found |= dict.fromkeys(["self_attn.q_norm", "self_attn.k_norm"], (shape.head_size,))
     if shape.routes(layer):
@@ -90,6 +106,8 @@ def tensors_of(shape: Shape) -> Iterator[tuple[str, Size]]:
         for name, size in layer_modules(shape, layer).items():
             module = LLADA_LAYER.get(name, name.rpartition(".")[2]) if llada else name
             yield f"{prefix}.{module}.weight", size
+        for name in ("A_log", "dt_bias") if shape.family == "qwen3.5" else ():
+            yield f"{prefix}.linear_attn.{name}", (shape.heads,)
         if shape.family == "megrez2" and shape.routes(layer):
             yield f"{prefix}.mlp.gate.e_score_correction_bias", (shape.experts,)
 
@@ -105,7 +123,7 @@ def ring_for(name: str, size: Size) -> memoryview:
     """Embeddings outweigh what layers add, so tokens stay distinct and experts evenly loaded."""
     if len(size) == 1:
         return ring(float(name.endswith("weight")), 0)
-    return ring(0, 1 if "embed" in name or "wte" in name else size[1] ** -0.5)
+    return ring(0, 1 if "embed" in name or "wte" in name else size[-1] ** -0.5)
 
 
 def write(shape: Shape, folder: Path) -> Path:

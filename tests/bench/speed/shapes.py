@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 @dataclass(frozen=True)
 class Shape:
     name: str
-    family: str  # llama, qwen3-moe, megrez2 or llada
+    family: str  # llama, qwen3-moe, megrez2, llada, or qwen3.5 with only Gated DeltaNet
     layers: int
     width: int
     heads: int
@@ -63,6 +63,8 @@ class Stack:
 def stacks(shape: Shape, layer: int) -> list[Stack]:
     width, ffn = shape.width, shape.dense_ffn(layer)
     found = [Stack(width + 2 * shape.kv_heads * shape.head_size, width), Stack(width, width)]
+    if shape.family == "qwen3.5":
+        found[0] = Stack(2 * (width + shape.kv_heads * shape.head_size), width)
     if ffn:
         found += [Stack(2 * ffn, width), Stack(width, ffn)]
     if shape.routes(layer):
@@ -85,6 +87,8 @@ def linear_operations(shape: Shape, layer: int) -> float:
 
 def attention_operations(shape: Shape, length: int) -> float:
     """Per token."""
+    if shape.family == "qwen3.5":
+        return 7 * shape.head_size * shape.width
     return (4 if shape.family == "llada" else 2) * length * shape.width
 
 

@@ -37,7 +37,7 @@ def compress(
         recipe=GPTQModifier(
             config_groups={"group_0": scheme},
             block_size=block,
-            ignore=["lm_head", "re:.*mlp.gate$"],
+            ignore=["lm_head", "re:.*mlp.gate$", "re:.*in_proj_[ab]$"],
         ),
         max_seq_length=samples.shape[1],
         num_calibration_samples=len(samples),
