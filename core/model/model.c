@@ -2,7 +2,6 @@
 
 #include "core/base/memory.h"
 #include "core/model/canvas.h"
-#include "core/model/sublayers/layer_input.h"
 
 /* The head's rows from `first` on that are multiplied at once. */
 static qd_linear read_head(const qd_model *model, qd_arena *arena, int64_t first) {
@@ -86,6 +85,26 @@ void qd_model_free(qd_model *model) {
     free(model);
 }
 
+/* Each layer's own input, from a state whose x is the tokens' embeddings:
+ * (norm(projection x / sqrt(width)) + table[token] sqrt(size)) / sqrt(2) */
+static void embed_layer_inputs(qd_device *device, const qd_weights *weights, qd_mat state,
+                               const int32_t *tokens) {
+    const qd_arch *arch = &weights->arch;
+    const qd_tensor_spec *table = arch->layer_inputs.table;
+    qd_mat inputs = qd_mat_cols(state, arch->layer_inputs.carried, table->shape.cols);
+    qd_mark mark = qd_scratch_mark(device);
+    qd_mat gain = qd_weights_load(weights, &device->scratch, arch->layer_inputs.norm);
+    qd_mat projection = qd_weights_load(weights, &device->scratch, arch->layer_inputs.projection);
+    qd_rescale(device, gain, (float)M_SQRT1_2);
+    qd_multiply(device, inputs, qd_as_type(device, qd_residual(arch, state), device->work),
+                projection, QD_TRANSPOSE_B);
+    device->ops->norm(inputs, inputs, gain.data, gain.cols, arch->epsilon * (float)arch->width);
+    qd_mat rows = qd_scratch(device, QD_F32, inputs.rows, inputs.cols);
+    weights->read(weights, device, rows, qd_spec_name(table).text, (qd_rows){.list = tokens});
+    device->ops->add(inputs, rows, sqrtf((float)gain.cols / 2));
+    qd_scratch_rewind(device, mark);
+}
+
 void qd_embed(const qd_batch *batch, const qd_weights *weights, qd_mat state, const int32_t *tokens,
               qd_mat signals) {
     qd_device *device = batch->device;
@@ -97,7 +116,7 @@ void qd_embed(const qd_batch *batch, const qd_weights *weights, qd_mat state, co
                   (qd_rows){.list = tokens});
     qd_rescale(device, x, arch->embedding_scale);
     if (arch->layer_inputs.table)
-        qd_embed_layer_inputs(device, weights, state, tokens);
+        embed_layer_inputs(device, weights, state, tokens);
     if (qd_refines_canvas(arch))
         qd_condition(batch, weights, x, signals);
 }

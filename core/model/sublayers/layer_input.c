@@ -8,25 +8,6 @@ static int64_t size_of(const qd_arch *arch) {
     return arch->layer_inputs.norm->shape.rows;
 }
 
-/* (norm(projection x / sqrt(width)) + table[token] sqrt(size)) / sqrt(2) */
-void qd_embed_layer_inputs(qd_device *device, const qd_weights *weights, qd_mat state,
-                           const int32_t *tokens) {
-    const qd_arch *arch = &weights->arch;
-    const qd_tensor_spec *table = arch->layer_inputs.table;
-    qd_mat inputs = qd_mat_cols(state, arch->layer_inputs.carried, table->shape.cols);
-    qd_mark mark = qd_scratch_mark(device);
-    qd_mat gain = qd_weights_load(weights, &device->scratch, arch->layer_inputs.norm);
-    qd_mat projection = qd_weights_load(weights, &device->scratch, arch->layer_inputs.projection);
-    qd_rescale(device, gain, (float)M_SQRT1_2);
-    qd_multiply(device, inputs, qd_as_type(device, qd_residual(arch, state), device->work),
-                projection, QD_TRANSPOSE_B);
-    device->ops->norm(inputs, inputs, gain.data, gain.cols, arch->epsilon * (float)arch->width);
-    qd_mat rows = qd_scratch(device, QD_F32, inputs.rows, inputs.cols);
-    weights->read(weights, device, rows, qd_spec_name(table).text, (qd_rows){.list = tokens});
-    device->ops->add(inputs, rows, sqrtf((float)gain.cols / 2));
-    qd_scratch_rewind(device, mark);
-}
-
 static bool forward(qd_sublayer_pass *p, qd_mat x) {
     if (!qd_project(p, GATE, x, (qd_mat){0}))
         return false;

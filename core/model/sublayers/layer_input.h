@@ -3,12 +3,7 @@
 #pragma once
 
 #include "core/model/builder.h"
-#include "core/model/weights.h"
 
 /* Adds the tensors that make all layers' vectors, outside any layer. */
 void qd_add_layer_inputs(qd_builder *b, int32_t size);
 qd_sublayer *qd_add_layer_input(qd_builder *b);
-
-/* Writes the vectors into a state whose x is the tokens' embeddings. `tokens` is on the host. */
-void qd_embed_layer_inputs(qd_device *device, const qd_weights *weights, qd_mat state,
-                           const int32_t *tokens);
