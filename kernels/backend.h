@@ -118,7 +118,7 @@ typedef struct {
     qd_mat taps; /* work, a row for each column of `in`; the last tap is the token's own */
 } qd_convolution;
 
-/* Gated DeltaNet: see math/delta.h. Its memory is each head's value_dim x key_dim state. */
+/* Gated DeltaNet: see delta_rule.h. Its memory is each head's value_dim x key_dim state. */
 typedef struct {
     qd_scan scan;
     qd_mat q, k;  /* rows x (key heads * key_dim) */

@@ -1,7 +1,7 @@
 /* The operations that go along each sequence. */
+#include "kernels/convolution.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/vector.h"
-#include "kernels/math/convolution.h"
 
 #define EACH_QUERY(scan, span, at)                                                                 \
     QD_PRAGMA(omp parallel for collapse(2))                                                        \
@@ -64,7 +64,7 @@ QD_INLINE void qd_line_add(float *to, float value) {
     *to += value;
 }
 
-#include "kernels/math/delta.h"
+#include "kernels/delta_rule.h"
 
 /* All of a head's lines take each token together, so that it is read once. */
 static void sweep_head(const qd_sweep *s, qd_span span, int32_t key_head, int32_t head) {

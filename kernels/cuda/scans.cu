@@ -1,6 +1,6 @@
 /* The operations that go along each sequence. */
+#include "kernels/convolution.h"
 #include "kernels/cuda/line.cuh"
-#include "kernels/math/convolution.h"
 
 #include <initializer_list>
 
@@ -34,7 +34,7 @@ QD_DEVICE void qd_line_add(float *to, float value) {
 
 } // namespace
 
-#include "kernels/math/delta.h"
+#include "kernels/delta_rule.h"
 
 namespace gpu {
 namespace {
