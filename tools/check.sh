@@ -113,7 +113,8 @@ for suite in "$@"; do
         prepare need_llama_cpp
         prepare need_conda ollama 'ollama=0.24.0=cpu_*'
         prepare need_conda duckdb libduckdb=1.5.1
-        run_pytest peers peers --numprocesses 2 --dist loadfile
+        # PyTorch's threads would spin while the other file has their cores.
+        OMP_WAIT_POLICY=passive run_pytest peers peers --numprocesses 2 --dist loadfile
         ;;
     esac
 done
