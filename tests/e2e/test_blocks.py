@@ -62,7 +62,8 @@ def test_every_method_keeps_the_function(daemon, tmp_path, family):
         )
         job = daemon.run(checkpoint=family, method=method, scheme=scheme, **SMALL, **probe)
         found = logits(daemon.download(job["name"], tmp_path / method), [IDS])[:, :64]
-        assert np.median([*map(relative_gap, found, LOGITS[family])]) < 0.2, method
+        limit = 0.2 if family == "sdar-moe" else 0.1  # its routes change, by processor
+        assert np.median([*map(relative_gap, found, LOGITS[family])]) < limit, method
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -223,7 +223,8 @@ def test_every_method_keeps_the_function_or_is_refused(daemon, tmp_path, case):
         assert job["state"] == "succeeded", job["error"]
         found = logits(daemon.download(job["name"], tmp_path / method), IDS[:1])
         gaps = [relative_gap(*rows) for rows in zip(found, wanted, strict=True)]
-        assert np.median(gaps) < 0.15, method
+        sensitive = case.startswith(("qwen3.5", "gemma4", "deepseek", "glm4-moe-lite"))
+        assert np.median(gaps) < (0.15 if sensitive else 0.05), method
     if case.startswith(UNROTATED):
         assert "rotation cannot pass" in refused.pop("quarot")
     assert set(refused) == {"fair-calib"}  # which is for diffusion models
