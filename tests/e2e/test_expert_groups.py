@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from support import MODELS, SANITIZED, wait_until
-from support.hollow import cluster_daemon, estimate_for, store_hollow, tensor_shapes
+from support.hollow import cluster_daemon, estimate_for, store_hollow
 from support.limits import least_for, outcome
 from support.llama import CONFIG, as_bf16, save
-from support.tensors import read_config
+from support.tensors import read_config, tensor_shapes
 from support.usage import run_watched
 
 GB = 10**9

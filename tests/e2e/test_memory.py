@@ -14,7 +14,7 @@ from support import CORPORA, MODELS, QUANTD, SANITIZED, Daemon, expect, problem
 from support.limits import least_for
 from support.llama import CONFIG, as_bf16, save
 from support.small import first_layers
-from support.tensors import edited_copy, run_inspect
+from support.tensors import edited_copy, tensor_shapes
 from support.usage import run_watched
 
 TEXT = {"samples": 10, "length": 128}  # two passes
@@ -28,12 +28,10 @@ SCORED = {"samples": 2, "length": 64, "window": 8, "domain_tokens": 12}
 
 
 def random_model(folder, config):
-    shapes = json.loads(run_inspect(show="tensors", config=CONFIG | config).stdout)
     chance = np.random.default_rng(0)
     tensors = {
-        name: as_bf16(chance.normal(0, 0.125, entry["shape"]))
-        for name, entry in shapes.items()
-        if not entry["optional"]
+        name: as_bf16(chance.normal(0, 0.125, shape))
+        for name, shape in tensor_shapes(CONFIG | config).items()
     }
     return save(folder, tensors, **config)
 

@@ -5,8 +5,9 @@ import math
 
 import pytest
 
-from support.hollow import cluster_daemon, estimate_for, store_hollow, tensor_shapes
+from support.hollow import cluster_daemon, estimate_for, store_hollow
 from support.paths import ROOT
+from support.tensors import tensor_shapes
 
 CONFIGS = ROOT / "tests/data/configs"
 

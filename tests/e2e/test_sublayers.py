@@ -10,9 +10,9 @@ import pytest
 
 from support import Daemon
 from support.emulation import installed
-from support.hollow import tensor_shapes
 from support.limits import least_for, outcome
 from support.llama import CONFIG, as_bf16, save
+from support.tensors import tensor_shapes
 
 DELTA = {"architectures": ["Qwen3_5MoeForCausalLM"], "model_type": "qwen3_5_moe_text"}
 DELTA |= {"head_dim": 32, "num_key_value_heads": 1, "full_attention_interval": 2}

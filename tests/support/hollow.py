@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from support.client import expect
 from support.daemon import Daemon
 from support.llama import random_tensors, save
-from support.tensors import run_inspect
+from support.tensors import tensor_shapes
 
 
 @contextmanager
@@ -25,12 +25,6 @@ def cluster_daemon(folder, **options):
         folder / "data", QUANTD_EXECUTOR="slurm", QUANTD_DEVICE="cuda", PATH=path, **options
     ) as daemon:
         yield daemon
-
-
-def tensor_shapes(config):
-    """Of those that a checkpoint must have."""
-    tensors = json.loads(run_inspect(show="tensors", config=config).stdout)
-    return {name: entry["shape"] for name, entry in tensors.items() if not entry["optional"]}
 
 
 def write_hollow(path, config):

@@ -7,7 +7,7 @@ import uuid
 import numpy as np
 
 from support.paths import MODELS
-from support.tensors import read_config, run_inspect, write_file
+from support.tensors import read_config, tensor_shapes, write_file
 
 CONFIG = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "vocab_size": 1024}
 CONFIG |= {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
@@ -24,12 +24,10 @@ def as_bf16(values):
 
 
 def random_tensors():
-    shapes = json.loads(run_inspect(show="tensors", config=CONFIG).stdout)
     chance = np.random.default_rng(0)
     return {
-        name: as_bf16(chance.normal("norm" in name, 0.125, entry["shape"]))
-        for name, entry in shapes.items()
-        if not entry["optional"]
+        name: as_bf16(chance.normal("norm" in name, 0.125, shape))
+        for name, shape in tensor_shapes(CONFIG).items()
     }
 
 

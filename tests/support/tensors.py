@@ -134,3 +134,9 @@ def grid_of(tensors, module, bits):
 def dequantize(tensors, module, bits):
     codes, scales, zeros = grid_of(tensors, module, bits)
     return (scales * (codes - zeros)).astype("f4")
+
+
+def tensor_shapes(config):
+    """Of those that a checkpoint must have."""
+    tensors = json.loads(run_inspect(show="tensors", config=config).stdout)
+    return {name: entry["shape"] for name, entry in tensors.items() if not entry["optional"]}
